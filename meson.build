@@ -1,0 +1,35 @@
+project(
+  'mcring',
+  'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized', 'b_lto=true'],
+)
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DMCRING_VERSION="@0@"'.format(meson.project_version()),
+  '-Wshadow',
+  '-Wstrict-prototypes',
+  '-Wmissing-prototypes',
+  '-Wformat=2',
+  '-Wvla',
+  language: 'c',
+)
+
+libraries = [
+  dependency('threads'),
+  dependency('libevent_core'),
+  dependency('yaml-0.1'),
+  dependency('libcares'),
+  dependency('libmemcached'),
+  dependency('libxxhash'),
+  dependency('libcrypto'),
+  dependency('zlib'),
+  cc.find_library('hashkit'),
+  cc.find_library('m'),
+]
+
+subdir('src')
+subdir('tests')

@@ -1,0 +1,52 @@
+/* Addresses as users write them, and as sockets take them. No network I/O. Any thread. */
+#pragma once
+
+#include <netinet/in.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#define ADDRESS_DEFAULT_PORT 11211
+
+/* Room for the text of any socket_address, with its NUL. */
+#define SOCKET_ADDRESS_TEXT_SIZE 128
+
+struct socket_address {
+    union {
+        struct sockaddr any;
+        struct sockaddr_in ipv4;
+        struct sockaddr_in6 ipv6;
+        struct sockaddr_un local;
+    };
+    socklen_t size; /* 0: no address */
+};
+
+enum address_kind {
+    ADDRESS_IP,
+    ADDRESS_NAME,
+    ADDRESS_UNIX,
+};
+
+struct address {
+    enum address_kind kind;
+    char *text;    /* the whole address as written */
+    char *host;    /* as written, without brackets or port; a unix socket's path as written */
+    uint16_t port; /* 0 for a unix socket */
+    struct socket_address socket; /* empty for a name */
+};
+
+/* Reads `host`, `host:port`, `[ipv6]`, `[ipv6]:port` or a path. A relative path is taken from
+ * `directory`. Returns NULL, or a static "problem; remedy" and then leaves nothing to free. */
+const char *address_init(struct address *address, const char *text, const char *directory);
+void address_fini(struct address *address);
+
+/* A total order, like strcmp. 0 means the same socket. */
+int socket_address_compare(const struct socket_address *a, const struct socket_address *b);
+/* Writes `1.2.3.4:5`, `[::1]:5` or the path, and returns `text`. */
+const char *socket_address_format(const struct socket_address *address,
+                                  char text[SOCKET_ADDRESS_TEXT_SIZE]);
+/* True if connecting to `server` would reach a socket bound to `listener` on this machine. A
+ * wildcard listener is reached through loopback and through every interface's address. */
+bool socket_address_reaches(const struct socket_address *server,
+                            const struct socket_address *listener);

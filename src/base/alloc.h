@@ -1,0 +1,15 @@
+/* Allocation for small objects off the data path, where there is no better answer to a failure
+ * than to log it and exit. Memory that grows with traffic or with a ring's size does not come from
+ * here: its callers handle NULL. Any thread. */
+#pragma once
+
+#include <stddef.h>
+
+/* Returns `pointer`, the result of an allocation, or exits if it is NULL. */
+void *must(void *pointer) __attribute__((returns_nonnull));
+
+/* Zeroed. A count of 0 is allowed. */
+void *must_calloc(size_t count, size_t size) __attribute__((returns_nonnull));
+/* Returns `array`, perhaps moved, with one zeroed element added after the first `count`. */
+void *must_grow(void *array, size_t count, size_t size) __attribute__((returns_nonnull));
+char *must_format(const char *format, ...) __attribute__((format(printf, 1, 2), returns_nonnull));

@@ -1,0 +1,21 @@
+/* Monotonic time in microseconds. Any thread. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/time.h>
+#include <time.h>
+
+#define MILLISECOND INT64_C(1000)
+#define SECOND INT64_C(1000000)
+
+static inline int64_t clock_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * SECOND + now.tv_nsec / 1000;
+}
+
+static inline struct timeval clock_timeval(int64_t duration)
+{
+    return (struct timeval){.tv_sec = duration / SECOND, .tv_usec = duration % SECOND};
+}

@@ -1,0 +1,31 @@
+/* One-line messages on standard error. Control bytes are escaped, so text from a user or a peer
+ * cannot start a line of its own. Any thread. */
+#pragma once
+
+#include <stdint.h>
+
+enum log_level {
+    LOG_INFO,
+    LOG_WARNING,
+    LOG_ERROR,
+};
+
+/* For what the operator caused: start, reload, stop. */
+void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* For what peers can cause. Each call site gets a few lines in a period and then counts what it
+ * leaves out. It never waits for a slow reader of the log. */
+#define LOG_LIMITED(level, ...)                                                                    \
+    do {                                                                                           \
+        static struct log_limit limit_;                                                            \
+        log_within(&limit_, level, __VA_ARGS__);                                                   \
+    } while (0)
+
+struct log_limit {
+    _Atomic int64_t period_end;
+    _Atomic unsigned lines;
+    _Atomic unsigned left_out;
+};
+
+void log_within(struct log_limit *limit, enum log_level level, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

@@ -1,0 +1,1 @@
+sources += files('alloc.c', 'log.c', 'slice.c')

@@ -1,0 +1,20 @@
+# Each folder uses only those before it.
+sources = []
+subdir('base')
+subdir('protocol')
+subdir('placement')
+subdir('config')
+subdir('route')
+subdir('net')
+subdir('proxy')
+subdir('control')
+subdir('cli')
+
+includes = include_directories('.')
+core = declare_dependency(
+  link_with: static_library('core', sources, include_directories: includes, dependencies: libraries),
+  include_directories: includes,
+  dependencies: libraries,
+)
+
+mcring = executable('mcring', 'main.c', dependencies: core, install: true)

@@ -1,0 +1,12 @@
+unit_tests = [
+]
+
+foreach name : unit_tests
+  program = executable(
+    'test_' + name,
+    'test_' + name + '.c',
+    dependencies: [core, cmocka],
+    build_by_default: false,
+  )
+  test(name, program, timeout: 120)
+endforeach
