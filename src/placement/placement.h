@@ -1,0 +1,115 @@
+/* Chooses a pool's server for a key. A placement never changes once built, so any thread may read
+ * it. What a released scheme answers is fixed for ever: tests/vectors holds the answers. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/address.h"
+#include "base/slice.h"
+
+/* The configuration refuses a file past these. A point costs 9 bytes. */
+#define PLACEMENT_SERVERS_MAX 10000   /* in one pool */
+#define PLACEMENT_WEIGHT_MAX 1000000  /* of one server; the least is 1 */
+#define PLACEMENT_POINTS_MAX 16777216 /* in all pools together */
+
+/* The longest text of an option, which is the longest key. */
+#define PLACEMENT_TEXT_MAX 250
+
+struct placement;
+struct placement_scheme;
+
+/* Schemes */
+
+/* In the order of the manual, the default first. NULL past the last. */
+const struct placement_scheme *placement_scheme_at(size_t index);
+/* NULL if no scheme has exactly this name. */
+const struct placement_scheme *placement_scheme_find(const char *name);
+const char *placement_scheme_name(const struct placement_scheme *scheme);
+
+/* Options */
+
+enum placement_option_id {
+    PLACEMENT_HASH,
+    PLACEMENT_POINTS,
+    PLACEMENT_HASH_TAG,
+    PLACEMENT_UNHASHED_PREFIX,
+    PLACEMENT_OPTION_COUNT,
+};
+
+enum placement_option_kind {
+    PLACEMENT_NUMBER, /* `number`, from `min` to `max` */
+    PLACEMENT_FLAG,   /* `number`, 0 or 1 */
+    PLACEMENT_CHOICE, /* `number`, an index for `choice` */
+    PLACEMENT_TEXT,   /* `text`, of `min` to `max` bytes; empty where it is not set */
+};
+
+/* One option as one scheme has it. Its value is in `values[id]` of a placement_options. */
+struct placement_option {
+    enum placement_option_id id;
+    enum placement_option_kind kind;
+    const char *name;
+    unsigned min;
+    unsigned max;
+    unsigned default_number;
+    const char *(*choice)(size_t index); /* the name of a choice, or NULL past the last */
+    const char *example;                 /* a valid value as written in a file, for remedies */
+};
+
+/* A scheme and the values of its options. It owns no memory and may be copied. */
+struct placement_options {
+    const struct placement_scheme *scheme;
+    struct placement_value {
+        unsigned number;
+        char text[PLACEMENT_TEXT_MAX + 1];
+    } values[PLACEMENT_OPTION_COUNT];
+};
+
+/* The options of a scheme, those of every scheme included. NULL past the last. */
+const struct placement_option *placement_option_at(const struct placement_scheme *scheme,
+                                                   size_t index);
+/* NULL if the scheme lacks the option. */
+const struct placement_option *placement_option_find(const struct placement_scheme *scheme,
+                                                     const char *name);
+
+/* Gives every option its default. A NULL scheme stands for the default one. */
+void placement_options_init(struct placement_options *options,
+                            const struct placement_scheme *scheme);
+/* Sets one of the scheme's options from its text, which for a flag is `true` or `false`. Returns
+ * false, and changes nothing, if the text is not a value of that option. */
+bool placement_options_set(struct placement_options *options, const struct placement_option *option,
+                           const char *text);
+bool placement_options_equal(const struct placement_options *a, const struct placement_options *b);
+/* The scheme and what differs from its defaults: `ring`, `groupcache (hash md5, points 160)`. The
+ * caller frees it. */
+char *placement_options_describe(const struct placement_options *options);
+/* False if servers' weights make no difference. */
+bool placement_uses_weights(const struct placement_options *options);
+
+/* Servers */
+
+struct placement_server {
+    const struct address *address;
+    const char *name; /* or NULL */
+    unsigned weight;
+};
+
+/* The text by which the scheme knows a server. Two servers of a pool must not share one. The
+ * caller frees it. */
+char *placement_label(const struct placement_options *options,
+                      const struct placement_server *server);
+/* How many points placement_new would make, to compare with PLACEMENT_POINTS_MAX. It is quick. */
+uint64_t placement_count_points(const struct placement_options *options,
+                                const struct placement_server *servers, size_t server_count);
+
+/* Placing keys */
+
+/* Needs at least one server, and the limits above kept. Keeps none of its arguments. Returns NULL
+ * when out of memory. */
+struct placement *placement_new(const struct placement_options *options,
+                                const struct placement_server *servers, size_t server_count);
+void placement_free(struct placement *placement);
+
+/* An index in the servers that it was built from. Takes no lock and allocates nothing. */
+unsigned placement_locate(const struct placement *placement, struct slice key);
