@@ -1,0 +1,94 @@
+/* `mcring locate`: where keys live. */
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/key_list.h"
+#include "route/layout.h"
+
+static bool locate_key(const struct layout *layout, int pool, struct slice key)
+{
+    if (pool == CONFIG_NO_POOL && layout_route(layout, key) == CONFIG_NO_POOL) {
+        command_complain("no route matches '%.*s' and there is no default_pool; choose a pool "
+                         "with --pool NAME",
+                         (int)key.size, key.data);
+        return false;
+    }
+    struct location location = layout_locate(layout, pool, key);
+    const struct config_pool *owner = &layout_config(layout)->pools[location.pool];
+    printf("%.*s\t%s\t%s\n", (int)key.size, key.data, owner->name,
+           owner->servers[location.server].address.text);
+    return true;
+}
+
+static bool locate_operands(const struct layout *layout, int pool,
+                            const struct arguments *arguments)
+{
+    bool all_located = true;
+    for (size_t i = 0; i < arguments->operand_count; i++) {
+        struct slice key = slice_of(arguments->operands[i]);
+        const char *problem = key_list_problem(key);
+        if (problem)
+            command_complain("'%s': %s", key.data, problem);
+        if (problem || !locate_key(layout, pool, key))
+            all_located = false;
+    }
+    return all_located;
+}
+
+static bool locate_input(const struct layout *layout, int pool)
+{
+    if (isatty(STDIN_FILENO))
+        command_complain("reading one key a line; end with Ctrl-D");
+    struct key_list list = {.stream = stdin, .name = "standard input"};
+    bool all_located = true;
+    struct slice key;
+    while (!ferror(stdout) && key_list_next(&list, &key)) {
+        if (!locate_key(layout, pool, key))
+            all_located = false;
+    }
+    return all_located && !list.failed;
+}
+
+static void complain_of_unknown_pool(const struct config *config, const char *name)
+{
+    command_complain("there is no pool '%s'; the pools are:", name);
+    for (size_t i = 0; i < config->pool_count; i++)
+        fprintf(stderr, "  %s\n", config->pools[i].name);
+}
+
+static int locate(const struct arguments *arguments)
+{
+    struct config *config = command_load_config(&arguments->source);
+    if (!config)
+        return EXIT_FAILURE;
+    const char *pool_name = arguments->options[OPTION_POOL];
+    int pool = pool_name ? config_find_pool(config, pool_name) : CONFIG_NO_POOL;
+    if (pool_name && pool == CONFIG_NO_POOL) {
+        complain_of_unknown_pool(config, pool_name);
+        config_free(config);
+        return EXIT_FAILURE;
+    }
+
+    struct layout *layout = layout_new(config);
+    if (!layout) {
+        command_complain("out of memory for the rings; lower `points` or the weights");
+        return EXIT_FAILURE;
+    }
+    bool all_located = arguments->operand_count > 0 ? locate_operands(layout, pool, arguments)
+                                                    : locate_input(layout, pool);
+    layout_release(layout);
+    return all_located ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_locate = {
+    .name = "locate",
+    .summary = "show which pool and server each key goes to",
+    .usage = "Usage: mcring locate (-c FILE | -s A,B,C) [--pool NAME] [--] [KEY...]\n"
+             "\n"
+             "Prints each key, its pool and its server's address, separated by tabs.\n"
+             "With no KEY, reads one key a line from standard input. Uses no network.\n",
+    .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),
+    .takes_operands = true,
+    .run = locate,
+};

@@ -1,0 +1,82 @@
+/* A validated configuration. It never changes once loaded, so any thread may read it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/address.h"
+#include "placement/placement.h"
+
+/* In place of a pool's index. */
+#define CONFIG_NO_POOL (-1)
+
+struct config_listener {
+    struct address address; /* always has a socket address */
+    int mode;               /* of a unix socket; -1 leaves it to the umask */
+    int pool;               /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
+};
+
+struct config_server {
+    struct address address;
+    char *name; /* or NULL */
+    unsigned weight;
+};
+
+struct config_pool {
+    char *name;
+    struct config_server *servers;
+    size_t server_count; /* at least 1 */
+    struct placement_options placement;
+    int64_t timeout; /* microseconds */
+};
+
+struct config_route {
+    char *prefix;
+    int pool;
+};
+
+struct config_limits {
+    size_t clients;
+    size_t value;
+    size_t line;
+    size_t memory;
+};
+
+struct config {
+    struct config_listener *listeners;
+    size_t listener_count;
+    unsigned threads;               /* 0: auto */
+    struct socket_address resolver; /* empty: the system's */
+    bool allow_flush;
+    struct config_limits limits;
+    struct config_route *routes;
+    size_t route_count;
+    int default_pool; /* CONFIG_NO_POOL only if every listener has its own pool */
+    struct config_pool *pools;
+    size_t pool_count;
+};
+
+/* Where a configuration comes from: `-c`, or `-s` with an optional `-l`. */
+struct config_source {
+    const char *path;
+    const char *servers;
+    const char *listen;
+};
+
+/* What loading has to say, in file order. */
+struct config_notes {
+    struct config_note {
+        bool is_error; /* otherwise a warning */
+        char *text;    /* "file:line:column: problem; remedy" */
+    } * notes;
+    size_t count;
+};
+
+/* Adds to `notes`, which starts zeroed. Returns NULL if any note is an error. */
+struct config *config_load(const struct config_source *source, struct config_notes *notes);
+void config_free(struct config *config);
+void config_notes_fini(struct config_notes *notes);
+
+/* The index of the pool with this name, or CONFIG_NO_POOL. */
+int config_find_pool(const struct config *config, const char *name);

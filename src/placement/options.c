@@ -1,0 +1,136 @@
+/* The options of placement.h: finding, setting, comparing and describing them. */
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "placement/scheme.h"
+
+static const struct placement_option options_of_every_scheme[] = {
+    {
+        .id = PLACEMENT_HASH_TAG,
+        .kind = PLACEMENT_TEXT,
+        .name = "hash_tag",
+        .min = 2,
+        .max = 2,
+        .example = "\"{}\"",
+    },
+    {
+        .id = PLACEMENT_UNHASHED_PREFIX,
+        .kind = PLACEMENT_TEXT,
+        .name = "unhashed_prefix",
+        .min = 1,
+        .max = PLACEMENT_TEXT_MAX,
+        .example = "\"app:\"",
+    },
+};
+
+const struct placement_option *placement_option_at(const struct placement_scheme *scheme,
+                                                   size_t index)
+{
+    size_t own = 0;
+    while (own < COUNT_OF(scheme->options) && scheme->options[own].name)
+        own++;
+    if (index < own)
+        return &scheme->options[index];
+    index -= own;
+    return index < COUNT_OF(options_of_every_scheme) ? &options_of_every_scheme[index] : NULL;
+}
+
+const struct placement_option *placement_option_find(const struct placement_scheme *scheme,
+                                                     const char *name)
+{
+    for (size_t i = 0;; i++) {
+        const struct placement_option *option = placement_option_at(scheme, i);
+        if (!option || strcmp(option->name, name) == 0)
+            return option;
+    }
+}
+
+void placement_options_init(struct placement_options *options,
+                            const struct placement_scheme *scheme)
+{
+    *options = (struct placement_options){.scheme = scheme ? scheme : placement_scheme_at(0)};
+    const struct placement_option *option;
+    for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++)
+        options->values[option->id].number = option->default_number;
+}
+
+/* A flag is a choice of two. */
+static const char *choice_name(const struct placement_option *option, size_t index)
+{
+    static const char *const flag_names[] = {"false", "true"};
+    if (option->kind == PLACEMENT_FLAG)
+        return index < COUNT_OF(flag_names) ? flag_names[index] : NULL;
+    return option->choice(index);
+}
+
+bool placement_options_set(struct placement_options *options, const struct placement_option *option,
+                           const char *text)
+{
+    struct placement_value *value = &options->values[option->id];
+    struct slice given = slice_of(text);
+    if (option->kind == PLACEMENT_TEXT) {
+        if (given.size < option->min || given.size > option->max)
+            return false;
+        *put_slice(value->text, given) = '\0';
+        return true;
+    }
+    if (option->kind == PLACEMENT_NUMBER) {
+        uint64_t number;
+        if (!slice_to_number(given, option->max, &number) || number < option->min)
+            return false;
+        value->number = (unsigned)number;
+        return true;
+    }
+    for (unsigned i = 0; choice_name(option, i); i++) {
+        if (strcmp(choice_name(option, i), text) == 0) {
+            value->number = i;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool placement_options_equal(const struct placement_options *a, const struct placement_options *b)
+{
+    for (size_t id = 0; id < PLACEMENT_OPTION_COUNT; id++) {
+        if (a->values[id].number != b->values[id].number ||
+            strcmp(a->values[id].text, b->values[id].text) != 0)
+            return false;
+    }
+    return a->scheme == b->scheme;
+}
+
+static char *describe_option(const struct placement_option *option,
+                             const struct placement_value *value)
+{
+    if (option->kind == PLACEMENT_TEXT)
+        return must_format("%s \"%s\"", option->name, value->text);
+    if (option->kind == PLACEMENT_NUMBER)
+        return must_format("%s %u", option->name, value->number);
+    return must_format("%s %s", option->name, choice_name(option, value->number));
+}
+
+char *placement_options_describe(const struct placement_options *options)
+{
+    char *list = NULL;
+    const struct placement_option *option;
+    for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++) {
+        const struct placement_value *value = &options->values[option->id];
+        if (value->number == option->default_number && value->text[0] == '\0')
+            continue;
+        char *item = describe_option(option, value);
+        char *longer = must_format("%s%s%s", list ? list : "", list ? ", " : "", item);
+        free(item);
+        free(list);
+        list = longer;
+    }
+    const char *name = options->scheme->name;
+    char *description = list ? must_format("%s (%s)", name, list) : must(strdup(name));
+    free(list);
+    return description;
+}
+
+bool placement_uses_weights(const struct placement_options *options)
+{
+    return options->scheme->uses_weights;
+}
