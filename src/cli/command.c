@@ -40,6 +40,8 @@ void command_print(const char *format, ...)
 
 void command_complain(const char *format, ...)
 {
+    /* Keeps the order of the two streams where they go to one file. */
+    fflush(stdout);
     va_list values;
     va_start(values, format);
     format_line(stderr, "mcring: ", format, values);

@@ -1,1 +1,9 @@
-sources += files()
+sources += files(
+  'check.c',
+  'cli.c',
+  'command.c',
+  'key_list.c',
+  'locate.c',
+  'probe.c',
+  'serve.c',
+)

@@ -1,1 +1,1 @@
-sources += files()
+sources += files('layout.c')

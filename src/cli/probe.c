@@ -1,0 +1,86 @@
+#include "cli/probe.h"
+
+#include <libmemcached/memcached.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+#define PROBES_AT_ONCE 64
+
+/* What libmemcached reports for a server whose version it does not know. */
+#define NO_VERSION UINT8_MAX
+
+struct probe_queue {
+    struct probe *probes;
+    size_t count;
+    _Atomic size_t next;
+};
+
+static void add_server(memcached_st *client, const struct address *address)
+{
+    if (address->kind == ADDRESS_UNIX)
+        memcached_server_add_unix_socket(client, address->socket.local.sun_path);
+    else
+        memcached_server_add(client, address->host, address->port);
+}
+
+static char *describe_failure(const memcached_instance_st *server, int milliseconds)
+{
+    switch (memcached_server_error_return(server)) {
+    case MEMCACHED_TIMEOUT:
+        return must_format("no answer within %d ms", milliseconds);
+    case MEMCACHED_HOST_LOOKUP_FAILURE:
+        return must_format("the name does not resolve");
+    default:
+        return must_format("%d %s", memcached_server_error_return(server),
+                           memcached_server_error(server));
+    }
+}
+
+static void ask_for_version(struct probe *probe)
+{
+    int64_t rounded_up = (probe->pool->timeout + MILLISECOND - 1) / MILLISECOND;
+    int milliseconds = rounded_up < INT_MAX ? (int)rounded_up : INT_MAX;
+    memcached_st *client = must(memcached_create(NULL));
+    memcached_behavior_set(client, MEMCACHED_BEHAVIOR_CONNECT_TIMEOUT, (uint64_t)milliseconds);
+    memcached_behavior_set(client, MEMCACHED_BEHAVIOR_POLL_TIMEOUT, (uint64_t)milliseconds);
+    add_server(client, &probe->server->address);
+
+    memcached_return_t result = memcached_version(client);
+    const memcached_instance_st *server = memcached_server_instance_by_position(client, 0);
+    probe->answered =
+        memcached_success(result) && memcached_server_major_version(server) != NO_VERSION;
+    if (probe->answered)
+        probe->outcome = must_format("%u.%u.%u", memcached_server_major_version(server),
+                                     memcached_server_minor_version(server),
+                                     memcached_server_micro_version(server));
+    else
+        probe->outcome = describe_failure(server, milliseconds);
+    memcached_free(client);
+}
+
+static void *work_through(void *argument)
+{
+    struct probe_queue *queue = argument;
+    size_t index;
+    while ((index = atomic_fetch_add(&queue->next, 1)) < queue->count)
+        ask_for_version(&queue->probes[index]);
+    return NULL;
+}
+
+void probe_all(struct probe *probes, size_t count)
+{
+    struct probe_queue queue = {.probes = probes, .count = count};
+    pthread_t threads[PROBES_AT_ONCE - 1];
+    size_t started = 0;
+    while (started + 1 < count && started + 1 < PROBES_AT_ONCE &&
+           pthread_create(&threads[started], NULL, work_through, &queue) == 0)
+        started++;
+    work_through(&queue);
+    while (started > 0)
+        pthread_join(threads[--started], NULL);
+}

@@ -1,0 +1,20 @@
+/* Asks servers for their versions through libmemcached, a client that shares no code with the
+ * proxy. It blocks, and names go to the system's resolver. Main thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "config/config.h"
+
+/* Set `pool` and `server`, and zero the rest. */
+struct probe {
+    const struct config_pool *pool; /* whose timeout applies */
+    const struct config_server *server;
+
+    bool answered;
+    char *outcome; /* the version, or else why there is none; the caller frees it */
+};
+
+/* Tries many at a time, so that silent servers do not add their timeouts up. */
+void probe_all(struct probe *probes, size_t count);
