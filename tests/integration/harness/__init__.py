@@ -1,0 +1,28 @@
+"""What the end-to-end tests are built from. Start with `Rig`."""
+
+from .dns import Dns
+from .memcached import Memcached
+from .ports import Ports
+from .proxy import SANITIZER, Proxy, pool
+from .rig import Cluster, Rig
+from .scripted import Scripted
+from .waiting import PATIENCE, in_background, wait_until
+from .wire import Client, hit, storage
+
+__all__ = [
+    "PATIENCE",
+    "SANITIZER",
+    "Client",
+    "Cluster",
+    "Dns",
+    "Memcached",
+    "Ports",
+    "Proxy",
+    "Rig",
+    "Scripted",
+    "hit",
+    "in_background",
+    "pool",
+    "storage",
+    "wait_until",
+]

@@ -1,0 +1,60 @@
+"""A real memcached, which a test can kill, freeze and bring back."""
+
+import getpass
+import signal
+import subprocess
+
+import psutil
+
+from .waiting import wait_until
+from .wire import Peer, accepts, endpoint
+
+
+def freeze(pid: int) -> None:
+    """Returns once every thread of the process has stopped."""
+    process = psutil.Process(pid)
+    process.suspend()
+    wait_until(
+        lambda: all(
+            psutil.Process(thread.id).status() == psutil.STATUS_STOPPED
+            for thread in process.threads()
+        ),
+        f"process {pid} to stop",
+    )
+
+
+class Memcached(Peer):
+    def __init__(self, address: str, *options: str) -> None:
+        self.address = address
+        _, target = endpoint(address)
+        where = ["-s", target] if isinstance(target, str) else ["-l", target[0], f"-p{target[1]}"]
+        self._command = ["memcached", "-U0", "-t1", "-u", getpass.getuser(), *where, *options]
+        self.start()
+
+    @property
+    def port(self) -> int:
+        return int(self.address.rpartition(":")[2])
+
+    def start(self) -> None:
+        """Starts it empty, on the same address as before."""
+        self._process = subprocess.Popen(self._command)
+        wait_until(self._is_up, f"memcached on {self.address}")
+
+    def _is_up(self) -> bool:
+        assert self._process.poll() is None, f"{self._command} exited"
+        return accepts(self.address)
+
+    def kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
+
+    def restart(self) -> None:
+        self.kill()
+        self.start()
+
+    def freeze(self) -> None:
+        """The kernel still accepts connections and bytes for it, but nothing answers."""
+        freeze(self._process.pid)
+
+    def thaw(self) -> None:
+        self._process.send_signal(signal.SIGCONT)

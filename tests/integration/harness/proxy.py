@@ -1,0 +1,142 @@
+"""A running mcring: its file, its log, its signals and what it costs."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import psutil
+import yaml
+
+from .waiting import PATIENCE, wait_until
+from .wire import Client, Peer
+
+Config = dict[str, Any]
+
+# "address", "thread" or None. A sanitizer makes the size of the process meaningless.
+SANITIZER = os.environ.get("MCRING_SANITIZER") or None
+SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
+
+# The settings of every pool that a test makes, unless the test gives its own. The timeout is
+# long so that a busy machine is never taken for a failed server.
+PLAIN_POOL: Config = {"timeout": "60s"}
+
+
+def pool(servers: Iterable[Peer | str | Config], **settings: Any) -> Config:
+    """One entry of `pools`."""
+    listed = [server.address if isinstance(server, Peer) else server for server in servers]
+    return {"servers": listed, **PLAIN_POOL, **settings}
+
+
+class Proxy(Peer):
+    """`address` is that of the first listener."""
+
+    def __init__(self, binary: Path, path: Path, config: Config, wrapper: Sequence[str]) -> None:
+        self.binary = binary
+        self.path = path
+        self.config = config
+        first = config["listen"] if isinstance(config["listen"], str) else config["listen"][0]
+        self.address = first if isinstance(first, str) else first["address"]
+        self._clients: list[Client] = []
+        self._log_path = path.with_suffix(".log")
+        self._exit_seen = False
+        self.write()
+        with self._log_path.open("wb") as log:
+            self.process = subprocess.Popen([*wrapper, binary, "-c", path], stderr=log)
+
+    def connect(self, address: str | None = None) -> Client:
+        """A client that is closed when the test ends."""
+        client = Client(address or self.address)
+        self._clients.append(client)
+        return client
+
+    def log(self, since: int = 0) -> list[str]:
+        """The complete lines so far, without the first `since`."""
+        return self._log_path.read_text(errors="replace").split("\n")[since:-1]
+
+    def wait_for_log(self, pattern: str, since: int = 0) -> str:
+        def matching_line() -> str | None:
+            running = self.process.poll() is None
+            line = next((line for line in self.log(since) if re.search(pattern, line)), None)
+            assert line or running, f"mcring exited without logging {pattern!r}"
+            return line
+
+        return wait_until(matching_line, f"{pattern!r} in the log")
+
+    def write(self, text: str | None = None) -> None:
+        """Replaces the file in one step, with `text` or else with `config`."""
+        draft = self.path.with_suffix(".new")
+        draft.write_text(yaml.safe_dump(self.config, sort_keys=False) if text is None else text)
+        draft.replace(self.path)
+
+    def hang_up(self) -> str:
+        """Sends SIGHUP and returns what is logged until the reload succeeds or fails."""
+        since = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        self.wait_for_log("reloaded: |reload failed", since)
+        return "\n".join(self.log(since))
+
+    def reload(self, **changes: Any) -> str:
+        """Changes top-level settings, which must be accepted. Returns what was logged."""
+        self.config = {**self.config, **changes}
+        self.write()
+        logged = self.hang_up()
+        assert "reloaded: " in logged
+        return logged
+
+    def locate(self, keys: list[bytes]) -> dict[bytes, str]:
+        """The address of each key's server, according to `mcring locate`."""
+        output = subprocess.run(
+            [self.binary, "locate", "-c", self.path],
+            input=b"".join(key + b"\n" for key in keys),
+            stdout=subprocess.PIPE,
+            timeout=PATIENCE,
+            check=True,
+        ).stdout
+        rows = (line.rsplit(b"\t", 2) for line in output.splitlines())
+        return {key: address.decode() for key, _, address in rows}
+
+    def keys_on(self, server: Peer | str, count: int = 1) -> list[bytes]:
+        address = server.address if isinstance(server, Peer) else server
+        owners = self.locate([b"key%d" % n for n in range(100 + 20 * count)])
+        keys = [key for key, owner in owners.items() if owner == address][:count]
+        assert len(keys) == count
+        return keys
+
+    def rss(self) -> int:
+        return int(psutil.Process(self.process.pid).memory_info().rss)
+
+    def peak_rss(self) -> int:
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def descriptors(self) -> int:
+        return int(psutil.Process(self.process.pid).num_fds())
+
+    def cpu_seconds(self) -> float:
+        times = psutil.Process(self.process.pid).cpu_times()
+        return float(times.user + times.system)
+
+    def wait(self) -> int:
+        """Waits for an exit that the test expects, and returns its status."""
+        wait_until(lambda: self.process.poll() is not None, "mcring to exit")
+        self._exit_seen = True
+        return self.process.returncode
+
+    def stop(self) -> None:
+        """Requires a clean exit. The log is printed, for pytest to show on a failure."""
+        try:
+            for client in self._clients:
+                client.close()
+            if not self._exit_seen:
+                assert self.process.poll() is None, "mcring exited during the test"
+                self.process.terminate()
+                assert self.wait() == 0
+            assert not any(map(SANITIZER_REPORT.search, self.log()))
+        finally:
+            self.process.kill()
+            self.process.wait()
+            print(*self.log()[-200:], sep="\n")

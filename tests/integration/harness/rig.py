@@ -1,0 +1,84 @@
+"""Starts what a test needs, and stops all of it however the test ends."""
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from .dns import Dns
+from .memcached import Memcached
+from .ports import Ports
+from .proxy import Config, Proxy, pool
+from .scripted import Scripted
+from .wire import Peer
+
+
+class Cluster(NamedTuple):
+    proxy: Proxy
+    servers: list[Memcached]
+
+
+class Rig:
+    def __init__(self, binary: Path, ports: Ports, directory: Path) -> None:
+        self.binary = binary
+        self.ports = ports
+        self.directory = directory
+        self._numbers = itertools.count(1)
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> "Rig":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    def address(self, family: str = "ipv4") -> str:
+        """An unused address of the family "ipv4", "ipv6" or "unix"."""
+        if family == "unix":
+            # pytest's own directories can be too long for a socket's path.
+            return self._cleanup.enter_context(tempfile.TemporaryDirectory()) + "/socket"
+        host = {"ipv4": "127.0.0.1", "ipv6": "[::1]"}[family]
+        return f"{host}:{self.ports.take()}"
+
+    def memcached(self, address: str | None = None, options: Sequence[str] = ()) -> Memcached:
+        server = Memcached(address or self.address(), *options)
+        self._cleanup.callback(server.kill)
+        return server
+
+    def servers(self, count: int) -> list[Memcached]:
+        return [self.memcached() for _ in range(count)]
+
+    def scripted(self) -> Scripted:
+        server = Scripted(self.address())
+        self._cleanup.callback(server.close)
+        return server
+
+    def dns(self, hosts: dict[str, list[str]], options: Sequence[str] = ()) -> Dns:
+        server = Dns(self.ports.take(), self.directory, hosts, *options)
+        self._cleanup.callback(server.kill)
+        return server
+
+    def launch(self, config: Config, wrapper: Sequence[str] = ()) -> Proxy:
+        """Starts a proxy without waiting for it. It has one worker and a listener by default."""
+        path = self.directory / f"mcring-{next(self._numbers)}.yaml"
+        config = {"listen": self.address(), "threads": 1, **config}
+        proxy = Proxy(self.binary, path, config, wrapper)
+        self._cleanup.callback(proxy.stop)
+        return proxy
+
+    def proxy(
+        self,
+        servers: Iterable[Peer | str | Config] = (),
+        wrapper: Sequence[str] = (),
+        **config: Any,
+    ) -> Proxy:
+        """A proxy that is serving. Give `servers` for one pool named main, or else `pools`."""
+        proxy = self.launch({"pools": {"main": pool(servers)}, **config}, wrapper)
+        proxy.wait_for_log("ready: ")
+        return proxy
+
+    def cluster(self, count: int = 3, **config: Any) -> Cluster:
+        servers = self.servers(count)
+        return Cluster(self.proxy(servers, **config), servers)
