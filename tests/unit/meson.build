@@ -1,4 +1,7 @@
 unit_tests = [
+  'hash',
+  'placement',
+  'ring',
 ]
 
 foreach name : unit_tests
