@@ -1,0 +1,6 @@
+executable(
+  'load',
+  files('connection.c', 'latencies.c', 'load.c', 'traffic.c', 'workload.c'),
+  dependencies: core,
+  build_by_default: false,
+)

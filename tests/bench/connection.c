@@ -1,0 +1,173 @@
+#include "connection.h"
+
+#include <assert.h>
+#include <ctype.h>
+#include <err.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+
+#define RECEIVE_SIZE (256 * 1024)
+#define EXCERPT_BYTES 48
+#define EXCERPT_TEXT_SIZE (EXCERPT_BYTES * sizeof("\\xff"))
+
+struct sent {
+    struct request request;
+    int64_t time;
+};
+
+struct connection {
+    int socket;
+    char *output;
+    char *output_end;
+
+    struct sent *queue; /* a ring */
+    unsigned capacity;
+    unsigned oldest;
+    unsigned in_flight;
+
+    /* How much of the oldest request's reply has come. */
+    unsigned part;
+    size_t offset;
+};
+
+static int connect_to_loopback(uint16_t port)
+{
+    const struct sockaddr_in address = {
+        .sin_family = AF_INET,
+        .sin_port = htons(port),
+        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
+    };
+    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    const int on = 1;
+    int fd = socket(AF_INET, SOCK_STREAM, 0);
+    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
+        connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
+        err(EXIT_FAILURE, "cannot connect to 127.0.0.1:%u", port);
+    return fd;
+}
+
+struct connection *connection_new(uint16_t port, unsigned depth_max, size_t request_size_max)
+{
+    struct connection *connection = must_calloc(1, sizeof(*connection));
+    connection->socket = connect_to_loopback(port);
+    connection->output = must_calloc(depth_max, request_size_max);
+    connection->output_end = connection->output;
+    connection->queue = must_calloc(depth_max, sizeof(struct sent));
+    connection->capacity = depth_max;
+    return connection;
+}
+
+void connection_free(struct connection *connection)
+{
+    close(connection->socket);
+    free(connection->queue);
+    free(connection->output);
+    free(connection);
+}
+
+int connection_socket(const struct connection *connection)
+{
+    return connection->socket;
+}
+
+unsigned connection_in_flight(const struct connection *connection)
+{
+    return connection->in_flight;
+}
+
+void connection_queue(struct connection *connection, const struct request *request, int64_t now)
+{
+    assert(connection->in_flight < connection->capacity);
+    unsigned place = (connection->oldest + connection->in_flight++) % connection->capacity;
+    connection->queue[place] = (struct sent){*request, now};
+    connection->output_end = request_put(connection->output_end, request);
+}
+
+void connection_flush(struct connection *connection)
+{
+    struct slice rest = slice_between(connection->output, connection->output_end);
+    while (rest.size > 0) {
+        ssize_t size = send(connection->socket, rest.data, rest.size, MSG_NOSIGNAL);
+        if (size < 0)
+            err(EXIT_FAILURE, "cannot send");
+        rest = slice_after(rest, (size_t)size);
+    }
+    connection->output_end = connection->output;
+}
+
+/* The start of `bytes`, made printable. */
+static const char *excerpt(struct slice bytes, char text[EXCERPT_TEXT_SIZE])
+{
+    char *end = text;
+    *end = '\0';
+    for (size_t i = 0; i < bytes.size && i < EXCERPT_BYTES; i++) {
+        unsigned char byte = (unsigned char)bytes.data[i];
+        end += snprintf(end, sizeof("\\xff"), isprint(byte) ? "%c" : "\\x%02x", byte);
+    }
+    return text;
+}
+
+static _Noreturn void fail_on_mismatch(struct slice key, struct slice expected, struct slice got)
+{
+    size_t same = 0;
+    while (expected.data[same] == got.data[same])
+        same++;
+    size_t skip = same < EXCERPT_BYTES ? 0 : same;
+    char expected_text[EXCERPT_TEXT_SIZE];
+    char got_text[EXCERPT_TEXT_SIZE];
+    errx(EXIT_FAILURE, "wrong reply for %.*s: expected \"%s\", got \"%s\"", (int)key.size, key.data,
+         excerpt(slice_after(expected, skip), expected_text),
+         excerpt(slice_after(got, skip), got_text));
+}
+
+/* Takes what belongs to the oldest request's reply off `input`. True if that reply is complete. */
+static bool match_reply(struct connection *connection, struct slice *input)
+{
+    const struct request *request = &connection->queue[connection->oldest].request;
+    for (;; connection->part++, connection->offset = 0) {
+        struct slice expected =
+            slice_after(request_reply_part(request, connection->part), connection->offset);
+        if (expected.size == 0) {
+            connection->part = 0;
+            return true;
+        }
+        size_t size = expected.size < input->size ? expected.size : input->size;
+        if (memcmp(input->data, expected.data, size) != 0)
+            fail_on_mismatch(request_reply_key(request, connection->part), expected, *input);
+        *input = slice_after(*input, size);
+        connection->offset += size;
+        if (size < expected.size)
+            return false;
+    }
+}
+
+void connection_receive(struct connection *connection, struct tally *tally)
+{
+    char buffer[RECEIVE_SIZE];
+    ssize_t size = recv(connection->socket, buffer, sizeof(buffer), MSG_DONTWAIT);
+    if (size < 0)
+        err(EXIT_FAILURE, "cannot receive");
+    if (size == 0)
+        errx(EXIT_FAILURE, "the connection was closed");
+
+    int64_t now = clock_now();
+    struct slice input = {buffer, (size_t)size};
+    while (connection->in_flight > 0 && match_reply(connection, &input)) {
+        const struct sent *sent = &connection->queue[connection->oldest];
+        tally->keys += sent->request.count;
+        latencies_add(&tally->latencies, (uint32_t)(now - sent->time));
+        connection->oldest = (connection->oldest + 1) % connection->capacity;
+        connection->in_flight--;
+    }
+    char text[EXCERPT_TEXT_SIZE];
+    if (input.size > 0)
+        errx(EXIT_FAILURE, "wrong reply: nothing was asked, got \"%s\"", excerpt(input, text));
+}

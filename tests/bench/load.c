@@ -1,0 +1,206 @@
+/* The benchmark's load generator. It stores a workload's keys, warms up, measures, and prints one
+ * line of JSON. The measured phase starts and ends with nothing in flight, so the proxy's CPU time
+ * in it was spent on exactly the keys that are counted. */
+#include <err.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "connection.h"
+
+#define USAGE                                                                                      \
+    "usage: load WORKLOAD PORT MILLISECONDS PID\n"                                                 \
+    "       load --list\n"                                                                         \
+    "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"
+#define EXIT_USAGE 2
+
+#define FILL_DEPTH 16
+#define WARM_UP_DIVISOR 5
+#define EVENTS_PER_TURN 64
+
+struct options {
+    const struct workload *workload;
+    uint16_t port;
+    int64_t duration;
+    clockid_t cpu_clock;
+};
+
+struct load {
+    const struct workload *workload;
+    struct traffic *traffic;
+    struct connection **connections;
+    int epoll;
+};
+
+/* Requests go out until `next` has no more or `end` comes. Then their replies are awaited. */
+struct phase {
+    bool (*next)(struct traffic *traffic, struct request *request);
+    unsigned depth;
+    int64_t end;
+};
+
+static void load_init(struct load *load, const struct workload *workload, uint16_t port)
+{
+    *load = (struct load){
+        .workload = workload,
+        .traffic = traffic_new(workload),
+        .connections = must_calloc(workload->connections, sizeof(struct connection *)),
+        .epoll = epoll_create1(0),
+    };
+    if (load->epoll < 0)
+        err(EXIT_FAILURE, "epoll_create1");
+    unsigned depth_max = workload->depth > FILL_DEPTH ? workload->depth : FILL_DEPTH;
+    for (unsigned i = 0; i < workload->connections; i++) {
+        struct connection *connection = connection_new(port, depth_max, request_size_max(workload));
+        struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
+        if (epoll_ctl(load->epoll, EPOLL_CTL_ADD, connection_socket(connection), &event) < 0)
+            err(EXIT_FAILURE, "epoll_ctl");
+        load->connections[i] = connection;
+    }
+}
+
+static void load_fini(struct load *load)
+{
+    for (unsigned i = 0; i < load->workload->connections; i++)
+        connection_free(load->connections[i]);
+    free(load->connections);
+    traffic_free(load->traffic);
+    close(load->epoll);
+}
+
+/* Brings a connection up to the phase's depth. Returns how many requests that took. */
+static size_t top_up(struct load *load, const struct phase *phase, struct connection *connection,
+                     int64_t now)
+{
+    size_t count = 0;
+    struct request request;
+    while (now < phase->end && connection_in_flight(connection) < phase->depth &&
+           phase->next(load->traffic, &request)) {
+        connection_queue(connection, &request, now);
+        count++;
+    }
+    connection_flush(connection);
+    return count;
+}
+
+static int wait_for_replies(const struct load *load, struct epoll_event events[EVENTS_PER_TURN])
+{
+    int count = epoll_wait(load->epoll, events, EVENTS_PER_TURN, PATIENCE_SECONDS * 1000);
+    if (count < 0)
+        err(EXIT_FAILURE, "epoll_wait");
+    if (count == 0)
+        errx(EXIT_FAILURE, "no reply for %d seconds", PATIENCE_SECONDS);
+    return count;
+}
+
+/* The caller takes the tally's latencies. */
+static struct tally run_phase(struct load *load, const struct phase *phase, int64_t start)
+{
+    struct tally tally = {0};
+    size_t sent = 0;
+    for (unsigned i = 0; i < load->workload->connections; i++)
+        sent += top_up(load, phase, load->connections[i], start);
+    while (tally.latencies.count < sent) {
+        struct epoll_event events[EVENTS_PER_TURN];
+        int count = wait_for_replies(load, events);
+        for (int i = 0; i < count; i++) {
+            connection_receive(events[i].data.ptr, &tally);
+            sent += top_up(load, phase, events[i].data.ptr, clock_now());
+        }
+    }
+    return tally;
+}
+
+static void fill(struct load *load)
+{
+    const struct phase phase = {traffic_next_fill, FILL_DEPTH, INT64_MAX};
+    struct tally tally = run_phase(load, &phase, clock_now());
+    latencies_fini(&tally.latencies);
+}
+
+static struct tally run_mixed(struct load *load, int64_t duration)
+{
+    int64_t start = clock_now();
+    const struct phase phase = {traffic_next_mixed, load->workload->depth, start + duration};
+    return run_phase(load, &phase, start);
+}
+
+static void warm_up(struct load *load, int64_t duration)
+{
+    struct tally tally = run_mixed(load, duration);
+    latencies_fini(&tally.latencies);
+}
+
+static double read_seconds(clockid_t clock)
+{
+    struct timespec time;
+    if (clock_gettime(clock, &time) < 0)
+        err(EXIT_FAILURE, "cannot read the CPU clock");
+    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
+}
+
+static void measure(struct load *load, const struct options *options)
+{
+    double cpu_start = read_seconds(options->cpu_clock);
+    double start = read_seconds(CLOCK_MONOTONIC);
+    struct tally tally = run_mixed(load, options->duration);
+    double seconds = read_seconds(CLOCK_MONOTONIC) - start;
+    double cpu_seconds = read_seconds(options->cpu_clock) - cpu_start;
+
+    printf("{\"requests\": %zu, \"keys\": %" PRIu64 ", \"seconds\": %.6f, \"cpu_seconds\": %.9f, "
+           "\"p99_microseconds\": %" PRIu32 "}\n",
+           tally.latencies.count, tally.keys, seconds, cpu_seconds,
+           latencies_percentile(&tally.latencies, 99));
+    latencies_fini(&tally.latencies);
+}
+
+static uint64_t parse_positive(const char *name, const char *text, uint64_t max)
+{
+    uint64_t number = 0;
+    if (!slice_to_number(slice_of(text), max, &number) || number == 0)
+        errx(EXIT_USAGE, "%s must be a number from 1 to %" PRIu64 ", not '%s'", name, max, text);
+    return number;
+}
+
+static struct options parse_options(char **argv)
+{
+    struct options options = {
+        .workload = workload_find(argv[1]),
+        .port = (uint16_t)parse_positive("PORT", argv[2], UINT16_MAX),
+        .duration = (int64_t)parse_positive("MILLISECONDS", argv[3], INT32_MAX) * MILLISECOND,
+    };
+    if (!options.workload)
+        errx(EXIT_USAGE, "no workload '%s'; see load --list", argv[1]);
+    /* This clock adds up user and system time, over all the threads of the process. */
+    pid_t pid = (pid_t)parse_positive("PID", argv[4], INT32_MAX);
+    errno = clock_getcpuclockid(pid, &options.cpu_clock);
+    if (errno != 0)
+        err(EXIT_USAGE, "PID %d", pid);
+    return options;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc == 2 && strcmp(argv[1], "--list") == 0) {
+        for (size_t i = 0; i < workload_count; i++)
+            puts(workloads[i].name);
+        return EXIT_SUCCESS;
+    }
+    if (argc != 5) {
+        fputs(USAGE, stderr);
+        return EXIT_USAGE;
+    }
+    struct options options = parse_options(argv);
+    struct load load;
+    load_init(&load, options.workload, options.port);
+    fill(&load);
+    warm_up(&load, options.duration / WARM_UP_DIVISOR);
+    measure(&load, &options);
+    load_fini(&load);
+    return EXIT_SUCCESS;
+}

@@ -1,0 +1,93 @@
+"""Puts proxies under load, in alternating rounds."""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from processes import BenchError, Service, pinned
+from programs import Proxy, running_proxy, running_server
+
+SERVER_COUNT = 4
+
+
+@dataclass(frozen=True)
+class Plan:
+    load: str
+    memcached: str
+    proxies: list[Proxy]
+    workloads: list[str]
+    rounds: int
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One proxy under one workload, once."""
+
+    workload: str
+    proxy: str
+    round: int
+    requests: int
+    keys: int
+    seconds: float
+    cpu_seconds: float
+    p99_microseconds: int
+
+    @property
+    def keys_per_cpu_second(self) -> float:
+        return self.keys / self.cpu_seconds
+
+    @property
+    def keys_per_second(self) -> float:
+        return self.keys / self.seconds
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The servers, and the cores that everything runs on."""
+
+    servers: list[Service]
+    proxy_core: int
+    load_core: int
+
+
+@contextlib.contextmanager
+def running_rig(memcached: str) -> Iterator[Rig]:
+    cores = os.sched_getaffinity(0)
+    if len(cores) == 1:
+        print("warning: with one core, the proxy competes with its load", file=sys.stderr)
+    with contextlib.ExitStack() as stack:
+        servers = [
+            stack.enter_context(running_server(memcached, min(cores))) for _ in range(SERVER_COUNT)
+        ]
+        yield Rig(servers, proxy_core=max(cores), load_core=min(cores))
+
+
+def list_workloads(load: str) -> list[str]:
+    return subprocess.check_output([load, "--list"], text=True).split()
+
+
+def take_sample(plan: Plan, rig: Rig, workload: str, proxy: Proxy, round_number: int) -> Sample:
+    """Starts the proxy afresh, so that no sample inherits another's memory or connections."""
+    with running_proxy(proxy, rig.servers, rig.proxy_core) as service:
+        milliseconds = round(plan.seconds * 1000)
+        command = [plan.load, workload, str(service.port), str(milliseconds), str(service.pid)]
+        result = subprocess.run(pinned(command, rig.load_core), capture_output=True, text=True)
+        if result.returncode != 0:
+            cause = result.stderr.strip() or f"the load ended with status {result.returncode}"
+            raise BenchError(f"{workload} through {proxy.name}: {cause}")
+    return Sample(workload, proxy.name, round_number, **json.loads(result.stdout))
+
+
+def take_rounds(plan: Plan, rig: Rig, workload: str) -> list[Sample]:
+    """A round has every proxy once. Who goes first rotates, so that drift favours none."""
+    samples = []
+    for number in range(plan.rounds):
+        first = number % len(plan.proxies)
+        for proxy in plan.proxies[first:] + plan.proxies[:first]:
+            samples.append(take_sample(plan, rig, workload, proxy, number))
+    return samples

@@ -1,0 +1,90 @@
+"""Reduces one workload's samples to medians and paired ratios, and lays them out."""
+
+from dataclasses import dataclass
+from statistics import median
+
+from measure import Sample
+from programs import BASELINE, MCRING, PEERS
+
+ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}"
+HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us")
+
+
+@dataclass(frozen=True)
+class Medians:
+    keys_per_cpu_second: float
+    keys_per_second: float
+    p99_microseconds: float
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """mcring's keys per second of CPU over another proxy's in the same round."""
+
+    against: str
+    median: float
+    lowest: float
+    highest: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    workload: str
+    medians: dict[str, Medians]
+    ratios: list[Ratio]
+    samples: list[Sample]
+
+
+def medians_of(samples: list[Sample]) -> Medians:
+    return Medians(
+        median(sample.keys_per_cpu_second for sample in samples),
+        median(sample.keys_per_second for sample in samples),
+        median(sample.p99_microseconds for sample in samples),
+    )
+
+
+def paired_ratio(ours: list[Sample], theirs: list[Sample]) -> Ratio:
+    ratios = [
+        our.keys_per_cpu_second / their.keys_per_cpu_second
+        for our, their in zip(ours, theirs, strict=True)
+    ]
+    return Ratio(theirs[0].proxy, median(ratios), min(ratios), max(ratios))
+
+
+def rivals(medians: dict[str, Medians]) -> list[str]:
+    """The peer with the better median, and the baseline, as far as they ran beside mcring."""
+    if MCRING not in medians:
+        return []
+    peers = [name for name in PEERS if name in medians]
+    peers.sort(key=lambda name: medians[name].keys_per_cpu_second, reverse=True)
+    return peers[:1] + ([BASELINE] if BASELINE in medians else [])
+
+
+def summarise(workload: str, samples: list[Sample]) -> Summary:
+    """`samples` are in the order of their rounds."""
+    by_proxy: dict[str, list[Sample]] = {}
+    for sample in samples:
+        by_proxy.setdefault(sample.proxy, []).append(sample)
+    medians = {name: medians_of(own) for name, own in by_proxy.items()}
+    ratios = [paired_ratio(by_proxy[MCRING], by_proxy[name]) for name in rivals(medians)]
+    return Summary(workload, medians, ratios, samples)
+
+
+def format_summary(summary: Summary) -> str:
+    rows = [
+        ROW.format(
+            summary.workload,
+            name,
+            f"{medians.keys_per_cpu_second:,.0f}",
+            f"{1e6 / medians.keys_per_cpu_second:.2f}",
+            f"{medians.keys_per_second:,.0f}",
+            f"{medians.p99_microseconds:,.0f}",
+        )
+        for name, medians in summary.medians.items()
+    ]
+    ratios = [
+        f"{summary.workload:<10}{MCRING} / {ratio.against}: {ratio.median:.2f}x keys/CPU s"
+        f" (rounds from {ratio.lowest:.2f} to {ratio.highest:.2f})"
+        for ratio in summary.ratios
+    ]
+    return "\n".join(rows + ratios)

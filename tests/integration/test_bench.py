@@ -1,0 +1,191 @@
+"""The benchmark runs, counts honestly, and refuses a wrong reply. No test here judges speed."""
+
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+from statistics import median
+
+import psutil
+import pytest
+
+from harness import PATIENCE, in_background, wait_until
+
+RUN = Path(__file__).parents[1] / "bench" / "run.py"
+WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
+END = b"END\r\n"
+
+
+@pytest.fixture(scope="module")
+def load(binary):
+    return (binary.parents[1] / "tests" / "bench" / "load").resolve(strict=True)
+
+
+@pytest.fixture
+def bench(binary, load):
+    return [sys.executable, RUN, "--mcring", binary, "--load", load]
+
+
+def run(*command):
+    return subprocess.run(
+        list(map(str, command)), capture_output=True, text=True, timeout=6 * PATIENCE
+    )
+
+
+def test_every_workload_runs_through_mcring(bench, tmp_path):
+    path = tmp_path / "results.json"
+    result = run(*bench, "--proxies=mcring", "--rounds=1", "--seconds=0.02", "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    results = json.loads(path.read_text())["results"]
+    assert [summary["workload"] for summary in results] == WORKLOADS
+    for summary in results:
+        [sample] = summary["samples"]
+        assert sample["keys"] >= sample["requests"] > 0
+        assert sample["cpu_seconds"] > 0
+        assert 0 < sample["p99_microseconds"] <= sample["seconds"] * 1e6 + 2
+        assert f"{summary['workload']:<10}mcring" in result.stdout
+
+
+def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
+    path = tmp_path / "results.json"
+    options = ["--workloads=multiget", "--rounds=3", "--seconds=0.02"]
+    result = run(*bench, *options, "--baseline", binary, "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    [summary] = json.loads(path.read_text())["results"]
+    samples = summary["samples"]
+    assert [sample["proxy"] for sample in samples[::3]] == ["mcring", "baseline", "twemproxy"]
+    assert [ratio["against"] for ratio in summary["ratios"]] == ["twemproxy", "baseline"]
+    rates = {(s["proxy"], s["round"]): s["keys"] / s["cpu_seconds"] for s in samples}
+    for ratio in summary["ratios"]:
+        expected = median(rates["mcring", n] / rates[ratio["against"], n] for n in range(3))
+        assert ratio["median"] == pytest.approx(expected)
+        assert f"mcring / {ratio['against']}: {expected:.2f}x" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "option, message",
+    [
+        ("--workloads=rpc,huge", "no workload 'huge'; choose from single, rpc"),
+        ("--proxies=squid", "no proxy 'squid'; choose from mcring"),
+        ("--proxies=baseline", "give --baseline"),
+        ("--baseline=/no/such/mcring", "cannot find the program /no/such/mcring"),
+        ("--json=/no/such/folder/results.json", "No such file or directory"),
+        ("--rounds=0", "--rounds must be at least 1"),
+        ("--seconds=nan", "--seconds must be from"),
+    ],
+)
+def test_a_bad_option_is_refused_before_any_round(bench, option, message):
+    result = run(*bench, option)
+
+    assert result.returncode != 0
+    assert message in result.stderr
+    assert result.stdout == ""
+
+
+def test_a_proxy_that_cannot_start_is_quoted(bench, tmp_path):
+    broken = tmp_path / "broken"
+    broken.write_text("#!/bin/sh\necho out of luck >&2\nexit 3\n")
+    broken.chmod(0o755)
+
+    result = run(*bench, "--baseline", broken, "--proxies=baseline")
+
+    assert result.returncode == 1
+    assert "baseline exited with status 3" in result.stderr
+    assert "baseline: out of luck" in result.stderr
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=lambda number: number.name)
+def test_an_interrupted_run_leaves_nothing_behind(bench, tmp_path, number):
+    command = [*bench, "--proxies=twemproxy", "--workloads=single", "--seconds=60"]
+    with psutil.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path)}) as runner:
+        try:
+            wait_until(lambda: len(runner.children()) == 6, "four servers, a proxy and the load")
+            children = runner.children()
+            wait_until(lambda: any(child.name() == "load" for child in children), "the load")
+            wait_until(lambda: runner.status() == psutil.STATUS_SLEEPING, "the runner to wait")
+            runner.send_signal(number)
+            assert runner.wait(PATIENCE) == 128 + number
+        finally:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                runner.kill()
+
+    assert [child for child in children if child.is_running()] == []
+    assert list(tmp_path.iterdir()) == []
+
+
+def load_against(server, load, answer_get):
+    """Runs `multiget` on a scripted cache. `answer_get` makes a reply of (key, value, flags)s."""
+
+    def serve():
+        items = {}
+        while True:
+            request = server.next_request()
+            command, *words = request.line.split()
+            if command == b"set":
+                items[words[0]] = (words[0], request.data[:-2], int(words[1]))
+                request.answer(b"STORED\r\n")
+            elif reply := answer_get([items[key] for key in words]):
+                request.answer(reply)
+            else:
+                request.hang_up()
+
+    in_background(serve)
+    return run(load, "multiget", server.address.rpartition(":")[2], 20, os.getpid())
+
+
+def reply_of(items):
+    hits = (
+        b"VALUE %s %d %d\r\n%s\r\n" % (key, flags, len(value), value) for key, value, flags in items
+    )
+    return b"".join(hits) + END
+
+
+def changing_last(change):
+    return lambda items: reply_of([*items[:-1], change(*items[-1])])
+
+
+FAULTS = {
+    "key": changing_last(lambda key, value, flags: (key.upper(), value, flags)),
+    "flags": changing_last(lambda key, value, flags: (key, value, flags + 1)),
+    "length": changing_last(lambda key, value, flags: (key, value[:-1], flags)),
+    "content": changing_last(
+        lambda key, value, flags: (key, value[:-1] + bytes([value[-1] ^ 1]), flags)
+    ),
+    "another key's value": lambda items: reply_of(
+        [(items[0][0], items[1][1], items[0][2]), *items[1:]]
+    ),
+    "order": lambda items: reply_of([*items[:-2], items[-1], items[-2]]),
+    "miss": lambda items: reply_of(items[:-1]),
+    "extra reply": lambda items: reply_of(items) + END,
+    "error": lambda items: b"SERVER_ERROR busy\r\n",
+}
+
+
+def test_load_accepts_right_replies_and_counts_their_keys(rig, load):
+    result = load_against(rig.scripted(), load, reply_of)
+
+    assert result.returncode == 0, result.stderr
+    sample = json.loads(result.stdout)
+    gets, remainder = divmod(sample["keys"] - sample["requests"], 50 - 1)
+    assert remainder == 0
+    assert sample["requests"] - gets == pytest.approx(sample["requests"] / 11, abs=1)
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_load_fails_on_a_wrong_reply(rig, load, fault):
+    result = load_against(rig.scripted(), load, FAULTS[fault])
+
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "wrong reply" in result.stderr
+
+
+def test_load_fails_when_a_connection_is_closed(rig, load):
+    result = load_against(rig.scripted(), load, lambda items: None)
+
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "the connection was closed" in result.stderr
