@@ -33,11 +33,13 @@ struct address {
     char *text;    /* the whole address as written */
     char *host;    /* as written, without brackets or port; a unix socket's path as written */
     uint16_t port; /* 0 for a unix socket */
+    bool has_port; /* false if the port is the default because none was written */
     struct socket_address socket; /* empty for a name */
 };
 
 /* Reads `host`, `host:port`, `[ipv6]`, `[ipv6]:port` or a path. A relative path is taken from
- * `directory`. Returns NULL, or a static "problem; remedy" and then leaves nothing to free. */
+ * `directory`, or left as it is if that is NULL. Returns NULL, or a static "problem; remedy" and
+ * then leaves nothing to free. */
 const char *address_init(struct address *address, const char *text, const char *directory);
 void address_fini(struct address *address);
 
@@ -50,3 +52,7 @@ const char *socket_address_format(const struct socket_address *address,
  * wildcard listener is reached through loopback and through every interface's address. */
 bool socket_address_reaches(const struct socket_address *server,
                             const struct socket_address *listener);
+/* True if the two could not both be bound. An IPv6 wildcard does not cover IPv4. */
+bool socket_address_overlaps(const struct socket_address *a, const struct socket_address *b);
+/* Changes the port of an IP address. */
+void socket_address_set_port(struct socket_address *address, uint16_t port);

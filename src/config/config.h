@@ -14,7 +14,7 @@
 struct config_listener {
     struct address address; /* always has a socket address */
     int mode;               /* of a unix socket; -1 leaves it to the umask */
-    int pool;               /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
+    int pool; /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
 };
 
 struct config_server {
@@ -78,5 +78,5 @@ struct config *config_load(const struct config_source *source, struct config_not
 void config_free(struct config *config);
 void config_notes_fini(struct config_notes *notes);
 
-/* The index of the pool with this name, or CONFIG_NO_POOL. */
+/* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
 int config_find_pool(const struct config *config, const char *name);

@@ -1,1 +1,17 @@
-sources += files()
+sources += files(
+  'addresses.c',
+  'changes.c',
+  'config.c',
+  'document.c',
+  'hint.c',
+  'names.c',
+  'node.c',
+  'report.c',
+  'rules.c',
+  'schema.c',
+  'scheme_setting.c',
+  'setting.c',
+  'syntax.c',
+  'values.c',
+  'variables.c',
+)

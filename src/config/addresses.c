@@ -1,0 +1,87 @@
+#include "config/addresses.h"
+
+#include "base/alloc.h"
+
+#define DNS_PORT 53
+
+bool address_is_localhost(const struct address *address)
+{
+    return address->kind == ADDRESS_NAME && (strcasecmp(address->host, "localhost") == 0 ||
+                                             strcasecmp(address->host, "localhost.") == 0);
+}
+
+static void refuse(struct reader *reader, const struct node *node, struct address *address,
+                   const char *problem)
+{
+    report_error(reader->report, node->position, "bad address " QUOTED ": %s", node->text, problem);
+    address_fini(address);
+}
+
+static void read_to_connect(struct reader *reader, const struct setting *setting, struct node *node,
+                            void *value)
+{
+    (void)setting;
+    const char *problem = address_init(value, node->text, reader->directory);
+    if (problem)
+        refuse(reader, node, value, problem);
+}
+
+static void read_to_bind(struct reader *reader, const struct setting *setting, struct node *node,
+                         void *value)
+{
+    struct address *address = value;
+    read_to_connect(reader, setting, node, address);
+    if (address_is_localhost(address)) {
+        address->kind = ADDRESS_IP;
+        address->socket.ipv4 = (struct sockaddr_in){.sin_family = AF_INET,
+                                                    .sin_port = htons(address->port),
+                                                    .sin_addr = {htonl(INADDR_LOOPBACK)}};
+        address->socket.size = sizeof address->socket.ipv4;
+    } else if (address->kind == ADDRESS_NAME) {
+        refuse(reader, node, address,
+               "a host name cannot be used here; write an IP address or localhost");
+    }
+}
+
+static void read_of_dns(struct reader *reader, const struct setting *setting, struct node *node,
+                        void *value)
+{
+    struct address address;
+    read_to_bind(reader, setting, node, &address);
+    if (address.kind == ADDRESS_UNIX)
+        refuse(reader, node, &address, "a DNS server has no unix socket; write its IP address");
+    if (address.text && !address.has_port)
+        socket_address_set_port(&address.socket, DNS_PORT);
+    *(struct socket_address *)value = address.socket;
+    address_fini(&address);
+}
+
+static char *describe_as_written(const void *value, const void *root)
+{
+    (void)root;
+    const struct address *address = value;
+    return must(strdup(address->text ? address->text : ""));
+}
+
+static char *describe_socket(const void *value, const void *root)
+{
+    (void)root;
+    char text[SOCKET_ADDRESS_TEXT_SIZE];
+    return must(strdup(socket_address_format(value, text)));
+}
+
+static char *describe_bound(const void *value, const void *root)
+{
+    return describe_socket(&((const struct address *)value)->socket, root);
+}
+
+static void fini_address(void *value)
+{
+    address_fini(value);
+}
+
+const struct setting_type address_to_connect = {
+    .read = read_to_connect, .describe = describe_as_written, .fini = fini_address};
+const struct setting_type address_to_bind = {
+    .read = read_to_bind, .describe = describe_bound, .fini = fini_address};
+const struct setting_type address_of_dns = {.read = read_of_dns, .describe = describe_socket};

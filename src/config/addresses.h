@@ -1,0 +1,12 @@
+/* The types of setting that hold an address. Any thread. */
+#pragma once
+
+#include "base/address.h"
+#include "config/setting.h"
+
+extern const struct setting_type address_to_connect; /* struct address */
+extern const struct setting_type address_to_bind;    /* struct address, with a socket address */
+extern const struct setting_type address_of_dns;     /* struct socket_address; port 53 by default */
+
+/* True for the name that needs no resolver. */
+bool address_is_localhost(const struct address *address);

@@ -1,0 +1,175 @@
+#include "config/changes.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "config/names.h"
+#include "config/schema.h"
+
+#define PHRASES_MAX 10
+#define NAMED_ITEMS_MAX 4
+
+struct summary {
+    const struct config *before;
+    const struct config *after;
+    FILE *line;
+    size_t phrases;
+};
+
+/* Items that were added to a list, or removed from it. */
+struct item_group {
+    char *names;
+    size_t count;
+};
+
+static void compare_members(struct summary *summary, const struct setting *members,
+                            const char *prefix, const void *before, const void *after);
+
+__attribute__((format(printf, 2, 3))) static void say(struct summary *summary, const char *format,
+                                                      ...)
+{
+    if (summary->phrases++ >= PHRASES_MAX)
+        return;
+    if (summary->phrases > 1)
+        fputs("; ", summary->line);
+    va_list values;
+    va_start(values, format);
+    vfprintf(summary->line, format, values);
+    va_end(values);
+}
+
+static char *describe(const struct setting *setting, const void *owner, const struct config *config)
+{
+    return setting->type->describe((const char *)owner + setting->offset, config);
+}
+
+static void compare_values(struct summary *summary, const struct setting *setting,
+                           const char *prefix, const void *before, const void *after)
+{
+    char *was = describe(setting, before, summary->before);
+    char *is = describe(setting, after, summary->after);
+    if (strcmp(was, is) != 0)
+        say(summary, "%s%s %s -> %s", prefix, setting->key, *was ? was : "unset",
+            *is ? is : "unset");
+    free(was);
+    free(is);
+}
+
+static char *name_item(const struct setting *list, const void *owner, size_t index,
+                       const struct config *config)
+{
+    return describe(list->type->members, setting_item(list, owner, index), config);
+}
+
+static void add_to_group(struct item_group *group, const char *name)
+{
+    if (group->count++ >= NAMED_ITEMS_MAX)
+        return;
+    char *names = group->names ? must_format("%s, %s", group->names, name) : must(strdup(name));
+    free(group->names);
+    group->names = names;
+}
+
+/* Ends the group. Within a pool, an address needs no noun. */
+static void say_group(struct summary *summary, const struct setting *list, const char *prefix,
+                      const char *verb, struct item_group *group)
+{
+    char *noun = *prefix ? must(strdup(""))
+                         : must_format("%s%s ", list->type->noun, group->count > 1 ? "s" : "");
+    if (group->count > NAMED_ITEMS_MAX)
+        say(summary, "%s%s %s%s and %zu more", prefix, verb, noun, group->names,
+            group->count - NAMED_ITEMS_MAX);
+    else if (group->count > 0)
+        say(summary, "%s%s %s%s", prefix, verb, noun, group->names);
+    free(noun);
+    free(group->names);
+}
+
+/* Gathers the items of `owner` that `other` lacks. Returns, for each item, its index in `other` or
+ * SIZE_MAX. The caller frees it. */
+static size_t *match_items(const struct setting *list, const void *owner,
+                           const struct config *config, const void *other,
+                           const struct config *other_config, struct item_group *unmatched)
+{
+    struct names names = {0};
+    for (size_t i = 0; i < setting_count(list, other); i++) {
+        char *name = name_item(list, other, i, other_config);
+        names_add(&names, name, i);
+        free(name);
+    }
+    size_t count = setting_count(list, owner);
+    size_t *matches = must_calloc(count, sizeof *matches);
+    for (size_t i = 0; i < count; i++) {
+        char *name = name_item(list, owner, i, config);
+        matches[i] = names_add(&names, name, SIZE_MAX);
+        if (matches[i] == SIZE_MAX)
+            add_to_group(unmatched, name);
+        free(name);
+    }
+    names_fini(&names);
+    return matches;
+}
+
+static void compare_lists(struct summary *summary, const struct setting *list, const char *prefix,
+                          const void *before, const void *after)
+{
+    struct item_group added = {0};
+    struct item_group removed = {0};
+    size_t *origins = match_items(list, after, summary->after, before, summary->before, &added);
+    free(match_items(list, before, summary->before, after, summary->after, &removed));
+    say_group(summary, list, prefix, "added", &added);
+    say_group(summary, list, prefix, "removed", &removed);
+
+    bool reordered = false;
+    size_t last_origin = 0;
+    for (size_t i = 0, count = setting_count(list, after); i < count; i++) {
+        if (origins[i] == SIZE_MAX)
+            continue;
+        reordered |= origins[i] < last_origin;
+        last_origin = origins[i];
+        char *name = name_item(list, after, i, summary->after);
+        char *inner = must_format("%s%s %s: ", prefix, list->type->noun, name);
+        compare_members(summary, list->type->members + 1, inner,
+                        setting_item(list, before, origins[i]), setting_item(list, after, i));
+        free(inner);
+        free(name);
+    }
+    if (reordered && list->type->is_ordered)
+        say(summary, "%sreordered %s", prefix, list->key);
+    free(origins);
+}
+
+static void compare_members(struct summary *summary, const struct setting *members,
+                            const char *prefix, const void *before, const void *after)
+{
+    for (const struct setting *member = members; member->key; member++) {
+        if (member->type->describe) {
+            compare_values(summary, member, prefix, before, after);
+        } else if (member->type->shape == SETTING_SECTION) {
+            char *inner = must_format("%s%s.", prefix, member->key);
+            compare_members(summary, member->type->members, inner,
+                            (const char *)before + member->offset,
+                            (const char *)after + member->offset);
+            free(inner);
+        } else {
+            compare_lists(summary, member, prefix, before, after);
+        }
+    }
+}
+
+char *config_changes(const struct config *before, const struct config *after)
+{
+    char *text = NULL;
+    size_t size;
+    struct summary summary = {before, after, must(open_memstream(&text, &size)), 0};
+    compare_members(&summary, schema, "", before, after);
+    if (summary.phrases > PHRASES_MAX)
+        fprintf(summary.line, "; and %zu more", summary.phrases - PHRASES_MAX);
+    must(fclose(summary.line) == 0 ? text : NULL);
+    if (summary.phrases > 0)
+        return text;
+    free(text);
+    return NULL;
+}

@@ -1,0 +1,15 @@
+/* Turns a YAML file into a plain tree: aliases followed, `<<` merged and no key repeated. It knows
+ * nothing of what the keys mean. Any thread. */
+#pragma once
+
+#include "config/node.h"
+
+enum document_variables {
+    DOCUMENT_EXPAND_VARIABLES,
+    DOCUMENT_KEEP_VARIABLES,
+};
+
+/* False if an error left no tree worth reading. Either way the caller finishes `root`, which starts
+ * zeroed and borrows `path`. */
+bool document_load(struct node *root, const char *path, enum document_variables variables,
+                   struct report *report);

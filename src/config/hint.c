@@ -1,0 +1,60 @@
+#include "config/hint.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+
+#define WORD_SIZE_MAX 40
+#define LISTED_MAX 30
+
+/* Edits from one to the other, where swapping two neighbours is one edit and case is none. */
+static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
+{
+    size_t cost[WORD_SIZE_MAX + 1][WORD_SIZE_MAX + 1];
+    for (size_t i = 0; i <= a_size; i++) {
+        for (size_t j = 0; j <= b_size; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            size_t differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
+            cost[i][j] = MIN(MIN(cost[i - 1][j], cost[i][j - 1]) + 1, cost[i - 1][j - 1] + differs);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    }
+    return cost[a_size][b_size];
+}
+
+void hint_offer(struct hint *hint, const char *allowed)
+{
+    if (hint->count++ < LISTED_MAX) {
+        char *list =
+            hint->list ? must_format("%s, %s", hint->list, allowed) : must(strdup(allowed));
+        free(hint->list);
+        hint->list = list;
+    }
+    size_t word_size = strlen(hint->word);
+    size_t allowed_size = strlen(allowed);
+    if (word_size > WORD_SIZE_MAX || allowed_size > WORD_SIZE_MAX)
+        return;
+    size_t distance = edit_distance(hint->word, word_size, allowed, allowed_size);
+    if (distance <= MAX(word_size, allowed_size) / 3 &&
+        (!hint->nearest || distance < hint->distance)) {
+        hint->nearest = allowed;
+        hint->distance = distance;
+    }
+}
+
+char *hint_finish(struct hint *hint)
+{
+    char *remedy = hint->nearest ? must_format("did you mean '%s'?", hint->nearest)
+                                 : must_format("use one of: %s%s", hint->list ? hint->list : "",
+                                               hint->count > LISTED_MAX ? ", ..." : "");
+    free(hint->list);
+    hint->list = NULL;
+    return remedy;
+}

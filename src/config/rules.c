@@ -1,0 +1,300 @@
+#include "config/rules.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "config/addresses.h"
+#include "config/names.h"
+
+/* Listeners */
+
+static void check_listener(const struct config *config, size_t index, const struct node *node,
+                           struct report *report)
+{
+    const struct config_listener *listener = &config->listeners[index];
+    if (!listener->address.text)
+        return;
+    if (listener->mode >= 0 && listener->address.kind != ADDRESS_UNIX)
+        report_error(report, node_position_of(node, "mode"),
+                     "only a unix socket has a mode; remove it, or listen on a path");
+    for (const struct config_listener *other = config->listeners; other < listener; other++) {
+        if (socket_address_overlaps(&listener->address.socket, &other->address.socket)) {
+            report_error(report, node_position_of(node, "address"),
+                         "the listener " QUOTED " repeats or overlaps " QUOTED
+                         "; remove one, or change its address",
+                         listener->address.text, other->address.text);
+            return;
+        }
+    }
+}
+
+/* Servers */
+
+static bool reaches(const struct address *server, const struct socket_address *listener)
+{
+    if (!address_is_localhost(server))
+        return socket_address_reaches(&server->socket, listener);
+    struct socket_address ipv4 = {
+        .ipv4 = {AF_INET, htons(server->port), .sin_addr = {htonl(INADDR_LOOPBACK)}},
+        .size = sizeof ipv4.ipv4};
+    struct socket_address ipv6 = {
+        .ipv6 = {AF_INET6, htons(server->port), .sin6_addr = IN6ADDR_LOOPBACK_INIT},
+        .size = sizeof ipv6.ipv6};
+    return socket_address_reaches(&ipv4, listener) || socket_address_reaches(&ipv6, listener);
+}
+
+static void check_not_ourselves(const struct config *config, const struct address *server,
+                                const struct node *node, struct report *report)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct address *listener = &config->listeners[i].address;
+        if (reaches(server, &listener->socket)) {
+            report_error(report, node_position_of(node, "address"),
+                         "the server " QUOTED " is mcring's own listener " QUOTED
+                         ", so requests would loop; correct the server, or listen elsewhere "
+                         "('listen' in a file, -l with -s)",
+                         server->text, listener->text);
+            return;
+        }
+    }
+}
+
+/* The same for every way to write one address. The caller frees it. */
+static char *identify(const struct address *address)
+{
+    char text[SOCKET_ADDRESS_TEXT_SIZE];
+    if (address->kind != ADDRESS_NAME)
+        return must(strdup(socket_address_format(&address->socket, text)));
+    char *identity = must_format("%s:%u", address->host, address->port);
+    for (char *at = identity; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return identity;
+}
+
+/* Takes `name`. */
+static size_t find_first(struct names *names, char *name, size_t index)
+{
+    size_t first = names_add(names, name, index);
+    free(name);
+    return first;
+}
+
+static struct placement_server to_place(const struct config_server *server)
+{
+    return (struct placement_server){&server->address, server->name, server->weight};
+}
+
+static void check_distinct(const struct config_pool *pool, const struct node *list,
+                           struct report *report)
+{
+    struct names addresses = {0};
+    struct names labels = {0};
+    for (size_t i = 0; i < pool->server_count; i++) {
+        struct placement_server server = to_place(&pool->servers[i]);
+        if (!server.address->text)
+            continue;
+        size_t first = find_first(&addresses, identify(server.address), i);
+        if (first != i) {
+            report_error(report, node_position_of(&list->children[i], "address"),
+                         "the server " QUOTED " repeats " QUOTED
+                         " in this pool; list it once, with a weight if it should hold more",
+                         server.address->text, pool->servers[first].address.text);
+        } else if (pool->placement.scheme) {
+            char *label = placement_label(&pool->placement, &server);
+            first = names_add(&labels, label, i);
+            if (first != i)
+                report_error(report, node_position_of(&list->children[i], "name"),
+                             "the servers " QUOTED " and " QUOTED " are both placed as " QUOTED
+                             "; give each its own name",
+                             pool->servers[first].address.text, server.address->text, label);
+            free(label);
+        }
+    }
+    names_fini(&addresses);
+    names_fini(&labels);
+}
+
+static void check_servers(const struct config *config, const struct config_pool *pool,
+                          const struct node *list, struct report *report)
+{
+    check_distinct(pool, list, report);
+    for (size_t i = 0; i < pool->server_count; i++) {
+        const struct config_server *server = &pool->servers[i];
+        check_not_ourselves(config, &server->address, &list->children[i], report);
+        if (server->weight > 1 && pool->placement.scheme &&
+            !placement_uses_weights(&pool->placement))
+            report_warning(report, node_position_of(&list->children[i], "weight"),
+                           "the scheme %s ignores weights; remove the weight, or use the scheme %s",
+                           placement_scheme_name(pool->placement.scheme),
+                           placement_scheme_name(placement_scheme_at(0)));
+    }
+}
+
+/* Pools */
+
+static uint64_t count_points(const struct config_pool *pool)
+{
+    struct placement_server *servers = must_calloc(pool->server_count, sizeof *servers);
+    size_t count = 0;
+    for (size_t i = 0; i < pool->server_count; i++) {
+        if (pool->servers[i].address.text && pool->servers[i].weight > 0)
+            servers[count++] = to_place(&pool->servers[i]);
+    }
+    uint64_t points = pool->placement.scheme && count > 0
+                          ? placement_count_points(&pool->placement, servers, count)
+                          : 0;
+    free(servers);
+    return points;
+}
+
+static void check_pools(const struct config *config, const struct node *pools,
+                        struct report *report)
+{
+    uint64_t points = 0;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct node *node = &pools->children[i];
+        check_servers(config, &config->pools[i], node_find(node, "servers"), report);
+        if (points > PLACEMENT_POINTS_MAX)
+            continue;
+        points += count_points(&config->pools[i]);
+        if (points > PLACEMENT_POINTS_MAX)
+            report_error(report, node->key_position,
+                         "pool " QUOTED " brings the rings to %" PRIu64
+                         " points, and the limit is %d; lower 'points' under 'placement', or the "
+                         "weights",
+                         node->key, points, PLACEMENT_POINTS_MAX);
+    }
+}
+
+/* Routing */
+
+static void check_routes(const struct config *config, const struct node *list,
+                         struct report *report)
+{
+    struct names prefixes = {0};
+    for (size_t i = 0; i < config->route_count; i++) {
+        const char *prefix = config->routes[i].prefix;
+        if (!prefix)
+            continue;
+        struct position position = node_position_of(&list->children[i], "prefix");
+        size_t first = names_add(&prefixes, prefix, i);
+        if (first != i)
+            report_error(report, position,
+                         "the prefix " QUOTED " already has a route, on line %u; keep one of them",
+                         prefix, list->children[first].position.line);
+        else if (prefix[strlen(prefix) - 1] == '*')
+            report_warning(report, position,
+                           "the '*' in " QUOTED " is not a wildcard; remove it unless keys have it",
+                           prefix);
+    }
+    names_fini(&prefixes);
+}
+
+static bool has_route(const struct config *config, int pool)
+{
+    for (size_t i = 0; i < config->route_count; i++) {
+        if (config->routes[i].pool == pool)
+            return true;
+    }
+    return false;
+}
+
+static bool has_listener(const struct config *config, int pool)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (config->listeners[i].pool == pool)
+            return true;
+    }
+    return false;
+}
+
+static bool is_named(const struct config *config, int pool)
+{
+    return has_route(config, pool) || has_listener(config, pool);
+}
+
+static bool follows_routes(const struct config *config)
+{
+    return has_listener(config, CONFIG_NO_POOL);
+}
+
+/* The only pool, or the only one that no route or listener names. */
+static int infer_default_pool(const struct config *config)
+{
+    int found = config->pool_count == 1 ? 0 : CONFIG_NO_POOL;
+    size_t unnamed = 0;
+    for (int pool = 0; pool < (int)config->pool_count; pool++) {
+        if (!is_named(config, pool) && unnamed++ == 0)
+            found = pool;
+    }
+    return unnamed > 1 ? CONFIG_NO_POOL : found;
+}
+
+/* False if a mistake elsewhere may hide which pools were meant. */
+static bool knows_named_pools(const struct config *config, const struct node *root)
+{
+    const struct node *listen = node_find(root, "listen");
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (config->listeners[i].pool == CONFIG_NO_POOL && node_find(&listen->children[i], "pool"))
+            return false;
+    }
+    return !has_route(config, CONFIG_NO_POOL);
+}
+
+static void settle_default_pool(struct config *config, const struct node *root,
+                                struct report *report)
+{
+    if (node_find(root, "default_pool") || config->pool_count == 0)
+        return;
+    config->default_pool = infer_default_pool(config);
+    if (config->default_pool == CONFIG_NO_POOL && follows_routes(config) &&
+        knows_named_pools(config, root))
+        report_error(report, node_find(root, "pools")->key_position,
+                     "it is ambiguous which pool gets the keys that match no route; add "
+                     "default_pool: NAME");
+}
+
+static void warn_of_unused(const struct config *config, const struct node *root,
+                           struct report *report)
+{
+    bool routed = follows_routes(config);
+    if (!routed && config->route_count > 0)
+        report_warning(report, node_find(root, "routes")->key_position,
+                       "the routes are unused, since every listener has its own pool; remove them, "
+                       "or add a listener with no pool");
+    for (int pool = 0; pool < (int)config->pool_count; pool++) {
+        if (!is_named(config, pool) && !(routed && pool == config->default_pool))
+            report_warning(report, node_find(root, "pools")->children[pool].key_position,
+                           "no key can reach pool " QUOTED
+                           "; name it in a route or a listener, or remove it",
+                           config->pools[pool].name);
+    }
+}
+
+/* Limits */
+
+/* A default above a small `memory` draws no warning: nobody asked for it. */
+static void warn_above_memory(const struct config *config, const struct node *root, const char *key,
+                              size_t limit, struct report *report)
+{
+    const struct node *node = node_find(node_find(root, "limits"), key);
+    if (node && config->limits.memory > 0 && limit > config->limits.memory)
+        report_warning(report, node->position,
+                       "a %s this large does not fit in limits.memory; raise that, or lower this",
+                       key);
+}
+
+void rules_apply(struct config *config, const struct node *root, struct report *report)
+{
+    for (size_t i = 0; i < config->listener_count; i++)
+        check_listener(config, i, &node_find(root, "listen")->children[i], report);
+    check_pools(config, node_find(root, "pools"), report);
+    check_routes(config, node_find(root, "routes"), report);
+    settle_default_pool(config, root, report);
+    warn_above_memory(config, root, "value", config->limits.value, report);
+    warn_above_memory(config, root, "line", config->limits.line, report);
+    if (!report->failed)
+        warn_of_unused(config, root, report);
+}

@@ -1,0 +1,146 @@
+/* To add a setting, give it a field in config.h and a row here. The row reads it, gives it its
+ * default, frees it and reports its changes. A rule that spans settings goes in rules.c. */
+#include "config/schema.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "config/addresses.h"
+#include "config/config.h"
+#include "config/hint.h"
+#include "config/scheme_setting.h"
+#include "config/values.h"
+
+#define NAME_SIZE_MAX 250
+
+static void init_pool_index(void *value)
+{
+    *(int *)value = CONFIG_NO_POOL;
+}
+
+static void read_pool_index(struct reader *reader, const struct setting *setting, struct node *node,
+                            void *value)
+{
+    (void)setting;
+    const struct config *config = reader->root;
+    *(int *)value = config_find_pool(config, node->text);
+    /* With no pools at all, that is the error. */
+    if (*(int *)value != CONFIG_NO_POOL || config->pool_count == 0)
+        return;
+    struct hint hint = {.word = node->text};
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (config->pools[i].name)
+            hint_offer(&hint, config->pools[i].name);
+    }
+    char *remedy = hint_finish(&hint);
+    report_error(reader->report, node->position, "unknown pool " QUOTED "; %s", node->text, remedy);
+    free(remedy);
+}
+
+static char *describe_pool_index(const void *value, const void *root)
+{
+    const struct config *config = root;
+    int pool = *(const int *)value;
+    return must(strdup(pool == CONFIG_NO_POOL ? "" : config->pools[pool].name));
+}
+
+/* A pool's name in the file, and its index in the struct. */
+static const struct setting_type pool_index = {
+    .init = init_pool_index, .read = read_pool_index, .describe = describe_pool_index};
+
+/* clang-format off */
+
+static const struct setting server_settings[] = {
+    {"address", &address_to_connect, offsetof(struct config_server, address),
+     .example = "127.0.0.1:11301", .required = true},
+    {"name", &value_name, offsetof(struct config_server, name),
+     .example = "cache-1", .max = NAME_SIZE_MAX},
+    {"weight", &value_unsigned, offsetof(struct config_server, weight),
+     .fallback = "1", .min = 1, .max = PLACEMENT_WEIGHT_MAX},
+    {0},
+};
+
+static const struct setting_type servers = {
+    SETTING_LIST, .members = server_settings, .item_size = sizeof(struct config_server),
+    .noun = "server", .has_shorthand = true, .is_ordered = true};
+
+static const struct setting pool_settings[] = {
+    {"name", &value_name, offsetof(struct config_pool, name),
+     .example = "main", .max = NAME_SIZE_MAX},
+    {"servers", &servers, offsetof(struct config_pool, servers),
+     offsetof(struct config_pool, server_count),
+     .example = "[127.0.0.1:11301]", .required = true, .max = PLACEMENT_SERVERS_MAX},
+    {"placement", &scheme_setting, offsetof(struct config_pool, placement),
+     .example = "ring"},
+    {"timeout", &value_duration, offsetof(struct config_pool, timeout),
+     .fallback = "1s", .min = MILLISECOND, .max = 3600 * SECOND},
+    {0},
+};
+
+static const struct setting_type pools = {
+    SETTING_NAMED, .members = pool_settings, .item_size = sizeof(struct config_pool),
+    .noun = "pool"};
+
+static const struct setting listener_settings[] = {
+    {"address", &address_to_bind, offsetof(struct config_listener, address),
+     .example = SCHEMA_DEFAULT_LISTEN, .required = true},
+    {"mode", &value_mode, offsetof(struct config_listener, mode),
+     .example = "\"0660\""},
+    {"pool", &pool_index, offsetof(struct config_listener, pool),
+     .example = "main"},
+    {0},
+};
+
+static const struct setting_type listeners = {
+    SETTING_LIST, .members = listener_settings, .item_size = sizeof(struct config_listener),
+    .noun = "listener", .has_shorthand = true};
+
+static const struct setting route_settings[] = {
+    {"prefix", &value_key_part, offsetof(struct config_route, prefix),
+     .example = "\"session:\"", .required = true, .max = PLACEMENT_TEXT_MAX},
+    {"pool", &pool_index, offsetof(struct config_route, pool),
+     .example = "sessions", .required = true},
+    {0},
+};
+
+static const struct setting_type routes = {
+    SETTING_LIST, .members = route_settings, .item_size = sizeof(struct config_route),
+    .noun = "route"};
+
+static const struct setting limit_settings[] = {
+    {"clients", &value_count, offsetof(struct config_limits, clients),
+     .fallback = "50000", .min = 1, .max = 10000000},
+    {"value", &value_size, offsetof(struct config_limits, value),
+     .fallback = "32MB", .min = 1, .max = GIGABYTE},
+    {"line", &value_size, offsetof(struct config_limits, line),
+     .fallback = "8MB", .min = KILOBYTE, .max = GIGABYTE},
+    {"memory", &value_size, offsetof(struct config_limits, memory),
+     .fallback = "256MB", .min = 64 * KILOBYTE, .max = TERABYTE},
+    {0},
+};
+
+static const struct setting_type limits = {SETTING_SECTION, .members = limit_settings};
+
+/* Pools come first because other settings name them. */
+const struct setting schema[] = {
+    {"pools", &pools, offsetof(struct config, pools), offsetof(struct config, pool_count),
+     .example = "{main: {servers: [127.0.0.1:11301]}}", .required = true, .max = 1000},
+    {"listen", &listeners, offsetof(struct config, listeners),
+     offsetof(struct config, listener_count),
+     .example = SCHEMA_DEFAULT_LISTEN, .required = true, .max = 1000},
+    {"routes", &routes, offsetof(struct config, routes), offsetof(struct config, route_count),
+     .example = "[{prefix: \"session:\", pool: sessions}]", .max = 10000},
+    {"default_pool", &pool_index, offsetof(struct config, default_pool),
+     .example = "main"},
+    {"threads", &value_or_auto, offsetof(struct config, threads),
+     .fallback = "auto", .min = 1, .max = 64},
+    {"resolver", &address_of_dns, offsetof(struct config, resolver),
+     .example = "127.0.0.1:53"},
+    {"allow_flush", &value_flag, offsetof(struct config, allow_flush),
+     .fallback = "true"},
+    {"limits", &limits, .offset = offsetof(struct config, limits)},
+    {0},
+};
+
+/* clang-format on */

@@ -1,0 +1,260 @@
+#include "config/setting.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "config/hint.h"
+
+static void read_members(struct reader *reader, const struct setting *members, struct node *node,
+                         const char *subject, void *owner);
+
+static void *value_of(const struct setting *setting, void *owner)
+{
+    return (char *)owner + setting->offset;
+}
+
+static bool has_items(const struct setting *setting)
+{
+    return setting->type->shape == SETTING_LIST || setting->type->shape == SETTING_NAMED;
+}
+
+const char *setting_example(const struct setting *setting)
+{
+    return setting->example ? setting->example : setting->fallback;
+}
+
+size_t setting_count(const struct setting *setting, const void *owner)
+{
+    return *(const size_t *)((const char *)owner + setting->count_offset);
+}
+
+void *setting_item(const struct setting *setting, const void *owner, size_t index)
+{
+    char *items;
+    memcpy(&items, (const char *)owner + setting->offset, sizeof items);
+    return items + index * setting->type->item_size;
+}
+
+static const struct setting *find_setting(const struct setting *settings, const char *key)
+{
+    while (settings->key && strcasecmp(settings->key, key) != 0)
+        settings++;
+    return settings->key ? settings : NULL;
+}
+
+/* The setting that has `key` among its members, at any depth. */
+static const struct setting *find_parent(const struct setting *settings, const char *key)
+{
+    const struct setting *parent = NULL;
+    for (; settings->key && !parent; settings++) {
+        const struct setting *members = settings->type->members;
+        if (members)
+            parent = find_setting(members + (settings->type->shape == SETTING_NAMED), key)
+                         ? settings
+                         : find_parent(members, key);
+    }
+    return parent;
+}
+
+static char *choose_remedy(const struct reader *reader, const struct setting *members,
+                           const char *key)
+{
+    struct hint hint = {.word = key};
+    for (const struct setting *member = members; member->key; member++)
+        hint_offer(&hint, member->key);
+    char *remedy = hint_finish(&hint);
+    const struct setting *parent = find_parent(reader->settings, key);
+    bool is_outermost = find_setting(reader->settings, key) != NULL;
+    if (hint.nearest || (!parent && !is_outermost))
+        return remedy;
+    free(remedy);
+    if (is_outermost)
+        return must_format("it belongs at the top level, with no indentation");
+    if (parent->type->noun)
+        return must_format("it belongs to a %s, under '%s'", parent->type->noun, parent->key);
+    return must_format("it belongs under '%s'", parent->key);
+}
+
+static void refuse_unknown_keys(struct reader *reader, const struct setting *members,
+                                const struct node *mapping)
+{
+    for (size_t i = 0; i < mapping->count; i++) {
+        const struct node *entry = &mapping->children[i];
+        if (find_setting(members, entry->key))
+            continue;
+        char *remedy = choose_remedy(reader, members, entry->key);
+        report_error(reader->report, entry->key_position, "unknown key " QUOTED "; %s", entry->key,
+                     remedy);
+        free(remedy);
+    }
+}
+
+/* A misspelt key has its own error, and that it is missing would be a second one. */
+static bool is_misspelt(const struct setting *members, const char *key, const struct node *mapping)
+{
+    struct hint hint = {.word = key};
+    for (size_t i = 0; i < mapping->count; i++) {
+        if (!find_setting(members, mapping->children[i].key))
+            hint_offer(&hint, mapping->children[i].key);
+    }
+    free(hint_finish(&hint));
+    return hint.nearest != NULL;
+}
+
+static void read_text(struct reader *reader, const struct setting *setting, const char *text,
+                      struct position position, void *owner)
+{
+    struct node node = {.position = position, .key_position = position};
+    node_set_text(&node, slice_of(text));
+    setting_read(reader, setting, &node, owner);
+    node_fini(&node);
+}
+
+static void read_item(struct reader *reader, const struct setting *setting, struct node *node,
+                      void *item)
+{
+    const struct setting_type *type = setting->type;
+    const struct setting *members = type->members;
+    char *subject;
+    if (type->shape == SETTING_NAMED) {
+        read_text(reader, members++, node->key, node->key_position, item);
+        subject = must_format("%s " QUOTED, type->noun, node->key);
+    } else {
+        if (type->has_shorthand && node->kind == NODE_TEXT)
+            node_wrap(node, members->key);
+        node->key_position = node->position;
+        subject = must_format("this %s", type->noun);
+    }
+    read_members(reader, members, node, subject, item);
+    free(subject);
+}
+
+static void read_items(struct reader *reader, const struct setting *setting, struct node *node,
+                       void *owner)
+{
+    const struct setting_type *type = setting->type;
+    if (type->shape == SETTING_LIST && type->has_shorthand && node->kind == NODE_TEXT)
+        node_split(node);
+    if (type->shape == SETTING_LIST && node->kind == NODE_MAPPING && node->count > 0)
+        node_wrap(node, NULL);
+
+    bool is_none = node->kind != NODE_TEXT && node->count == 0;
+    if (!is_none && node->kind != (type->shape == SETTING_LIST ? NODE_LIST : NODE_MAPPING)) {
+        report_error(reader->report, node->position, "'%s' must be a %s; write it as %s: %s",
+                     setting->key, type->shape == SETTING_LIST ? "list" : "mapping by name",
+                     setting->key, setting_example(setting));
+    } else if (is_none && setting->required) {
+        report_error(reader->report, node->key_position, "'%s' has no %ss; add one, as in %s: %s",
+                     setting->key, type->noun, setting->key, setting_example(setting));
+    } else if (node->count > setting->max) {
+        report_error(reader->report, node->key_position,
+                     "'%s' has %zu %ss; keep it to %" PRIu64 " or fewer", setting->key, node->count,
+                     type->noun, setting->max);
+    } else {
+        void *items = must_calloc(node->count, type->item_size);
+        memcpy(value_of(setting, owner), &items, sizeof items);
+        *(size_t *)((char *)owner + setting->count_offset) = node->count;
+        for (size_t i = 0; i < node->count; i++)
+            read_item(reader, setting, &node->children[i], setting_item(setting, owner, i));
+    }
+}
+
+/* A word processor's quotes mean nothing to YAML, so they would become part of a name. */
+static bool has_curly_quotes(const char *text)
+{
+    static const struct slice quotes[] = {SLICE_INIT("\u201c"), SLICE_INIT("\u201d"),
+                                          SLICE_INIT("\u201e"), SLICE_INIT("\u2018"),
+                                          SLICE_INIT("\u2019")};
+    for (size_t i = 0; i < COUNT_OF(quotes); i++) {
+        if (slice_starts_with(slice_of(text), quotes[i]))
+            return true;
+    }
+    return false;
+}
+
+void setting_read(struct reader *reader, const struct setting *setting, struct node *node,
+                  void *owner)
+{
+    const struct setting_type *type = setting->type;
+    if (type->shape == SETTING_SECTION) {
+        char *subject = must_format("'%s'", setting->key);
+        read_members(reader, type->members, node, subject, value_of(setting, owner));
+        free(subject);
+    } else if (node->kind == NODE_INVALID) {
+        return;
+    } else if (has_items(setting)) {
+        read_items(reader, setting, node, owner);
+    } else if (node->kind == NODE_EMPTY) {
+        report_error(reader->report, node->key_position, "'%s' has no value; give one, such as %s",
+                     setting->key, setting_example(setting));
+    } else if (type->shape == SETTING_TEXT && node->kind != NODE_TEXT) {
+        report_error(reader->report, node->position,
+                     "'%s' takes one value, not a %s; write one such as %s, in quotes if it has "
+                     "brackets or braces or ends in ':'",
+                     setting->key, node->kind == NODE_LIST ? "list" : "mapping",
+                     setting_example(setting));
+    } else if (node->kind == NODE_TEXT && has_curly_quotes(node->text)) {
+        report_error(reader->report, node->position,
+                     "curly quotes are not quotes in YAML; use straight ones (\")");
+    } else {
+        type->read(reader, setting, node, value_of(setting, owner));
+    }
+}
+
+static void refuse_as_mapping(struct reader *reader, const struct setting *members,
+                              const struct node *node, const char *subject)
+{
+    bool lacks_space = node->kind == NODE_TEXT && strchr(node->text, ':');
+    report_error(reader->report, node->position,
+                 "%s must be a mapping; write keys and values%s, as in %s: %s", subject,
+                 lacks_space ? " with a space after each key's ':'" : "", members->key,
+                 setting_example(members));
+}
+
+/* Every member gets its default, even where the node is no mapping. */
+static void read_members(struct reader *reader, const struct setting *members, struct node *node,
+                         const char *subject, void *owner)
+{
+    bool is_mapping = node->kind == NODE_MAPPING || node->kind == NODE_EMPTY;
+    if (is_mapping)
+        refuse_unknown_keys(reader, members, node);
+    else if (node->kind != NODE_INVALID)
+        refuse_as_mapping(reader, members, node, subject);
+
+    for (const struct setting *member = members; member->key; member++) {
+        if (member->type->init)
+            member->type->init(value_of(member, owner));
+        struct node *value = node_find(node, member->key);
+        if (value)
+            setting_read(reader, member, value, owner);
+        else if (member->fallback || member->type->shape == SETTING_SECTION)
+            read_text(reader, member, member->fallback ? member->fallback : "", node->position,
+                      owner);
+        else if (member->required && is_mapping && !is_misspelt(members, member->key, node))
+            report_error(reader->report, node->key_position, "%s has no %s; add %s: %s", subject,
+                         member->key, member->key, setting_example(member));
+    }
+}
+
+void settings_read(struct reader *reader, struct node *node)
+{
+    read_members(reader, reader->settings, node, "the configuration", reader->root);
+}
+
+void settings_fini(const struct setting *settings, void *owner)
+{
+    for (const struct setting *setting = settings; setting->key; setting++) {
+        const struct setting_type *type = setting->type;
+        if (has_items(setting)) {
+            size_t count = setting_count(setting, owner);
+            for (size_t i = 0; i < count; i++)
+                settings_fini(type->members, setting_item(setting, owner, i));
+            free(*(void **)value_of(setting, owner));
+        } else if (type->shape == SETTING_SECTION) {
+            settings_fini(type->members, value_of(setting, owner));
+        } else if (type->fini) {
+            type->fini(value_of(setting, owner));
+        }
+    }
+}

@@ -1,0 +1,216 @@
+#include "config/syntax.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/slice.h"
+
+#define FILE_SIZE_MAX ((size_t)4 * 1024 * 1024)
+#define ANCHORS_MAX 1000
+
+struct file {
+    const char *path;
+    struct report *report;
+    char *text; /* with a NUL after it */
+    size_t size;
+};
+
+struct position syntax_position(const char *path, yaml_mark_t mark)
+{
+    return (struct position){path, (unsigned)mark.line + 1, (unsigned)mark.column + 1};
+}
+
+static bool refuse_file(const struct file *file, const char *problem)
+{
+    report_error(file->report, (struct position){.origin = file->path}, "%s", problem);
+    return false;
+}
+
+static bool refuse_unreadable(const struct file *file)
+{
+    report_error(file->report, (struct position){.origin = file->path},
+                 "cannot read the file: %m; check the path and its permissions");
+    return false;
+}
+
+static bool read_contents(struct file *file, int descriptor)
+{
+    struct stat status;
+    if (fstat(descriptor, &status) != 0)
+        return refuse_unreadable(file);
+    if (S_ISDIR(status.st_mode))
+        return refuse_file(file, "this is a directory; name the configuration file in it");
+    if (!S_ISREG(status.st_mode))
+        return refuse_file(file, "this is a pipe or a device, which a reload could not read "
+                                 "again; save the configuration in a regular file");
+
+    file->text = must(malloc(FILE_SIZE_MAX + 1));
+    ssize_t count;
+    while ((count = read(descriptor, file->text + file->size, FILE_SIZE_MAX + 1 - file->size)) > 0)
+        file->size += (size_t)count;
+    if (count < 0)
+        return refuse_unreadable(file);
+    if (file->size > FILE_SIZE_MAX)
+        return refuse_file(file, "the file is larger than 4MB; check that it is a configuration");
+    file->text[file->size] = '\0';
+    return true;
+}
+
+static bool read_file(struct file *file)
+{
+    /* Opening a FIFO would otherwise wait for a writer. */
+    int descriptor = open(file->path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (descriptor < 0)
+        return refuse_unreadable(file);
+    bool done = read_contents(file, descriptor);
+    close(descriptor);
+    return done;
+}
+
+static const char *next_line(const char *line)
+{
+    line += strcspn(line, "\r\n");
+    return line + (strncmp(line, "\r\n", 2) == 0 ? 2 : *line != '\0');
+}
+
+/* libyaml names the rule that broke. The look of the line says more about what to do. */
+static const char *choose_remedy(const struct file *file, size_t line_index)
+{
+    static const struct {
+        const char *pattern;
+        const char *remedy;
+    } remedies[] = {
+        {"*\t*", "replace the tabs with spaces"},
+        {"*\xc2\xa0*", "replace the non-breaking spaces with plain ones"},
+        {"*[[{]*${*", "inside [ ] or { }, put a value with ${...} in quotes"},
+        {"*[!\"']\\[*:*]:*", "put an IPv6 address in quotes, as in \"[::1]:11211\""},
+        {"*: *:", "put a value that ends in ':' in quotes"},
+        {"*: *:[],}]*", "put a value that ends in ':' in quotes"},
+        {"*[-:] [*@%`]*", "put a value that starts with a symbol in quotes"},
+    };
+    const char *start = file->text;
+    for (size_t i = 0; i < line_index; i++)
+        start = next_line(start);
+    char *line = must(strndup(start, strcspn(start, "#\r\n")));
+    size_t match = 0;
+    while (match < COUNT_OF(remedies) && fnmatch(remedies[match].pattern, line, 0) != 0)
+        match++;
+    free(line);
+    return match < COUNT_OF(remedies)
+               ? remedies[match].remedy
+               : "check the indentation, the brackets and quotes, and the space after each ':'";
+}
+
+/* For a bad byte, libyaml gives only an offset. */
+static struct position position_of_offset(const struct file *file, size_t offset)
+{
+    struct position position = {file->path, 1, 1};
+    for (size_t i = 0; i < offset && i < file->size; i++) {
+        position.line += file->text[i] == '\n';
+        position.column = file->text[i] == '\n' ? 1 : position.column + 1;
+    }
+    return position;
+}
+
+static bool refuse_syntax(const struct file *file, const yaml_parser_t *parser)
+{
+    if (parser->error == YAML_MEMORY_ERROR)
+        return refuse_file(file, "out of memory while reading the file; free some and try again");
+    if (parser->error == YAML_READER_ERROR) {
+        report_error(file->report, position_of_offset(file, parser->problem_offset),
+                     "this is not UTF-8 text (%s); save the file as UTF-8", parser->problem);
+        return false;
+    }
+    char *context = parser->context ? must_format(" %s from line %zu", parser->context,
+                                                  parser->context_mark.line + 1)
+                                    : NULL;
+    report_error(file->report, syntax_position(file->path, parser->problem_mark),
+                 "invalid YAML: %s%s; %s", parser->problem, context ? context : "",
+                 choose_remedy(file, parser->problem_mark.line));
+    free(context);
+    return false;
+}
+
+struct shape {
+    size_t documents;
+    size_t depth;
+    size_t values;
+    size_t anchors;
+};
+
+/* Returns NULL or a problem. */
+static const char *measure_event(struct shape *shape, const yaml_event_t *event)
+{
+    bool is_scalar = event->type == YAML_SCALAR_EVENT;
+    bool opens_list = event->type == YAML_SEQUENCE_START_EVENT;
+    bool opens_mapping = event->type == YAML_MAPPING_START_EVENT;
+    shape->documents += event->type == YAML_DOCUMENT_START_EVENT;
+    shape->depth += opens_list || opens_mapping;
+    shape->depth -= event->type == YAML_SEQUENCE_END_EVENT || event->type == YAML_MAPPING_END_EVENT;
+    shape->values += is_scalar || opens_list || opens_mapping || event->type == YAML_ALIAS_EVENT;
+    shape->anchors += (is_scalar && event->data.scalar.anchor) ||
+                      (opens_list && event->data.sequence_start.anchor) ||
+                      (opens_mapping && event->data.mapping_start.anchor);
+    if (shape->documents > 1)
+        return "a second YAML document starts here; keep one, and remove the '---'";
+    if (shape->depth > SYNTAX_DEPTH_MAX)
+        return "values are nested more than 32 deep; check the brackets and the indentation";
+    if (shape->values > SYNTAX_VALUES_MAX)
+        return "the file has more than 250000 keys and values; shorten its lists";
+    if (shape->anchors > ANCHORS_MAX)
+        return "the file has more than 1000 anchors; remove some";
+    return NULL;
+}
+
+/* A first pass, because the time that libyaml takes to load grows with the square of the depth and
+ * of the number of anchors. */
+static bool check_shape(const struct file *file, yaml_parser_t *parser)
+{
+    struct shape shape = {0};
+    for (bool ended = false; !ended;) {
+        yaml_event_t event;
+        if (!yaml_parser_parse(parser, &event))
+            return refuse_syntax(file, parser);
+        const char *problem = measure_event(&shape, &event);
+        struct position position = syntax_position(file->path, event.start_mark);
+        ended = event.type == YAML_STREAM_END_EVENT;
+        yaml_event_delete(&event);
+        if (problem) {
+            report_error(file->report, position, "%s", problem);
+            return false;
+        }
+    }
+    if (shape.documents == 0)
+        report_error(file->report, (struct position){file->path, 1, 1},
+                     "the file is empty; it needs at least one pool with its servers");
+    return shape.documents > 0;
+}
+
+static void start_parser(yaml_parser_t *parser, const struct file *file)
+{
+    must(yaml_parser_initialize(parser) ? parser : NULL);
+    yaml_parser_set_input_string(parser, (const unsigned char *)file->text, file->size);
+}
+
+bool syntax_load(yaml_document_t *document, const char *path, struct report *report)
+{
+    struct file file = {.path = path, .report = report};
+    yaml_parser_t parser;
+    bool valid = read_file(&file);
+    if (valid) {
+        start_parser(&parser, &file);
+        valid = check_shape(&file, &parser);
+        yaml_parser_delete(&parser);
+    }
+    if (valid) {
+        start_parser(&parser, &file);
+        valid = yaml_parser_load(&parser, document) || refuse_syntax(&file, &parser);
+        yaml_parser_delete(&parser);
+    }
+    free(file.text);
+    return valid;
+}

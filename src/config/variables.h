@@ -1,0 +1,8 @@
+/* Expands ${NAME} and ${NAME:-default} from the environment. Any thread. */
+#pragma once
+
+#include "config/report.h"
+
+/* What a variable holds is not expanded again. Returns text that the caller frees, or NULL after
+ * reporting why. */
+char *variables_expand(const char *text, struct report *report, struct position position);
