@@ -1,6 +1,7 @@
 """Fixtures of the end-to-end tests. MCRING_BIN names the program under test."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -49,3 +50,9 @@ def cluster(module_rig: Rig) -> Cluster:
 def reference(module_rig: Rig) -> Memcached:
     """One memcached with no proxy before it, to compare replies with."""
     return module_rig.memcached()
+
+
+@pytest.fixture
+def key() -> bytes:
+    """Eight bytes that no other test uses as a key, or as the start of one."""
+    return secrets.token_hex(4).encode()

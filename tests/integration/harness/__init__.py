@@ -6,8 +6,8 @@ from .ports import Ports
 from .proxy import SANITIZER, Proxy, pool
 from .rig import Cluster, Rig
 from .scripted import Scripted
-from .waiting import PATIENCE, in_background, wait_until
-from .wire import Client, hit, storage
+from .waiting import PATIENCE, in_background, wait_until, wait_until_steady
+from .wire import Client, accepts, comparable, hit, storage
 
 __all__ = [
     "PATIENCE",
@@ -20,9 +20,12 @@ __all__ = [
     "Proxy",
     "Rig",
     "Scripted",
+    "accepts",
+    "comparable",
     "hit",
     "in_background",
     "pool",
     "storage",
     "wait_until",
+    "wait_until_steady",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 import yaml
 
+from .memcached import freeze
 from .waiting import PATIENCE, wait_until
 from .wire import Client, Peer
 
@@ -87,6 +88,10 @@ class Proxy(Peer):
         assert "reloaded: " in logged
         return logged
 
+    def reload_servers(self, servers: Iterable[Peer | str | Config], **settings: Any) -> str:
+        """Reloads with one pool, named main."""
+        return self.reload(pools={"main": pool(servers, **settings)})
+
     def locate(self, keys: list[bytes]) -> dict[bytes, str]:
         """The address of each key's server, according to `mcring locate`."""
         output = subprocess.run(
@@ -105,6 +110,12 @@ class Proxy(Peer):
         keys = [key for key, owner in owners.items() if owner == address][:count]
         assert len(keys) == count
         return keys
+
+    def freeze(self) -> None:
+        freeze(self.process.pid)
+
+    def thaw(self) -> None:
+        self.process.send_signal(signal.SIGCONT)
 
     def rss(self) -> int:
         return int(psutil.Process(self.process.pid).memory_info().rss)

@@ -23,6 +23,17 @@ def wait_until(condition: Callable[[], T | None], what: str) -> T:
     return value
 
 
+def wait_until_steady(measure: Callable[[], object], what: str) -> None:
+    """Gives a fault the time to show. On a busy machine this may return early, never fail."""
+
+    def is_steady() -> bool:
+        before = measure()
+        time.sleep(0.1)
+        return measure() == before
+
+    wait_until(is_steady, f"{what} to settle")
+
+
 def in_background(job: Callable[..., T], *arguments: object) -> "Future[T]":
     """Runs `job` on a thread that cannot keep a failed run from ending."""
     future: Future[T] = Future()

@@ -1,5 +1,7 @@
 """A client that hides nothing: bytes in, bytes out."""
 
+import io
+import re
 import socket
 import struct
 
@@ -48,6 +50,19 @@ def storage(key: bytes, value: bytes, command: bytes = b"set", tail: bytes = b""
 def hit(key: bytes, value: bytes) -> bytes:
     """One item in the reply to a `get`."""
     return b"VALUE %s 0 %d\r\n%s\r\n" % (key, len(value), value)
+
+
+def comparable(replies: bytes) -> list[bytes]:
+    """Lines and data blocks, without what may differ between caches: CAS numbers and versions."""
+    stream = io.BytesIO(replies)
+    pieces = []
+    for line in stream:
+        line = re.sub(rb"^(VALUE [^ ]+ \d+ \d+) \d+", rb"\1 CAS", line)
+        line = re.sub(rb"^((?:VA|HD|NS|EX|NF)\b.*?) c\d+", rb"\1 cCAS", line)
+        pieces.append(re.sub(rb"^VERSION [^\r]+", b"VERSION", line))
+        if block := re.match(rb"(?:VALUE [^ ]+ \d+|VA) (\d+)", line):
+            pieces.append(stream.read(int(block[1]) + 2))
+    return pieces
 
 
 class Client:

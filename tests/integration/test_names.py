@@ -1,0 +1,104 @@
+"""Servers given by host name, with a real dnsmasq as the resolver."""
+
+import pytest
+from harness import storage, wait_until
+
+LOOPBACK = ["127.0.0.1"]
+
+
+def named(server, name="cache.test"):
+    return f"{name}:{server.port}"
+
+
+def wait_until_stored(client, key):
+    wait_until(lambda: client.ask(storage(key, b"x")) == b"STORED\r\n", "the name to resolve")
+
+
+@pytest.mark.parametrize(("family", "ip"), [("ipv4", "127.0.0.1"), ("ipv6", "::1")])
+def test_a_name_that_resolves_serves_the_first_request(rig, family, ip):
+    server = rig.memcached(rig.address(family))
+    dns = rig.dns({"cache.test": [ip]})
+    rig.proxy([named(server)], resolver=dns.address).store({b"k": b"x"})
+    assert server.fetch([b"k"]) == {b"k": b"x"}
+
+
+def test_localhost_needs_no_dns_record(rig):
+    server = rig.memcached()
+    rig.proxy([named(server, "localhost")], resolver=rig.dns({}).address).store({b"k": b"x"})
+    assert server.fetch([b"k"]) == {b"k": b"x"}
+
+
+def test_keys_are_placed_by_the_name_as_written(rig):
+    servers = {named(server): server for server in rig.servers(3)}
+    proxy = rig.proxy(servers, resolver=rig.dns({"cache.test": LOOPBACK}).address)
+    keys = [b"key:%d" % n for n in range(200)]
+    proxy.store(dict.fromkeys(keys, b"x"))
+    owners = {key: name for name, server in servers.items() for key in server.fetch(keys)}
+    assert owners == proxy.locate(keys)
+
+
+def test_a_name_that_does_not_resolve_yet_costs_only_its_keys_until_it_does(rig):
+    late, other = rig.servers(2)
+    dns = rig.dns({})
+    proxy = rig.proxy([named(late), other], resolver=dns.address)
+    [late_key], [other_key] = proxy.keys_on(named(late)), proxy.keys_on(other)
+    client = proxy.connect()
+
+    proxy.wait_for_log(r"(warning|error) .*cache\.test")
+    client.set(other_key, b"x")
+    assert client.get_many([late_key, other_key]) == {other_key: b"x"}
+    assert client.ask(storage(late_key, b"x")).startswith(b"SERVER_ERROR ")
+
+    dns.publish({"cache.test": LOOPBACK})
+    wait_until_stored(client, late_key)
+    assert late.fetch([late_key]) == {late_key: b"x"}
+
+
+def test_a_reload_can_add_a_name_that_resolves_or_one_that_does_not_yet(rig):
+    first, known, late = rig.servers(3)
+    dns = rig.dns({"cache.test": LOOPBACK})
+    proxy = rig.proxy([first], resolver=dns.address)
+    client = proxy.connect()
+
+    proxy.reload_servers([first, named(known), named(late, "late.test")])
+    client.set(proxy.keys_on(named(known))[0], b"x")
+
+    dns.publish({"cache.test": LOOPBACK, "late.test": LOOPBACK})
+    wait_until_stored(client, proxy.keys_on(named(late, "late.test"))[0])
+    assert (known.stat("curr_items"), late.stat("curr_items")) == (1, 1)
+
+
+def test_a_silent_resolver_stops_neither_the_start_nor_requests(rig):
+    late, other = rig.servers(2)
+    dns = rig.dns({"cache.test": LOOPBACK})
+    dns.freeze()
+    proxy = rig.proxy([named(late), other], resolver=dns.address)
+    [late_key], [other_key] = proxy.keys_on(named(late)), proxy.keys_on(other)
+    client = proxy.connect()
+
+    client.set(other_key, b"x")
+    for _ in range(100):
+        assert client.get_many([late_key, other_key]) == {other_key: b"x"}
+
+    dns.thaw()
+    wait_until_stored(client, late_key)
+
+
+def test_a_reload_keeps_known_addresses_while_the_resolver_is_silent(rig):
+    known, late = rig.servers(2)
+    dns = rig.dns({"cache.test": LOOPBACK})
+    proxy = rig.proxy([named(known)], resolver=dns.address)
+    dns.freeze()
+
+    proxy.reload_servers([named(known), named(late, "late.test")])
+
+    proxy.store({proxy.keys_on(named(known))[0]: b"x"})
+    assert known.stat("curr_items") == 1
+
+
+def test_a_reload_can_change_the_resolver(rig):
+    server = rig.memcached()
+    proxy = rig.proxy([named(server)], resolver=rig.dns({}).address)
+    proxy.reload(resolver=rig.dns({"cache.test": LOOPBACK}).address)
+    wait_until_stored(proxy.connect(), b"k")
+    assert server.fetch([b"k"]) == {b"k": b"x"}
