@@ -28,16 +28,22 @@ static void add_server(memcached_st *client, const struct address *address)
         memcached_server_add(client, address->host, address->port);
 }
 
-static char *describe_failure(const memcached_instance_st *server, int milliseconds)
+/* libmemcached's own messages name its pointers and source files, and lose a connect's errno. */
+static char *describe_failure(const memcached_st *client, int milliseconds)
 {
-    switch (memcached_server_error_return(server)) {
+    switch (memcached_last_error(client)) {
     case MEMCACHED_TIMEOUT:
         return must_format("no answer within %d ms", milliseconds);
     case MEMCACHED_HOST_LOOKUP_FAILURE:
         return must_format("the name does not resolve");
+    case MEMCACHED_ERRNO:
+        return must(strdup(strerror(memcached_last_error_errno(client))));
+    case MEMCACHED_CONNECTION_FAILURE:
+        return must_format("the connection was refused or closed; is memcached running there?");
+    case MEMCACHED_CLIENT_ERROR:
+        return must_format("it refused the command; does it require authentication?");
     default:
-        return must_format("%d %s", memcached_server_error_return(server),
-                           memcached_server_error(server));
+        return must_format("its reply is no version; is it memcached, with a connection to spare?");
     }
 }
 
@@ -59,7 +65,7 @@ static void ask_for_version(struct probe *probe)
                                      memcached_server_minor_version(server),
                                      memcached_server_micro_version(server));
     else
-        probe->outcome = describe_failure(server, milliseconds);
+        probe->outcome = describe_failure(client, milliseconds);
     memcached_free(client);
 }
 
