@@ -34,7 +34,6 @@ static const struct {
     {"$*", "a variable needs braces; write ${NAME}"},
     {"[*]*", "'*' is not a host; write 0.0.0.0 or [::] for every interface"},
     {"* /*", "this is more than one address; separate addresses by commas"},
-    {"*/*:[0-9]", "a path takes no port or weight; write {address: PATH, weight: N}"},
 };
 
 static const char *find_mistake(const char *text)
@@ -72,8 +71,9 @@ static const char *read_path(struct address *address, const char *text, const ch
         return "a host or port cannot be followed by '/'; write host:port, or start a path with ./";
     if (text[strlen(text) - 1] == '/')
         return "the path is a directory; add the socket's name";
-    if (strchr(basename(text), ' '))
-        return "a socket's name cannot contain a space; give a mode or a name its own key";
+    if (strpbrk(basename(text), " :"))
+        return "a socket's name cannot contain a space or ':'; drop any port, and give a mode, a "
+               "weight or a name its own key";
 
     address->kind = ADDRESS_UNIX;
     address->host = must(strdup(text));

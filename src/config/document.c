@@ -54,13 +54,36 @@ static void count_value(struct copier *copier, const yaml_node_t *at, const char
              "shorten its lists");
 }
 
-static bool check_no_nul(struct copier *copier, const yaml_node_t *scalar)
+/* Text pasted from a page or a word processor has characters that look like YAML's own, or like
+ * nothing. They would silently become part of a name or a prefix. */
+static const char *find_lookalike(const char *text)
 {
-    bool whole = strlen(text_of(scalar)) == scalar->data.scalar.length;
-    if (!whole)
-        report_error(copier->report, position_of(copier, scalar),
-                     "text cannot contain a NUL; remove the escape");
-    return whole;
+    static const struct {
+        const char *characters[6];
+        const char *problem;
+    } lookalikes[] = {
+        {{"\u201c", "\u201d", "\u201e", "\u2018", "\u2019"},
+         "curly quotes are not quotes in YAML; use straight ones"},
+        {{"\u00a0", "\u202f", "\u3000"},
+         "this has a non-breaking or wide space; replace it with a plain one"},
+        {{"\u200b", "\u200e", "\u2060", "\ufeff"},
+         "this has an invisible character; delete the text and type it again"},
+    };
+    for (size_t i = 0; i < COUNT_OF(lookalikes); i++) {
+        for (const char *const *each = lookalikes[i].characters; *each; each++) {
+            if (strstr(text, *each))
+                return lookalikes[i].problem;
+        }
+    }
+    return NULL;
+}
+
+/* `text` is what the scalar stands for. */
+static const char *find_bad_text(const yaml_node_t *scalar, const char *text)
+{
+    if (strlen(text_of(scalar)) != scalar->data.scalar.length)
+        return "text cannot contain a NUL; remove the escape";
+    return find_lookalike(text);
 }
 
 static void copy_scalar(struct copier *copier, const yaml_node_t *from, struct node *to)
@@ -72,7 +95,10 @@ static void copy_scalar(struct copier *copier, const yaml_node_t *from, struct n
         text = expanded = variables_expand(text, copier->report, to->position);
         count_value(copier, from, expanded ? expanded : "");
     }
-    if (text && check_no_nul(copier, from))
+    const char *problem = text ? find_bad_text(from, text) : NULL;
+    if (problem)
+        report_error(copier->report, to->position, "%s", problem);
+    if (text && !problem)
         node_set_text(to, slice_of(text));
     else
         to->kind = NODE_INVALID;
@@ -123,15 +149,17 @@ static void copy_entry(struct copier *copier, const yaml_node_t *key, const yaml
                        struct node *to, struct names *keys)
 {
     struct position position = position_of(copier, key);
-    if (key->type != YAML_SCALAR_NODE) {
-        stop(copier, key, "a key must be plain text; put text with brackets or braces in quotes");
+    const char *problem =
+        key->type == YAML_SCALAR_NODE
+            ? find_bad_text(key, text_of(key))
+            : "a key must be plain text; put text with brackets or braces in quotes";
+    if (problem) {
+        stop(copier, key, problem);
         return;
     }
     count_value(copier, key, text_of(key));
-    if (!check_no_nul(copier, key))
-        return;
     size_t first = names_add(keys, text_of(key), to->count);
-    if (first == to->count)
+    if (first >= to->count)
         copy(copier, value, node_add(to, text_of(key), position));
     else
         report_error(copier->report, position,

@@ -1,6 +1,7 @@
 #include "config/hint.h"
 
 #include <ctype.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -10,20 +11,32 @@
 #define WORD_SIZE_MAX 40
 #define LISTED_MAX 30
 
-/* Edits from one to the other, where swapping two neighbours is one edit and case is none. */
+/* The cost of adding, dropping or replacing a letter, or of swapping two neighbours. */
+#define EDIT 2
+
+/* A separator is the likelier thing to forget: fnv1a64 is nearer to fnv1a_64 than to fnv1_64. */
+static size_t cost_of_adding(char letter)
+{
+    return letter == '_' || letter == '-' ? EDIT / 2 : EDIT;
+}
+
+/* 0 if the two differ only in letter case. */
 static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
 {
     size_t cost[WORD_SIZE_MAX + 1][WORD_SIZE_MAX + 1];
     for (size_t i = 0; i <= a_size; i++) {
         for (size_t j = 0; j <= b_size; j++) {
             if (i == 0 || j == 0) {
-                cost[i][j] = i + j;
+                cost[i][j] = (i + j) * EDIT;
                 continue;
             }
-            size_t differs = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
-            cost[i][j] = MIN(MIN(cost[i - 1][j], cost[i][j - 1]) + 1, cost[i - 1][j - 1] + differs);
+            bool same = tolower((unsigned char)a[i - 1]) == tolower((unsigned char)b[j - 1]);
+            size_t least = cost[i - 1][j - 1] + (same ? 0 : EDIT);
+            least = MIN(least, cost[i - 1][j] + cost_of_adding(a[i - 1]));
+            least = MIN(least, cost[i][j - 1] + cost_of_adding(b[j - 1]));
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
+                least = MIN(least, cost[i - 2][j - 2] + EDIT);
+            cost[i][j] = least;
         }
     }
     return cost[a_size][b_size];
@@ -42,7 +55,7 @@ void hint_offer(struct hint *hint, const char *allowed)
     if (word_size > WORD_SIZE_MAX || allowed_size > WORD_SIZE_MAX)
         return;
     size_t distance = edit_distance(hint->word, word_size, allowed, allowed_size);
-    if (distance <= MAX(word_size, allowed_size) / 3 &&
+    if (distance <= MAX(word_size, allowed_size) / 3 * EDIT &&
         (!hint->nearest || distance < hint->distance)) {
         hint->nearest = allowed;
         hint->distance = distance;

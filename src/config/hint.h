@@ -7,7 +7,7 @@
 struct hint {
     const char *word;
     const char *nearest; /* NULL unless an offered word is a likely meaning */
-    size_t distance;
+    size_t distance;     /* to `nearest`; 0 if it differs only in letter case */
     char *list;
     size_t count;
 };

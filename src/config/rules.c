@@ -50,7 +50,7 @@ static void check_not_ourselves(const struct config *config, const struct addres
 {
     for (size_t i = 0; i < config->listener_count; i++) {
         const struct address *listener = &config->listeners[i].address;
-        if (reaches(server, &listener->socket)) {
+        if (server->port == listener->port && reaches(server, &listener->socket)) {
             report_error(report, node_position_of(node, "address"),
                          "the server " QUOTED " is mcring's own listener " QUOTED
                          ", so requests would loop; correct the server, or listen elsewhere "

@@ -122,5 +122,19 @@ static char *describe_scheme(const void *value, const void *root)
     return placement_options_describe(value);
 }
 
+static bool is_key_of_a_scheme(const char *key)
+{
+    for (size_t i = 0; placement_scheme_at(i); i++) {
+        if (placement_option_find(placement_scheme_at(i), key))
+            return true;
+    }
+    return strcmp(key, "scheme") == 0;
+}
+
 const struct setting_type scheme_setting = {
-    .shape = SETTING_CUSTOM, .init = init_scheme, .read = read_scheme, .describe = describe_scheme};
+    .shape = SETTING_CUSTOM,
+    .init = init_scheme,
+    .read = read_scheme,
+    .describe = describe_scheme,
+    .has_key = is_key_of_a_scheme,
+};

@@ -49,7 +49,9 @@ static const struct setting *find_parent(const struct setting *settings, const c
     const struct setting *parent = NULL;
     for (; settings->key && !parent; settings++) {
         const struct setting *members = settings->type->members;
-        if (members)
+        if (settings->type->has_key && settings->type->has_key(key))
+            parent = settings;
+        else if (members)
             parent = find_setting(members + (settings->type->shape == SETTING_NAMED), key)
                          ? settings
                          : find_parent(members, key);
@@ -145,8 +147,8 @@ static void read_items(struct reader *reader, const struct setting *setting, str
                      setting->key, type->shape == SETTING_LIST ? "list" : "mapping by name",
                      setting->key, setting_example(setting));
     } else if (is_none && setting->required) {
-        report_error(reader->report, node->key_position, "'%s' has no %ss; add one, as in %s: %s",
-                     setting->key, type->noun, setting->key, setting_example(setting));
+        report_error(reader->report, node->key_position, "there are no %ss; add one, as in %s: %s",
+                     type->noun, setting->key, setting_example(setting));
     } else if (node->count > setting->max) {
         report_error(reader->report, node->key_position,
                      "'%s' has %zu %ss; keep it to %" PRIu64 " or fewer", setting->key, node->count,
@@ -158,19 +160,6 @@ static void read_items(struct reader *reader, const struct setting *setting, str
         for (size_t i = 0; i < node->count; i++)
             read_item(reader, setting, &node->children[i], setting_item(setting, owner, i));
     }
-}
-
-/* A word processor's quotes mean nothing to YAML, so they would become part of a name. */
-static bool has_curly_quotes(const char *text)
-{
-    static const struct slice quotes[] = {SLICE_INIT("\u201c"), SLICE_INIT("\u201d"),
-                                          SLICE_INIT("\u201e"), SLICE_INIT("\u2018"),
-                                          SLICE_INIT("\u2019")};
-    for (size_t i = 0; i < COUNT_OF(quotes); i++) {
-        if (slice_starts_with(slice_of(text), quotes[i]))
-            return true;
-    }
-    return false;
 }
 
 void setting_read(struct reader *reader, const struct setting *setting, struct node *node,
@@ -194,9 +183,6 @@ void setting_read(struct reader *reader, const struct setting *setting, struct n
                      "brackets or braces or ends in ':'",
                      setting->key, node->kind == NODE_LIST ? "list" : "mapping",
                      setting_example(setting));
-    } else if (node->kind == NODE_TEXT && has_curly_quotes(node->text)) {
-        report_error(reader->report, node->position,
-                     "curly quotes are not quotes in YAML; use straight ones (\")");
     } else {
         type->read(reader, setting, node, value_of(setting, owner));
     }

@@ -44,6 +44,8 @@ struct setting_type {
     /* Equal text means an equal value, and no text an unset one. The caller frees it. */
     char *(*describe)(const void *value, const void *root);
     void (*fini)(void *value);
+    /* For a custom type that reads a mapping: lets a misplaced key be pointed here. */
+    bool (*has_key)(const char *key);
 
     const struct setting *members; /* the first identifies an item */
     size_t item_size;

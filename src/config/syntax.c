@@ -1,8 +1,8 @@
 #include "config/syntax.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
+#include <sys/param.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,6 +11,7 @@
 
 #define FILE_SIZE_MAX ((size_t)4 * 1024 * 1024)
 #define ANCHORS_MAX 1000
+#define LINE_SIZE_MAX 1000 /* of what is searched for a remedy */
 
 struct file {
     const char *path;
@@ -77,32 +78,57 @@ static const char *next_line(const char *line)
     return line + (strncmp(line, "\r\n", 2) == 0 ? 2 : *line != '\0');
 }
 
+/* YAML allows tabs on a line that is blank or a comment, and libyaml does not. */
+static void untab_blank_lines(char *text)
+{
+    for (char *line = text; *line; line += next_line(line) - line) {
+        size_t indent = strspn(line, " \t");
+        if (strchr("#\r\n", line[indent]))
+            memset(line, ' ', indent);
+    }
+}
+
 /* libyaml names the rule that broke. The look of the line says more about what to do. */
-static const char *choose_remedy(const struct file *file, size_t line_index)
+static const char *remedy_for_line(const char *start)
 {
     static const struct {
         const char *pattern;
         const char *remedy;
     } remedies[] = {
+        {"```*", "remove the ``` lines, which are Markdown"},
         {"*\t*", "replace the tabs with spaces"},
-        {"*\xc2\xa0*", "replace the non-breaking spaces with plain ones"},
+        {"*\u00a0*", "replace the non-breaking spaces with plain ones"},
         {"*[[{]*${*", "inside [ ] or { }, put a value with ${...} in quotes"},
+        {"*[!\"']\\[::*", "put an IPv6 address in quotes, as in \"[::1]:11211\""},
         {"*[!\"']\\[*:*]:*", "put an IPv6 address in quotes, as in \"[::1]:11211\""},
         {"*: *:", "put a value that ends in ':' in quotes"},
         {"*: *:[],}]*", "put a value that ends in ':' in quotes"},
-        {"*[-:] [*@%`]*", "put a value that starts with a symbol in quotes"},
+        {"*[-:] [*]*", "define the anchor first, or put a value that starts with '*' in quotes"},
+        {"*[-:] [@%`]*", "put a value that starts with a symbol in quotes"},
     };
-    const char *start = file->text;
-    for (size_t i = 0; i < line_index; i++)
-        start = next_line(start);
-    char *line = must(strndup(start, strcspn(start, "#\r\n")));
+    char *line = must(strndup(start, MIN(strcspn(start, "#\r\n"), LINE_SIZE_MAX)));
     size_t match = 0;
     while (match < COUNT_OF(remedies) && fnmatch(remedies[match].pattern, line, 0) != 0)
         match++;
     free(line);
-    return match < COUNT_OF(remedies)
-               ? remedies[match].remedy
-               : "check the indentation, the brackets and quotes, and the space after each ':'";
+    return match < COUNT_OF(remedies) ? remedies[match].remedy : NULL;
+}
+
+/* A mistake often shows only on the line after it. */
+static const char *choose_remedy(const struct file *file, size_t line_index)
+{
+    const char *previous = "";
+    const char *line = file->text;
+    for (size_t i = 0; i < line_index; i++) {
+        previous = line;
+        line = next_line(line);
+    }
+    const char *remedy = remedy_for_line(line);
+    if (!remedy)
+        remedy = remedy_for_line(previous);
+    return remedy
+               ? remedy
+               : "check the indentation, brackets and quotes, and the space after each ':' and '-'";
 }
 
 /* For a bad byte, libyaml gives only an offset. */
@@ -125,9 +151,10 @@ static bool refuse_syntax(const struct file *file, const yaml_parser_t *parser)
                      "this is not UTF-8 text (%s); save the file as UTF-8", parser->problem);
         return false;
     }
-    char *context = parser->context ? must_format(" %s from line %zu", parser->context,
-                                                  parser->context_mark.line + 1)
-                                    : NULL;
+    bool began_earlier = parser->context && parser->context_mark.line < parser->problem_mark.line;
+    char *context = began_earlier ? must_format(" %s from line %zu", parser->context,
+                                                parser->context_mark.line + 1)
+                                  : NULL;
     report_error(file->report, syntax_position(file->path, parser->problem_mark),
                  "invalid YAML: %s%s; %s", parser->problem, context ? context : "",
                  choose_remedy(file, parser->problem_mark.line));
@@ -202,6 +229,7 @@ bool syntax_load(yaml_document_t *document, const char *path, struct report *rep
     yaml_parser_t parser;
     bool valid = read_file(&file);
     if (valid) {
+        untab_blank_lines(file.text);
         start_parser(&parser, &file);
         valid = check_shape(&file, &parser);
         yaml_parser_delete(&parser);

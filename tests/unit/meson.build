@@ -1,4 +1,6 @@
 unit_tests = [
+  'address',
+  'config',
   'hash',
   'placement',
   'ring',

@@ -1,0 +1,40 @@
+# Every setting, at its default where it has one. docs/configuration.md is the reference.
+
+# Where clients connect. memcached's protocol has no passwords: whoever can connect can read and
+# change every key.
+listen:
+  - 127.0.0.1:11211
+  # - "[::1]:11211"                   # IPv6 needs the quotes
+  # - address: /run/mcring/mcring.sock
+  #   mode: "0660"                    # who may connect to the socket
+  #   pool: main                      # serve only this pool, whatever the routes say
+
+threads: auto                         # the CPUs available, at most 4; or 1 to 64
+# resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
+allow_flush: true                     # false refuses flush_all
+
+limits:
+  clients: 50000                      # connections at once
+  value: 32MB                         # the largest value
+  line: 8MB                           # the longest command, such as a get of many keys
+  memory: 256MB                       # buffered requests and replies, in the whole process
+
+# With several pools, keys go by the longest matching prefix, and the rest to the default pool.
+routes: []
+# - {prefix: "session:", pool: sessions}
+default_pool: main
+
+pools:
+  main:
+    servers:
+      - 127.0.0.1:11301
+      - cache-2.example               # port 11211
+      - /run/memcached/memcached.sock
+      # A named server keeps its keys when its address changes. Weight 2 gets twice the keys.
+      - {address: "127.0.0.1:11303", name: cache-3, weight: 2}
+    timeout: 1s                       # then a read is a miss and a write is an error
+    placement:                        # a change here moves most keys
+      scheme: ring
+      points: 4096                    # on the ring, for each unit of weight
+      # hash_tag: "{}"                # user:{42}:name and user:{42}:cart share a server
+      # unhashed_prefix: "app:"       # app:key is placed as if it were key
