@@ -114,21 +114,21 @@ static const char *remedy_for_line(const char *start)
     return match < COUNT_OF(remedies) ? remedies[match].remedy : NULL;
 }
 
-/* A mistake often shows only on the line after it. */
-static const char *choose_remedy(const struct file *file, size_t line_index)
+/* A mistake often shows only on a later line than its own. */
+static const char *choose_remedy(const struct file *file, const yaml_parser_t *parser)
 {
-    const char *previous = "";
-    const char *line = file->text;
-    for (size_t i = 0; i < line_index; i++) {
-        previous = line;
-        line = next_line(line);
+    size_t last = parser->problem_mark.line;
+    const size_t suspects[] = {last, last > 0 ? last - 1 : 0,
+                               parser->context ? parser->context_mark.line : last};
+    for (size_t i = 0; i < COUNT_OF(suspects); i++) {
+        const char *line = file->text;
+        for (size_t skipped = 0; skipped < suspects[i]; skipped++)
+            line = next_line(line);
+        const char *remedy = remedy_for_line(line);
+        if (remedy)
+            return remedy;
     }
-    const char *remedy = remedy_for_line(line);
-    if (!remedy)
-        remedy = remedy_for_line(previous);
-    return remedy
-               ? remedy
-               : "check the indentation, brackets and quotes, and the space after each ':' and '-'";
+    return "check the indentation, brackets and quotes, and the space after each ':' and '-'";
 }
 
 /* For a bad byte, libyaml gives only an offset. */
@@ -157,7 +157,7 @@ static bool refuse_syntax(const struct file *file, const yaml_parser_t *parser)
                                   : NULL;
     report_error(file->report, syntax_position(file->path, parser->problem_mark),
                  "invalid YAML: %s%s; %s", parser->problem, context ? context : "",
-                 choose_remedy(file, parser->problem_mark.line));
+                 choose_remedy(file, parser));
     free(context);
     return false;
 }
