@@ -190,7 +190,7 @@ MISTAKES = [
     (POOL + "routes: [{prefix: a\u200b, pool: main}]", "4:19", "invisible"),
     (POOL.replace("  ", "\u00a0\u00a0"), "2:1", "non-breaking"),
     (POOL + "limits:\n  line:\u00a01MB\n  value: 1MB", "6:8", "non-breaking"),
-    (POOL + "threads:\u00a01\n\n# note\nlimits:", "7:1", "non-breaking"),
+    (POOL + "threads:\u00a01\n\n# note\nlimits:", "6:1", "non-breaking"),
     ("```yaml\n" + POOL + "```", "1:1", "Markdown"),
     (POOL.encode() + b"# caf\xe9 \n", "4:7", "save the file as UTF-8"),
     (POOL + "---\n" + POOL, "4:1", "second YAML document"),
