@@ -1,7 +1,302 @@
 #include "control/control.h"
 
+#include <errno.h>
+#include <event2/event.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/changes.h"
+#include "config/config.h"
+#include "control/cpus.h"
+#include "control/listeners.h"
+#include "control/loader.h"
+#include "control/names.h"
+#include "net/loop.h"
+#include "proxy/crew.h"
+#include "route/layout.h"
+#include "route/routing.h"
+
+#define THREADS_AUTO_MAX 4
+/* A little under the five seconds that the manual promises. */
+#define DRAIN_MAX (4900 * MILLISECOND)
+
+struct control {
+    struct loop loop;
+    struct crew *crew;
+    struct listeners *listeners;
+    struct names *names;
+    struct loader *loader;
+    struct event *signals;
+    struct event *drain_timer;
+
+    struct routing *routing;  /* the latest that the crew was given */
+    struct layout *candidate; /* loaded, and waiting for its names or for the crew */
+    char *announcement;       /* for the log, once every worker has the routing */
+    unsigned threads_setting; /* as it was at the start */
+    bool wants_reload;
+    bool is_loading;
+    bool is_stopping;
+    bool has_ended;
+    int status;
+};
+
+/* For routing_new. */
+struct resolution {
+    const struct names *names;
+    const struct config *config;
+};
+
+static bool resolve(void *context, const struct address *server, struct socket_address *resolved)
+{
+    const struct resolution *resolution = context;
+    const struct config *config = resolution->config;
+    if (!names_resolve(resolution->names, server, resolved))
+        return false;
+    for (size_t i = 0; server->kind == ADDRESS_NAME && i < config->listener_count; i++) {
+        if (socket_address_reaches(resolved, &config->listeners[i].address.socket)) {
+            LOG_LIMITED(LOG_ERROR, "server %s is this proxy's own listener; its keys miss",
+                        server->text);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void publish(struct control *control, struct layout *layout)
+{
+    struct resolution resolution = {control->names, layout_config(layout)};
+    struct routing_plan plan = {
+        .layout = layout,
+        .previous = control->routing,
+        .worker_count = control->crew->worker_count,
+        .resolve = resolve,
+        .context = &resolution,
+    };
+    plan.listener_pools =
+        listeners_pools(control->listeners, resolution.config, &plan.listener_count);
+    struct routing *routing = routing_new(&plan);
+    names_take_change(control->names);
+    routing_release(control->routing);
+    control->routing = routing;
+    crew_install(control->crew, routing);
+}
+
+static char *describe_start(const struct config *config, unsigned threads)
+{
+    size_t servers = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        servers += config->pools[i].server_count;
+    char *addresses = must(strdup(config->listeners[0].address.text));
+    for (size_t i = 1; i < config->listener_count; i++) {
+        char *longer = must_format("%s, %s", addresses, config->listeners[i].address.text);
+        free(addresses);
+        addresses = longer;
+    }
+    char *text =
+        must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
+                    "%u thread%s",
+                    MCRING_VERSION, addresses, servers, servers == 1 ? "" : "s", config->pool_count,
+                    config->pool_count == 1 ? "" : "s", threads, threads == 1 ? "" : "s");
+    free(addresses);
+    return text;
+}
+
+static char *describe_reload(const struct control *control, const struct config *config)
+{
+    if (config->threads != control->threads_setting)
+        log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
+                 control->crew->worker_count);
+    char *changes = config_changes(control->routing->config, config);
+    char *text = must_format("reloaded: %s", changes ? changes : "nothing changed");
+    free(changes);
+    return text;
+}
+
+static void give_up_load(struct control *control)
+{
+    if (control->routing) {
+        log_line(LOG_ERROR, "reload failed; the previous configuration goes on serving");
+        names_keep_only(control->names, control->routing->config);
+    } else {
+        control->status = EXIT_FAILURE;
+        control->has_ended = true;
+    }
+}
+
+static void apply_candidate(struct control *control)
+{
+    struct layout *layout = control->candidate;
+    const struct config *config = layout_config(layout);
+    control->candidate = NULL;
+    if (listeners_apply(control->listeners, config)) {
+        control->announcement = control->routing
+                                    ? describe_reload(control, config)
+                                    : describe_start(config, control->crew->worker_count);
+        names_keep_only(control->names, config);
+        publish(control, layout);
+    } else {
+        give_up_load(control);
+    }
+    layout_release(layout);
+}
+
+/* Takes whichever steps have become possible. A reload goes from `wants_reload` through the loader
+ * to `candidate`, and from there to the crew, which takes one change at a time. */
+static void advance(void *context)
+{
+    struct control *control = context;
+    if (control->is_stopping)
+        return;
+    if (control->candidate && crew_is_settled(control->crew) && names_are_ready(control->names))
+        apply_candidate(control);
+    if (control->routing && crew_is_settled(control->crew) && names_take_change(control->names))
+        publish(control, control->routing->layout);
+    if (control->wants_reload && !control->is_loading && !control->candidate &&
+        !control->announcement) {
+        control->wants_reload = false;
+        control->is_loading = true;
+        loader_start(control->loader);
+    }
+}
+
+static void on_loaded(void *context, struct layout *layout)
+{
+    struct control *control = context;
+    control->is_loading = false;
+    control->candidate = layout;
+    if (layout)
+        names_request(control->names, layout_config(layout));
+    else
+        give_up_load(control);
+    advance(control);
+}
+
+static void on_crew_report(void *context, enum crew_report report)
+{
+    struct control *control = context;
+    if (report == CREW_INSTALLED && control->announcement) {
+        log_line(LOG_INFO, "%s", control->announcement);
+        free(control->announcement);
+        control->announcement = NULL;
+    }
+    control->has_ended |= report == CREW_RETIRED;
+    advance(control);
+}
+
+static void on_drain_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct control *control = argument;
+    log_line(LOG_WARNING, "closing %zu clients that have not finished",
+             crew_client_count(control->crew));
+    control->has_ended = true;
+}
+
+static void on_signal(evutil_socket_t descriptor, short events, void *argument)
+{
+    (void)events;
+    struct control *control = argument;
+    struct signalfd_siginfo signal;
+    if (read(descriptor, &signal, sizeof signal) != sizeof signal)
+        return;
+    if (signal.ssi_signo == SIGHUP) {
+        control->wants_reload = true;
+        advance(control);
+    } else if (control->is_stopping) {
+        control->has_ended = true;
+    } else {
+        control->is_stopping = true;
+        listeners_close(control->listeners);
+        crew_retire(control->crew);
+        loop_set_timer(control->drain_timer, DRAIN_MAX);
+        log_line(LOG_INFO, "stopping: answering the requests in flight");
+    }
+}
+
+/* Returns a descriptor that delivers the signals, which every later thread has blocked. */
+static int prepare_process(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    limit.rlim_cur = limit.rlim_max;
+    setrlimit(RLIMIT_NOFILE, &limit);
+
+    /* Left alone, glibc raises these after one large free, and then keeps up to 64 MB a thread. */
+    mallopt(M_MMAP_THRESHOLD, 4 << 20);
+    mallopt(M_TRIM_THRESHOLD, 4 << 20);
+
+    (void)signal(SIGPIPE, SIG_IGN);
+    sigset_t signals;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGHUP);
+    sigaddset(&signals, SIGINT);
+    sigaddset(&signals, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
+}
+
+static unsigned count_threads(const struct config *config)
+{
+    unsigned cpus = cpus_available();
+    if (config->threads > 0)
+        return config->threads;
+    return cpus < THREADS_AUTO_MAX ? cpus : THREADS_AUTO_MAX;
+}
+
+/* Takes `layout`. */
+static void serve(struct control *control, struct layout *layout, int signals)
+{
+    struct event_base *base = control->loop.base;
+    control->listeners = listeners_new(&control->loop, control->crew);
+    control->names = names_new(&control->loop, advance, control);
+    control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
+    control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
+    event_add(control->signals, NULL);
+
+    on_loaded(control, layout);
+    while (!control->has_ended)
+        loop_turn(&control->loop);
+
+    event_free(control->signals);
+    event_free(control->drain_timer);
+    names_free(control->names);
+    listeners_free(control->listeners);
+    layout_release(control->candidate);
+    routing_release(control->routing);
+    free(control->announcement);
+}
+
 int control_run(const struct config_source *source)
 {
-    (void)source;
-    return 1;
+    int signals = prepare_process();
+    struct layout *layout = loader_load(source);
+    if (!layout)
+        return EXIT_FAILURE;
+    const struct config *config = layout_config(layout);
+    struct control control = {.threads_setting = config->threads};
+    if (signals >= 0 && loop_init(&control.loop))
+        control.loader = loader_new(&control.loop, source, on_loaded, &control);
+    if (control.loader)
+        control.crew = crew_new(&control.loop, count_threads(config), on_crew_report, &control);
+
+    if (control.crew) {
+        serve(&control, layout, signals);
+        crew_free(control.crew);
+    } else {
+        log_line(LOG_ERROR, "cannot start the threads: %s", strerror(errno));
+        layout_release(layout);
+        control.status = EXIT_FAILURE;
+    }
+    if (control.loader)
+        loader_free(control.loader);
+    if (control.loop.base)
+        loop_fini(&control.loop);
+    return control.status;
 }

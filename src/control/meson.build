@@ -1,1 +1,1 @@
-sources += files('control.c')
+sources += files('control.c', 'cpus.c', 'listeners.c', 'loader.c', 'names.c')

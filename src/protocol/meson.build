@@ -1,1 +1,8 @@
-sources += files()
+sources += files(
+  'meta_parse.c',
+  'reply.c',
+  'request_parse.c',
+  'request_write.c',
+  'verb.c',
+  'words.c',
+)

@@ -1,1 +1,13 @@
-sources += files()
+sources += files(
+  'backend.c',
+  'budget.c',
+  'call.c',
+  'client.c',
+  'crew.c',
+  'dispatch.c',
+  'flush.c',
+  'reply_queue.c',
+  'router.c',
+  'stats.c',
+  'worker.c',
+)

@@ -1,1 +1,1 @@
-sources += files('layout.c')
+sources += files('layout.c', 'routing.c')

@@ -1,0 +1,275 @@
+#include "control/listeners.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "net/loop.h"
+#include "net/socket.h"
+#include "proxy/counters.h"
+#include "proxy/crew.h"
+#include "route/routing.h"
+
+#define ACCEPTS_IN_A_TURN 64
+#define PAUSE_AFTER_ERROR (100 * MILLISECOND)
+/* For the loops, the resolver and reading the configuration. */
+#define DESCRIPTORS_SPARE 24
+#define REFUSAL "ERROR Too many open connections\r\n"
+
+struct listener {
+    struct listeners *listeners;
+    int number;
+    struct socket_address address;
+    int mode;
+    char *pool;          /* its name, or NULL to follow the routes */
+    struct event *event; /* NULL while it does not listen */
+    struct event *pause;
+    bool was_open; /* before the change that is being applied */
+};
+
+struct listeners {
+    struct loop *loop;
+    struct crew *crew;
+    struct listener **all;
+    size_t count;
+    size_t clients_max;
+    size_t descriptors_reserved;
+};
+
+/* Clients may not take the descriptors that their requests will need. */
+static size_t clients_allowed(const struct listeners *listeners)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    size_t reserved = listeners->descriptors_reserved;
+    return limit.rlim_cur - (reserved < limit.rlim_cur / 2 ? reserved : limit.rlim_cur / 2);
+}
+
+static void refuse(struct listeners *listeners, int socket, size_t clients)
+{
+    LOG_LIMITED(
+        LOG_WARNING, "refused a client: %zu are connected, which is all that %s allows", clients,
+        clients >= listeners->clients_max ? "limits.clients" : "the descriptor limit (ulimit -n)");
+    counter_add(&listeners->crew->rejected, 1);
+    send(socket, REFUSAL, sizeof REFUSAL - 1, MSG_NOSIGNAL);
+    shutdown(socket, SHUT_WR);
+    close(socket);
+}
+
+/* Returns true if more may be waiting. */
+static bool accept_some(struct listener *listener)
+{
+    struct listeners *listeners = listener->listeners;
+    size_t allowed = clients_allowed(listeners);
+    for (unsigned i = 0; i < ACCEPTS_IN_A_TURN; i++) {
+        int socket =
+            accept4(event_get_fd(listener->event), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
+            LOG_LIMITED(LOG_WARNING, "cannot accept a client: %s", strerror(errno));
+            event_del(listener->event);
+            loop_set_timer(listener->pause, PAUSE_AFTER_ERROR);
+        }
+        if (socket < 0)
+            return false;
+        size_t clients = crew_client_count(listeners->crew);
+        if (clients >= listeners->clients_max || clients >= allowed)
+            refuse(listeners, socket, clients);
+        else
+            crew_adopt(listeners->crew, socket, listener->number);
+    }
+    return true;
+}
+
+static void on_connection(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    accept_some(argument);
+}
+
+static void on_pause_over(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    event_add(((struct listener *)argument)->event, NULL);
+}
+
+static bool open_listener(struct listener *listener, int mode)
+{
+    char name[SOCKET_ADDRESS_TEXT_SIZE];
+    int socket = socket_listen(&listener->address, mode);
+    if (socket < 0) {
+        const char *cause = strerror(errno);
+        log_line(LOG_ERROR, "cannot listen on %s: %s; change `listen`, or -l",
+                 socket_address_format(&listener->address, name), cause);
+        return false;
+    }
+    listener->mode = mode;
+    listener->event = must(event_new(listener->listeners->loop->base, socket, EV_READ | EV_PERSIST,
+                                     on_connection, listener));
+    event_add(listener->event, NULL);
+    return true;
+}
+
+static void close_listener(struct listener *listener)
+{
+    if (!listener->event)
+        return;
+    if (listener->address.any.sa_family == AF_UNIX)
+        unlink(listener->address.local.sun_path);
+    /* Those that wait have been told by the kernel that they are connected. */
+    for (unsigned i = 0; listener->was_open && i < ACCEPTS_IN_A_TURN && accept_some(listener); i++)
+        continue;
+    int socket = event_get_fd(listener->event);
+    event_free(listener->event);
+    event_del(listener->pause);
+    close(socket);
+    listener->event = NULL;
+}
+
+static struct listener *listener_at(struct listeners *listeners,
+                                    const struct socket_address *address)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (socket_address_compare(&listeners->all[i]->address, address) == 0)
+            return listeners->all[i];
+    }
+    struct listener *listener = must_calloc(1, sizeof *listener);
+    listener->listeners = listeners;
+    listener->number = (int)listeners->count;
+    listener->address = *address;
+    listener->pause = must(evtimer_new(listeners->loop->base, on_pause_over, listener));
+    listeners->all = must_grow(listeners->all, listeners->count, sizeof(struct listener *));
+    return listeners->all[listeners->count++] = listener;
+}
+
+static bool is_listed(const struct listener *listener, const struct config *config)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (socket_address_compare(&config->listeners[i].address.socket, &listener->address) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* To go from 127.0.0.1:11211 to 0.0.0.0:11211 or back, the old socket has to close first. */
+static void make_way(struct listeners *listeners, const struct listener *wanted,
+                     const struct config *config)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener *old = listeners->all[i];
+        if (!is_listed(old, config) && socket_address_overlaps(&old->address, &wanted->address))
+            close_listener(old);
+    }
+}
+
+static bool open_all(struct listeners *listeners, const struct config *config)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        struct listener *listener = listener_at(listeners, &config->listeners[i].address.socket);
+        if (listener->event)
+            continue;
+        make_way(listeners, listener, config);
+        if (!open_listener(listener, config->listeners[i].mode))
+            return false;
+    }
+    return true;
+}
+
+static void roll_back(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (!listeners->all[i]->was_open)
+            close_listener(listeners->all[i]);
+    }
+    for (size_t i = 0; i < listeners->count; i++) {
+        struct listener *listener = listeners->all[i];
+        if (listener->was_open && !listener->event)
+            open_listener(listener, listener->mode);
+    }
+}
+
+static void take_settings(struct listener *listener, const struct config_listener *settings,
+                          const struct config *config)
+{
+    free(listener->pool);
+    listener->pool =
+        settings->pool == CONFIG_NO_POOL ? NULL : must(strdup(config->pools[settings->pool].name));
+    const char *path = listener->address.local.sun_path;
+    if (settings->mode != listener->mode && settings->mode < 0)
+        log_line(LOG_WARNING, "%s keeps its mode until the next start", path);
+    else if (settings->mode != listener->mode && chmod(path, (mode_t)settings->mode) != 0)
+        log_line(LOG_WARNING, "cannot change the mode of %s: %s", path, strerror(errno));
+    listener->mode = settings->mode;
+}
+
+bool listeners_apply(struct listeners *listeners, const struct config *config)
+{
+    for (size_t i = 0; i < listeners->count; i++)
+        listeners->all[i]->was_open = listeners->all[i]->event != NULL;
+    if (!open_all(listeners, config)) {
+        roll_back(listeners);
+        return false;
+    }
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (!is_listed(listeners->all[i], config))
+            close_listener(listeners->all[i]);
+    }
+    for (size_t i = 0; i < config->listener_count; i++) {
+        const struct config_listener *settings = &config->listeners[i];
+        take_settings(listener_at(listeners, &settings->address.socket), settings, config);
+    }
+
+    size_t each_worker = 2;
+    for (size_t i = 0; i < config->pool_count; i++)
+        each_worker += config->pools[i].server_count;
+    listeners->clients_max = config->limits.clients;
+    listeners->descriptors_reserved =
+        DESCRIPTORS_SPARE + config->listener_count + each_worker * listeners->crew->worker_count;
+    return true;
+}
+
+int *listeners_pools(const struct listeners *listeners, const struct config *config, size_t *count)
+{
+    int *pools = must_calloc(listeners->count, sizeof *pools);
+    for (size_t i = 0; i < listeners->count; i++) {
+        const char *name = listeners->all[i]->pool;
+        pools[i] = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
+        if (pools[i] == CONFIG_NO_POOL && (name || config->default_pool == CONFIG_NO_POOL))
+            pools[i] = ROUTING_POOL_GONE;
+    }
+    *count = listeners->count;
+    return pools;
+}
+
+struct listeners *listeners_new(struct loop *loop, struct crew *crew)
+{
+    struct listeners *listeners = must_calloc(1, sizeof *listeners);
+    *listeners = (struct listeners){.loop = loop, .crew = crew};
+    return listeners;
+}
+
+void listeners_close(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        listeners->all[i]->was_open = true;
+        close_listener(listeners->all[i]);
+    }
+}
+
+void listeners_free(struct listeners *listeners)
+{
+    listeners_close(listeners);
+    for (size_t i = 0; i < listeners->count; i++) {
+        event_free(listeners->all[i]->pause);
+        free(listeners->all[i]->pool);
+        free(listeners->all[i]);
+    }
+    free(listeners->all);
+    free(listeners);
+}

@@ -1,0 +1,88 @@
+#include "control/loader.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "net/mailbox.h"
+#include "route/layout.h"
+
+struct loader {
+    const struct config_source *source;
+    struct mailbox *mailbox;
+    void (*on_loaded)(void *context, struct layout *layout);
+    void *context;
+    pthread_t thread;
+    bool is_running;
+};
+
+struct layout *loader_load(const struct config_source *source)
+{
+    struct config_notes notes = {0};
+    struct config *config = config_load(source, &notes);
+    for (size_t i = 0; i < notes.count; i++)
+        log_line(notes.notes[i].is_error ? LOG_ERROR : LOG_WARNING, "%s", notes.notes[i].text);
+    config_notes_fini(&notes);
+    if (!config)
+        return NULL;
+    struct layout *layout = layout_new(config);
+    if (!layout)
+        log_line(LOG_ERROR, "out of memory while building the rings");
+    return layout;
+}
+
+static struct layout *join(struct loader *loader)
+{
+    void *layout = NULL;
+    if (loader->is_running)
+        pthread_join(loader->thread, &layout);
+    loader->is_running = false;
+    return layout;
+}
+
+static void on_done(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    struct loader *loader = owner;
+    loader->on_loaded(loader->context, join(loader));
+}
+
+static void *run(void *argument)
+{
+    struct loader *loader = argument;
+    struct layout *layout = loader_load(loader->source);
+    mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
+    return layout;
+}
+
+struct loader *loader_new(struct loop *loop, const struct config_source *source,
+                          void (*on_loaded)(void *context, struct layout *layout), void *context)
+{
+    struct loader *loader = must_calloc(1, sizeof *loader);
+    *loader = (struct loader){.source = source, .on_loaded = on_loaded, .context = context};
+    loader->mailbox = mailbox_new(loop, loader);
+    if (!loader->mailbox) {
+        free(loader);
+        return NULL;
+    }
+    return loader;
+}
+
+void loader_free(struct loader *loader)
+{
+    layout_release(join(loader));
+    mailbox_free(loader->mailbox);
+    free(loader);
+}
+
+void loader_start(struct loader *loader)
+{
+    int error = pthread_create(&loader->thread, NULL, run, loader);
+    loader->is_running = error == 0;
+    if (error != 0) {
+        log_line(LOG_ERROR, "cannot start a thread to read the configuration: %s", strerror(error));
+        mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
+    }
+}

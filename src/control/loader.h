@@ -1,0 +1,21 @@
+/* Reads the configuration and builds its rings on a thread of its own, so that neither a slow disk
+ * nor a large ring holds up new connections. The control thread only. */
+#pragma once
+
+struct config_source;
+struct layout;
+struct loader;
+struct loop;
+
+/* Loads on the calling thread, and logs the errors and warnings. NULL if there was an error. */
+struct layout *loader_load(const struct config_source *source);
+
+/* `on_loaded` runs on `loop` and takes the layout, which is NULL after an error. Returns NULL, with
+ * errno set, when out of descriptors. */
+struct loader *loader_new(struct loop *loop, const struct config_source *source,
+                          void (*on_loaded)(void *context, struct layout *layout), void *context);
+/* Waits for a load that is under way, and drops its result. */
+void loader_free(struct loader *loader);
+
+/* One at a time: not again before `on_loaded` has run. */
+void loader_start(struct loader *loader);

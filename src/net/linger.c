@@ -1,0 +1,76 @@
+#include "net/linger.h"
+
+#include <errno.h>
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <linux/sockios.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "net/loop.h"
+
+#define LINGER_MAX (2 * SECOND)
+#define QUIET_PERIOD (50 * MILLISECOND)
+
+struct closing {
+    struct list link;
+    struct loop *loop;
+    int64_t deadline;
+    struct event event;
+};
+
+static bool holds_bytes(int socket, unsigned long queue)
+{
+    int size = 0;
+    return ioctl(socket, queue, &size) == 0 && size > 0;
+}
+
+static void linger_free(struct closing *linger)
+{
+    event_del(&linger->event);
+    close(event_get_fd(&linger->event));
+    list_remove(&linger->link);
+    free(linger);
+}
+
+static void on_event(evutil_socket_t socket, short events, void *argument)
+{
+    struct closing *linger = argument;
+    bool is_over;
+    if (events & EV_READ) {
+        ssize_t size = recv(socket, linger->loop->scratch, LOOP_SCRATCH_SIZE, 0);
+        is_over = size == 0 || (size < 0 && errno != EAGAIN);
+    } else {
+        is_over = !holds_bytes(socket, SIOCOUTQ);
+    }
+    if (is_over || loop_now(linger->loop) >= linger->deadline)
+        linger_free(linger);
+}
+
+void linger_close(struct loop *loop, struct list *lingering, int socket)
+{
+    bool is_busy = holds_bytes(socket, SIOCINQ) || holds_bytes(socket, SIOCOUTQ);
+    struct closing *linger = is_busy ? malloc(sizeof *linger) : NULL;
+    if (!linger) {
+        close(socket);
+        return;
+    }
+    shutdown(socket, SHUT_WR);
+    *linger = (struct closing){.loop = loop, .deadline = loop_now(loop) + LINGER_MAX};
+    list_append(lingering, &linger->link);
+    event_assign(&linger->event, loop->base, socket, EV_READ | EV_PERSIST, on_event, linger);
+    struct timeval period = clock_timeval(QUIET_PERIOD);
+    if (event_add(&linger->event, &period) != 0)
+        linger_free(linger);
+}
+
+void linger_abandon(struct list *lingering)
+{
+    for (struct list *link = lingering->next, *next = NULL; link != lingering; link = next) {
+        next = link->next;
+        linger_free(CONTAINER_OF(link, struct closing, link));
+    }
+}

@@ -1,0 +1,83 @@
+#include "net/socket.h"
+
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/address.h"
+
+/* The kernel cuts this to net.core.somaxconn. */
+#define BACKLOG 65535
+
+static void switch_on(int socket, int level, int option)
+{
+    int on = 1;
+    setsockopt(socket, level, option, &on, sizeof on);
+}
+
+/* Accepted sockets inherit TCP_NODELAY from their listener. */
+static int open_socket(const struct socket_address *address)
+{
+    int result = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (result >= 0 && address->any.sa_family != AF_UNIX)
+        switch_on(result, IPPROTO_TCP, TCP_NODELAY);
+    return result;
+}
+
+static int give_up(int socket)
+{
+    int error = errno;
+    close(socket);
+    errno = error;
+    return -1;
+}
+
+int socket_connect(const struct socket_address *address)
+{
+    int socket = open_socket(address);
+    if (socket >= 0 && connect(socket, &address->any, address->size) != 0 && errno != EINPROGRESS)
+        return give_up(socket);
+    return socket;
+}
+
+static void remove_if_abandoned(const struct socket_address *address)
+{
+    struct stat file;
+    if (lstat(address->local.sun_path, &file) != 0 || !S_ISSOCK(file.st_mode))
+        return;
+    int probe = socket_connect(address);
+    if (probe >= 0)
+        close(probe);
+    else if (errno == ECONNREFUSED)
+        unlink(address->local.sun_path);
+}
+
+int socket_listen(const struct socket_address *address, int mode)
+{
+    int family = address->any.sa_family;
+    int socket = open_socket(address);
+    if (socket < 0)
+        return -1;
+    if (family == AF_UNIX)
+        remove_if_abandoned(address);
+    else
+        switch_on(socket, SOL_SOCKET, SO_REUSEADDR);
+    /* So that 0.0.0.0 and [::] can both be listed. */
+    if (family == AF_INET6)
+        switch_on(socket, IPPROTO_IPV6, IPV6_V6ONLY);
+
+    /* Nobody can connect before listen, so the mode is never too wide. */
+    if (bind(socket, &address->any, address->size) != 0 ||
+        (family == AF_UNIX && mode >= 0 && chmod(address->local.sun_path, (mode_t)mode) != 0) ||
+        listen(socket, BACKLOG) != 0)
+        return give_up(socket);
+    return socket;
+}
+
+void socket_abort(int socket)
+{
+    struct linger at_once = {.l_onoff = 1, .l_linger = 0};
+    setsockopt(socket, SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
+    close(socket);
+}

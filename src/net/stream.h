@@ -1,0 +1,81 @@
+/* A connected socket with its unparsed input and unsent output. Input is parsed where it was read,
+ * in the loop's scratch buffer, and only a remainder is kept. The loop's thread only. */
+#pragma once
+
+#include <event2/event.h>
+#include <event2/event_struct.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "net/loop.h"
+
+/* From this size, bytes are offered to the socket before they are copied. */
+#define STREAM_LARGE (16U << 10)
+
+struct stream {
+    struct loop *loop;
+    int socket; /* -1 while closed */
+    int error;  /* the errno of the first failure; output is discarded from then on */
+    enum phase phase;
+    bool reading;
+    bool blocked; /* the socket took less than it was offered */
+    struct task task;
+    struct block *held; /* unparsed input, or NULL */
+    size_t wanted;      /* how long that input must get before it can be parsed, if known */
+    struct buffer output;
+    uint64_t received;
+    uint64_t sent;
+    struct event readable;
+    struct event writable;
+};
+
+/* `attend` runs at the end of a turn in which output was added, the socket took more, or
+ * stream_wake was called. It should call stream_flush. */
+void stream_init(struct stream *stream, struct loop *loop, enum phase phase,
+                 void (*attend)(struct task *task));
+/* Takes `socket`. `on_readable` gets the stream as its argument. */
+void stream_open(struct stream *stream, int socket, event_callback_fn on_readable);
+/* Frees the buffers and hands the socket back. The stream may be opened again. */
+int stream_detach(struct stream *stream);
+
+static inline void stream_wake(struct stream *stream)
+{
+    loop_defer(stream->loop, stream->phase, &stream->task);
+}
+
+/* The memory in its buffers. */
+size_t stream_weight(const struct stream *stream);
+
+/* Input */
+
+enum stream_read {
+    STREAM_MORE,
+    STREAM_NOTHING,
+    STREAM_ENDED, /* closed by the peer or, if `error` is set, broken */
+};
+
+/* Reads once. After STREAM_MORE, `input` is all that is unparsed, and stream_keep must follow
+ * before any other stream is read. */
+enum stream_read stream_read(struct stream *stream, struct slice *input);
+/* The unparsed input, without reading. stream_keep must follow. */
+struct slice stream_input(const struct stream *stream);
+/* Keeps `rest`, the end of the input, for later. `wanted` is the size that it must reach, or 0. */
+void stream_keep(struct stream *stream, struct slice rest, size_t wanted);
+void stream_set_reading(struct stream *stream, bool reading);
+/* How many bytes wait in the socket. */
+size_t stream_unread(const struct stream *stream);
+
+/* Output */
+
+/* Room for `size` bytes, to be followed by stream_commit. NULL once the stream has failed. */
+char *stream_reserve(struct stream *stream, size_t size);
+void stream_commit(struct stream *stream, const char *end);
+/* Adds `bytes`, then the short `trailer`. */
+void stream_write(struct stream *stream, struct slice bytes, struct slice trailer);
+/* Takes `block`. */
+void stream_write_block(struct stream *stream, struct block *block);
+/* Sends what the socket will take, and waits for it to take the rest. */
+void stream_flush(struct stream *stream);
+/* Records a failure, such as ENOMEM, for `attend` to find. */
+void stream_fail(struct stream *stream, int error);

@@ -1,0 +1,112 @@
+#include "protocol/reply.h"
+
+/* memcached builds a reply's line in a buffer of 1 KB. */
+#define LINE_SIZE_MAX 2048
+
+static const struct reply_form {
+    struct slice word;
+    bool stands_alone;
+} forms[] = {
+    [REPLY_VALUE] = {SLICE_INIT("VALUE"), false},
+    [REPLY_END] = {SLICE_INIT("END"), true},
+    [REPLY_STORED] = {SLICE_INIT("STORED"), true},
+    [REPLY_VA] = {SLICE_INIT("VA"), false},
+    [REPLY_HD] = {SLICE_INIT("HD"), false},
+    [REPLY_EN] = {SLICE_INIT("EN"), false},
+    [REPLY_NOT_STORED] = {SLICE_INIT("NOT_STORED"), true},
+    [REPLY_EXISTS] = {SLICE_INIT("EXISTS"), true},
+    [REPLY_NOT_FOUND] = {SLICE_INIT("NOT_FOUND"), true},
+    [REPLY_DELETED] = {SLICE_INIT("DELETED"), true},
+    [REPLY_TOUCHED] = {SLICE_INIT("TOUCHED"), true},
+    [REPLY_NS] = {SLICE_INIT("NS"), false},
+    [REPLY_EX] = {SLICE_INIT("EX"), false},
+    [REPLY_NF] = {SLICE_INIT("NF"), false},
+    [REPLY_ME] = {SLICE_INIT("ME"), false},
+    [REPLY_OK] = {SLICE_INIT("OK"), true},
+    [REPLY_VERSION] = {SLICE_INIT("VERSION"), false},
+    [REPLY_ERROR] = {SLICE_INIT("ERROR"), true},
+    [REPLY_CLIENT_ERROR] = {SLICE_INIT("CLIENT_ERROR"), false},
+    [REPLY_SERVER_ERROR] = {SLICE_INIT("SERVER_ERROR"), false},
+};
+
+/* memcached 1.6.18 echoes the key of an item that `mg N` or an append made without encoding it.
+ * Returns where such a key ends, which may be past the input, or 0 if there is none. */
+static size_t end_of_raw_key(struct slice input, struct slice key)
+{
+    const char *feed = memchr(input.data, '\n', input.size);
+    size_t line_size = feed ? (size_t)(feed - input.data) : input.size;
+    size_t start = 3;
+    if (!slice_starts_with(input, SLICE("ME "))) {
+        const char *flag = memmem(input.data, line_size, " k", 2);
+        if (!flag)
+            return 0;
+        start = (size_t)(flag - input.data) + 2;
+    }
+    struct slice echo = slice_after(input, start);
+    return slice_starts_with(echo, key) || slice_starts_with(key, echo) ? start + key.size : 0;
+}
+
+/* Takes the first word off `line`. */
+static bool read_kind(struct reply *reply, struct slice *line)
+{
+    if (slice_starts_with(*line, SLICE("VALUE "))) {
+        reply->kind = REPLY_VALUE;
+        *line = slice_after(*line, sizeof "VALUE");
+        return true;
+    }
+    if (line->size == 0 || line->data[0] == ' ')
+        return false;
+    struct slice word = slice_next_word(line);
+    for (size_t kind = 0; kind < COUNT_OF(forms); kind++) {
+        if (slice_equal(word, forms[kind].word)) {
+            reply->kind = (enum reply_kind)kind;
+            return !forms[kind].stands_alone || line->size == 0;
+        }
+    }
+    uint64_t number = 0;
+    reply->kind = REPLY_NUMBER;
+    return slice_to_number(word, UINT64_MAX, &number) && slice_next_word(line).size == 0;
+}
+
+static bool read_value_line(struct reply *reply, struct slice line)
+{
+    uint64_t number = 0;
+    if (reply->kind == REPLY_VALUE) {
+        reply->key = slice_next_word(&line);
+        if (!slice_to_number(slice_next_word(&line), UINT64_MAX, &number))
+            return false;
+    }
+    if (!slice_to_number(slice_next_word(&line), INT32_MAX, &number))
+        return false;
+    reply->value_size = number;
+    return reply->kind == REPLY_VA || line.size == 0 ||
+           slice_to_number(slice_after(line, 1), UINT64_MAX, &number);
+}
+
+enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key)
+{
+    struct slice head = {input.data, input.size < LINE_SIZE_MAX ? input.size : LINE_SIZE_MAX};
+    size_t from = 0;
+    if (binary_key.size > 0 && memchr(binary_key.data, '\n', binary_key.size))
+        from = end_of_raw_key(head, binary_key);
+    const char *feed = from < head.size ? memchr(head.data + from, '\n', head.size - from) : NULL;
+    if (!feed)
+        return head.size < LINE_SIZE_MAX ? REPLY_NEEDS_LINE : REPLY_MALFORMED;
+    if (feed == input.data || feed[-1] != '\r')
+        return REPLY_MALFORMED;
+
+    *reply = (struct reply){.bytes = slice_between(input.data, feed + 1)};
+    struct slice line = slice_between(input.data, feed - 1);
+    if (!read_kind(reply, &line))
+        return REPLY_MALFORMED;
+    if (reply->kind != REPLY_VALUE && reply->kind != REPLY_VA)
+        return REPLY_READY;
+
+    if (!read_value_line(reply, line))
+        return REPLY_MALFORMED;
+    reply->bytes.size += reply->value_size + 2;
+    if (reply->bytes.size > input.size)
+        return REPLY_NEEDS_VALUE;
+    return memcmp(input.data + reply->bytes.size - 2, "\r\n", 2) == 0 ? REPLY_READY
+                                                                      : REPLY_MALFORMED;
+}

@@ -1,0 +1,55 @@
+/* Reads a server's replies, one line or one value at a time. Any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/slice.h"
+
+enum reply_kind {
+    REPLY_VALUE,
+    REPLY_END,
+    REPLY_STORED,
+    REPLY_VA,
+    REPLY_HD,
+    REPLY_EN,
+    REPLY_NOT_STORED,
+    REPLY_EXISTS,
+    REPLY_NOT_FOUND,
+    REPLY_DELETED,
+    REPLY_TOUCHED,
+    REPLY_NS,
+    REPLY_EX,
+    REPLY_NF,
+    REPLY_ME,
+    REPLY_OK,
+    REPLY_VERSION,
+    REPLY_ERROR, /* the bare word: the server does not know the command */
+    REPLY_CLIENT_ERROR,
+    REPLY_SERVER_ERROR,
+    REPLY_NUMBER,
+};
+
+#define REPLY_BIT(kind) (1U << (kind))
+#define REPLY_ERRORS                                                                               \
+    (REPLY_BIT(REPLY_ERROR) | REPLY_BIT(REPLY_CLIENT_ERROR) | REPLY_BIT(REPLY_SERVER_ERROR))
+
+/* Its slices are borrowed from the input. */
+struct reply {
+    enum reply_kind kind;
+    struct slice bytes; /* all of it, to the last line feed */
+    struct slice key;   /* of a VALUE */
+    size_t value_size;  /* of a VALUE or VA */
+};
+
+enum reply_status {
+    REPLY_READY,
+    REPLY_NEEDS_LINE,
+    /* The fields are set, and `bytes` reaches past the input to where the reply will end. */
+    REPLY_NEEDS_VALUE,
+    REPLY_MALFORMED,
+};
+
+/* `binary_key` is the decoded key of the request being answered if that was sent in base64, and
+ * otherwise empty. Some servers echo such a key raw, line feeds and all. */
+enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key);

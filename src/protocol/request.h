@@ -1,0 +1,64 @@
+/* A request as fields, whatever its form on the wire. Any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/slice.h"
+#include "protocol/verb.h"
+
+#define KEY_SIZE_MAX 250
+#define META_FLAGS_MAX 16
+/* Of a flag with its letter. This is memcached's limit on an opaque. */
+#define META_TOKEN_MAX 32
+
+enum meta_argument {
+    META_NONE,
+    META_TEXT,
+    META_LIFETIME,
+    META_NUMBER,
+};
+
+struct meta_flag {
+    char letter;
+    enum meta_argument argument;
+    union {
+        struct slice text;
+        int32_t lifetime;
+        uint64_t number;
+    };
+};
+
+/* Its slices are borrowed from the input, or from `decoded_key`. */
+struct request {
+    const struct verb *verb;
+    struct slice key;   /* under SYNTAX_KEYS, one or more with spaces between */
+    struct slice value; /* if the verb sends one */
+    uint64_t number;    /* a cas unique or a delta */
+    uint32_t client_flags;
+    int32_t exptime; /* or flush_all's delay */
+    bool noreply;
+    bool quiet;  /* the meta flag `q`, which is not among `flags` */
+    bool base64; /* the meta flag `b`, likewise; `key` holds the decoded bytes */
+    unsigned flag_count;
+    struct meta_flag flags[META_FLAGS_MAX];
+    char decoded_key[KEY_SIZE_MAX];
+};
+
+/* Sets every field that is read before it is written, and spares the cost of the arrays. */
+static inline void request_init(struct request *request, const struct verb *verb, struct slice key)
+{
+    memset(request, 0, offsetof(struct request, flags));
+    request->verb = verb;
+    request->key = key;
+}
+
+/* NULL if the request lacks that meta flag. */
+static inline const struct meta_flag *request_flag(const struct request *request, char letter)
+{
+    for (unsigned i = 0; i < request->flag_count; i++) {
+        if (request->flags[i].letter == letter)
+            return &request->flags[i];
+    }
+    return NULL;
+}

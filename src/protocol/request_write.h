@@ -1,0 +1,16 @@
+/* Prints a request for a server, afresh from its fields and without `noreply` or `q`, so that it
+ * draws exactly one reply. Any thread. */
+#pragma once
+
+#include "protocol/request.h"
+
+/* Room for any line written here. */
+#define REQUEST_WRITE_MAX (KEY_SIZE_MAX + 64 + META_FLAGS_MAX * (META_TOKEN_MAX + 1))
+
+/* Writes the line without its CRLF, and returns its end. Under SYNTAX_KEYS the request has one key,
+ * and more may be added to the line. */
+char *request_write_line(char *to, const struct request *request);
+
+/* Writes the whole line with which a server would say that the key of an `mg` or `me` is missing,
+ * and returns its end. */
+char *request_write_miss(char *to, const struct request *request);

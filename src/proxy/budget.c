@@ -1,0 +1,112 @@
+#include "proxy/budget.h"
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "proxy/backend.h"
+#include "proxy/client.h"
+#include "proxy/crew.h"
+#include "proxy/worker.h"
+#include "route/routing.h"
+
+#define ALLOWANCE_USUAL (4U << 20)
+#define ALLOWANCE_TIGHT (256U << 10)
+/* The shared total is written only when a worker's part is off by this much. */
+#define DRIFT (128U << 10)
+/* Memory goes back to the system once use has fallen this far from its peak. */
+#define TRIM_FROM (8U << 20)
+#define TRIM_PERIOD SECOND
+
+static void on_trim_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct heap *heap = argument;
+    heap_trim(heap);
+}
+
+void budget_init(struct worker *worker)
+{
+    worker->budget = (struct budget){
+        .allowance = ALLOWANCE_USUAL,
+        .trim_timer = must(evtimer_new(worker->loop.base, on_trim_timer, &worker->loop.heap)),
+    };
+}
+
+void budget_fini(struct worker *worker)
+{
+    event_free(worker->budget.trim_timer);
+}
+
+/* Returns the total. */
+static size_t publish(struct worker *worker)
+{
+    size_t change = worker->loop.heap.used - worker->budget.published;
+    worker->budget.published = worker->loop.heap.used;
+    return atomic_fetch_add(&worker->crew->buffered, change) + change;
+}
+
+/* Returns false if no connection holds anything. */
+static bool shed_heaviest(struct worker *worker)
+{
+    size_t most = 0;
+    struct client *client = NULL;
+    LIST_EACH (link, &worker->clients) {
+        struct client *candidate = CONTAINER_OF(link, struct client, link);
+        if (candidate->state != CLIENT_CLOSED && client_weight(candidate) > most) {
+            client = candidate;
+            most = client_weight(client);
+        }
+    }
+    /* Dropping a backend fails other clients' requests, so it has to outweigh all of them. */
+    struct backend *backend = NULL;
+    size_t least = worker->loop.heap.used / 2;
+    for (size_t i = 0; i < worker->router.link_count; i++) {
+        struct backend *candidate = worker->router.links[i].backend;
+        if (candidate && backend_weight(candidate) > (client ? least : most)) {
+            backend = candidate;
+            most = backend_weight(backend);
+        }
+    }
+    if (backend) {
+        backend_drop(backend, "its buffers took the proxy past limits.memory");
+    } else if (client) {
+        LOG_LIMITED(LOG_WARNING, "past limits.memory: closed a client that held %zu bytes", most);
+        client_close(client);
+    }
+    return backend || client;
+}
+
+/* Returns true if the process is still past the limit. */
+static bool enforce(struct worker *worker)
+{
+    if (!worker->router.current)
+        return false;
+    struct heap *heap = &worker->loop.heap;
+    size_t limit = worker->router.current->config->limits.memory;
+    size_t total = publish(worker);
+    while (total > limit && heap->used > limit / worker->crew->worker_count &&
+           shed_heaviest(worker))
+        total = publish(worker);
+
+    worker->budget.allowance = total > limit / 2 ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
+    if (heap->peak - heap->used >= TRIM_FROM && !evtimer_pending(worker->budget.trim_timer, NULL))
+        loop_set_timer(worker->budget.trim_timer, TRIM_PERIOD);
+    return total > limit;
+}
+
+void budget_enforce(struct worker *worker)
+{
+    enforce(worker);
+}
+
+void budget_review(struct worker *worker)
+{
+    const struct budget *budget = &worker->budget;
+    size_t used = worker->loop.heap.used;
+    bool has_grown = used > budget->published + DRIFT;
+    bool has_shrunk = used + DRIFT < budget->published || (used == 0 && budget->published > 0);
+    if ((has_grown || has_shrunk || budget->allowance == ALLOWANCE_TIGHT) && enforce(worker) &&
+        has_grown)
+        crew_nudge(worker->crew);
+}

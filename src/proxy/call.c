@@ -1,0 +1,136 @@
+#include "proxy/call.h"
+
+#include "base/heap.h"
+#include "base/list.h"
+#include "protocol/reply.h"
+#include "protocol/verb.h"
+
+struct ghost {
+    struct call call;
+    struct heap *heap;
+    char key[];
+};
+
+static const struct reply miss = {.kind = REPLY_END};
+
+void call_queue_add(struct call_queue *queue, struct call *call)
+{
+    call->next = NULL;
+    if (queue->last)
+        queue->last->next = call;
+    else
+        queue->first = call;
+    queue->last = call;
+}
+
+static void finish_first(struct call_queue *queue, const struct reply *reply)
+{
+    struct call *call = queue->first;
+    queue->first = call->next;
+    if (!queue->first)
+        queue->last = NULL;
+    call->finish(call, reply);
+}
+
+/* A server lists the hits of a get in the order asked, so the keys that it passes over missed. */
+static bool answer_get(struct call_queue *queue, const struct reply *reply, bool usable)
+{
+    bool is_hit = reply->kind == REPLY_VALUE;
+    if (!is_hit && reply->kind != REPLY_END)
+        return false;
+    struct call *target = queue->first;
+    while (!(is_hit ? slice_equal(target->key, reply->key) : target->ends_line)) {
+        if (target->ends_line)
+            return false;
+        target = target->next;
+    }
+    while (queue->first != target)
+        finish_first(queue, &miss);
+    queue->awaits_end = is_hit && target->ends_line;
+    finish_first(queue, usable ? reply : NULL);
+    return true;
+}
+
+bool call_queue_answer(struct call_queue *queue, const struct reply *reply, uint64_t sent,
+                       bool usable)
+{
+    if (queue->awaits_end) {
+        queue->awaits_end = false;
+        return reply->kind == REPLY_END;
+    }
+    if (!queue->first || queue->first->offset >= sent)
+        return false;
+    const struct verb *verb = queue->first->verb;
+    if (verb->syntax == SYNTAX_KEYS)
+        return answer_get(queue, reply, usable);
+
+    /* A server that does not know a storage command goes on to run its value. */
+    unsigned errors = REPLY_ERRORS & ~(verb->sends_value ? REPLY_BIT(REPLY_ERROR) : 0);
+    if (!((verb->hits | verb->misses | verb->others | errors) & REPLY_BIT(reply->kind)))
+        return false;
+    finish_first(queue, usable ? reply : NULL);
+    return true;
+}
+
+void call_queue_fail(struct call_queue *queue)
+{
+    struct call_queue failed = *queue;
+    *queue = (struct call_queue){0};
+    while (failed.first)
+        finish_first(&failed, NULL);
+}
+
+static void finish_ghost(struct call *call, const struct reply *reply)
+{
+    (void)reply;
+    struct ghost *ghost = CONTAINER_OF(call, struct ghost, call);
+    heap_put(ghost->heap, ghost, sizeof *ghost + call->key.size);
+}
+
+static bool is_ghost(const struct call *call)
+{
+    return call->finish == finish_ghost;
+}
+
+/* Returns false when out of memory. */
+static bool abandon(struct call_queue *queue, struct call **place, struct heap *heap)
+{
+    struct call *call = *place;
+    struct ghost *ghost = heap_get(heap, sizeof *ghost + call->key.size);
+    if (!ghost)
+        return false;
+    *ghost = (struct ghost){.call = *call, .heap = heap};
+    ghost->call.finish = finish_ghost;
+    ghost->call.key = slice_between(ghost->key, put_slice(ghost->key, call->key));
+    *place = &ghost->call;
+    if (queue->last == call)
+        queue->last = &ghost->call;
+    call->finish(call, NULL);
+    return true;
+}
+
+int64_t call_queue_expire(struct call_queue *queue, struct heap *heap, int64_t now)
+{
+    int64_t next = 0;
+    for (struct call **place = &queue->first; *place; place = &(*place)->next) {
+        int64_t deadline = (*place)->deadline;
+        if (is_ghost(*place) || (deadline <= now && abandon(queue, place, heap)))
+            continue;
+        if (next == 0 || deadline < next)
+            next = deadline;
+    }
+    return next;
+}
+
+bool call_queue_is_overdue(const struct call_queue *queue)
+{
+    return queue->first && is_ghost(queue->first);
+}
+
+bool call_queue_owes_before(const struct call_queue *queue, uint64_t offset)
+{
+    const struct call *call = queue->first;
+    while (call && is_ghost(call))
+        call = call->next;
+    return call && call->offset < offset;
+}

@@ -1,0 +1,54 @@
+/* The requests that one server has been sent and has not answered, and the matching of its replies
+ * to them. One thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/slice.h"
+
+struct heap;
+struct reply;
+struct verb;
+
+/* Its owner embeds it, and keeps it and its key alive until `finish` has run. */
+struct call {
+    /* `reply` is NULL if the server failed or ran out of time. A get that missed has REPLY_END. */
+    void (*finish)(struct call *call, const struct reply *reply);
+    struct slice key;
+
+    /* The backend sets the rest. */
+    struct call *next;
+    const struct verb *verb;
+    uint64_t offset; /* of its request among all that the backend has been given */
+    int64_t deadline;
+    bool base64;
+    bool ends_line; /* a get may share its line with the calls after it */
+};
+
+/* Starts zeroed. */
+struct call_queue {
+    struct call *first;
+    struct call *last;
+    bool awaits_end; /* every key of a get has been answered, but its END is still to come */
+};
+
+void call_queue_add(struct call_queue *queue, struct call *call);
+
+/* Finishes the calls that `reply` answers. `sent` is the offset up to which requests have left.
+ * A reply that is not `usable` counts as a failure of its call. Returns false, and finishes none,
+ * if the reply cannot be the next one. */
+bool call_queue_answer(struct call_queue *queue, const struct reply *reply, uint64_t sent,
+                       bool usable);
+
+/* Empties the queue, then fails every call that was in it. */
+void call_queue_fail(struct call_queue *queue);
+
+/* Fails the calls whose deadline has come. Each leaves a ghost in its place, to take the reply if
+ * it does arrive. Returns the next deadline, or 0 if only ghosts are left. */
+int64_t call_queue_expire(struct call_queue *queue, struct heap *heap, int64_t now);
+
+/* Whether the oldest call is a ghost. */
+bool call_queue_is_overdue(const struct call_queue *queue);
+/* Whether somebody still waits for a call that starts before `offset`. */
+bool call_queue_owes_before(const struct call_queue *queue, uint64_t offset);

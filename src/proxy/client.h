@@ -1,0 +1,42 @@
+/* One client's connection, from its adoption by a worker to its close. The worker's thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "net/stream.h"
+#include "proxy/dispatch.h"
+#include "proxy/reply_queue.h"
+
+struct worker;
+
+enum client_state {
+    CLIENT_READING,
+    CLIENT_HELD,      /* it has input that may not start yet, so no more is read */
+    CLIENT_FINISHING, /* it gets the replies that it is owed, and starts nothing new */
+    CLIENT_CLOSED,    /* it is freed once the servers have answered its last requests */
+};
+
+struct client {
+    struct worker *worker;
+    enum client_state state;
+    int listener;
+    struct reply_queue replies;
+    struct dispatch dispatch;
+    struct task resume; /* in a list of waiters while a backend or the router holds it */
+    uint64_t counted_sent;
+    struct list link;
+    struct stream stream;
+};
+
+/* Takes `socket`, even on failure. Returns false when out of memory. */
+bool client_start(struct worker *worker, int socket, int listener);
+/* Answers what the client has sent so far, then closes. */
+void client_retire(struct client *client);
+/* Closes at once, and drops what the client is owed. */
+void client_close(struct client *client);
+/* For a worker that is ending and has failed all its calls. */
+void client_free(struct client *client);
+
+/* The memory in its buffers. */
+size_t client_weight(const struct client *client);

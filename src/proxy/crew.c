@@ -1,0 +1,123 @@
+#include "proxy/crew.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "net/mailbox.h"
+#include "proxy/worker.h"
+
+/* Returns 0 or an errno. */
+static int hire(struct crew *crew, struct loop *loop, unsigned worker_count)
+{
+    crew->mailbox = mailbox_new(loop, crew);
+    if (!crew->mailbox)
+        return errno;
+    for (; crew->worker_count < worker_count; crew->worker_count++) {
+        crew->workers[crew->worker_count] = worker_new(crew);
+        if (!crew->workers[crew->worker_count])
+            return errno;
+    }
+    for (; crew->running < worker_count; crew->running++) {
+        int error = worker_start(crew->workers[crew->running]);
+        if (error != 0)
+            return error;
+    }
+    return 0;
+}
+
+struct crew *crew_new(struct loop *loop, unsigned worker_count,
+                      void (*on_report)(void *context, enum crew_report report), void *context)
+{
+    struct crew *crew = must_calloc(1, sizeof *crew);
+    crew->workers = must_calloc(worker_count, sizeof(struct worker *));
+    crew->started = clock_now();
+    crew->on_report = on_report;
+    crew->context = context;
+    int error = hire(crew, loop, worker_count);
+    if (error != 0) {
+        crew_free(crew);
+        errno = error;
+        return NULL;
+    }
+    return crew;
+}
+
+void crew_free(struct crew *crew)
+{
+    /* Workers write to each other's mailboxes, so none is freed until all have stopped. */
+    for (unsigned i = 0; i < crew->running; i++)
+        worker_stop(crew->workers[i]);
+    for (unsigned i = 0; i < crew->worker_count; i++)
+        worker_free(crew->workers[i]);
+    if (crew->mailbox)
+        mailbox_free(crew->mailbox);
+    free(crew->workers);
+    free(crew);
+}
+
+static void tell_all(struct crew *crew, void (*tell)(struct worker *worker))
+{
+    for (unsigned i = 0; i < crew->worker_count; i++)
+        tell(crew->workers[i]);
+}
+
+void crew_install(struct crew *crew, struct routing *routing)
+{
+    crew->awaited[CREW_INSTALLED] = crew->worker_count;
+    crew->awaited[CREW_DRAINED] = crew->worker_count;
+    for (unsigned i = 0; i < crew->worker_count; i++)
+        worker_install(crew->workers[i], routing);
+}
+
+bool crew_is_settled(const struct crew *crew)
+{
+    return crew->awaited[CREW_DRAINED] == 0;
+}
+
+void crew_adopt(struct crew *crew, int socket, int listener)
+{
+    struct worker *idlest = crew->workers[0];
+    for (unsigned i = 1; i < crew->worker_count; i++) {
+        if (atomic_load(&crew->workers[i]->client_count) < atomic_load(&idlest->client_count))
+            idlest = crew->workers[i];
+    }
+    counter_add(&crew->accepted, 1);
+    worker_adopt(idlest, socket, listener);
+}
+
+void crew_retire(struct crew *crew)
+{
+    crew->awaited[CREW_RETIRED] = crew->worker_count;
+    tell_all(crew, worker_retire);
+}
+
+size_t crew_client_count(const struct crew *crew)
+{
+    size_t count = 0;
+    for (unsigned i = 0; i < crew->worker_count; i++)
+        count += atomic_load(&crew->workers[i]->client_count);
+    return count;
+}
+
+void crew_nudge(struct crew *crew)
+{
+    tell_all(crew, worker_nudge);
+}
+
+static void on_report_letter(void *owner, const struct letter *letter)
+{
+    struct crew *crew = owner;
+    enum crew_report report = (enum crew_report)letter->numbers[0];
+    if (--crew->awaited[report] > 0)
+        return;
+    if (report == CREW_DRAINED)
+        tell_all(crew, worker_settle);
+    crew->on_report(crew->context, report);
+}
+
+void crew_report(struct crew *crew, enum crew_report report)
+{
+    mailbox_post(crew->mailbox, (struct letter){.deliver = on_report_letter, .numbers = {report}});
+}

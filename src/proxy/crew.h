@@ -1,0 +1,53 @@
+/* The workers together, and the little that they share. The control thread only, except where it
+ * says otherwise. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct loop;
+struct routing;
+
+/* What the crew waits for every worker to report. */
+enum crew_report {
+    CREW_INSTALLED, /* it routes by the latest routing */
+    CREW_DRAINED,   /* its calls under the one before have finished */
+    CREW_RETIRED,   /* it has no client left */
+    CREW_REPORT_COUNT,
+};
+
+struct crew {
+    /* Any thread. */
+    struct worker **workers;
+    unsigned worker_count;
+    int64_t started;
+    _Atomic size_t buffered; /* see budget.h */
+    _Atomic uint64_t accepted;
+    _Atomic uint64_t rejected;
+    struct mailbox *mailbox;
+
+    unsigned running;
+    unsigned awaited[CREW_REPORT_COUNT];
+    void (*on_report)(void *context, enum crew_report report);
+    void *context;
+};
+
+/* Starts the workers. `on_report` runs on `loop` once all of them have made a report. Returns NULL,
+ * with errno set, if they cannot be started. */
+struct crew *crew_new(struct loop *loop, unsigned worker_count,
+                      void (*on_report)(void *context, enum crew_report report), void *context);
+/* Closes every connection. */
+void crew_free(struct crew *crew);
+
+/* Only while crew_is_settled. */
+void crew_install(struct crew *crew, struct routing *routing);
+bool crew_is_settled(const struct crew *crew);
+/* Takes `socket`, for the worker with the fewest clients. */
+void crew_adopt(struct crew *crew, int socket, int listener);
+void crew_retire(struct crew *crew);
+
+/* Any thread. */
+size_t crew_client_count(const struct crew *crew);
+void crew_nudge(struct crew *crew);
+void crew_report(struct crew *crew, enum crew_report report);

@@ -1,0 +1,204 @@
+#include "proxy/reply_queue.h"
+
+#include <errno.h>
+
+#include "net/stream.h"
+#include "protocol/reply.h"
+#include "protocol/request_write.h"
+#include "proxy/counters.h"
+
+#define SLOTS_MAX 1024
+/* Any fetch may bring a value of memcached's default limit, whatever the client has had before.
+ * This many of them, with a request line and its buffers, stay under 64 MB. */
+#define FETCHES_MAX 52
+#define VALUE_WORST (1U << 20)
+/* What a client's values are taken to weigh until it has had some. */
+#define VALUE_FIRST_GUESS (256U << 10)
+
+void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct counters *counters)
+{
+    *queue = (struct reply_queue){
+        .stream = stream, .counters = counters, .value_size = VALUE_FIRST_GUESS};
+}
+
+static struct block *take_early(struct slot *slot)
+{
+    struct block *block = slot->early;
+    slot->early = NULL;
+    if (block)
+        slot->queue->early_bytes -= block->capacity;
+    return block;
+}
+
+void reply_queue_discard(struct reply_queue *queue)
+{
+    for (struct slot *slot = queue->first; slot; slot = slot->next)
+        block_free(&queue->stream->loop->heap, take_early(slot));
+}
+
+bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value, size_t allowance)
+{
+    size_t held = queue->early_bytes + queue->stream->output.size;
+    if (queue->slots >= SLOTS_MAX || held >= allowance)
+        return false;
+    if (!fetches_value || queue->fetches == 0)
+        return true;
+    return queue->fetches + held / VALUE_WORST < FETCHES_MAX &&
+           held + (queue->fetches + 1) * queue->value_size <= allowance;
+}
+
+bool reply_queue_runs_low(const struct reply_queue *queue)
+{
+    return queue->fetches <= FETCHES_MAX / 4 && queue->slots <= SLOTS_MAX / 2;
+}
+
+size_t reply_queue_weight(const struct reply_queue *queue)
+{
+    return queue->early_bytes + queue->slots * sizeof(struct slot);
+}
+
+static void remove_first(struct reply_queue *queue)
+{
+    struct slot *slot = queue->first;
+    queue->first = slot->next;
+    if (!queue->first)
+        queue->last = NULL;
+    queue->slots--;
+    heap_put(&queue->stream->loop->heap, slot, slot->size);
+}
+
+static struct slice trailer_of(const struct slot *slot)
+{
+    return slot->ends_get ? SLICE("END\r\n") : SLICE("");
+}
+
+static void keep_early(struct slot *slot, struct slice text)
+{
+    struct stream *stream = slot->queue->stream;
+    slot->is_filled = true;
+    if (text.size == 0 || stream->error != 0)
+        return;
+    slot->early = block_new(&stream->loop->heap, text, 0);
+    if (slot->early)
+        slot->queue->early_bytes += slot->early->capacity;
+    else
+        stream_fail(stream, ENOMEM);
+}
+
+void reply_queue_fill(struct slot *slot, struct slice text)
+{
+    struct reply_queue *queue = slot->queue;
+    if (slot != queue->first) {
+        keep_early(slot, text);
+        return;
+    }
+    stream_write(queue->stream, text, trailer_of(slot));
+    remove_first(queue);
+    while (queue->first && queue->first->is_filled) {
+        struct block *early = take_early(queue->first);
+        if (early)
+            stream_write_block(queue->stream, early);
+        if (queue->first->ends_get)
+            stream_write(queue->stream, trailer_of(queue->first), SLICE(""));
+        remove_first(queue);
+    }
+}
+
+static enum outcome outcome_of(const struct verb *verb, const struct reply *reply)
+{
+    if (!reply)
+        return OUTCOME_FAILED;
+    if (verb->hits & REPLY_BIT(reply->kind))
+        return OUTCOME_HIT;
+    return verb->misses & REPLY_BIT(reply->kind) ? OUTCOME_MISS : OUTCOME_OTHER;
+}
+
+static void finish_slot(struct call *call, const struct reply *reply)
+{
+    struct slot *slot = CONTAINER_OF(call, struct slot, call);
+    struct reply_queue *queue = slot->queue;
+    counter_add(&queue->counters->keys[call->verb->id][outcome_of(call->verb, reply)], 1);
+    if (call->verb->fetches_value) {
+        size_t size = reply ? reply->value_size : 0;
+        size_t faded = queue->value_size - queue->value_size / 8;
+        queue->value_size = size > faded ? size : faded;
+        queue->fetches--;
+    }
+
+    if (slot->verdict)
+        reply_queue_fill(slot, slice_of(slot->verdict));
+    else if (!reply)
+        reply_queue_fill(slot, slot->failure);
+    else
+        reply_queue_fill(slot, slot->hidden & REPLY_BIT(reply->kind) ? SLICE("") : reply->bytes);
+}
+
+static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
+{
+    size_t size = sizeof(struct slot) + text_size;
+    struct slot *slot = heap_get(&queue->stream->loop->heap, size);
+    if (!slot) {
+        stream_fail(queue->stream, ENOMEM);
+        return NULL;
+    }
+    slot->next = NULL;
+    slot->queue = queue;
+    slot->early = NULL;
+    slot->verdict = NULL;
+    slot->size = (unsigned short)size;
+    slot->ends_get = false;
+    slot->is_filled = false;
+    if (queue->last)
+        queue->last->next = slot;
+    else
+        queue->first = slot;
+    queue->last = slot;
+    queue->slots++;
+    return slot;
+}
+
+static unsigned hidden_replies(const struct request *request)
+{
+    if (request->noreply)
+        return ~0U;
+    if (request->verb->syntax == SYNTAX_KEYS)
+        return REPLY_BIT(REPLY_END);
+    return request->quiet ? request->verb->quiet : 0;
+}
+
+struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request)
+{
+    /* A failed read is a miss: clients cope with no form of error in its place. */
+    const struct verb *verb = request->verb;
+    unsigned hidden = hidden_replies(request);
+    char room[REQUEST_WRITE_MAX];
+    struct slice miss = {room, 0};
+    if (verb->misses & ~hidden & REPLY_BIT(REPLY_EN))
+        miss = slice_between(room, request_write_miss(room, request));
+
+    struct slot *slot = add_slot(queue, request->key.size + miss.size);
+    if (!slot)
+        return NULL;
+    char *key_end = put_slice(slot->text, request->key);
+    slot->call.finish = finish_slot;
+    slot->call.key = slice_between(slot->text, key_end);
+    slot->call.verb = verb;
+    slot->hidden = hidden;
+    if (verb->fetches_value || miss.size > 0 || request->noreply)
+        slot->failure = slice_between(key_end, put_slice(key_end, miss));
+    else
+        slot->failure = SLICE(REPLY_SERVER_FAILED);
+    queue->fetches += verb->fetches_value;
+    return slot;
+}
+
+void reply_queue_say(struct reply_queue *queue, struct slice text)
+{
+    if (!queue->first) {
+        stream_write(queue->stream, text, SLICE(""));
+        return;
+    }
+    struct slot *slot = add_slot(queue, 0);
+    if (slot)
+        keep_early(slot, text);
+}

@@ -1,0 +1,61 @@
+/* The replies owed to one client, in request order, and the window that bounds their memory.
+ * A server's connection is shared and is never left unread for a slow client, so the bound has to
+ * come from admitting fewer requests. The worker's thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "proxy/call.h"
+
+struct block;
+struct counters;
+struct request;
+struct stream;
+
+#define REPLY_SERVER_FAILED "SERVER_ERROR server unavailable\r\n"
+
+struct reply_queue {
+    struct stream *stream; /* the client's */
+    struct counters *counters;
+    struct slot *first;
+    struct slot *last;
+    unsigned slots;
+    unsigned fetches;   /* unanswered requests whose reply may be a value */
+    size_t early_bytes; /* replies that wait for an earlier one */
+    size_t value_size;  /* of this client's recent values, erring high */
+};
+
+/* A place in line. It is the queue's to free once it has been filled. */
+struct slot {
+    struct call call; /* finishing it fills the slot */
+    struct slot *next;
+    struct reply_queue *queue;
+    struct block *early;  /* its reply, while earlier ones are awaited */
+    struct slice failure; /* sent if the call fails */
+    const char *verdict;  /* if set, sent whatever the server says */
+    unsigned hidden;      /* the reply kinds that are not sent */
+    unsigned short size;
+    bool ends_get; /* END follows its reply */
+    bool is_filled;
+    char text[];
+};
+
+void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct counters *counters);
+/* Frees the replies that wait, once the stream is closed. The slots still have to be filled. */
+void reply_queue_discard(struct reply_queue *queue);
+
+/* Whether one more request may start, for a client that may buffer about `allowance` bytes. */
+bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value, size_t allowance);
+/* Whether a client that was refused should try again. Waiting for this keeps batches large. */
+bool reply_queue_runs_low(const struct reply_queue *queue);
+/* The memory that it holds, beside the stream's. */
+size_t reply_queue_weight(const struct reply_queue *queue);
+
+/* Holds the next place for a request with one key or none. When out of memory, it fails the stream
+ * and returns NULL. */
+struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request);
+/* Fills a slot with the proxy's own words, in place of finishing its call. */
+void reply_queue_fill(struct slot *slot, struct slice text);
+/* Adds a reply that needs no server. */
+void reply_queue_say(struct reply_queue *queue, struct slice text);

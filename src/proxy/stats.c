@@ -1,0 +1,88 @@
+#include "proxy/stats.h"
+
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "proxy/crew.h"
+#include "proxy/worker.h"
+
+#define V(name) (1U << VERB_##name)
+#define READS (V(GET) | V(GETS) | V(MG))
+#define STORES (V(SET) | V(ADD) | V(REPLACE) | V(APPEND) | V(PREPEND) | V(CAS) | V(MS))
+#define TOUCHES (V(TOUCH) | V(GAT) | V(GATS))
+
+#define HITS (1U << OUTCOME_HIT)
+#define MISSES (1U << OUTCOME_MISS)
+#define OTHERS (1U << OUTCOME_OTHER)
+#define FAILURES (1U << OUTCOME_FAILED)
+#define ALL (HITS | MISSES | OTHERS | FAILURES)
+
+static const struct key_total {
+    const char *name;
+    unsigned verbs;
+    unsigned outcomes;
+} key_totals[] = {
+    {"cmd_get", READS, ALL},
+    {"cmd_set", STORES, ALL},
+    {"cmd_flush", V(FLUSH_ALL), ALL},
+    {"cmd_touch", TOUCHES, ALL},
+    {"get_hits", READS, HITS},
+    {"get_misses", READS, MISSES | FAILURES},
+    {"delete_misses", V(DELETE) | V(MD), MISSES},
+    {"delete_hits", V(DELETE) | V(MD), HITS},
+    {"incr_misses", V(INCR) | V(MA), MISSES},
+    {"incr_hits", V(INCR) | V(MA), HITS},
+    {"decr_misses", V(DECR), MISSES},
+    {"decr_hits", V(DECR), HITS},
+    {"cas_misses", V(CAS), MISSES},
+    {"cas_hits", V(CAS), HITS},
+    {"cas_badval", V(CAS), OTHERS},
+    {"touch_hits", TOUCHES, HITS},
+    {"touch_misses", TOUCHES, MISSES},
+};
+
+static uint64_t add_keys(const struct counters *counters, const struct key_total *total)
+{
+    uint64_t sum = 0;
+    for (unsigned verb = 0; verb < VERB_COUNT; verb++) {
+        for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
+            if ((total->verbs >> verb) & (total->outcomes >> outcome) & 1)
+                sum += counter_read(&counters->keys[verb][outcome]);
+        }
+    }
+    return sum;
+}
+
+static char *put_stat(char *to, const char *name, uint64_t value)
+{
+    to = put_slice(put_slice(put_slice(to, SLICE("STAT ")), slice_of(name)), SLICE(" "));
+    return put_slice(put_number(to, value), SLICE("\r\n"));
+}
+
+void stats_write(char text[STATS_SIZE_MAX], const struct crew *crew)
+{
+    char *to = put_stat(text, "pid", (uint64_t)getpid());
+    to = put_stat(to, "uptime", (uint64_t)((clock_now() - crew->started) / SECOND));
+    to = put_stat(to, "time", (uint64_t)time(NULL));
+    to = put_slice(to, SLICE("STAT version " STATS_VERSION "\r\n"));
+    to = put_stat(to, "threads", crew->worker_count);
+    to = put_stat(to, "curr_connections", crew_client_count(crew));
+    to = put_stat(to, "total_connections", counter_read(&crew->accepted));
+    to = put_stat(to, "rejected_connections", counter_read(&crew->rejected));
+    for (size_t i = 0; i < COUNT_OF(key_totals); i++) {
+        uint64_t sum = 0;
+        for (unsigned w = 0; w < crew->worker_count; w++)
+            sum += add_keys(&crew->workers[w]->counters, &key_totals[i]);
+        to = put_stat(to, key_totals[i].name, sum);
+    }
+    uint64_t read = 0;
+    uint64_t written = 0;
+    for (unsigned w = 0; w < crew->worker_count; w++) {
+        read += counter_read(&crew->workers[w]->counters.bytes_read);
+        written += counter_read(&crew->workers[w]->counters.bytes_written);
+    }
+    to = put_stat(to, "bytes_read", read);
+    to = put_stat(to, "bytes_written", written);
+    to = put_stat(to, "buffered_bytes", atomic_load(&crew->buffered));
+    *put_slice(to, SLICE("END\r\n")) = '\0';
+}

@@ -1,0 +1,166 @@
+#include "proxy/worker.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "net/linger.h"
+#include "net/mailbox.h"
+#include "proxy/client.h"
+#include "proxy/crew.h"
+#include "route/routing.h"
+
+static void after_turn(struct worker *worker)
+{
+    budget_review(worker);
+    if (worker->owes_drained) {
+        if (router_review(&worker->router))
+            crew_nudge(worker->crew);
+        worker->owes_drained = worker->router.draining_count > 0;
+        if (!worker->owes_drained)
+            crew_report(worker->crew, CREW_DRAINED);
+    }
+    if (worker->is_retiring && list_is_empty(&worker->clients) &&
+        list_is_empty(&worker->lingering)) {
+        worker->is_retiring = false;
+        crew_report(worker->crew, CREW_RETIRED);
+    }
+}
+
+static void *run(void *argument)
+{
+    struct worker *worker = argument;
+    pthread_setname_np(pthread_self(), "mcring-worker");
+    while (!worker->is_stopping) {
+        loop_turn(&worker->loop);
+        after_turn(worker);
+    }
+    return NULL;
+}
+
+struct worker *worker_new(struct crew *crew)
+{
+    struct worker *worker = must_calloc(1, sizeof *worker);
+    if (!loop_init(&worker->loop)) {
+        free(worker);
+        return NULL;
+    }
+    worker->crew = crew;
+    router_init(&worker->router, &worker->loop);
+    budget_init(worker);
+    list_init(&worker->clients);
+    list_init(&worker->lingering);
+    worker->mailbox = mailbox_new(&worker->loop, worker);
+    if (!worker->mailbox) {
+        worker_free(worker);
+        return NULL;
+    }
+    return worker;
+}
+
+int worker_start(struct worker *worker)
+{
+    return pthread_create(&worker->thread, NULL, run, worker);
+}
+
+void worker_free(struct worker *worker)
+{
+    LIST_EACH (link, &worker->clients)
+        client_close(CONTAINER_OF(link, struct client, link));
+    router_fini(&worker->router);
+    while (!list_is_empty(&worker->clients))
+        client_free(CONTAINER_OF(worker->clients.next, struct client, link));
+    linger_abandon(&worker->lingering);
+    budget_fini(worker);
+    if (worker->mailbox)
+        mailbox_free(worker->mailbox);
+    loop_fini(&worker->loop);
+    free(worker);
+}
+
+static void on_stop(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    ((struct worker *)owner)->is_stopping = true;
+}
+
+void worker_stop(struct worker *worker)
+{
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_stop});
+    pthread_join(worker->thread, NULL);
+}
+
+static void on_adopt(void *owner, const struct letter *letter)
+{
+    struct worker *worker = owner;
+    if (!client_start(worker, letter->numbers[0], letter->numbers[1])) {
+        LOG_LIMITED(LOG_ERROR, "refused a client: out of memory");
+        atomic_fetch_sub(&worker->client_count, 1);
+    }
+}
+
+void worker_adopt(struct worker *worker, int socket, int listener)
+{
+    atomic_fetch_add(&worker->client_count, 1);
+    mailbox_post(worker->mailbox,
+                 (struct letter){.deliver = on_adopt, .numbers = {socket, listener}});
+}
+
+static void on_install(void *owner, const struct letter *letter)
+{
+    struct worker *worker = owner;
+    struct routing *routing = letter->pointer;
+    router_install(&worker->router, routing);
+    worker->owes_drained = true;
+    LIST_EACH (link, &worker->clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (routing_listener_pool(routing, client->listener) == ROUTING_POOL_GONE)
+            client_retire(client);
+    }
+    budget_enforce(worker);
+    crew_report(worker->crew, CREW_INSTALLED);
+}
+
+void worker_install(struct worker *worker, struct routing *routing)
+{
+    mailbox_post(worker->mailbox,
+                 (struct letter){.deliver = on_install, .pointer = routing_retain(routing)});
+}
+
+static void on_settle(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    router_settle(&((struct worker *)owner)->router);
+}
+
+void worker_settle(struct worker *worker)
+{
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_settle});
+}
+
+static void on_retire(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    struct worker *worker = owner;
+    worker->is_retiring = true;
+    LIST_EACH (link, &worker->clients)
+        client_retire(CONTAINER_OF(link, struct client, link));
+}
+
+void worker_retire(struct worker *worker)
+{
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_retire});
+}
+
+static void on_nudge(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    struct worker *worker = owner;
+    router_wake(&worker->router);
+    budget_enforce(worker);
+}
+
+void worker_nudge(struct worker *worker)
+{
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_nudge});
+}

@@ -1,0 +1,52 @@
+/* A thread that serves clients. It shares nothing with the others on a request's way through. */
+#pragma once
+
+#include <pthread.h>
+
+#include "net/loop.h"
+#include "proxy/budget.h"
+#include "proxy/counters.h"
+#include "proxy/router.h"
+
+struct crew;
+
+/* The worker's own thread only, except where it says otherwise. */
+struct worker {
+    struct loop loop;
+    struct router router;
+    struct budget budget;
+    struct list clients;
+    struct list lingering;
+    bool owes_drained; /* the crew has yet to hear that the previous routing's calls are done */
+    bool is_retiring;  /* nor that its clients are gone */
+    bool is_stopping;
+
+    /* Any thread. */
+    struct crew *crew;
+    struct mailbox *mailbox;
+    pthread_t thread;
+    _Atomic size_t client_count;
+    struct counters counters;
+};
+
+/* The rest is for the crew, on the control thread. */
+
+/* Returns NULL, with errno set, when out of descriptors. */
+struct worker *worker_new(struct crew *crew);
+/* Returns 0 or an errno. */
+int worker_start(struct worker *worker);
+/* Closes every connection, and waits for the thread to end. */
+void worker_stop(struct worker *worker);
+void worker_free(struct worker *worker);
+
+/* Each of these posts a letter. */
+
+/* Takes `socket`. */
+void worker_adopt(struct worker *worker, int socket, int listener);
+/* It reports CREW_INSTALLED, then CREW_DRAINED. */
+void worker_install(struct worker *worker, struct routing *routing);
+void worker_settle(struct worker *worker);
+/* It answers what its clients have sent, closes them, and reports CREW_RETIRED. */
+void worker_retire(struct worker *worker);
+/* Has it look again at what its clients wait for, and at the memory limit. Any thread. */
+void worker_nudge(struct worker *worker);
