@@ -20,7 +20,11 @@ static bool try_servers(const struct config *config, size_t server_count)
         for (size_t j = 0; j < pool->server_count; j++)
             *next++ = (struct probe){.pool = pool, .server = &pool->servers[j]};
     }
-    probe_all(probes, server_count);
+    if (!probe_all(probes, server_count, &config->resolver)) {
+        command_complain("cannot set up the resolver, so no server was tried");
+        free(probes);
+        return false;
+    }
 
     size_t failed = 0;
     for (const struct probe *probe = probes; probe < next; probe++) {

@@ -2,12 +2,15 @@
 
 #include <libmemcached/memcached.h>
 #include <limits.h>
+#include <netdb.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "net/loop.h"
+#include "net/resolver.h"
 
 #define PROBES_AT_ONCE 64
 
@@ -20,12 +23,50 @@ struct probe_queue {
     _Atomic size_t next;
 };
 
-static void add_server(memcached_st *client, const struct address *address)
+static void on_addresses(void *context, const struct resolver_answer *answer)
 {
-    if (address->kind == ADDRESS_UNIX)
-        memcached_server_add_unix_socket(client, address->socket.local.sun_path);
-    else
-        memcached_server_add(client, address->host, address->port);
+    struct probe *probe = context;
+    if (answer->error) {
+        probe->outcome = must_format("the name does not resolve: %s", answer->error);
+        return;
+    }
+    probe->target = answer->addresses[0];
+    socket_address_set_port(&probe->target, probe->server->address.port);
+}
+
+/* Gives each probe its target, or else its outcome. */
+static bool find_targets(struct probe *probes, size_t count, const struct socket_address *dns)
+{
+    struct loop loop;
+    if (!loop_init(&loop))
+        return false;
+    struct resolver *resolver = resolver_new(&loop, dns);
+    bool can_resolve = resolver != NULL;
+    for (size_t i = 0; can_resolve && i < count; i++) {
+        const struct address *address = &probes[i].server->address;
+        probes[i].target = address->socket;
+        if (address->kind == ADDRESS_NAME)
+            resolver_find(resolver, address->host, on_addresses, &probes[i]);
+    }
+    for (size_t i = 0; can_resolve && i < count; i++) {
+        while (probes[i].target.size == 0 && !probes[i].outcome)
+            loop_turn(&loop);
+    }
+    resolver_free(resolver);
+    loop_fini(&loop);
+    return can_resolve;
+}
+
+static void add_server(memcached_st *client, const struct probe *probe)
+{
+    const struct socket_address *target = &probe->target;
+    char ip[NI_MAXHOST] = "";
+    if (target->any.sa_family == AF_UNIX) {
+        memcached_server_add_unix_socket(client, target->local.sun_path);
+    } else {
+        getnameinfo(&target->any, target->size, ip, sizeof ip, NULL, 0, NI_NUMERICHOST);
+        memcached_server_add(client, ip, probe->server->address.port);
+    }
 }
 
 /* libmemcached's own messages name its pointers and source files, and lose a connect's errno. */
@@ -34,8 +75,6 @@ static char *describe_failure(const memcached_st *client, int milliseconds)
     switch (memcached_last_error(client)) {
     case MEMCACHED_TIMEOUT:
         return must_format("no answer within %d ms", milliseconds);
-    case MEMCACHED_HOST_LOOKUP_FAILURE:
-        return must_format("the name does not resolve");
     case MEMCACHED_ERRNO:
         return must(strdup(strerror(memcached_last_error_errno(client))));
     case MEMCACHED_CONNECTION_FAILURE:
@@ -54,7 +93,7 @@ static void ask_for_version(struct probe *probe)
     memcached_st *client = must(memcached_create(NULL));
     memcached_behavior_set(client, MEMCACHED_BEHAVIOR_CONNECT_TIMEOUT, (uint64_t)milliseconds);
     memcached_behavior_set(client, MEMCACHED_BEHAVIOR_POLL_TIMEOUT, (uint64_t)milliseconds);
-    add_server(client, &probe->server->address);
+    add_server(client, probe);
 
     memcached_return_t result = memcached_version(client);
     const memcached_instance_st *server = memcached_server_instance_by_position(client, 0);
@@ -73,13 +112,17 @@ static void *work_through(void *argument)
 {
     struct probe_queue *queue = argument;
     size_t index;
-    while ((index = atomic_fetch_add(&queue->next, 1)) < queue->count)
-        ask_for_version(&queue->probes[index]);
+    while ((index = atomic_fetch_add(&queue->next, 1)) < queue->count) {
+        if (!queue->probes[index].outcome)
+            ask_for_version(&queue->probes[index]);
+    }
     return NULL;
 }
 
-void probe_all(struct probe *probes, size_t count)
+bool probe_all(struct probe *probes, size_t count, const struct socket_address *dns)
 {
+    if (!find_targets(probes, count, dns))
+        return false;
     struct probe_queue queue = {.probes = probes, .count = count};
     pthread_t threads[PROBES_AT_ONCE - 1];
     size_t started = 0;
@@ -89,4 +132,5 @@ void probe_all(struct probe *probes, size_t count)
     work_through(&queue);
     while (started > 0)
         pthread_join(threads[--started], NULL);
+    return true;
 }

@@ -1,5 +1,5 @@
 /* Asks servers for their versions through libmemcached, a client that shares no code with the
- * proxy. It blocks, and names go to the system's resolver. Main thread only. */
+ * proxy. Names resolve as they do in the proxy. It blocks. Main thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,9 +12,11 @@ struct probe {
     const struct config_pool *pool; /* whose timeout applies */
     const struct config_server *server;
 
+    struct socket_address target;
     bool answered;
     char *outcome; /* the version, or else why there is none; the caller frees it */
 };
 
-/* Tries many at a time, so that silent servers do not add their timeouts up. */
-void probe_all(struct probe *probes, size_t count);
+/* Tries many at a time, so that silent servers do not add their timeouts up. `dns` is the
+ * setting `resolver`. Returns false, having tried none, if no resolver can be set up. */
+bool probe_all(struct probe *probes, size_t count, const struct socket_address *dns);

@@ -173,10 +173,11 @@ def test_connect_gives_the_version_of_every_kind_of_server(check, rig, tmp_path)
     servers = [rig.memcached(rig.address(family)) for family in ("ipv4", "ipv6", "unix")]
     (tmp_path / "link.sock").symlink_to(rig.memcached(rig.address("unix")).address)
     addresses = [server.address for server in servers]
-    addresses += [f"localhost:{rig.memcached().port}", "./link.sock"]
+    addresses += [f"cache.test:{rig.memcached().port}", "./link.sock"]
+    dns = rig.dns({"cache.test": ["127.0.0.1"]})
     version = servers[0].exchange(b"version\r\n").split()[1].decode()
 
-    result = check({"pools": {"main": pool(addresses)}}, "--connect")
+    result = check({"resolver": dns.address, "pools": {"main": pool(addresses)}}, "--connect")
     assert (result.returncode, result.stderr) == (0, "")
     assert outcomes(result) == dict.fromkeys(addresses, f"version {version}")
 
@@ -186,17 +187,19 @@ def test_connect_says_why_each_bad_server_failed(check, rig):
     healthy, frozen = rig.servers(2)
     frozen.freeze()
     closed, absent = rig.address(), rig.address("unix")
-    pools = {"main": pool([closed, frozen, absent], timeout="200ms"), "good": pool([healthy])}
+    bad = pool([closed, frozen, absent, "unknown.test"], timeout="200ms")
+    config = {"pools": {"main": bad, "good": pool([healthy])}, "default_pool": "main"}
 
-    result = check({"pools": pools, "default_pool": "main"}, "--connect")
+    result = check({"resolver": rig.dns({}).address, **config}, "--connect")
     assert result.returncode == 1
     assert outcomes(result) == {
         closed: "FAILED: the connection was refused or closed; is memcached running there?",
         frozen.address: "FAILED: no answer within 200 ms",
         absent: "FAILED: No such file or directory",
+        "unknown.test": "FAILED: the name does not resolve: Domain name not found",
     }
     assert f"pool good, server {healthy.address}: version " in result.stdout
-    assert "3 of 4 servers did not answer" in result.stderr
+    assert "4 of 5 servers did not answer" in result.stderr
 
 
 @pytest.mark.parametrize(
