@@ -1,0 +1,90 @@
+"""`./dev demo`, as a newcomer runs it."""
+
+import os
+import re
+import signal
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+
+from harness import PATIENCE, Client, wait_until
+from harness.wire import accepts
+
+DEV = Path(__file__).parents[2] / "dev"
+
+
+class Demo:
+    def __init__(self, binary, directory, *arguments):
+        self.scratch = directory / "scratch"
+        self.scratch.mkdir()
+        self._output = directory / "output"
+        environment = {**os.environ, "MCRING_BIN": str(binary), "TMPDIR": str(self.scratch)}
+        with self._output.open("wb") as output:
+            self.process = subprocess.Popen(
+                [DEV, "demo", *arguments], stdout=output, stderr=output, env=environment
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.terminate()
+        self.process.wait(PATIENCE)
+        print(self.output())
+
+    def output(self):
+        return self._output.read_text()
+
+    def assert_nothing_is_left(self):
+        addresses = set(re.findall(r"127\.0\.0\.1:\d+", self.output()))
+        assert len(addresses) >= 4
+        assert not any(map(accepts, addresses))
+        assert not list(self.scratch.iterdir())
+
+
+def test_the_demo_shows_a_quarter_of_the_keys_moving_to_the_new_server(binary, tmp_path):
+    with Demo(binary, tmp_path) as demo:
+        assert demo.process.wait(PATIENCE) == 0
+    output = demo.output()
+    assert re.search(r"user:1 is on cache-[123]\n", output)
+    counts = [int(count) for count in re.findall(r"cache-\d +(\d+) keys", output)]
+    before, after = counts[:3], counts[3:]
+    assert sum(before) == sum(after) == 1000
+    moved = after[3]
+    assert 200 < moved < 300
+    assert f"{moved} of 1000 keys moved: {moved} to the new server, and 0 between" in output
+    demo.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
+def test_keep_serves_the_readers_client_until_it_is_stopped(binary, tmp_path, stop):
+    with Demo(binary, tmp_path, "--keep") as demo:
+        wait_until(lambda: "Ctrl-C" in demo.output(), "the demo to hand over")
+        address = re.search(r"mcring is listening on ([\d.]+:\d+)", demo.output())[1]
+        with Client(address) as client:
+            assert client.get(b"user:1") == b"hello"
+        children = psutil.Process(demo.process.pid).children()
+        assert len(children) == 5
+
+        demo.process.send_signal(stop)
+        assert demo.process.wait(PATIENCE) == 0
+    assert not any(child.is_running() for child in children)
+    demo.assert_nothing_is_left()
+
+
+def test_a_proxy_that_fails_ends_the_demo_and_its_servers(tmp_path):
+    with Demo("/bin/false", tmp_path) as demo:
+        assert demo.process.wait(PATIENCE) == 1
+    assert "mcring exited with status 1" in demo.output()
+    demo.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize(
+    "words", [[], ["dmeo"], ["demo", "--kep"], ["test", "--sanitize", "memory"]], ids=" ".join
+)
+def test_dev_refuses_wrong_usage(words):
+    result = subprocess.run([DEV, *words], capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 2
+    assert "./dev --help" in result.stderr
