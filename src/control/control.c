@@ -228,7 +228,9 @@ static int prepare_process(void)
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
 
-    /* Left alone, glibc raises these after one large free, and then keeps up to 64 MB a thread. */
+    /* What one worker frees has to serve another, or limits.memory would hold for each alone. Left
+     * to itself, glibc also raises the thresholds after one large free, and then keeps 64 MB. */
+    mallopt(M_ARENA_MAX, 1);
     mallopt(M_MMAP_THRESHOLD, 4 << 20);
     mallopt(M_TRIM_THRESHOLD, 4 << 20);
 

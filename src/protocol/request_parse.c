@@ -70,9 +70,11 @@ static const char *read_keys(struct request *request, struct line *line)
         return ERROR_UNKNOWN;
     if (request->verb->touches && !word_to_lifetime(slice_next_word(&keys), &request->exptime))
         return ERROR_EXPTIME;
-    request->key = keys;
     if (keys.size == 0)
         return "END\r\n";
+    while (keys.data[0] == ' ')
+        keys = slice_after(keys, 1);
+    request->key = keys;
     return keys_are_valid(keys) ? NULL : ERROR_FORMAT;
 }
 

@@ -1,4 +1,7 @@
 unit_tests = [
+  'cpus',
+  'reply',
+  'request',
   'address',
   'config',
   'hash',
