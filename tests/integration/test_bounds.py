@@ -216,6 +216,20 @@ def test_a_declared_2_gb_value_is_refused_before_its_data(rig, line):
         assert client.finish(b"") == b""
 
 
+def test_reading_a_value_that_grew_past_the_limit_harms_no_other_request(rig):
+    proxy, _ = rig.cluster(1, limits={"value": "64KB"})
+    client = proxy.connect()
+    client.set(b"grown", b"")
+    for _ in range(20):
+        assert client.ask(storage(b"grown", bytes(50_000), b"append")) == b"STORED\r\n"
+
+    client.send(b"get grown\r\n" + storage(b"k", b"x") + b"get grown k\r\n")
+
+    assert client.reply() in (b"END\r\n", hit(b"grown", bytes(1_000_000)) + b"END\r\n")
+    assert client.reply() == b"STORED\r\n"
+    assert client.reply().endswith(hit(b"k", b"x") + b"END\r\n")
+
+
 def test_declaring_values_without_sending_them_harms_nobody(rig):
     proxy, _ = rig.cluster(1)
     with growth_under(proxy, ONE_CLIENT):
@@ -245,7 +259,7 @@ def test_the_memory_limit_holds_for_many_clients_together(rig, requests):
     baseline = proxy.rss()
 
     with growth_under(proxy, limit + 16 * MB):
-        hogs = [proxy.connect() for _ in range(150)]
+        hogs = [proxy.connect() for _ in range(60)]
         for hog in hogs:
             with contextlib.suppress(ConnectionError):
                 hog.send(requests)

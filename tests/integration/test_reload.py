@@ -248,6 +248,23 @@ def test_a_read_does_not_overtake_a_write_that_the_old_owner_holds(rig, tail):
     proxy.wait_for_log("reloaded: ")
 
 
+def test_a_reload_that_waits_for_one_server_holds_up_no_key_of_another(rig):
+    slow, healthy = rig.scripted(), rig.memcached()
+    proxy = rig.proxy([slow, healthy])
+    [slow_key], [healthy_key] = proxy.keys_on(slow), proxy.keys_on(healthy)
+    proxy.connect().send(storage(slow_key, b"x"))
+    write = slow.next_request()
+    proxy.config["pools"] = {"main": pool([healthy])}
+    proxy.write()
+    proxy.process.send_signal(signal.SIGHUP)
+    wait_until_steady(proxy.log, "the reload")
+
+    proxy.store({healthy_key: b"x"})
+
+    write.answer(b"STORED\r\n")
+    proxy.wait_for_log("reloaded: ")
+
+
 def test_a_frozen_server_can_be_reloaded_away(rig):
     frozen, healthy = rig.scripted(), rig.memcached()
     proxy = rig.proxy(pools={"main": pool([frozen], timeout="300ms")})

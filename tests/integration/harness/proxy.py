@@ -141,7 +141,7 @@ class Proxy(Peer):
         """Requires a clean exit. The log is printed, for pytest to show on a failure."""
         try:
             for client in self._clients:
-                client.close()
+                client.abandon()
             if not self._exit_seen:
                 assert self.process.poll() is None, "mcring exited during the test"
                 self.process.terminate()

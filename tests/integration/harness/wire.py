@@ -1,5 +1,6 @@
 """A client that hides nothing: bytes in, bytes out."""
 
+import contextlib
 import io
 import re
 import socket
@@ -79,6 +80,12 @@ class Client:
     def close(self) -> None:
         self._input.close()
         self.socket.close()
+
+    def abandon(self) -> None:
+        """Closes even while another thread is blocked on the socket."""
+        with contextlib.suppress(OSError):
+            self.socket.shutdown(socket.SHUT_RDWR)
+        self.close()
 
     def reset(self) -> None:
         """Vanishes with a TCP reset."""
