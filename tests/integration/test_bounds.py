@@ -243,10 +243,14 @@ def test_declaring_values_without_sending_them_harms_nobody(rig):
 # Many clients
 
 
-@pytest.mark.threaded
 @pytest.mark.parametrize(
     "requests",
-    [b"get large\r\n" * 100, storage(b"k", LARGE)[:-10], b"get" + b" key" * 250_000],
+    [
+        # It moves a gigabyte, which is too slow under ThreadSanitizer.
+        b"get large\r\n" * 100,
+        pytest.param(storage(b"k", LARGE)[:-10], marks=pytest.mark.threaded),
+        pytest.param(b"get" + b" key" * 250_000, marks=pytest.mark.threaded),
+    ],
     ids=["unread replies", "unfinished values", "unfinished lines"],
 )
 def test_the_memory_limit_holds_for_many_clients_together(rig, requests):
