@@ -10,8 +10,6 @@
 #include "proxy/worker.h"
 #include "route/routing.h"
 
-#define ALLOWANCE_USUAL (4U << 20)
-#define ALLOWANCE_TIGHT (256U << 10)
 /* The shared total is written only when a worker's part is off by this much. */
 #define DRIFT (128U << 10)
 /* Memory goes back to the system once use has fallen this far from its peak. */
@@ -28,7 +26,6 @@ static void on_trim_timer(evutil_socket_t socket, short events, void *argument)
 void budget_init(struct worker *worker)
 {
     worker->budget = (struct budget){
-        .allowance = ALLOWANCE_USUAL,
         .trim_timer = must(evtimer_new(worker->loop.base, on_trim_timer, &worker->loop.heap)),
     };
 }
@@ -89,7 +86,7 @@ static bool enforce(struct worker *worker)
            shed_heaviest(worker))
         total = publish(worker);
 
-    worker->budget.allowance = total > limit / 2 ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
+    worker->windows.is_tight = total > limit / 2;
     if (heap->peak - heap->used >= TRIM_FROM && !evtimer_pending(worker->budget.trim_timer, NULL))
         loop_set_timer(worker->budget.trim_timer, TRIM_PERIOD);
     return total > limit;
@@ -106,7 +103,6 @@ void budget_review(struct worker *worker)
     size_t used = worker->loop.heap.used;
     bool has_grown = used > budget->published + DRIFT;
     bool has_shrunk = used + DRIFT < budget->published || (used == 0 && budget->published > 0);
-    if ((has_grown || has_shrunk || budget->allowance == ALLOWANCE_TIGHT) && enforce(worker) &&
-        has_grown)
+    if ((has_grown || has_shrunk || worker->windows.is_tight) && enforce(worker) && has_grown)
         crew_nudge(worker->crew);
 }

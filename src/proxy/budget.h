@@ -9,7 +9,6 @@ struct event;
 struct worker;
 
 struct budget {
-    size_t allowance; /* of each client: see reply_queue_admits */
     size_t published; /* this worker's part of the shared total */
     struct event *trim_timer;
 };

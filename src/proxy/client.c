@@ -128,7 +128,7 @@ bool client_start(struct worker *worker, int socket, int listener)
     client->worker = worker;
     client->listener = listener;
     stream_init(&client->stream, &worker->loop, PHASE_CLIENTS, attend);
-    reply_queue_init(&client->replies, &client->stream, &worker->counters);
+    reply_queue_init(&client->replies, &client->stream, &worker->windows, &worker->counters);
     dispatch_init(&client->dispatch);
     task_init(&client->resume, resume);
     list_append(&worker->clients, &client->link);

@@ -28,17 +28,12 @@ void dispatch_init(struct dispatch *dispatch)
     *dispatch = (struct dispatch){.stop_at = UINT64_MAX};
 }
 
-static bool admits(const struct client *client, bool fetches_value)
-{
-    return reply_queue_admits(&client->replies, fetches_value, client->worker->budget.allowance);
-}
-
 /* Sends a request with one key to the key's server. */
 static enum step forward(struct client *client, const struct request *request, bool ends_get,
                          const char *verdict)
 {
     struct target target;
-    if (!admits(client, request->verb->fetches_value) ||
+    if (!reply_queue_admits(&client->replies, request->verb->fetches_value) ||
         !router_find(&client->worker->router, client->listener, request->key, &client->resume,
                      &target))
         return STEP_HELD;
@@ -60,7 +55,7 @@ static enum step say(struct client *client, const struct request *request, const
 {
     if (request->noreply)
         return STEP_DONE;
-    if (!admits(client, false))
+    if (!reply_queue_admits(&client->replies, false))
         return STEP_HELD;
     reply_queue_say(&client->replies, slice_of(text));
     return STEP_DONE;
@@ -82,7 +77,7 @@ static enum step flush_all(struct client *client, const struct request *request)
     struct router *router = &client->worker->router;
     if (!router->current->config->allow_flush)
         return say(client, request, "CLIENT_ERROR flush_all not allowed\r\n");
-    if (client->replies.first || !admits(client, false) ||
+    if (client->replies.first || !reply_queue_admits(&client->replies, false) ||
         !router_is_settled(router, &client->resume))
         return STEP_HELD;
     struct slot *slot = reply_queue_reserve(&client->replies, request);

@@ -1,13 +1,2 @@
-sources += files(
-  'backend.c',
-  'budget.c',
-  'call.c',
-  'client.c',
-  'crew.c',
-  'dispatch.c',
-  'flush.c',
-  'reply_queue.c',
-  'router.c',
-  'stats.c',
-  'worker.c',
-)
+sources += files('backend.c', 'budget.c', 'call.c', 'client.c', 'crew.c', 'dispatch.c', 'flush.c',
+                 'reply_queue.c', 'router.c', 'stats.c', 'worker.c', )

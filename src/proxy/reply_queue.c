@@ -8,6 +8,11 @@
 #include "proxy/counters.h"
 
 #define SLOTS_MAX 1024
+/* About how many bytes of replies a client may hold or await. */
+#define ALLOWANCE_USUAL (4U << 20)
+#define ALLOWANCE_TIGHT (256U << 10)
+/* Past this, others would wait too long behind the values that a worker's servers owe. */
+#define EXPECTED_MAX (32U << 20)
 /* Any fetch may bring a value of memcached's default limit, whatever the client has had before.
  * This many of them, with a request line and its buffers, stay under 64 MB. */
 #define FETCHES_MAX 52
@@ -15,10 +20,13 @@
 /* What a client's values are taken to weigh until it has had some. */
 #define VALUE_FIRST_GUESS (256U << 10)
 
-void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct counters *counters)
+void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct windows *windows,
+                      struct counters *counters)
 {
-    *queue = (struct reply_queue){
-        .stream = stream, .counters = counters, .value_size = VALUE_FIRST_GUESS};
+    *queue = (struct reply_queue){.stream = stream,
+                                  .windows = windows,
+                                  .counters = counters,
+                                  .value_size = VALUE_FIRST_GUESS};
 }
 
 static struct block *take_early(struct slot *slot)
@@ -36,8 +44,10 @@ void reply_queue_discard(struct reply_queue *queue)
         block_free(&queue->stream->loop->heap, take_early(slot));
 }
 
-bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value, size_t allowance)
+bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value)
 {
+    bool is_tight = queue->windows->is_tight || queue->windows->expected > EXPECTED_MAX;
+    size_t allowance = is_tight ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
     size_t held = queue->early_bytes + queue->stream->output.size;
     if (queue->slots >= SLOTS_MAX || held >= allowance)
         return false;
@@ -123,6 +133,7 @@ static void finish_slot(struct call *call, const struct reply *reply)
         size_t faded = queue->value_size - queue->value_size / 8;
         queue->value_size = size > faded ? size : faded;
         queue->fetches--;
+        queue->windows->expected -= slot->expected;
     }
 
     if (slot->verdict)
@@ -188,7 +199,11 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
         slot->failure = slice_between(key_end, put_slice(key_end, miss));
     else
         slot->failure = SLICE(REPLY_SERVER_FAILED);
-    queue->fetches += verb->fetches_value;
+    if (verb->fetches_value) {
+        queue->fetches++;
+        slot->expected = (unsigned)queue->value_size;
+        queue->windows->expected += slot->expected;
+    }
     return slot;
 }
 

@@ -15,8 +15,15 @@ struct stream;
 
 #define REPLY_SERVER_FAILED "SERVER_ERROR server unavailable\r\n"
 
+/* What the queues of one worker share. */
+struct windows {
+    bool is_tight;   /* memory is short */
+    size_t expected; /* the size of all the values that are awaited, as far as can be guessed */
+};
+
 struct reply_queue {
     struct stream *stream; /* the client's */
+    struct windows *windows;
     struct counters *counters;
     struct slot *first;
     struct slot *last;
@@ -35,18 +42,20 @@ struct slot {
     struct slice failure; /* sent if the call fails */
     const char *verdict;  /* if set, sent whatever the server says */
     unsigned hidden;      /* the reply kinds that are not sent */
+    unsigned expected;    /* its part of windows->expected */
     unsigned short size;
     bool ends_get; /* END follows its reply */
     bool is_filled;
     char text[];
 };
 
-void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct counters *counters);
+void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct windows *windows,
+                      struct counters *counters);
 /* Frees the replies that wait, once the stream is closed. The slots still have to be filled. */
 void reply_queue_discard(struct reply_queue *queue);
 
-/* Whether one more request may start, for a client that may buffer about `allowance` bytes. */
-bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value, size_t allowance);
+/* Whether one more request may start. */
+bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value);
 /* Whether a client that was refused should try again. Waiting for this keeps batches large. */
 bool reply_queue_runs_low(const struct reply_queue *queue);
 /* The memory that it holds, beside the stream's. */

@@ -6,6 +6,7 @@
 #include "net/loop.h"
 #include "proxy/budget.h"
 #include "proxy/counters.h"
+#include "proxy/reply_queue.h"
 #include "proxy/router.h"
 
 struct crew;
@@ -15,6 +16,7 @@ struct worker {
     struct loop loop;
     struct router router;
     struct budget budget;
+    struct windows windows;
     struct list clients;
     struct list lingering;
     bool owes_drained; /* the crew has yet to hear that the previous routing's calls are done */

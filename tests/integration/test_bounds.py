@@ -278,6 +278,22 @@ def test_the_memory_limit_holds_for_many_clients_together(rig, requests):
     assert bystander.get(b"large") == LARGE
 
 
+@pytest.mark.parametrize("hogs, most", [(1, 16), (150, 300)])
+def test_few_unread_values_can_queue_before_a_bystanders_request(rig, hogs, most):
+    server = rig.scripted()
+    proxy = rig.proxy([server])
+    for _ in range(hogs):
+        client = proxy.connect()
+        assert client.ask(b"mn\r\n" + b"get large\r\n" * 100) == b"MN\r\n"
+    proxy.connect().send(b"delete bystander\r\n")
+
+    ahead = 0
+    while (request := server.next_request()).line != b"delete bystander\r\n":
+        ahead += request.line.count(b"large")
+    assert hogs <= ahead <= most
+    server.close()
+
+
 def test_the_memory_limit_holds_for_many_writers_at_a_frozen_server(rig):
     proxy, [frozen, healthy] = rig.cluster(2, listen=rig.address("unix"), limits={"memory": "32MB"})
     [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)

@@ -71,6 +71,8 @@ class Scripted(Peer):
         return self._requests.empty()
 
     def close(self) -> None:
+        if self._accepting.done():
+            return
         self._listener.shutdown(socket.SHUT_RDWR)
         self._accepting.result(PATIENCE)
         self._listener.close()
