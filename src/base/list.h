@@ -7,9 +7,10 @@
 /* The object of which `pointer` is the field `field`. */
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 
-/* The body must not remove members. */
+/* The body may remove the member that it is at, and no other. */
 #define LIST_EACH(link, head)                                                                      \
-    for (struct list * (link) = (head)->next; (link) != (head); (link) = (link)->next)
+    for (struct list * (link) = (head)->next, *link##_next = (link)->next; (link) != (head);       \
+         (link) = link##_next, link##_next = (link)->next)
 
 /* Both a list and a member's link. A link that is in no list is an empty list. */
 struct list {

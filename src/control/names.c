@@ -129,8 +129,8 @@ struct names *names_new(struct loop *loop, void (*on_news)(void *context), void 
 void names_free(struct names *names)
 {
     resolver_free(names->resolver);
-    while (!list_is_empty(&names->all))
-        forget(CONTAINER_OF(names->all.next, struct name, link));
+    LIST_EACH (link, &names->all)
+        forget(CONTAINER_OF(link, struct name, link));
     task_cancel(&names->news);
     event_free(names->timer);
     free(names);
@@ -138,8 +138,7 @@ void names_free(struct names *names)
 
 static void use_server(struct names *names, const struct socket_address *server)
 {
-    if (server->size == names->server.size &&
-        (server->size == 0 || socket_address_compare(server, &names->server) == 0))
+    if (socket_address_compare(server, &names->server) == 0)
         return;
     resolver_free(names->resolver);
     names->resolver = NULL;
@@ -201,8 +200,7 @@ void names_keep_only(struct names *names, const struct config *config)
     LIST_EACH (link, &names->all)
         CONTAINER_OF(link, struct name, link)->is_wanted = false;
     each_host(names, config, keep_host);
-    for (struct list *link = names->all.next, *next = NULL; link != &names->all; link = next) {
-        next = link->next;
+    LIST_EACH (link, &names->all) {
         struct name *name = CONTAINER_OF(link, struct name, link);
         if (!name->is_wanted && !name->is_asking)
             forget(name);

@@ -69,8 +69,6 @@ void linger_close(struct loop *loop, struct list *lingering, int socket)
 
 void linger_abandon(struct list *lingering)
 {
-    for (struct list *link = lingering->next, *next = NULL; link != lingering; link = next) {
-        next = link->next;
+    LIST_EACH (link, lingering)
         linger_free(CONTAINER_OF(link, struct closing, link));
-    }
 }

@@ -68,8 +68,8 @@ void worker_free(struct worker *worker)
     LIST_EACH (link, &worker->clients)
         client_close(CONTAINER_OF(link, struct client, link));
     router_fini(&worker->router);
-    while (!list_is_empty(&worker->clients))
-        client_free(CONTAINER_OF(worker->clients.next, struct client, link));
+    LIST_EACH (link, &worker->clients)
+        client_free(CONTAINER_OF(link, struct client, link));
     linger_abandon(&worker->lingering);
     budget_fini(worker);
     if (worker->mailbox)
