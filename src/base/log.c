@@ -12,6 +12,7 @@
 
 #define LIMIT_PERIOD (10 * SECOND)
 #define LIMIT_LINES 10
+#define READER_WAIT_MILLISECONDS 500
 
 /* A line of at most PIPE_BUF bytes is written whole, so threads do not interleave. */
 #define LINE_SIZE PIPE_BUF
@@ -56,18 +57,23 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
         return; /* There is nowhere else to say so. */
 }
 
-void log_line(enum log_level level, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    emit(level, 0, format, arguments);
-    va_end(arguments);
-}
-
-static bool log_has_room(void)
+static bool log_has_room(int wait_milliseconds)
 {
     struct pollfd log = {.fd = STDERR_FILENO, .events = POLLOUT};
-    return poll(&log, 1, 0) == 1;
+    return poll(&log, 1, wait_milliseconds) == 1;
+}
+
+void log_line(enum log_level level, const char *format, ...)
+{
+    static _Atomic unsigned left_out;
+    if (!log_has_room(left_out == 0 ? READER_WAIT_MILLISECONDS : 0)) {
+        left_out++;
+        return;
+    }
+    va_list arguments;
+    va_start(arguments, format);
+    emit(level, atomic_exchange(&left_out, 0), format, arguments);
+    va_end(arguments);
 }
 
 void log_within(struct log_limit *limit, enum log_level level, const char *format, ...)
@@ -77,7 +83,7 @@ void log_within(struct log_limit *limit, enum log_level level, const char *forma
         limit->period_end = now + LIMIT_PERIOD;
         limit->lines = 0;
     }
-    if (limit->lines++ >= LIMIT_LINES || !log_has_room()) {
+    if (limit->lines++ >= LIMIT_LINES || !log_has_room(0)) {
         limit->left_out++;
         return;
     }

@@ -10,7 +10,8 @@ enum log_level {
     LOG_ERROR,
 };
 
-/* For what the operator caused: start, reload, stop. */
+/* For what the operator caused: start, reload, stop. If the log's reader has stopped, it waits
+ * half a second once, and then counts what it leaves out. */
 void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 /* For what peers can cause. Each call site gets a few lines in a period and then counts what it

@@ -40,6 +40,7 @@ struct control {
     struct layout *candidate; /* loaded, and waiting for its names or for the crew */
     char *announcement;       /* for the log, once every worker has the routing */
     unsigned threads_setting; /* as it was at the start */
+    bool has_file;
     bool wants_reload;
     bool is_loading;
     bool is_stopping;
@@ -114,7 +115,9 @@ static char *describe_reload(const struct control *control, const struct config 
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  control->crew->worker_count);
     char *changes = config_changes(control->routing->config, config);
-    char *text = must_format("reloaded: %s", changes ? changes : "nothing changed");
+    const char *nothing =
+        control->has_file ? "nothing changed" : "nothing changed, as -s has no file";
+    char *text = must_format("reloaded: %s", changes ? changes : nothing);
     free(changes);
     return text;
 }
@@ -282,7 +285,7 @@ int control_run(const struct config_source *source)
     if (!layout)
         return EXIT_FAILURE;
     const struct config *config = layout_config(layout);
-    struct control control = {.threads_setting = config->threads};
+    struct control control = {.threads_setting = config->threads, .has_file = source->path != NULL};
     if (signals >= 0 && loop_init(&control.loop))
         control.loader = loader_new(&control.loop, source, on_loaded, &control);
     if (control.loader)
@@ -291,6 +294,8 @@ int control_run(const struct config_source *source)
     if (control.crew) {
         serve(&control, layout, signals);
         crew_free(control.crew);
+        if (control.is_stopping)
+            log_line(LOG_INFO, "stopped");
     } else {
         log_line(LOG_ERROR, "cannot start the threads: %s", strerror(errno));
         layout_release(layout);

@@ -54,9 +54,11 @@ static size_t clients_allowed(const struct listeners *listeners)
 
 static void refuse(struct listeners *listeners, int socket, size_t clients)
 {
-    LOG_LIMITED(
-        LOG_WARNING, "refused a client: %zu are connected, which is all that %s allows", clients,
-        clients >= listeners->clients_max ? "limits.clients" : "the descriptor limit (ulimit -n)");
+    char peer[SOCKET_ADDRESS_TEXT_SIZE];
+    LOG_LIMITED(LOG_WARNING, "refused client %s: %zu are connected, which is all that %s allows",
+                socket_peer(socket, peer), clients,
+                clients >= listeners->clients_max ? "limits.clients"
+                                                  : "the descriptor limit (ulimit -n)");
     counter_add(&listeners->crew->rejected, 1);
     send(socket, REFUSAL, sizeof REFUSAL - 1, MSG_NOSIGNAL);
     shutdown(socket, SHUT_WR);
@@ -105,7 +107,7 @@ static bool open_listener(struct listener *listener, int mode)
     int socket = socket_listen(&listener->address, mode);
     if (socket < 0) {
         const char *cause = strerror(errno);
-        log_line(LOG_ERROR, "cannot listen on %s: %s; change `listen`, or -l",
+        log_line(LOG_ERROR, "cannot listen on %s: %s; choose another address",
                  socket_address_format(&listener->address, name), cause);
         return false;
     }

@@ -5,8 +5,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/address.h"
-
 /* The kernel cuts this to net.core.somaxconn. */
 #define BACKLOG 65535
 
@@ -73,6 +71,16 @@ int socket_listen(const struct socket_address *address, int mode)
         listen(socket, BACKLOG) != 0)
         return give_up(socket);
     return socket;
+}
+
+const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])
+{
+    struct socket_address address = {.size = sizeof address.local};
+    if (getpeername(socket, &address.any, &address.size) != 0 || address.any.sa_family == AF_UNIX) {
+        address.size = sizeof address.local;
+        getsockname(socket, &address.any, &address.size);
+    }
+    return socket_address_format(&address, text);
 }
 
 void socket_abort(int socket)

@@ -1,13 +1,16 @@
 /* Opens non-blocking sockets. Each function returns -1 and sets errno on failure. Any thread. */
 #pragma once
 
-struct socket_address;
+#include "base/address.h"
 
 /* The connection may still be under way: a failure then shows in the first read or write. */
 int socket_connect(const struct socket_address *address);
 
 /* A unix socket's file gets `mode`, unless that is -1, and replaces one that nobody listens on. */
 int socket_listen(const struct socket_address *address, int mode);
+
+/* For the log: who is at the other end or, for a unix socket, its path. Returns `text`. */
+const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE]);
 
 /* Closes with a reset, so that bytes which have not left this machine never will. */
 void socket_abort(int socket);

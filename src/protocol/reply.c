@@ -1,8 +1,5 @@
 #include "protocol/reply.h"
 
-/* memcached builds a reply's line in a buffer of 1 KB. */
-#define LINE_SIZE_MAX 2048
-
 static const struct reply_form {
     struct slice word;
     bool stands_alone;
@@ -85,17 +82,18 @@ static bool read_value_line(struct reply *reply, struct slice line)
 
 enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key)
 {
-    struct slice head = {input.data, input.size < LINE_SIZE_MAX ? input.size : LINE_SIZE_MAX};
+    struct slice head = {input.data, input.size < REPLY_LINE_MAX ? input.size : REPLY_LINE_MAX};
     size_t from = 0;
     if (binary_key.size > 0 && memchr(binary_key.data, '\n', binary_key.size))
         from = end_of_raw_key(head, binary_key);
     const char *feed = from < head.size ? memchr(head.data + from, '\n', head.size - from) : NULL;
     if (!feed)
-        return head.size < LINE_SIZE_MAX ? REPLY_NEEDS_LINE : REPLY_MALFORMED;
+        return head.size < REPLY_LINE_MAX ? REPLY_NEEDS_LINE : REPLY_MALFORMED;
     if (feed == input.data || feed[-1] != '\r')
         return REPLY_MALFORMED;
 
     *reply = (struct reply){.bytes = slice_between(input.data, feed + 1)};
+    reply->line_size = reply->bytes.size;
     struct slice line = slice_between(input.data, feed - 1);
     if (!read_kind(reply, &line))
         return REPLY_MALFORMED;
@@ -109,4 +107,19 @@ enum reply_status reply_parse(struct reply *reply, struct slice input, struct sl
         return REPLY_NEEDS_VALUE;
     return memcmp(input.data + reply->bytes.size - 2, "\r\n", 2) == 0 ? REPLY_READY
                                                                       : REPLY_MALFORMED;
+}
+
+bool reply_find_tag(struct reply *reply, unsigned tag)
+{
+    char text[NUMBER_DIGITS_MAX + 2];
+    struct slice wanted = slice_between(text, put_number(put_slice(text, SLICE(" O")), tag));
+    const char *end = reply->bytes.data + reply->line_size - 2;
+    for (const char *at = reply->bytes.data; at < end; at++) {
+        if (*at == ' ' && slice_starts_with(slice_between(at, end), wanted) &&
+            (at + wanted.size == end || at[wanted.size] == ' ')) {
+            reply->tag = (struct slice){at, wanted.size};
+            return true;
+        }
+    }
+    return false;
 }

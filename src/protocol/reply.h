@@ -6,6 +6,9 @@
 
 #include "base/slice.h"
 
+/* memcached builds a reply's line in a buffer of 1 KB. */
+#define REPLY_LINE_MAX 2048
+
 enum reply_kind {
     REPLY_VALUE,
     REPLY_END,
@@ -38,6 +41,8 @@ enum reply_kind {
 struct reply {
     enum reply_kind kind;
     struct slice bytes; /* all of it, to the last line feed */
+    size_t line_size;   /* with its CRLF */
+    struct slice tag;   /* see reply_find_tag */
     struct slice key;   /* of a VALUE */
     size_t value_size;  /* of a VALUE or VA */
 };
@@ -53,3 +58,7 @@ enum reply_status {
 /* `binary_key` is the decoded key of the request being answered if that was sent in base64, and
  * otherwise empty. Some servers echo such a key raw, line feeds and all. */
 enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key);
+
+/* Looks in a meta reply for the opaque `tag`. Sets `reply->tag` to that flag and the space before
+ * it. */
+bool reply_find_tag(struct reply *reply, unsigned tag);

@@ -46,18 +46,21 @@ static char *put_flag(char *to, const struct meta_flag *flag)
     return to;
 }
 
-static char *put_meta_arguments(char *to, const struct request *request)
+static char *put_meta_arguments(char *to, const struct request *request, unsigned tag)
 {
+    const struct meta_flag own = {.letter = 'O', .argument = META_NUMBER, .number = tag};
     if (request->verb->sends_value)
         to = put_number_word(to, request->value.size);
     if (request->base64)
         to = put_slice(to, SLICE(" b"));
+    if (tag != 0 && !request_flag(request, 'O'))
+        to = put_flag(to, &own);
     for (unsigned i = 0; i < request->flag_count; i++)
-        to = put_flag(to, &request->flags[i]);
+        to = put_flag(to, tag != 0 && request->flags[i].letter == 'O' ? &own : &request->flags[i]);
     return to;
 }
 
-static char *put_arguments(char *to, const struct request *request)
+static char *put_arguments(char *to, const struct request *request, unsigned tag)
 {
     switch (request->verb->syntax) {
     case SYNTAX_STORE:
@@ -76,13 +79,13 @@ static char *put_arguments(char *to, const struct request *request)
         return request->exptime != 0 ? put_exptime_word(to, request->exptime) : to;
     case SYNTAX_META:
     case SYNTAX_DEBUG:
-        return put_meta_arguments(to, request);
+        return put_meta_arguments(to, request, tag);
     default:
         return to;
     }
 }
 
-char *request_write_line(char *to, const struct request *request)
+char *request_write_line(char *to, const struct request *request, unsigned tag)
 {
     to = put_slice(to, request->verb->name);
     if (request->verb->touches)
@@ -91,7 +94,7 @@ char *request_write_line(char *to, const struct request *request)
         *to = ' ';
         to = put_key(to + 1, request);
     }
-    return put_arguments(to, request);
+    return put_arguments(to, request, tag);
 }
 
 char *request_write_miss(char *to, const struct request *request)

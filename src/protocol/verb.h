@@ -55,6 +55,7 @@ struct verb {
     enum syntax syntax;
     bool sends_value;
     bool fetches_value; /* its reply can be as large as a value */
+    bool is_tagged;     /* a value comes without its key, so an opaque of ours has to name it */
     bool touches;       /* gat and gats */
     /* Sets of reply kinds, by REPLY_BIT. */
     unsigned hits;   /* the key was there, or was stored */

@@ -13,9 +13,12 @@
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "proxy/call.h"
+#include "proxy/fuse.h"
+#include "proxy/pace.h"
 
-/* memcached hangs up on a longer gat if it arrives in pieces. */
-#define FUSED_LINE_MAX 2000
+/* About what a call and its owner take. */
+#define CALL_WEIGHT 256
+#define TAG_MAX 99999
 #define BACKLOG_MAX (256U << 10)
 /* Deadlines are looked at no more often than this. */
 #define TIMER_STEP (5 * MILLISECOND)
@@ -26,16 +29,18 @@ struct backend {
     struct stream stream;
     struct call_queue calls;
     uint64_t earlier_bytes; /* given to earlier connections */
-    size_t open_line;       /* the size of a get whose CRLF is held back for more keys, or 0 */
-    int32_t open_exptime;
-    size_t skip; /* what is left of a value that is being dropped */
+    struct fuse fuse;
+    unsigned tag; /* the latest given to a call */
+    size_t skip;  /* what is left of a value that is being dropped */
     size_t value_max;
     struct list waiters;
+    struct pace pace;
 
     struct event *timer;
     int64_t timer_due; /* or 0 */
     int64_t timeout;   /* of the latest call */
     int64_t refused_at;
+    int64_t timed_out_at;
     bool was_paused;
     bool is_failing; /* the log has been told */
     bool is_probing; /* after a timeout, until the server answers `probe` */
@@ -60,6 +65,23 @@ static void report_recovery(struct backend *backend)
     backend->is_failing = false;
 }
 
+static uint64_t sent_offset(const struct backend *backend)
+{
+    return backend->earlier_bytes + backend->stream.sent;
+}
+
+static bool awaits_replies(const struct backend *backend)
+{
+    return backend->calls.first && backend->calls.first->offset < sent_offset(backend);
+}
+
+static void close_line(struct backend *backend)
+{
+    if (backend->fuse.first)
+        stream_write(&backend->stream, SLICE("\r\n"), SLICE(""));
+    backend->fuse.first = NULL;
+}
+
 static void release_waiters(struct backend *backend)
 {
     list_take_all(&backend->stream.loop->tasks[PHASE_CLIENTS], &backend->waiters);
@@ -71,8 +93,9 @@ static void disconnect(struct backend *backend)
     int socket = stream_detach(&backend->stream);
     if (socket >= 0)
         socket_abort(socket);
-    backend->open_line = 0;
+    backend->fuse.first = NULL;
     backend->skip = 0;
+    backend->pace = (struct pace){0};
     release_waiters(backend);
     call_queue_fail(&backend->calls);
 }
@@ -123,8 +146,7 @@ static void take_replies(struct backend *backend, struct slice input)
             wanted = reply.bytes.size;
             break;
         }
-        uint64_t sent = backend->earlier_bytes + backend->stream.sent;
-        if (!call_queue_answer(&backend->calls, &reply, sent, usable)) {
+        if (!call_queue_answer(&backend->calls, &reply, sent_offset(backend), usable)) {
             drop_for_reply(backend, "a reply that fits no request", input);
             return;
         }
@@ -136,8 +158,12 @@ static void take_replies(struct backend *backend, struct slice input)
             report_recovery(backend);
         backend->skip = reply.bytes.size;
     }
+    const struct call *next = backend->calls.first;
+    pace_answered(&backend->pace, next ? next->offset : UINT64_MAX, loop_now(backend->stream.loop));
+    if (backend->stream.output.size > 0)
+        stream_wake(&backend->stream);
     /* Bytes that nobody asked for must not become the start of the next reply. */
-    if (input.size > 0 && !backend->calls.first && !backend->calls.awaits_end)
+    if (input.size > 0 && !awaits_replies(backend) && !backend->calls.awaits_end)
         drop_for_reply(backend, "bytes that nobody asked for", input);
     else
         stream_keep(&backend->stream, input, wanted);
@@ -196,9 +222,11 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         return;
     }
 
+    close_line(backend); /* Its first call may be about to go. */
     int64_t next = call_queue_expire(&backend->calls, &loop->heap, now);
     if (call_queue_is_overdue(&backend->calls)) {
         report_failure(backend, "no reply within the timeout");
+        backend->timed_out_at = now;
         release_waiters(backend);
     }
     if (next != 0) {
@@ -211,18 +239,16 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 
 /* Requests */
 
-static void close_line(struct backend *backend)
-{
-    if (backend->open_line > 0)
-        stream_write(&backend->stream, SLICE("\r\n"), SLICE(""));
-    backend->open_line = 0;
-}
-
 static void attend(struct task *task)
 {
     struct backend *backend = CONTAINER_OF(task, struct backend, stream.task);
+    if (backend->stream.error == 0 && backend->stream.output.size < STREAM_LARGE &&
+        pace_prefers_waiting(&backend->pace) && awaits_replies(backend))
+        return;
     close_line(backend);
     task_cancel(task);
+    if (backend->stream.output.size > 0)
+        pace_sent(&backend->pace, backend_mark(backend), loop_now(backend->stream.loop));
     stream_flush(&backend->stream);
     if (backend->stream.error != 0)
         backend_drop(backend, strerror(backend->stream.error));
@@ -243,33 +269,28 @@ static bool connect_once(struct backend *backend)
     return true;
 }
 
-/* memcached makes a system call for each get line, so gets that follow one another share one. */
-static bool can_fuse(const struct backend *backend, const struct request *request)
-{
-    return backend->open_line > 0 && backend->calls.last->verb == request->verb &&
-           backend->open_exptime == request->exptime &&
-           backend->open_line + 1 + request->key.size <= FUSED_LINE_MAX;
-}
-
-static bool write_request(struct backend *backend, const struct request *request, bool fuses)
+/* Returns false once the stream has failed. */
+static bool write_request(struct backend *backend, struct call *call, const struct request *request)
 {
     struct stream *stream = &backend->stream;
-    char *start = stream_reserve(stream, fuses ? 1 + request->key.size : REQUEST_WRITE_MAX);
+    bool joins = fuse_join(&backend->fuse, call, request);
+    if (!joins)
+        close_line(backend);
+    call->offset = backend_mark(backend);
+    char *start = stream_reserve(stream, joins ? 1 + request->key.size : REQUEST_WRITE_MAX);
     if (!start)
         return false;
-    char *end;
-    if (fuses) {
+    if (joins) {
         backend->calls.last->ends_line = false;
-        end = put_slice(put_slice(start, SLICE(" ")), request->key);
-    } else {
-        end = request_write_line(start, request);
+        stream_commit(stream, put_slice(put_slice(start, SLICE(" ")), request->key));
+        return true;
     }
-    if (request->verb->syntax == SYNTAX_KEYS) {
-        backend->open_line += (size_t)(end - start);
-        backend->open_exptime = request->exptime;
-    } else {
+
+    char *end = request_write_line(start, request, call->tag);
+    if (request->verb->syntax == SYNTAX_KEYS)
+        fuse_open(&backend->fuse, call, request, (size_t)(end - start));
+    else
         end = put_slice(end, SLICE("\r\n"));
-    }
     stream_commit(stream, end);
     if (request->verb->sends_value)
         stream_write(stream, request->value, SLICE("\r\n"));
@@ -286,11 +307,8 @@ bool backend_submit(struct backend *backend, struct call *call, const struct req
 {
     if (is_refusing(backend) || (backend->stream.socket < 0 && !connect_once(backend)))
         return false;
-    bool fuses = can_fuse(backend, request);
-    if (!fuses)
-        close_line(backend);
-    call->offset = backend_mark(backend);
-    if (!write_request(backend, request, fuses))
+    call->tag = request->verb->is_tagged ? (backend->tag++ % TAG_MAX) + 1 : 0;
+    if (!write_request(backend, call, request))
         return false;
 
     call->verb = request->verb;
@@ -312,9 +330,14 @@ bool backend_holds_back(struct backend *backend, struct task *waiter)
     return true;
 }
 
+bool backend_timed_out_since(const struct backend *backend, int64_t time)
+{
+    return backend->timed_out_at > time;
+}
+
 uint64_t backend_mark(const struct backend *backend)
 {
-    return backend->earlier_bytes + backend->stream.sent + backend->stream.output.size;
+    return sent_offset(backend) + backend->stream.output.size;
 }
 
 bool backend_owes_before(const struct backend *backend, uint64_t mark)
@@ -324,7 +347,7 @@ bool backend_owes_before(const struct backend *backend, uint64_t mark)
 
 size_t backend_weight(const struct backend *backend)
 {
-    return stream_weight(&backend->stream);
+    return stream_weight(&backend->stream) + backend->calls.count * CALL_WEIGHT;
 }
 
 struct backend *backend_new(struct loop *loop, const struct socket_address *address)

@@ -28,10 +28,12 @@ bool backend_submit(struct backend *backend, struct call *call, const struct req
  * `waiter` is run once that has changed. */
 bool backend_holds_back(struct backend *backend, struct task *waiter);
 
+bool backend_timed_out_since(const struct backend *backend, int64_t time);
+
 /* A place after every call submitted so far, and whether one of those is still awaited. */
 uint64_t backend_mark(const struct backend *backend);
 bool backend_owes_before(const struct backend *backend, uint64_t mark);
 
-/* The memory in its buffers, and a way to get it back that fails its calls. */
+/* The memory in its buffers and calls, and a way to get it back that fails its calls. */
 size_t backend_weight(const struct backend *backend);
 void backend_drop(struct backend *backend, const char *reason);

@@ -2,7 +2,6 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "base/log.h"
 #include "config/config.h"
 #include "proxy/backend.h"
 #include "proxy/client.h"
@@ -43,35 +42,42 @@ static size_t publish(struct worker *worker)
     return atomic_fetch_add(&worker->crew->buffered, change) + change;
 }
 
+struct weighing {
+    void *heaviest;
+    size_t most;
+    size_t total;
+};
+
+static void weigh(struct weighing *weighing, void *connection, size_t weight)
+{
+    weighing->total += weight;
+    if (weight > weighing->most) {
+        weighing->heaviest = connection;
+        weighing->most = weight;
+    }
+}
+
 /* Returns false if no connection holds anything. */
 static bool shed_heaviest(struct worker *worker)
 {
-    size_t most = 0;
-    struct client *client = NULL;
+    struct weighing clients = {0};
+    struct weighing backends = {0};
     LIST_EACH (link, &worker->clients) {
-        struct client *candidate = CONTAINER_OF(link, struct client, link);
-        if (candidate->state != CLIENT_CLOSED && client_weight(candidate) > most) {
-            client = candidate;
-            most = client_weight(client);
-        }
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        weigh(&clients, client, client_weight(client));
     }
-    /* Dropping a backend fails other clients' requests, so it has to outweigh all of them. */
-    struct backend *backend = NULL;
-    size_t least = worker->loop.heap.used / 2;
     for (size_t i = 0; i < worker->router.link_count; i++) {
-        struct backend *candidate = worker->router.links[i].backend;
-        if (candidate && backend_weight(candidate) > (client ? least : most)) {
-            backend = candidate;
-            most = backend_weight(backend);
-        }
+        struct backend *backend = worker->router.links[i].backend;
+        weigh(&backends, backend, backend ? backend_weight(backend) : 0);
     }
-    if (backend) {
-        backend_drop(backend, "its buffers took the proxy past limits.memory");
-    } else if (client) {
-        LOG_LIMITED(LOG_WARNING, "past limits.memory: closed a client that held %zu bytes", most);
-        client_close(client);
+    /* Dropping a backend fails bystanders' requests, so it is only for when clients hold less. */
+    if (backends.total > clients.total) {
+        backend_drop(backends.heaviest, "its backlog took the proxy past limits.memory");
+    } else if (clients.heaviest) {
+        client_complain(clients.heaviest, "it holds the most, and the proxy is past limits.memory");
+        client_close(clients.heaviest);
     }
-    return backend || client;
+    return backends.total + clients.total > 0;
 }
 
 /* Returns true if the process is still past the limit. */

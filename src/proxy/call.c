@@ -21,12 +21,14 @@ void call_queue_add(struct call_queue *queue, struct call *call)
     else
         queue->first = call;
     queue->last = call;
+    queue->count++;
 }
 
 static void finish_first(struct call_queue *queue, const struct reply *reply)
 {
     struct call *call = queue->first;
     queue->first = call->next;
+    queue->count--;
     if (!queue->first)
         queue->last = NULL;
     call->finish(call, reply);
@@ -51,8 +53,7 @@ static bool answer_get(struct call_queue *queue, const struct reply *reply, bool
     return true;
 }
 
-bool call_queue_answer(struct call_queue *queue, const struct reply *reply, uint64_t sent,
-                       bool usable)
+bool call_queue_answer(struct call_queue *queue, struct reply *reply, uint64_t sent, bool usable)
 {
     if (queue->awaits_end) {
         queue->awaits_end = false;
@@ -67,6 +68,10 @@ bool call_queue_answer(struct call_queue *queue, const struct reply *reply, uint
     /* A server that does not know a storage command goes on to run its value. */
     unsigned errors = REPLY_ERRORS & ~(verb->sends_value ? REPLY_BIT(REPLY_ERROR) : 0);
     if (!((verb->hits | verb->misses | verb->others | errors) & REPLY_BIT(reply->kind)))
+        return false;
+    /* Not every release of memcached returns the opaque with a miss. */
+    if (queue->first->tag != 0 && !reply_find_tag(reply, queue->first->tag) &&
+        (verb->hits & REPLY_BIT(reply->kind)))
         return false;
     finish_first(queue, usable ? reply : NULL);
     return true;

@@ -16,12 +16,14 @@ struct call {
     /* `reply` is NULL if the server failed or ran out of time. A get that missed has REPLY_END. */
     void (*finish)(struct call *call, const struct reply *reply);
     struct slice key;
+    const void *caller; /* whose calls have to be seen to run in order */
 
     /* The backend sets the rest. */
     struct call *next;
     const struct verb *verb;
     uint64_t offset; /* of its request among all that the backend has been given */
     int64_t deadline;
+    unsigned tag; /* the opaque that its reply must carry, or 0 */
     bool base64;
     bool ends_line; /* a get may share its line with the calls after it */
 };
@@ -30,6 +32,7 @@ struct call {
 struct call_queue {
     struct call *first;
     struct call *last;
+    size_t count;
     bool awaits_end; /* every key of a get has been answered, but its END is still to come */
 };
 
@@ -38,8 +41,7 @@ void call_queue_add(struct call_queue *queue, struct call *call);
 /* Finishes the calls that `reply` answers. `sent` is the offset up to which requests have left.
  * A reply that is not `usable` counts as a failure of its call. Returns false, and finishes none,
  * if the reply cannot be the next one. */
-bool call_queue_answer(struct call_queue *queue, const struct reply *reply, uint64_t sent,
-                       bool usable);
+bool call_queue_answer(struct call_queue *queue, struct reply *reply, uint64_t sent, bool usable);
 
 /* Empties the queue, then fails every call that was in it. */
 void call_queue_fail(struct call_queue *queue);

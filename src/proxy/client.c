@@ -7,7 +7,15 @@
 
 #include "base/log.h"
 #include "net/linger.h"
+#include "net/socket.h"
 #include "proxy/worker.h"
+
+void client_complain(const struct client *client, const char *reason)
+{
+    char peer[SOCKET_ADDRESS_TEXT_SIZE];
+    LOG_LIMITED(LOG_WARNING, "closing client %s: %s", socket_peer(client->stream.socket, peer),
+                reason);
+}
 
 static void count_output(struct client *client)
 {
@@ -20,7 +28,7 @@ static void count_output(struct client *client)
 static int detach(struct client *client)
 {
     if (client->stream.error == ENOMEM)
-        LOG_LIMITED(LOG_ERROR, "closed a client: out of memory");
+        client_complain(client, "out of memory");
     count_output(client);
     client->state = CLIENT_CLOSED;
     task_cancel(&client->resume);
@@ -148,5 +156,5 @@ void client_retire(struct client *client)
 
 size_t client_weight(const struct client *client)
 {
-    return stream_weight(&client->stream) + reply_queue_weight(&client->replies);
+    return stream_weight(&client->stream) + client->replies.early_bytes;
 }

@@ -38,5 +38,8 @@ void client_close(struct client *client);
 /* For a worker that is ending and has failed all its calls. */
 void client_free(struct client *client);
 
-/* The memory in its buffers. */
+/* Logs that the client is being closed, with its address and `reason`. */
+void client_complain(const struct client *client, const char *reason);
+
+/* The memory that closing it would free. */
 size_t client_weight(const struct client *client);

@@ -1,6 +1,5 @@
 #include "proxy/dispatch.h"
 
-#include "base/log.h"
 #include "config/config.h"
 #include "protocol/request_parse.h"
 #include "proxy/backend.h"
@@ -37,6 +36,10 @@ static enum step forward(struct client *client, const struct request *request, b
         !router_find(&client->worker->router, client->listener, request->key, &client->resume,
                      &target))
         return STEP_HELD;
+    /* However many windows a get takes, it waits for a failed server only once. */
+    if (target.backend && request->verb->syntax == SYNTAX_KEYS &&
+        backend_timed_out_since(target.backend, client->dispatch.get_started))
+        target.backend = NULL;
     if (request->value.size > VALUE_SMALL && target.backend &&
         backend_holds_back(target.backend, &client->resume))
         return STEP_HELD;
@@ -152,8 +155,7 @@ static enum step next_request(struct client *client, struct slice *input)
     if (input->size == 0)
         return STEP_NEEDS_INPUT;
     if (offset == 0 && input->data[0] == BINARY_MAGIC) {
-        LOG_LIMITED(LOG_WARNING, "closed a client that speaks the binary protocol; set it to use "
-                                 "the text or meta protocol");
+        client_complain(client, "it speaks the binary protocol; set it to use the text one");
         return STEP_ENDED;
     }
 
@@ -170,6 +172,7 @@ static enum step next_request(struct client *client, struct slice *input)
         return STEP_NEEDS_INPUT;
     case PARSE_READY:
         if (request.verb->syntax == SYNTAX_KEYS) {
+            dispatch->get_started = loop_now(client->stream.loop);
             start_get(dispatch, &request, parse.size, input);
             return STEP_DONE;
         }
@@ -182,6 +185,7 @@ static enum step next_request(struct client *client, struct slice *input)
         step = refuse_value(client, &request, parse.error);
         break;
     case PARSE_FATAL:
+        client_complain(client, parse.error ? "its line is too long" : "it speaks HTTP");
         if (parse.error)
             reply_queue_say(&client->replies, slice_of(parse.error));
         break;

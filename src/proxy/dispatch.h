@@ -20,6 +20,7 @@ struct dispatch {
     const struct verb *get;
     size_t keys_size;
     int32_t exptime;
+    int64_t get_started;
 };
 
 enum dispatch_result {

@@ -1,2 +1,4 @@
 sources += files('backend.c', 'budget.c', 'call.c', 'client.c', 'crew.c', 'dispatch.c', 'flush.c',
-                 'reply_queue.c', 'router.c', 'stats.c', 'worker.c', )
+                 'fuse.c',
+  'pace.c',
+  'reply_queue.c', 'router.c', 'stats.c', 'worker.c', )

@@ -8,6 +8,7 @@
 #include "proxy/counters.h"
 
 #define SLOTS_MAX 1024
+#define SLOTS_TIGHT 64
 /* About how many bytes of replies a client may hold or await. */
 #define ALLOWANCE_USUAL (4U << 20)
 #define ALLOWANCE_TIGHT (256U << 10)
@@ -49,7 +50,7 @@ bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value)
     bool is_tight = queue->windows->is_tight || queue->windows->expected > EXPECTED_MAX;
     size_t allowance = is_tight ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
     size_t held = queue->early_bytes + queue->stream->output.size;
-    if (queue->slots >= SLOTS_MAX || held >= allowance)
+    if (queue->slots >= (is_tight ? SLOTS_TIGHT : SLOTS_MAX) || held >= allowance)
         return false;
     if (!fetches_value || queue->fetches == 0)
         return true;
@@ -60,11 +61,6 @@ bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value)
 bool reply_queue_runs_low(const struct reply_queue *queue)
 {
     return queue->fetches <= FETCHES_MAX / 4 && queue->slots <= SLOTS_MAX / 2;
-}
-
-size_t reply_queue_weight(const struct reply_queue *queue)
-{
-    return queue->early_bytes + queue->slots * sizeof(struct slot);
 }
 
 static void remove_first(struct reply_queue *queue)
@@ -82,27 +78,33 @@ static struct slice trailer_of(const struct slot *slot)
     return slot->ends_get ? SLICE("END\r\n") : SLICE("");
 }
 
-static void keep_early(struct slot *slot, struct slice text)
+static void keep_early(struct slot *slot, struct slice head, struct slice body)
 {
     struct stream *stream = slot->queue->stream;
     slot->is_filled = true;
-    if (text.size == 0 || stream->error != 0)
+    if (body.size == 0 || stream->error != 0)
         return;
-    slot->early = block_new(&stream->loop->heap, text, 0);
-    if (slot->early)
-        slot->queue->early_bytes += slot->early->capacity;
-    else
+    slot->early = block_new(&stream->loop->heap, head, head.size + body.size);
+    if (!slot->early) {
         stream_fail(stream, ENOMEM);
+        return;
+    }
+    put_slice(slot->early->data + head.size, body);
+    slot->early->end += body.size;
+    slot->queue->early_bytes += slot->early->capacity;
 }
 
-void reply_queue_fill(struct slot *slot, struct slice text)
+/* The reply is `head`, which is short and often empty, and then `body`. */
+static void fill(struct slot *slot, struct slice head, struct slice body)
 {
     struct reply_queue *queue = slot->queue;
     if (slot != queue->first) {
-        keep_early(slot, text);
+        keep_early(slot, head, body);
         return;
     }
-    stream_write(queue->stream, text, trailer_of(slot));
+    if (head.size > 0)
+        stream_write(queue->stream, head, SLICE(""));
+    stream_write(queue->stream, body, trailer_of(slot));
     remove_first(queue);
     while (queue->first && queue->first->is_filled) {
         struct block *early = take_early(queue->first);
@@ -112,6 +114,18 @@ void reply_queue_fill(struct slot *slot, struct slice text)
             stream_write(queue->stream, trailer_of(queue->first), SLICE(""));
         remove_first(queue);
     }
+}
+
+static void relay(struct slot *slot, const struct reply *reply)
+{
+    if (reply->tag.size == 0) {
+        fill(slot, SLICE(""), reply->bytes);
+        return;
+    }
+    char head[REPLY_LINE_MAX + META_TOKEN_MAX];
+    struct slice before = slice_between(reply->bytes.data, reply->tag.data);
+    fill(slot, slice_between(head, put_slice(put_slice(head, before), slot->opaque)),
+         slice_after(reply->bytes, before.size + reply->tag.size));
 }
 
 static enum outcome outcome_of(const struct verb *verb, const struct reply *reply)
@@ -127,7 +141,8 @@ static void finish_slot(struct call *call, const struct reply *reply)
 {
     struct slot *slot = CONTAINER_OF(call, struct slot, call);
     struct reply_queue *queue = slot->queue;
-    counter_add(&queue->counters->keys[call->verb->id][outcome_of(call->verb, reply)], 1);
+    if (!slot->verdict)
+        counter_add(&queue->counters->keys[call->verb->id][outcome_of(call->verb, reply)], 1);
     if (call->verb->fetches_value) {
         size_t size = reply ? reply->value_size : 0;
         size_t faded = queue->value_size - queue->value_size / 8;
@@ -137,11 +152,13 @@ static void finish_slot(struct call *call, const struct reply *reply)
     }
 
     if (slot->verdict)
-        reply_queue_fill(slot, slice_of(slot->verdict));
+        fill(slot, SLICE(""), slice_of(slot->verdict));
     else if (!reply)
-        reply_queue_fill(slot, slot->failure);
+        fill(slot, SLICE(""), slot->failure);
+    else if (slot->hidden & REPLY_BIT(reply->kind))
+        fill(slot, SLICE(""), SLICE(""));
     else
-        reply_queue_fill(slot, slot->hidden & REPLY_BIT(reply->kind) ? SLICE("") : reply->bytes);
+        relay(slot, reply);
 }
 
 static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
@@ -187,13 +204,20 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
     if (verb->misses & ~hidden & REPLY_BIT(REPLY_EN))
         miss = slice_between(room, request_write_miss(room, request));
 
-    struct slot *slot = add_slot(queue, request->key.size + miss.size);
+    const struct meta_flag *opaque = request_flag(request, 'O');
+
+    size_t opaque_size = opaque ? sizeof " O" + opaque->text.size : 0;
+    struct slot *slot = add_slot(queue, request->key.size + miss.size + opaque_size);
     if (!slot)
         return NULL;
     char *key_end = put_slice(slot->text, request->key);
     slot->call.finish = finish_slot;
     slot->call.key = slice_between(slot->text, key_end);
     slot->call.verb = verb;
+    slot->call.caller = queue;
+    char *flag = key_end + miss.size;
+    slot->opaque =
+        slice_between(flag, opaque ? put_slice(put_slice(flag, SLICE(" O")), opaque->text) : flag);
     slot->hidden = hidden;
     if (verb->fetches_value || miss.size > 0 || request->noreply)
         slot->failure = slice_between(key_end, put_slice(key_end, miss));
@@ -215,5 +239,5 @@ void reply_queue_say(struct reply_queue *queue, struct slice text)
     }
     struct slot *slot = add_slot(queue, 0);
     if (slot)
-        keep_early(slot, text);
+        keep_early(slot, SLICE(""), text);
 }

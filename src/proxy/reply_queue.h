@@ -40,6 +40,7 @@ struct slot {
     struct reply_queue *queue;
     struct block *early;  /* its reply, while earlier ones are awaited */
     struct slice failure; /* sent if the call fails */
+    struct slice opaque;  /* the client's own flag, to put back in place of the call's tag */
     const char *verdict;  /* if set, sent whatever the server says */
     unsigned hidden;      /* the reply kinds that are not sent */
     unsigned expected;    /* its part of windows->expected */
@@ -58,13 +59,9 @@ void reply_queue_discard(struct reply_queue *queue);
 bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value);
 /* Whether a client that was refused should try again. Waiting for this keeps batches large. */
 bool reply_queue_runs_low(const struct reply_queue *queue);
-/* The memory that it holds, beside the stream's. */
-size_t reply_queue_weight(const struct reply_queue *queue);
 
 /* Holds the next place for a request with one key or none. When out of memory, it fails the stream
  * and returns NULL. */
 struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request);
-/* Fills a slot with the proxy's own words, in place of finishing its call. */
-void reply_queue_fill(struct slot *slot, struct slice text);
 /* Adds a reply that needs no server. */
 void reply_queue_say(struct reply_queue *queue, struct slice text);

@@ -93,12 +93,26 @@ struct backend *router_backend(struct router *router, int endpoint)
     return link->backend;
 }
 
+/* A listener that is new is taken to have served the same pool before. */
+static int previous_pool(const struct router *router, int listener)
+{
+    int pool = routing_listener_pool(router->previous, listener);
+    if (pool != ROUTING_POOL_GONE)
+        return pool;
+    const struct config *before = router->previous->config;
+    pool = routing_listener_pool(router->current, listener);
+    if (pool == CONFIG_NO_POOL)
+        return before->default_pool != CONFIG_NO_POOL ? pool : ROUTING_POOL_GONE;
+    pool = config_find_pool(before, router->current->config->pools[pool].name);
+    return pool != CONFIG_NO_POOL ? pool : ROUTING_POOL_GONE;
+}
+
 static bool may_be_in_flight_elsewhere(const struct router *router, int listener, struct slice key,
                                        int endpoint)
 {
-    int pool = routing_listener_pool(router->previous, listener);
+    int pool = previous_pool(router, listener);
     if (pool == ROUTING_POOL_GONE)
-        return true; /* The listener is new, so there is no telling. */
+        return false;
     int before = routing_locate(router->previous, pool, key).endpoint;
     return before != endpoint && before != ROUTING_NO_ENDPOINT &&
            atomic_load(&router->current->endpoints[before].undrained) > 0;

@@ -415,3 +415,19 @@ def test_out_of_descriptors_it_does_not_spin_and_recovers(rig):
 
     resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (soft, hard))
     assert_served(proxy.connect())
+
+
+def test_a_frozen_servers_backlog_is_shed_before_any_bystander(rig):
+    proxy, [frozen, healthy] = rig.cluster(2, limits={"memory": "1MB"})
+    [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
+    bystander = proxy.connect()
+    request = storage(healthy_key, b"value")
+    bystander.send(request[:-4])
+    frozen.freeze()
+
+    for _ in range(150):
+        flood = b"delete %s noreply\r\n" % frozen_key * 60
+        assert proxy.connect().ask(b"mn\r\n" + flood) == b"MN\r\n"
+    proxy.wait_for_log(r"limits\.memory")
+    assert bystander.ask(request[-4:]) == b"STORED\r\n"
+    frozen.kill()

@@ -379,3 +379,38 @@ def test_a_server_that_keeps_dying_under_load_never_causes_a_wrong_reply(rig):
             job.result(2 * PATIENCE)
     finally:
         restarts.result(2 * PATIENCE)
+
+
+def test_a_repeated_meta_reply_reaches_nobody_else(rig):
+    server = rig.scripted()
+    proxy = rig.proxy([server])
+    alice, bob = proxy.connect(), proxy.connect()
+    alice.send(b"mg alice v\r\n")
+    request = server.next_request()
+    bob.send(b"mg bob v Obob\r\n")
+    server.next_request()
+
+    [opaque] = [word for word in request.line.split() if word.startswith(b"O")]
+    request.answer(b"VA 1 %s\r\nA\r\n" % opaque * 2)
+    assert alice.reply() == b"VA 1\r\nA\r\n"
+    assert bob.reply() == b"EN Obob\r\n"
+
+
+def test_one_clients_gets_of_one_key_are_never_fused(rig):
+    server = rig.scripted()
+    client = rig.proxy([server]).connect()
+    client.send(b"get k\r\nget j\r\nget k\r\n")
+    first, second = server.next_request(), server.next_request()
+    assert (first.line, second.line) == (b"get k j\r\n", b"get k\r\n")
+    first.answer(b"END\r\n" + hit(b"k", b"v") + b"END\r\n")
+    assert [client.reply() for _ in range(3)] == [b"END\r\n"] * 2 + [hit(b"k", b"v") + b"END\r\n"]
+
+
+def test_a_long_get_waits_for_a_stalling_server_once(rig):
+    server = rig.scripted()
+    proxy = rig.proxy(pools={"main": pool([server, rig.memcached()], timeout="100ms")})
+    assert proxy.fetch([b"key%d" % n for n in range(3000)]) == {}
+    connections = {server.next_request().connection}
+    while not server.is_idle():
+        connections.add(server.next_request().connection)
+    assert len(connections) == 1

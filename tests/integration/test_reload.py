@@ -366,3 +366,16 @@ def test_reloads_leak_no_descriptors(rig):
         proxy.store(ITEMS)
     proxy.reload(listen=proxy.address)
     wait_until(lambda: proxy.descriptors() <= before, "descriptors to be closed")
+
+
+def test_a_new_listener_does_not_wait_for_another_keys_frozen_server(rig):
+    stuck, healthy = rig.scripted(), rig.memcached()
+    proxy = rig.proxy([stuck, healthy])
+    [stuck_key], [healthy_key] = proxy.keys_on(stuck), proxy.keys_on(healthy)
+    proxy.connect().send(b"get %s\r\n" % stuck_key)
+    request = stuck.next_request()
+
+    added = rig.address()
+    proxy.reload(listen=[proxy.address, added])
+    proxy.connect(added).set(healthy_key, b"v")
+    request.hang_up()
