@@ -110,7 +110,7 @@ static void attend(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, stream.task);
     struct stream *stream = &client->stream;
-    if (client->state != CLIENT_CLOSED) {
+    if (client->state != CLIENT_CLOSED && reply_queue_is_ripe(&client->replies)) {
         stream_flush(stream);
         count_output(client);
     }

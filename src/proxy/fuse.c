@@ -1,5 +1,6 @@
 #include "proxy/fuse.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "protocol/request.h"

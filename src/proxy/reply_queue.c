@@ -7,6 +7,7 @@
 #include "protocol/request_write.h"
 #include "proxy/counters.h"
 
+#define RIPE_SIZE (64U << 10)
 #define SLOTS_MAX 1024
 #define SLOTS_TIGHT 64
 /* About how many bytes of replies a client may hold or await. */
@@ -63,9 +64,22 @@ bool reply_queue_runs_low(const struct reply_queue *queue)
     return queue->fetches <= FETCHES_MAX / 4 && queue->slots <= SLOTS_MAX / 2;
 }
 
+bool reply_queue_is_ripe(const struct reply_queue *queue)
+{
+    const struct stream *stream = queue->stream;
+    return stream->sent < queue->whole_end || stream->output.size >= RIPE_SIZE;
+}
+
+static void mark_whole(struct reply_queue *queue)
+{
+    queue->whole_end = queue->stream->sent + queue->stream->output.size;
+}
+
 static void remove_first(struct reply_queue *queue)
 {
     struct slot *slot = queue->first;
+    if (slot->ends_get || !slot->call.verb || slot->call.verb->syntax != SYNTAX_KEYS)
+        mark_whole(queue);
     queue->first = slot->next;
     if (!queue->first)
         queue->last = NULL;
@@ -169,6 +183,7 @@ static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
         stream_fail(queue->stream, ENOMEM);
         return NULL;
     }
+    slot->call.verb = NULL;
     slot->next = NULL;
     slot->queue = queue;
     slot->early = NULL;
@@ -235,6 +250,7 @@ void reply_queue_say(struct reply_queue *queue, struct slice text)
 {
     if (!queue->first) {
         stream_write(queue->stream, text, SLICE(""));
+        mark_whole(queue);
         return;
     }
     struct slot *slot = add_slot(queue, 0);

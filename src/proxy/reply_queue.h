@@ -30,6 +30,7 @@ struct reply_queue {
     unsigned slots;
     unsigned fetches;   /* unanswered requests whose reply may be a value */
     size_t early_bytes; /* replies that wait for an earlier one */
+    uint64_t whole_end; /* the offset in the output at which the last whole reply ends */
     size_t value_size;  /* of this client's recent values, erring high */
 };
 
@@ -59,6 +60,9 @@ void reply_queue_discard(struct reply_queue *queue);
 bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value);
 /* Whether a client that was refused should try again. Waiting for this keeps batches large. */
 bool reply_queue_runs_low(const struct reply_queue *queue);
+
+/* Whether the output is worth sending: the start of a multi-get's reply is of no use alone. */
+bool reply_queue_is_ripe(const struct reply_queue *queue);
 
 /* Holds the next place for a request with one key or none. When out of memory, it fails the stream
  * and returns NULL. */

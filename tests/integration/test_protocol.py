@@ -153,12 +153,12 @@ def test_replies_wait_for_an_earlier_request_to_a_slower_server(rig):
     [slow_key], [fast_key] = proxy.keys_on(slow), proxy.keys_on(fast)
     client = proxy.connect()
 
-    client.send(b"mg %s v\r\n" % slow_key + storage(fast_key, b"x") + b"bogus\r\nmn\r\n")
+    client.send(b"incr %s 1\r\n" % slow_key + storage(fast_key, b"x") + b"bogus\r\nmn\r\n")
     held = slow.next_request()
     wait_until(lambda: fast.fetch([fast_key]), "the later request to be served")
-    held.answer(b"VA 1\r\ns\r\n")
+    held.answer(b"7\r\n")
 
-    assert client.finish(b"") == b"VA 1\r\ns\r\nSTORED\r\nERROR\r\nMN\r\n"
+    assert client.finish(b"") == b"7\r\nSTORED\r\nERROR\r\nMN\r\n"
 
 
 @pytest.mark.parametrize("command", [b"get", b"gets", b"gat 900", b"gats 900"], ids=short)
