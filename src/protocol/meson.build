@@ -1,5 +1,6 @@
 sources += files(
   'meta_parse.c',
+  'metadump.c',
   'reply.c',
   'request_parse.c',
   'request_write.c',

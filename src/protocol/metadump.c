@@ -1,0 +1,85 @@
+#include "protocol/metadump.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+/* The first that starts a line applies. */
+static const struct {
+    struct slice start;
+    enum metadump_line kind;
+} statuses[] = {
+    {SLICE_INIT("END"), METADUMP_END},
+    {SLICE_INIT("NOTSTARTED"), METADUMP_END},
+    {SLICE_INIT("BUSY"), METADUMP_BUSY},
+    {SLICE_INIT("ERROR locked"), METADUMP_BUSY}, /* the hash table is growing */
+    {SLICE_INIT("ERROR"), METADUMP_REFUSED},
+    {SLICE_INIT("CLIENT_ERROR"), METADUMP_REFUSED},
+    {SLICE_INIT("SERVER_ERROR"), METADUMP_REFUSED},
+    {SLICE_INIT("BADCLASS"), METADUMP_REFUSED},
+};
+
+static enum metadump_line parse_status(struct slice line)
+{
+    for (size_t i = 0; i < COUNT_OF(statuses); i++) {
+        struct slice start = statuses[i].start;
+        if (slice_starts_with(line, start) &&
+            (line.size == start.size || line.data[start.size] == ' '))
+            return statuses[i].kind;
+    }
+    return METADUMP_MALFORMED;
+}
+
+static bool decode_key(struct slice text, struct metadump_item *item)
+{
+    item->key_size = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = text.data[i];
+        if (byte == '%') {
+            if (text.size - i < 3 || !isxdigit((unsigned char)text.data[i + 1]) ||
+                !isxdigit((unsigned char)text.data[i + 2]))
+                return false;
+            byte = (char)strtoul((char[]){text.data[i + 1], text.data[i + 2], '\0'}, NULL, 16);
+            i += 2;
+        }
+        if (item->key_size == sizeof item->key)
+            return false;
+        item->key[item->key_size++] = byte;
+    }
+    return item->key_size > 0;
+}
+
+static bool parse_expiry(struct slice text, struct metadump_item *item)
+{
+    uint64_t time;
+    if (slice_equal(text, SLICE("-1")))
+        item->expires = METADUMP_NEVER;
+    else if (slice_to_number(text, INT64_MAX, &time))
+        item->expires = (int64_t)time;
+    else
+        return false;
+    return true;
+}
+
+/* Takes the next word off `rest`. False unless it starts with `name`. */
+static bool take_field(struct slice *rest, struct slice name, struct slice *value)
+{
+    struct slice word = slice_next_word(rest);
+    if (!slice_starts_with(word, name))
+        return false;
+    *value = slice_after(word, name.size);
+    return true;
+}
+
+enum metadump_line metadump_parse(struct slice line, struct metadump_item *item)
+{
+    while (line.size > 0 && (line.data[line.size - 1] == '\n' || line.data[line.size - 1] == '\r'))
+        line.size--;
+    struct slice rest = line;
+    struct slice key;
+    struct slice expiry;
+    if (!take_field(&rest, SLICE("key="), &key))
+        return parse_status(line);
+    bool valid = take_field(&rest, SLICE("exp="), &expiry) && decode_key(key, item) &&
+                 parse_expiry(expiry, item);
+    return valid ? METADUMP_ITEM : METADUMP_MALFORMED;
+}
