@@ -120,3 +120,24 @@ unsigned placement_locate(const struct placement *placement, struct slice key)
         key = tagged_part(key, placement->tag);
     return ring_successor(&placement->ring, placement->hash(key));
 }
+
+uint64_t placement_arc_range(const struct placement *placement)
+{
+    return UINT64_C(1) << (placement->hash == hash_get(HASH_CRC32) ? 15 : 32);
+}
+
+struct placement_arc placement_arc_from(const struct placement *placement, uint32_t first)
+{
+    uint64_t range = placement_arc_range(placement);
+    assert(first < range);
+    uint32_t end = ring_arc_end(&placement->ring, first);
+    return (struct placement_arc){first, end < range ? end : (uint32_t)(range - 1),
+                                  ring_successor(&placement->ring, first)};
+}
+
+bool placement_hash_alike(const struct placement *a, const struct placement *b)
+{
+    return a->hash == b->hash && memcmp(a->tag, b->tag, sizeof a->tag) == 0 &&
+           slice_equal((struct slice){a->prefix, a->prefix_size},
+                       (struct slice){b->prefix, b->prefix_size});
+}

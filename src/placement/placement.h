@@ -113,3 +113,22 @@ void placement_free(struct placement *placement);
 
 /* An index in the servers that it was built from. Takes no lock and allocates nothing. */
 unsigned placement_locate(const struct placement *placement, struct slice key);
+
+/* Arcs */
+
+/* Key hashes, from `first` to `last` inclusive, that one server owns. */
+struct placement_arc {
+    uint32_t first;
+    uint32_t last;
+    unsigned server;
+};
+
+/* How many key hashes the arcs cover, from 0: 2^32, or 2^15 where the hash is `crc32`. It is 0 for
+ * a scheme with no ring, which has no arcs. */
+uint64_t placement_arc_range(const struct placement *placement);
+/* The arc from `first`, which must be below the range, to the point that owns it or the end of the
+ * range. Start at 0 and go on from `last` + 1 to see every arc in order, in constant time for each.
+ * Neighbours may have the same server. */
+struct placement_arc placement_arc_from(const struct placement *placement, uint32_t first);
+/* True if both have arcs and give every key the same hash, so that their arcs can be compared. */
+bool placement_hash_alike(const struct placement *a, const struct placement *b);

@@ -125,3 +125,8 @@ unsigned ring_successor(const struct ring *ring, uint32_t hash)
 {
     return ring->slots[successor_slot(ring, hash)].server;
 }
+
+uint32_t ring_arc_end(const struct ring *ring, uint32_t hash)
+{
+    return ring->slots[successor_slot(ring, hash)].hash;
+}

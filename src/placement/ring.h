@@ -28,3 +28,5 @@ void ring_fini(struct ring *ring);
 
 /* The server of the first point at or after `hash`, going round past the top. */
 unsigned ring_successor(const struct ring *ring, uint32_t hash);
+/* The end of the arc that holds `hash`: that same point's hash, or the top if that comes first. */
+uint32_t ring_arc_end(const struct ring *ring, uint32_t hash);
