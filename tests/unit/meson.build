@@ -1,5 +1,6 @@
 unit_tests = [
   'cpus',
+  'pace',
   'reply',
   'request',
   'address',
