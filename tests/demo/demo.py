@@ -167,7 +167,7 @@ def stay_up(pool: Pool) -> None:
     print(f"""
 mcring is listening on {HOST}:{pool.port}. Point any memcached client at it, or try:
 
-   printf 'get user:1\\r\\nquit\\r\\n' | nc {HOST} {pool.port}
+   memccat --servers={HOST}:{pool.port} user:1
    {pool.mcring} locate -c {pool.config} user:1
    kill -HUP {pool.proxy.pid}  # after editing that file; the log is {pool.log}
 

@@ -65,6 +65,8 @@ def test_keep_serves_the_readers_client_until_it_is_stopped(binary, tmp_path, st
         address = re.search(r"mcring is listening on ([\d.]+:\d+)", demo.output())[1]
         with Client(address) as client:
             assert client.get(b"user:1") == b"hello"
+        suggested = re.search(r"or try:\s+(.*)", demo.output())[1]
+        assert subprocess.check_output(suggested.split(), timeout=PATIENCE).strip() == b"hello"
         children = psutil.Process(demo.process.pid).children()
         assert len(children) == 5
 
@@ -72,6 +74,22 @@ def test_keep_serves_the_readers_client_until_it_is_stopped(binary, tmp_path, st
         assert demo.process.wait(PATIENCE) == 0
     assert not any(child.is_running() for child in children)
     demo.assert_nothing_is_left()
+
+
+@pytest.mark.parametrize("status", [0, 1])
+def test_the_demo_shows_the_builds_output_only_if_it_fails(tmp_path, status):
+    meson = tmp_path / "meson"
+    meson.write_text(f"#!/bin/sh\necho compiler talk\nexit {status}\n")
+    meson.chmod(0o755)
+    (tmp_path / "release/src").mkdir(parents=True)
+    (tmp_path / "release/src/mcring").symlink_to("/bin/false")
+    path = f"{tmp_path}:{os.environ['PATH']}"
+    environment = {**os.environ, "PATH": path, "MCRING_BUILD_DIR": str(tmp_path), "MCRING_BIN": ""}
+    result = subprocess.run(
+        [DEV, "demo"], capture_output=True, text=True, env=environment, timeout=PATIENCE
+    )
+    assert ("compiler talk" in result.stdout + result.stderr) == (status != 0)
+    assert ("1. Start three" in result.stdout) == (status == 0)
 
 
 def test_a_proxy_that_fails_ends_the_demo_and_its_servers(tmp_path):
