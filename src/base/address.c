@@ -26,6 +26,9 @@ static const struct {
     {"", "the address is empty; write host:port or the path of a unix socket"},
     {"*[\"']*", "the quotes are part of the text; remove them"},
     {"*[[:cntrl:]]*", "an address cannot contain a control character; remove it"},
+    {"-*", "the '-' is read as part of the address; put a space after each '-' of a list"},
+    {"* - *", "the next entry is read as part of this one; line up the dashes of the list"},
+    {"*[,;]", "an entry of a list needs no ',' or ';' after it; remove the last character"},
     {"*[,;]*", "this is more than one address; give each its own entry, or separate the entries "
                "of one string by commas"},
     {"*://*", "an address is not a URL; write only host:port or the path of a unix socket"},
@@ -38,6 +41,10 @@ static const struct {
 
 static const char *find_mistake(const char *text)
 {
+    const char *semicolon = strchr(text, ';');
+    uint64_t port;
+    if (semicolon && slice_to_number(slice_of(semicolon + 1), UINT16_MAX, &port))
+        return "a semicolon does not start a port; write ':' before the port";
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         if (fnmatch(mistakes[i].pattern, text, 0) == 0)
             return mistakes[i].problem;
@@ -314,8 +321,7 @@ static bool is_same_port(const struct socket_address *a, const struct socket_add
     return is_ip(a) && family_of(a) == family_of(b) && port_of(a) == port_of(b);
 }
 
-/* Where the kernel sends a connection: ::ffff:a.b.c.d is IPv4, and a wildcard is loopback. */
-static struct socket_address destination_of(const struct socket_address *address)
+struct socket_address socket_address_destination(const struct socket_address *address)
 {
     struct socket_address to = *address;
     if (family_of(address) == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&address->ipv6.sin6_addr)) {
@@ -334,7 +340,7 @@ static struct socket_address destination_of(const struct socket_address *address
 bool socket_address_reaches(const struct socket_address *server,
                             const struct socket_address *listener)
 {
-    struct socket_address to = destination_of(server);
+    struct socket_address to = socket_address_destination(server);
     if (is_wildcard(listener))
         return is_same_port(&to, listener) && (is_loopback(&to) || is_of_an_interface(&to));
     return to.size > 0 && is_same_socket(&to, listener);

@@ -48,6 +48,8 @@ int socket_address_compare(const struct socket_address *a, const struct socket_a
 /* Writes `1.2.3.4:5`, `[::1]:5` or the path, and returns `text`. */
 const char *socket_address_format(const struct socket_address *address,
                                   char text[SOCKET_ADDRESS_TEXT_SIZE]);
+/* Where the kernel sends a connection: ::ffff:a.b.c.d is IPv4, and a wildcard is loopback. */
+struct socket_address socket_address_destination(const struct socket_address *address);
 /* True if connecting to `server` would reach a socket bound to `listener` on this machine. A
  * wildcard listener is reached through loopback and through every interface's address. */
 bool socket_address_reaches(const struct socket_address *server,

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "cli/command.h"
+#include "config/hint.h"
 
 /* What getopt_long returns for an operand, and for the long form of option 0. */
 #define GETOPT_OPERAND 1
@@ -140,6 +141,26 @@ static const struct command *take_command(struct arguments *arguments)
     return &command_serve;
 }
 
+static char *explain_unknown_command(const char *word)
+{
+    static const struct {
+        const char *word;
+        const char *signal;
+    } by_signal[] = {{"reload", "SIGHUP"}, {"stop", "SIGTERM"}};
+    for (size_t i = 0; i < COUNT_OF(by_signal); i++) {
+        if (strcmp(word, by_signal[i].word) == 0)
+            return must_format("unknown command '%s'; to %s a running proxy, send it %s", word,
+                               word, by_signal[i].signal);
+    }
+    struct hint hint = {.word = word};
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        hint_offer(&hint, commands[i]->name);
+    char *remedy = hint_finish(&hint);
+    char *problem = must_format("unknown command '%s'; %s", word, remedy);
+    free(remedy);
+    return problem;
+}
+
 static char *check_fit(const struct command *command, const struct arguments *arguments)
 {
     if (arguments->operand_count > 0 && !command->takes_operands) {
@@ -147,7 +168,7 @@ static char *check_fit(const struct command *command, const struct arguments *ar
         if (arguments->options[OPTION_SERVERS])
             return must_format("unexpected '%s'; separate servers by commas, with no spaces", word);
         if (command == &command_serve && !strpbrk(word, "./"))
-            return must_format("unknown command '%s'", word);
+            return explain_unknown_command(word);
         return must_format("unexpected '%s'; a configuration file goes after -c", word);
     }
     for (enum option_id id = 0; id < OPTION_COUNT; id++) {

@@ -80,8 +80,12 @@ static void fini_address(void *value)
     address_fini(value);
 }
 
-const struct setting_type address_to_connect = {
-    .read = read_to_connect, .describe = describe_as_written, .fini = fini_address};
+static const char *const part_keys[] = {"host", "hostname", "ip", "port", NULL};
+
+const struct setting_type address_to_connect = {.read = read_to_connect,
+                                                .describe = describe_as_written,
+                                                .fini = fini_address,
+                                                .part_keys = part_keys};
 const struct setting_type address_to_bind = {
-    .read = read_to_bind, .describe = describe_bound, .fini = fini_address};
+    .read = read_to_bind, .describe = describe_bound, .fini = fini_address, .part_keys = part_keys};
 const struct setting_type address_of_dns = {.read = read_of_dns, .describe = describe_socket};

@@ -145,6 +145,8 @@ static void compare_members(struct summary *summary, const struct setting *membe
                             const char *prefix, const void *before, const void *after)
 {
     for (const struct setting *member = members; member->key; member++) {
+        if (member->needs_restart)
+            continue;
         if (member->type->describe) {
             compare_values(summary, member, prefix, before, after);
         } else if (member->type->shape == SETTING_SECTION) {

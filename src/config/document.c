@@ -124,12 +124,8 @@ static void merge(struct copier *copier, struct node *source, struct node *to, s
     }
     for (size_t i = 0; i < source->count; i++) {
         struct node *entry = &source->children[i];
-        if (names_add(keys, entry->key, to->count) == to->count) {
-            struct node *slot = node_add(to, entry->key, entry->position);
-            struct node empty = *slot;
-            *slot = *entry;
-            *entry = empty;
-        }
+        if (names_add(keys, entry->key, to->count) == to->count)
+            node_adopt(to, entry);
     }
 }
 

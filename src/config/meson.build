@@ -11,6 +11,7 @@ sources += files(
   'schema.c',
   'scheme_setting.c',
   'setting.c',
+  'slips.c',
   'syntax.c',
   'values.c',
   'variables.c',

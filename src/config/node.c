@@ -45,6 +45,14 @@ struct node *node_add(struct node *parent, const char *key, struct position posi
     return child;
 }
 
+void node_adopt(struct node *parent, struct node *child)
+{
+    struct node *slot = node_add(parent, child->key, child->position);
+    free(slot->key);
+    *slot = *child;
+    *child = (struct node){0};
+}
+
 struct node *node_find(const struct node *mapping, const char *key)
 {
     for (size_t i = 0; mapping && mapping->kind == NODE_MAPPING && i < mapping->count; i++) {

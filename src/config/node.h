@@ -29,6 +29,8 @@ void node_fini(struct node *node);
 void node_set_text(struct node *node, struct slice text);
 /* Adds an empty child; `key` is NULL in a list. Earlier children may move. */
 struct node *node_add(struct node *parent, const char *key, struct position position);
+/* Adds `child` under its own key, and leaves it zeroed. */
+void node_adopt(struct node *parent, struct node *child);
 /* NULL if `mapping` is NULL, is not a mapping or lacks the key. */
 struct node *node_find(const struct node *mapping, const char *key);
 /* The position of the key's value, or of `mapping` if node_find finds none. */

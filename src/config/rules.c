@@ -65,8 +65,11 @@ static void check_not_ourselves(const struct config *config, const struct addres
 static char *identify(const struct address *address)
 {
     char text[SOCKET_ADDRESS_TEXT_SIZE];
+    struct socket_address destination = socket_address_destination(&address->socket);
     if (address->kind != ADDRESS_NAME)
-        return must(strdup(socket_address_format(&address->socket, text)));
+        return must(strdup(socket_address_format(&destination, text)));
+    if (address_is_localhost(address))
+        return must_format("127.0.0.1:%u", address->port);
     char *identity = must_format("%s:%u", address->host, address->port);
     for (char *at = identity; *at; at++)
         *at = (char)tolower((unsigned char)*at);

@@ -134,7 +134,7 @@ const struct setting schema[] = {
     {"default_pool", &pool_index, offsetof(struct config, default_pool),
      .example = "main"},
     {"threads", &value_or_auto, offsetof(struct config, threads),
-     .fallback = "auto", .min = 1, .max = 64},
+     .fallback = "auto", .needs_restart = true, .min = 1, .max = 64},
     {"resolver", &address_of_dns, offsetof(struct config, resolver),
      .example = "127.0.0.1:53"},
     {"allow_flush", &value_flag, offsetof(struct config, allow_flush),

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "config/hint.h"
+#include "config/slips.h"
 
 static void read_members(struct reader *reader, const struct setting *members, struct node *node,
                          const char *subject, void *owner);
@@ -36,72 +36,11 @@ void *setting_item(const struct setting *setting, const void *owner, size_t inde
     return items + index * setting->type->item_size;
 }
 
-static const struct setting *find_setting(const struct setting *settings, const char *key)
+const struct setting *setting_find(const struct setting *settings, const char *key)
 {
     while (settings->key && strcasecmp(settings->key, key) != 0)
         settings++;
     return settings->key ? settings : NULL;
-}
-
-/* The setting that has `key` among its members, at any depth. */
-static const struct setting *find_parent(const struct setting *settings, const char *key)
-{
-    const struct setting *parent = NULL;
-    for (; settings->key && !parent; settings++) {
-        const struct setting *members = settings->type->members;
-        if (settings->type->has_key && settings->type->has_key(key))
-            parent = settings;
-        else if (members)
-            parent = find_setting(members + (settings->type->shape == SETTING_NAMED), key)
-                         ? settings
-                         : find_parent(members, key);
-    }
-    return parent;
-}
-
-static char *choose_remedy(const struct reader *reader, const struct setting *members,
-                           const char *key)
-{
-    struct hint hint = {.word = key};
-    for (const struct setting *member = members; member->key; member++)
-        hint_offer(&hint, member->key);
-    char *remedy = hint_finish(&hint);
-    const struct setting *parent = find_parent(reader->settings, key);
-    bool is_outermost = find_setting(reader->settings, key) != NULL;
-    if (hint.nearest || (!parent && !is_outermost))
-        return remedy;
-    free(remedy);
-    if (is_outermost)
-        return must_format("it belongs at the top level, with no indentation");
-    if (parent->type->noun)
-        return must_format("it belongs to a %s, under '%s'", parent->type->noun, parent->key);
-    return must_format("it belongs under '%s'", parent->key);
-}
-
-static void refuse_unknown_keys(struct reader *reader, const struct setting *members,
-                                const struct node *mapping)
-{
-    for (size_t i = 0; i < mapping->count; i++) {
-        const struct node *entry = &mapping->children[i];
-        if (find_setting(members, entry->key))
-            continue;
-        char *remedy = choose_remedy(reader, members, entry->key);
-        report_error(reader->report, entry->key_position, "unknown key " QUOTED "; %s", entry->key,
-                     remedy);
-        free(remedy);
-    }
-}
-
-/* A misspelt key has its own error, and that it is missing would be a second one. */
-static bool is_misspelt(const struct setting *members, const char *key, const struct node *mapping)
-{
-    struct hint hint = {.word = key};
-    for (size_t i = 0; i < mapping->count; i++) {
-        if (!find_setting(members, mapping->children[i].key))
-            hint_offer(&hint, mapping->children[i].key);
-    }
-    free(hint_finish(&hint));
-    return hint.nearest != NULL;
 }
 
 static void read_text(struct reader *reader, const struct setting *setting, const char *text,
@@ -125,6 +64,8 @@ static void read_item(struct reader *reader, const struct setting *setting, stru
     } else {
         if (type->has_shorthand && node->kind == NODE_TEXT)
             node_wrap(node, members->key);
+        else if (type->has_shorthand)
+            slips_refuse_split_address(reader, members, node);
         node->key_position = node->position;
         subject = must_format("this %s", type->noun);
     }
@@ -140,6 +81,8 @@ static void read_items(struct reader *reader, const struct setting *setting, str
         node_split(node);
     if (type->shape == SETTING_LIST && node->kind == NODE_MAPPING && node->count > 0)
         node_wrap(node, NULL);
+    if (type->shape == SETTING_NAMED && node->kind == NODE_MAPPING)
+        slips_refuse_outdented(reader, type, node);
 
     bool is_none = node->kind != NODE_TEXT && node->count == 0;
     if (!is_none && node->kind != (type->shape == SETTING_LIST ? NODE_LIST : NODE_MAPPING)) {
@@ -204,7 +147,7 @@ static void read_members(struct reader *reader, const struct setting *members, s
 {
     bool is_mapping = node->kind == NODE_MAPPING || node->kind == NODE_EMPTY;
     if (is_mapping)
-        refuse_unknown_keys(reader, members, node);
+        slips_refuse_unknown_keys(reader, members, node);
     else if (node->kind != NODE_INVALID)
         refuse_as_mapping(reader, members, node, subject);
 
@@ -217,7 +160,7 @@ static void read_members(struct reader *reader, const struct setting *members, s
         else if (member->fallback || member->type->shape == SETTING_SECTION)
             read_text(reader, member, member->fallback ? member->fallback : "", node->position,
                       owner);
-        else if (member->required && is_mapping && !is_misspelt(members, member->key, node))
+        else if (member->required && is_mapping && !slips_explain_absence(members, member, node))
             report_error(reader->report, node->key_position, "%s has no %s; add %s: %s", subject,
                          member->key, member->key, setting_example(member));
     }

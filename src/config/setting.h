@@ -15,6 +15,7 @@ struct setting {
     const char *fallback; /* the default, as it would be written */
     const char *example;  /* for remedies, where there is no default */
     bool required;        /* a list then needs an item */
+    bool needs_restart;   /* a reload does not apply it, so it is not listed as a change */
     uint64_t min;
     uint64_t max; /* of a number, of a text's bytes, or of a list's items */
 };
@@ -46,6 +47,8 @@ struct setting_type {
     void (*fini)(void *value);
     /* For a custom type that reads a mapping: lets a misplaced key be pointed here. */
     bool (*has_key)(const char *key);
+    /* Keys that other programs have for the parts of such a value. NULL, or ends with NULL. */
+    const char *const *part_keys;
 
     const struct setting *members; /* the first identifies an item */
     size_t item_size;
@@ -62,6 +65,8 @@ void setting_read(struct reader *reader, const struct setting *setting, struct n
                   void *owner);
 void settings_fini(const struct setting *settings, void *owner);
 
+/* NULL if no setting has this key in any letter case. */
+const struct setting *setting_find(const struct setting *settings, const char *key);
 const char *setting_example(const struct setting *setting);
 /* The items of a list in `owner`. */
 size_t setting_count(const struct setting *setting, const void *owner);

@@ -101,17 +101,38 @@ static const char *remedy_for_line(const char *start)
         {"*[[{]*${*", "inside [ ] or { }, put a value with ${...} in quotes"},
         {"*[!\"']\\[::*", "put an IPv6 address in quotes, as in \"[::1]:11211\""},
         {"*[!\"']\\[*:*]:*", "put an IPv6 address in quotes, as in \"[::1]:11211\""},
+        {"-[!- ]*", "put a space after the '-'"},
+        {"*[0-9]: [0-9]*", "remove the space before the port"},
         {"*: *:", "put a value that ends in ':' in quotes"},
         {"*: *:[],}]*", "put a value that ends in ':' in quotes"},
         {"*[-:] [*]*", "define the anchor first, or put a value that starts with '*' in quotes"},
         {"*[-:] [@%`]*", "put a value that starts with a symbol in quotes"},
     };
+    start += strspn(start, " ");
     char *line = must(strndup(start, MIN(strcspn(start, "#\r\n"), LINE_SIZE_MAX)));
     size_t match = 0;
     while (match < COUNT_OF(remedies) && fnmatch(remedies[match].pattern, line, 0) != 0)
         match++;
     free(line);
     return match < COUNT_OF(remedies) ? remedies[match].remedy : NULL;
+}
+
+static const char *find_line(const struct file *file, size_t index)
+{
+    const char *line = file->text;
+    for (size_t skipped = 0; skipped < index; skipped++)
+        line = next_line(line);
+    return line;
+}
+
+/* True for an item of a list that is only text, with a key indented under it. */
+static bool has_key_under_text(const char *line)
+{
+    const char *next = next_line(line);
+    size_t indent = strspn(line, " ");
+    return strncmp(line + indent, "- ", 2) == 0 && strspn(next, " ") > indent &&
+           !memmem(line, strcspn(line, "#\r\n"), ": ", 2) &&
+           memmem(next, strcspn(next, "#\r\n"), ": ", 2);
 }
 
 /* A mistake often shows only on a later line than its own. */
@@ -121,13 +142,13 @@ static const char *choose_remedy(const struct file *file, const yaml_parser_t *p
     const size_t suspects[] = {last, last > 0 ? last - 1 : 0,
                                parser->context ? parser->context_mark.line : last};
     for (size_t i = 0; i < COUNT_OF(suspects); i++) {
-        const char *line = file->text;
-        for (size_t skipped = 0; skipped < suspects[i]; skipped++)
-            line = next_line(line);
-        const char *remedy = remedy_for_line(line);
+        const char *remedy = remedy_for_line(find_line(file, suspects[i]));
         if (remedy)
             return remedy;
     }
+    if (last > 0 && has_key_under_text(find_line(file, last - 1)))
+        return "an entry with settings needs a key for its address, so write the line above as "
+               "- address: HOST:PORT";
     return "check the indentation, brackets and quotes, and the space after each ':' and '-'";
 }
 

@@ -82,7 +82,9 @@ def test_help_gives_a_commands_options_and_the_manual_has_them_all(mcring, comma
 WRONG_USAGE = {
     "": "no servers",
     "check": "no servers",
-    "chekc -c f": "unknown command 'chekc'",
+    "chekc -c f": "unknown command 'chekc'; did you mean 'check'?",
+    "reload": "send it SIGHUP",
+    "stop": "send it SIGTERM",
     "mcring.yaml": "goes after -c",
     "check mcring.yaml": "goes after -c",
     "check -s 127.0.0.1:1 127.0.0.1:2": "separate servers by commas",

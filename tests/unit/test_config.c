@@ -270,7 +270,7 @@ static void a_change_is_named_with_its_old_and_new_value(void **state)
     (void)state;
     static const char *const cases[][3] = {
         {POOL, POOL "limits: {memory: 1024MB}", "limits.memory 256MB -> 1GB"},
-        {POOL, POOL "threads: 2\nallow_flush: off", "threads auto -> 2; allow_flush true -> false"},
+        {POOL, POOL "threads: 2\nallow_flush: off", "allow_flush true -> false"},
         {POOL, POOL "resolver: 127.0.0.1:5353", "resolver unset -> 127.0.0.1:5353"},
         {POOL, POOL "    timeout: 1.5s", "pool main: timeout 1s -> 1500ms"},
         {POOL, POOL "    placement: {points: 7}", "pool main: placement ring -> ring (points 7)"},
