@@ -13,7 +13,7 @@
 #define GETOPT_OPERAND 1
 #define GETOPT_LONG_FORM 256
 
-static const struct command *const commands[] = {&command_check, &command_locate};
+static const struct command *const commands[] = {&command_check, &command_locate, &command_detect};
 
 static const struct option_text {
     char letter; /* or NUL */

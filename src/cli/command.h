@@ -43,6 +43,7 @@ struct command {
 extern const struct command command_serve;
 extern const struct command command_check;
 extern const struct command command_locate;
+extern const struct command command_detect;
 
 /* These write one line, with control bytes escaped so that a user's text stays text. */
 void command_print(const char *format, ...) __attribute__((format(printf, 1, 2)));

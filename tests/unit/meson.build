@@ -6,6 +6,7 @@ unit_tests = [
   'address',
   'config',
   'hash',
+  'metadump',
   'placement',
   'ring',
 ]

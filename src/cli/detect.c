@@ -1,0 +1,130 @@
+/* `mcring detect`: which placement put these keys on these servers? */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "cli/command.h"
+#include "cli/detect_print.h"
+
+/* Fewer keys cannot tell related schemes apart. */
+#define KEYS_MIN 50
+
+/* The rest may be copies that a failover or an earlier server list left behind. */
+#define SHARE_OF_A_FIT 0.95
+
+/* Stands in for the default listener, which is often one of the servers. It is never opened. */
+#define UNUSED_LISTENER "/dev/null"
+
+static const char advice[] =
+    "What to try:\n"
+    "  - List every server that the clients use, and no other, in the clients' order.\n"
+    "  - Write each host as the clients do: a short name, a full name and an IP address differ.\n"
+    "  - Put the clients' server names and weights in a file, and run `mcring detect -c FILE`.\n"
+    "  - Set a client's key prefix there as `unhashed_prefix`, and any `hash_tag` or `seed`.\n"
+    "  - If the pool changed lately, run this again once the old keys have expired.\n"
+    "  - If clients of several kinds share the servers, no one placement explains all keys.\n";
+
+/* Returns false, having said why, if no search could tell one placement from another. */
+static bool is_telling(const struct sample *sample)
+{
+    size_t distinct = sample_count_distinct(sample, "");
+    if (sample->key_count == 0 && sample->servers_failed > 0)
+        command_complain("no server gave any keys");
+    else if (sample->key_count < KEYS_MIN)
+        command_complain("the sample is too small: %zu of the %d keys needed; let the clients "
+                         "fill the pool, then try again",
+                         sample->key_count, KEYS_MIN);
+    else if (sample->servers_with_keys == 1)
+        command_complain("only one server gave keys, which tells no placement from another; do "
+                         "the clients use the others?");
+    else if (3 * distinct <= 2 * sample->key_count)
+        command_complain("many keys are on several servers; the clients replicate them, or one "
+                         "server is listed under two addresses");
+    else
+        return true;
+    return false;
+}
+
+/* Prints the configuration, if there is one to give. Returns true if it can be trusted. */
+static bool conclude(const struct match *best, const struct sample *sample)
+{
+    bool fits = best->share >= SHARE_OF_A_FIT;
+    if (fits && !best->convincing) {
+        command_complain("the sample is too small: its keys have too few tags or lie on too few "
+                         "servers to rule out luck; try again when the pool is fuller");
+        return false;
+    }
+    if (best->convincing) {
+        if (!fits)
+            puts("#\n# This fits only in part: the keys that it does not explain would be misses.");
+        detect_print_config(best, sample);
+    }
+    if (!fits) {
+        command_complain(best->convincing ? "no placement fits well, though the best beats chance"
+                                          : "no placement fits: none does better than chance");
+        fputs(advice, stderr);
+    } else if (sample->servers_failed > 0) {
+        command_complain("%zu of %zu servers could not be sampled, so the result is unproven there",
+                         sample->servers_failed, sample->pool->server_count);
+    }
+    return fits && sample->servers_failed == 0;
+}
+
+static bool detect_pool(const struct config_pool *pool, const struct socket_address *dns)
+{
+    if (pool->server_count == 1) {
+        command_complain("every placement is the same with one server; list all of the pool's");
+        return false;
+    }
+    struct sample sample;
+    if (!sample_init(&sample, pool, dns))
+        return false;
+    bool found = false;
+    if (is_telling(&sample)) {
+        struct search search;
+        search_run(&search, &sample);
+        detect_print_matches(&search);
+        found = conclude(&search.matches[0], &sample);
+        search_fini(&search);
+    }
+    sample_fini(&sample);
+    return found;
+}
+
+static const struct config_pool *choose_pool(const struct config *config, const char *name)
+{
+    if (!name && config->pool_count == 1)
+        return config->pools;
+    int pool = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
+    if (pool != CONFIG_NO_POOL)
+        return &config->pools[pool];
+    command_complain("give --pool and one of these names:");
+    for (size_t i = 0; i < config->pool_count; i++)
+        fprintf(stderr, "  %s\n", config->pools[i].name);
+    return NULL;
+}
+
+static int detect(const struct arguments *arguments)
+{
+    struct config_source source = arguments->source;
+    if (!source.path)
+        source.listen = UNUSED_LISTENER;
+    struct config *config = command_load_config(&source);
+    if (!config)
+        return EXIT_FAILURE;
+    const struct config_pool *pool = choose_pool(config, arguments->options[OPTION_POOL]);
+    bool found = pool && detect_pool(pool, &config->resolver);
+    config_free(config);
+    return found ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+const struct command command_detect = {
+    .name = "detect",
+    .summary = "find the placement that a running pool's clients use",
+    .usage = "Usage: mcring detect (-s A,B,C | -c FILE [--pool NAME])\n"
+             "\n"
+             "Samples the servers' keys, changing nothing, and tries every placement on them.\n"
+             "Prints the best matches and a configuration. Write the servers as the clients do;\n"
+             "a file can also give their names and weights.\n",
+    .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_SERVERS) | OPTION_BIT(OPTION_POOL),
+    .run = detect,
+};

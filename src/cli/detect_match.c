@@ -1,0 +1,165 @@
+#include "cli/detect_match.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+
+/* Luck reaches this with a probability of e^-20, which stays small over thousands of guesses. */
+#define EVIDENCE_NEEDED 20.0
+
+/* What a guess does with one position of the server list. */
+struct tally {
+    size_t sent;     /* keys that it sends there */
+    size_t held;     /* keys that the server there holds */
+    unsigned leader; /* the server that holds most of those sent, if one does (Boyer-Moore) */
+    size_t lead;
+};
+
+/* Chernoff's bound, as minus the logarithm of a probability. */
+static double evidence(const struct match *match)
+{
+    double share = match->share;
+    double chance = match->chance;
+    if (share <= chance)
+        return 0;
+    double divergence = share * log(share / chance);
+    if (share < 1)
+        divergence += (1 - share) * log((1 - share) / (1 - chance));
+    /* An order that was fitted to the keys is the best of n! guesses. */
+    double orders = match->reordered ? lgamma((double)match->roster->count + 1) : 0;
+    return (double)match->distinct * divergence - orders;
+}
+
+static struct placement *build(const struct match *match)
+{
+    size_t count = match->roster->count;
+    struct placement_server *servers = must_calloc(count, sizeof *servers);
+    for (size_t i = 0; i < count; i++)
+        servers[i] = roster_server(match->roster, match->order, i);
+    struct placement *placement = NULL;
+    if (placement_count_points(&match->options, servers, count) <= PLACEMENT_POINTS_MAX)
+        placement = placement_new(&match->options, servers, count);
+    free(servers);
+    return placement;
+}
+
+static void vote(struct tally *tally, unsigned server)
+{
+    tally->sent++;
+    if (tally->lead == 0)
+        tally->leader = server;
+    if (tally->leader == server)
+        tally->lead++;
+    else
+        tally->lead--;
+}
+
+/* Returns a tally for each server of the user's list, which the caller frees, or NULL. */
+static struct tally *measure(struct match *match, const struct sample *sample)
+{
+    struct placement *placement = build(match);
+    if (!placement)
+        return NULL;
+    struct tally *tallies = must_calloc(match->roster->count, sizeof *tallies);
+    size_t hits = 0;
+    for (size_t i = 0; i < sample->key_count; i++) {
+        const struct sample_key *key = &sample->keys[i];
+        unsigned owner = match->order[placement_locate(placement, key->key)];
+        hits += owner == key->server;
+        tallies[key->server].held++;
+        vote(&tallies[owner], key->server);
+    }
+    placement_free(placement);
+
+    double total = (double)sample->key_count;
+    double pairs = 0;
+    for (size_t i = 0; i < match->roster->count; i++)
+        pairs += (double)tallies[i].sent * (double)tallies[i].held;
+    match->share = (double)hits / total;
+    match->chance = pairs / (total * total);
+    match->convincing = evidence(match) >= EVIDENCE_NEEDED;
+    return tallies;
+}
+
+/* A scheme that goes by position, given the wrong order, still sends each server's keys to one
+ * position. Returns the order that this implies, which the caller frees, or NULL. One position
+ * without a clear leader gets the server that is left over. */
+static unsigned *implied_order(const struct tally *tallies, size_t count)
+{
+    unsigned *order = must_calloc(count, sizeof *order);
+    bool *placed = must_calloc(count, sizeof *placed);
+    size_t gaps = 0;
+    size_t gap = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (4 * tallies[i].lead > tallies[i].sent && !placed[tallies[i].leader]) {
+            order[i] = tallies[i].leader;
+            placed[order[i]] = true;
+        } else {
+            gaps++;
+            gap = i;
+        }
+    }
+    for (unsigned server = 0; gaps == 1 && server < count; server++) {
+        if (!placed[server])
+            order[gap] = server;
+    }
+    free(placed);
+    if (gaps <= 1)
+        return order;
+    free(order);
+    return NULL;
+}
+
+bool match_score(struct match *match, const struct sample *sample)
+{
+    size_t count = match->roster->count;
+    match->order = must_calloc(count, sizeof *match->order);
+    for (unsigned i = 0; i < count; i++)
+        match->order[i] = i;
+    struct tally *tallies = measure(match, sample);
+    if (!tallies) {
+        match_fini(match);
+        return false;
+    }
+
+    struct match other = *match;
+    other.order = implied_order(tallies, count);
+    other.reordered = true;
+    free(tallies);
+    if (other.order)
+        free(measure(&other, sample));
+    if (other.convincing && other.share > match->share) {
+        match_fini(match);
+        *match = other;
+    } else {
+        match_fini(&other);
+    }
+    return true;
+}
+
+void match_fini(struct match *match)
+{
+    free(match->order);
+}
+
+static int count_departures(const struct match *match)
+{
+    /* Writing the servers differently is a longer reach than any options. */
+    int count = PLACEMENT_OPTION_COUNT * (match->reordered + (match->roster->remark != NULL));
+    const struct placement_option *option;
+    for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++) {
+        const struct placement_value *value = &match->options.values[option->id];
+        count += value->number != option->default_number || value->text[0] != '\0';
+    }
+    return count;
+}
+
+int match_compare(const struct match *a, const struct match *b)
+{
+    if (a->convincing != b->convincing)
+        return a->convincing ? -1 : 1;
+    if (a->share != b->share)
+        return a->share > b->share ? -1 : 1;
+    return count_departures(a) - count_departures(b);
+}

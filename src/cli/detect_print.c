@@ -1,0 +1,113 @@
+#include "cli/detect_print.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "cli/command.h"
+
+/* More are shown only if they are as good as the best. */
+#define ROWS 5
+
+static void print_row(const struct match *match)
+{
+    char *description = placement_options_describe(&match->options);
+    const char *remark = match->roster->remark;
+    /* Rounded down, so that 100% means every key. */
+    command_print("# %7.1f%%  %8.1f%%  %s%s%s%s", floor(1000 * match->share + 1e-9) / 10,
+                  100 * match->chance, description, remark ? ", " : "", remark ? remark : "",
+                  match->reordered ? ", in another order" : "");
+    free(description);
+}
+
+void detect_print_matches(const struct search *search)
+{
+    const struct sample *sample = search->sample;
+    printf("# Tried %zu placements on %zu keys from %zu of %zu servers.\n#\n", search->tried,
+           sample->key_count, sample->servers_with_keys, sample->pool->server_count);
+    puts("# explains  by chance  placement");
+    size_t equals = 0;
+    for (size_t i = 0; i < search->match_count; i++) {
+        const struct match *match = &search->matches[i];
+        bool is_equal = match->convincing && match->share == search->matches[0].share;
+        equals += is_equal;
+        if (i < ROWS || is_equal)
+            print_row(match);
+    }
+    if (equals > 1)
+        printf("#\n# The first %zu fit these keys equally, but may differ on other keys or\n"
+               "# servers. If one of them is named after your client, write that one.\n",
+               equals);
+}
+
+/* One line, whose value is in double quotes. */
+static void print_text(const char *start, const char *text)
+{
+    printf("%s\"", start);
+    for (; *text; text++) {
+        if (iscntrl((unsigned char)*text))
+            printf("\\x%02x", *text);
+        else
+            printf("%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
+    }
+    puts("\"");
+}
+
+static void print_option(const struct placement_option *option, const struct placement_value *value)
+{
+    if (value->number == option->default_number && value->text[0] == '\0')
+        return;
+    printf("      %s: ", option->name);
+    if (option->kind == PLACEMENT_TEXT)
+        print_text("", value->text);
+    else if (option->kind == PLACEMENT_NUMBER)
+        printf("%u\n", value->number);
+    else if (option->kind == PLACEMENT_FLAG)
+        puts(value->number ? "true" : "false");
+    else
+        puts(option->choice(value->number));
+}
+
+static void print_server(struct placement_server server)
+{
+    bool is_plain = !server.name && server.weight == 1;
+    print_text(is_plain ? "      - " : "      - address: ", server.address->text);
+    if (server.name)
+        print_text("        name: ", server.name);
+    if (server.weight != 1)
+        printf("        weight: %u\n", server.weight);
+}
+
+/* The first port on loopback, from the default, that none of the servers has. */
+static unsigned free_port(const struct sample *sample)
+{
+    struct socket_address listener = {
+        .ipv4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}},
+        .size = sizeof listener.ipv4};
+    for (uint16_t port = ADDRESS_DEFAULT_PORT;; port++) {
+        socket_address_set_port(&listener, port);
+        bool taken = false;
+        for (size_t i = 0; i < sample->pool->server_count; i++)
+            taken |= socket_address_reaches(&sample->targets[i], &listener);
+        if (!taken)
+            return port;
+    }
+}
+
+void detect_print_config(const struct match *match, const struct sample *sample)
+{
+    unsigned port = free_port(sample);
+    putchar('\n');
+    if (port != ADDRESS_DEFAULT_PORT)
+        printf("listen: 127.0.0.1:%u  # a server has the default port\n", port);
+    printf("pools:\n  %s:\n    placement:\n      scheme: %s\n", sample->pool->name,
+           placement_scheme_name(match->options.scheme));
+    const struct placement_option *option;
+    for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++)
+        print_option(option, &match->options.values[option->id]);
+    puts("    servers:");
+    for (size_t i = 0; i < match->roster->count; i++)
+        print_server(roster_server(match->roster, match->order, i));
+}

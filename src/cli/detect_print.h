@@ -1,0 +1,9 @@
+/* Writes what a search found to standard output, all of it valid YAML. Main thread only. */
+#pragma once
+
+#include "cli/detect_search.h"
+
+/* A table of the best matches, as comments. */
+void detect_print_matches(const struct search *search);
+/* A whole configuration file. */
+void detect_print_config(const struct match *match, const struct sample *sample);

@@ -1,0 +1,202 @@
+#include "cli/sample.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "cli/command.h"
+#include "cli/probe.h"
+#include "net/socket.h"
+#include "protocol/metadump.h"
+
+#define KEYS_IN_ALL 3000
+#define KEYS_OF_A_SERVER_MIN 30
+
+/* A crawler is silent while it walks empty buckets, so it gets several of the pool's timeouts. */
+#define PATIENCE_IN_TIMEOUTS 5
+#define BUSY_PAUSE (50 * MILLISECOND)
+
+/* The listing of one server's keys. */
+struct dump {
+    struct sample *sample;
+    unsigned server;
+    int64_t patience;
+    size_t room; /* for more keys */
+    bool busy;
+};
+
+/* The only place that connects. Returns the reply's stream, or NULL with errno set. */
+static FILE *send_request(const struct socket_address *target, int64_t patience)
+{
+    int socket = socket_connect(target);
+    if (socket < 0)
+        return NULL;
+    struct timeval limit = clock_timeval(patience);
+    fcntl(socket, F_SETFL, 0);
+    setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+    if (send(socket, METADUMP_REQUEST, strlen(METADUMP_REQUEST), MSG_NOSIGNAL) >= 0)
+        return must(fdopen(socket, "r"));
+    int error = errno;
+    close(socket);
+    errno = error;
+    return NULL;
+}
+
+static void keep(struct dump *dump, struct slice key)
+{
+    char *copy = must_calloc(key.size, 1);
+    put_slice(copy, key);
+    dump->sample->keys[dump->sample->key_count++] =
+        (struct sample_key){{copy, key.size}, dump->server};
+    dump->room--;
+}
+
+/* The functions that follow return NULL, or a problem that the caller frees. */
+
+static char *describe_errno(const struct dump *dump)
+{
+    if (errno == EAGAIN)
+        return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
+                           (long long)(dump->patience / MILLISECOND));
+    return must(strdup(strerror(errno)));
+}
+
+static char *describe_refusal(const char *line)
+{
+    const char *remedy = "give the addresses of memcached servers, not of a proxy, and note that "
+                         "old versions cannot list keys";
+    if (strstr(line, "crawler disabled"))
+        remedy = "send it `lru_crawler enable`, then try again";
+    if (strstr(line, "not allowed"))
+        remedy = "it was started with -X, so take the placement from your client's settings";
+    return must_format("it will not list its keys (%.100s); %s", line, remedy);
+}
+
+static char *read_keys(struct dump *dump, FILE *reply)
+{
+    char line[METADUMP_LINE_MAX];
+    while (dump->room > 0) {
+        if (!fgets(line, sizeof line, reply) || ferror(reply) || feof(reply))
+            return ferror(reply) ? describe_errno(dump)
+                                 : must_format("it hung up before the end of its keys");
+        line[strcspn(line, "\r\n")] = '\0';
+        struct metadump_item item;
+        enum metadump_line kind = metadump_parse(slice_of(line), &item);
+        dump->busy = kind == METADUMP_BUSY;
+        if (kind == METADUMP_REFUSED)
+            return describe_refusal(line);
+        if (kind == METADUMP_MALFORMED)
+            return must_format("'%.100s' is no list of keys; is it memcached?", line);
+        if (kind != METADUMP_ITEM)
+            break;
+        keep(dump, metadump_key(&item));
+    }
+    return NULL;
+}
+
+/* A server can stall while its listing waits for a reader. So servers are read one at a time,
+ * with nothing slow in between, and we hang up as soon as we have enough. */
+static char *list_keys(struct dump *dump)
+{
+    int64_t deadline = clock_now() + dump->patience;
+    for (;;) {
+        FILE *reply = send_request(&dump->sample->targets[dump->server], dump->patience);
+        if (!reply)
+            return describe_errno(dump);
+        char *problem = read_keys(dump, reply);
+        fclose(reply);
+        if (problem || !dump->busy)
+            return problem;
+        if (clock_now() >= deadline)
+            return must_format("its crawler is busy with another job; try again in a minute");
+        usleep(BUSY_PAUSE);
+    }
+}
+
+static void visit(struct sample *sample, unsigned server, const struct probe *probe, size_t quota)
+{
+    struct dump dump = {.sample = sample,
+                        .server = server,
+                        .patience = PATIENCE_IN_TIMEOUTS * sample->pool->timeout,
+                        .room = quota};
+    sample->targets[server] = probe->target;
+    char *problem = probe->answered ? list_keys(&dump) : must(strdup(probe->outcome));
+    if (problem)
+        command_complain("server %s: %s", probe->server->address.text, problem);
+    else if (dump.room == quota)
+        command_complain("warning: server %s holds no keys; leave it out unless clients use it",
+                         probe->server->address.text);
+    sample->servers_failed += problem != NULL;
+    sample->servers_with_keys += dump.room < quota;
+    free(problem);
+}
+
+static int compare_keys(const void *left, const void *right)
+{
+    struct slice a = ((const struct sample_key *)left)->key;
+    struct slice b = ((const struct sample_key *)right)->key;
+    int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
+    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+}
+
+bool sample_init(struct sample *sample, const struct config_pool *pool,
+                 const struct socket_address *dns)
+{
+    size_t count = pool->server_count;
+    size_t quota = KEYS_IN_ALL / count;
+    if (quota < KEYS_OF_A_SERVER_MIN)
+        quota = KEYS_OF_A_SERVER_MIN;
+    struct probe *probes = must_calloc(count, sizeof *probes);
+    for (size_t i = 0; i < count; i++)
+        probes[i] = (struct probe){.pool = pool, .server = &pool->servers[i]};
+    if (!probe_all(probes, count, dns)) {
+        command_complain("cannot set up the resolver, so no server was tried");
+        free(probes);
+        return false;
+    }
+
+    *sample = (struct sample){.pool = pool,
+                              .targets = must_calloc(count, sizeof *sample->targets),
+                              .keys = must_calloc(count * quota, sizeof *sample->keys)};
+    for (unsigned i = 0; i < count; i++) {
+        visit(sample, i, &probes[i], quota);
+        free(probes[i].outcome);
+    }
+    free(probes);
+    qsort(sample->keys, sample->key_count, sizeof *sample->keys, compare_keys);
+    return true;
+}
+
+void sample_fini(struct sample *sample)
+{
+    for (size_t i = 0; i < sample->key_count; i++)
+        free((char *)sample->keys[i].key.data);
+    free(sample->keys);
+    free(sample->targets);
+}
+
+static struct slice tag_or_key(struct slice key, const char *hash_tag)
+{
+    const char *end = key.data + key.size;
+    const char *open = *hash_tag ? memchr(key.data, hash_tag[0], key.size) : NULL;
+    const char *close = open ? memchr(open + 1, hash_tag[1], (size_t)(end - open - 1)) : NULL;
+    return close ? slice_between(open + 1, close) : key;
+}
+
+size_t sample_count_distinct(const struct sample *sample, const char *hash_tag)
+{
+    struct sample_key *parts = must_calloc(sample->key_count, sizeof *parts);
+    for (size_t i = 0; i < sample->key_count; i++)
+        parts[i].key = tag_or_key(sample->keys[i].key, hash_tag);
+    qsort(parts, sample->key_count, sizeof *parts, compare_keys);
+    size_t count = 0;
+    for (size_t i = 0; i < sample->key_count; i++)
+        count += i == 0 || !slice_equal(parts[i - 1].key, parts[i].key);
+    free(parts);
+    return count;
+}
