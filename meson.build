@@ -10,6 +10,8 @@ cc = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
   '-DMCRING_VERSION="@0@"'.format(meson.project_version()),
+  # Placement counts points in floating point, which must round alike on every processor.
+  '-ffp-contract=off',
   '-Wshadow',
   '-Wstrict-prototypes',
   '-Wmissing-prototypes',
@@ -27,6 +29,8 @@ libraries = [
   dependency('libxxhash'),
   dependency('libcrypto'),
   dependency('zlib'),
+  dependency('jansson'),
+  cc.find_library('unistring'),
   cc.find_library('hashkit'),
   cc.find_library('m'),
 ]

@@ -1,12 +1,16 @@
 #include "placement/hash.h"
 
 #include <assert.h>
+#include <endian.h>
 #include <libhashkit-1.0/hashkit.h>
+#include <openssl/sha.h>
 #include <zlib.h>
 
 /* For a key of usual length, a call into the shared library would cost as much as the hash. */
 #define XXH_INLINE_ALL
 #include <xxhash.h>
+
+#include "base/alloc.h"
 
 #define FNV_32_START 0x811c9dc5U
 #define FNV_32_PRIME 0x01000193U
@@ -28,12 +32,12 @@ static uint32_t signed_byte(struct slice bytes, size_t index)
     return (unsigned_byte(bytes, index) ^ 0x80U) - 0x80U;
 }
 
-static uint32_t hash_crc32a(struct slice bytes)
+uint32_t hash_crc32a(struct slice bytes)
 {
     return (uint32_t)crc32_z(0, (const Bytef *)bytes.data, bytes.size);
 }
 
-static uint32_t hash_crc32(struct slice bytes)
+uint32_t hash_crc32(struct slice bytes)
 {
     return (hash_crc32a(bytes) >> 16) & 0x7fff;
 }
@@ -133,9 +137,23 @@ static uint32_t hash_hsieh(struct slice bytes)
     return hash + (hash >> 6);
 }
 
-static uint32_t hash_md5(struct slice bytes)
+uint32_t hash_md5(struct slice bytes)
 {
     return libhashkit_md5(bytes.data, bytes.size);
+}
+
+void hash_md5_words(struct slice bytes, uint32_t words[4])
+{
+    libhashkit_md5_signature((const unsigned char *)bytes.data, bytes.size, (unsigned char *)words);
+    for (size_t i = 0; i < 4; i++)
+        words[i] = le32toh(words[i]);
+}
+
+uint32_t hash_sha1(struct slice bytes)
+{
+    uint32_t words[SHA_DIGEST_LENGTH / sizeof(uint32_t)];
+    must(SHA1((const unsigned char *)bytes.data, bytes.size, (unsigned char *)words));
+    return be32toh(words[0]);
 }
 
 static uint32_t hash_murmur(struct slice bytes)
@@ -158,14 +176,18 @@ static uint32_t hash_xxh3(struct slice bytes)
     return (uint32_t)XXH3_64bits(bytes.data, bytes.size);
 }
 
+uint64_t hash_xxh3_seeded(struct slice bytes, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes.data, bytes.size, seed);
+}
+
 uint32_t hash_xxh3_high(struct slice bytes)
 {
     return (uint32_t)(XXH3_64bits(bytes.data, bytes.size) >> 32);
 }
 
-/* Takes one UTF-8 sequence off `rest`, or one byte that starts none. The C library's decoders
- * depend on a locale or allocate, and this runs for every key. */
-static uint32_t next_code_point(struct slice *rest)
+/* The C library's decoders depend on a locale or allocate, and this runs for every key. */
+uint32_t hash_next_code_point(struct slice *rest)
 {
     struct slice sequence = *rest;
     uint32_t lead = unsigned_byte(sequence, 0);
@@ -187,11 +209,11 @@ static uint32_t next_code_point(struct slice *rest)
 }
 
 /* Java's String.hashCode, which works on UTF-16 code units. */
-static uint32_t hash_java_string(struct slice bytes)
+uint32_t hash_java_string(struct slice bytes)
 {
     uint32_t hash = 0;
     while (bytes.size > 0) {
-        uint32_t unit = next_code_point(&bytes);
+        uint32_t unit = hash_next_code_point(&bytes);
         if (unit > 0xffff) {
             hash = hash * 31 + 0xd800 + ((unit - 0x10000) >> 10);
             unit = 0xdc00 + (unit & 0x3ff);

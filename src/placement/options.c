@@ -132,5 +132,12 @@ char *placement_options_describe(const struct placement_options *options)
 
 bool placement_uses_weights(const struct placement_options *options)
 {
-    return options->scheme->uses_weights;
+    if (options->values[PLACEMENT_IGNORE_WEIGHTS].number)
+        return false;
+    return options->scheme->uses_weights || options->values[PLACEMENT_WEIGHTED].number;
+}
+
+bool placement_has_ring(const struct placement_options *options)
+{
+    return options->scheme->count_points != NULL;
 }

@@ -10,65 +10,127 @@
 static_assert(PLACEMENT_SERVERS_MAX <= UINT16_MAX, "a ring_point holds its server in 16 bits");
 
 struct placement {
-    struct ring ring;
-    hash_function *hash;
+    struct scheme_pool pool;
+    struct ring ring;       /* empty in a scheme with none */
+    uint64_t *label_hashes; /* in the order of the pool's servers */
+    struct slice prefix;
     char tag[2]; /* NULs for none */
-    size_t prefix_size;
-    char prefix[PLACEMENT_TEXT_MAX];
+    struct placement_options options;
 };
+
+/* Servers */
 
 char *placement_label(const struct placement_options *options,
                       const struct placement_server *server)
 {
-    return options->scheme->label(server);
+    if (server->name)
+        return must(strdup(server->name));
+    if (options->scheme->label)
+        return options->scheme->label(options, server->address);
+    return scheme_bracketed_label(options, server->address);
+}
+
+const char *placement_label_doubt(const struct placement_options *options,
+                                  const struct placement_server *server)
+{
+    if (server->name || !options->scheme->doubt)
+        return NULL;
+    return options->scheme->doubt(options, server->address);
+}
+
+uint64_t placement_server_points(const struct placement_options *options, unsigned weight,
+                                 size_t server_count, uint64_t total_weight)
+{
+    const struct scheme_pool pool = {
+        .options = options, .server_count = server_count, .total_weight = total_weight};
+    return placement_has_ring(options) ? options->scheme->count_points(&pool, weight) : 0;
 }
 
 uint64_t placement_count_points(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count)
 {
+    uint64_t total_weight = 0;
+    for (size_t i = 0; i < server_count; i++)
+        total_weight += servers[i].weight;
     uint64_t count = 0;
     for (size_t i = 0; i < server_count; i++)
-        count += options->scheme->count_points(options, servers[i].weight);
+        count += placement_server_points(options, servers[i].weight, server_count, total_weight);
     return count;
 }
 
-/* Writes one server's points at `to`, and returns their end. */
-static struct ring_point *put_points(struct ring_point *to, const struct placement_options *options,
-                                     hash_function *hash, const struct scheme_server *server)
+/* Building */
+
+static void pool_init(struct scheme_pool *pool, const struct placement_options *options,
+                      const struct placement_server *servers, size_t server_count)
 {
-    char *text = must_calloc(server->label.size + SCHEME_POINT_TEXT_EXTRA, 1);
-    uint64_t count = options->scheme->count_points(options, server->weight);
-    for (uint64_t number = 0; number < count; number++) {
-        char *end = options->scheme->name_point(text, server->label, number);
-        *to++ = (struct ring_point){hash(slice_between(text, end)), (uint16_t)server->index};
+    const struct placement_scheme *scheme = options->scheme;
+    *pool = (struct scheme_pool){
+        .options = options,
+        .server_count = server_count,
+        .servers = must_calloc(server_count, sizeof *pool->servers),
+        .hash = scheme->hash ? scheme->hash : hash_get(options->values[PLACEMENT_HASH].number),
+    };
+    for (unsigned i = 0; i < server_count; i++)
+        pool->servers[i] = (struct scheme_server){.label = placement_label(options, &servers[i]),
+                                                  .weight = servers[i].weight,
+                                                  .index = i};
+    if (scheme->order)
+        qsort(pool->servers, server_count, sizeof *pool->servers, scheme->order);
+    for (size_t i = 0; i < server_count; i++) {
+        pool->total_weight += pool->servers[i].weight;
+        pool->servers[i].weight_end = pool->total_weight;
+    }
+    if (scheme->prepare)
+        pool->prepared = scheme->prepare(pool);
+}
+
+static void pool_fini(struct scheme_pool *pool)
+{
+    for (size_t i = 0; i < pool->server_count; i++)
+        free(pool->servers[i].label);
+    free(pool->servers);
+    free(pool->prepared);
+}
+
+static char *name_point(const struct placement_scheme *scheme, char *to, struct slice label,
+                        uint64_t number)
+{
+    if (scheme->name_point)
+        return scheme->name_point(to, label, number);
+    return put_number(put_slice(put_slice(to, label), SLICE("-")), number);
+}
+
+/* Writes one server's points at `to`, and returns their end. */
+static struct ring_point *put_points(struct ring_point *to, const struct scheme_pool *pool,
+                                     const struct scheme_server *server)
+{
+    const struct placement_scheme *scheme = pool->options->scheme;
+    struct slice label = slice_of(server->label);
+    char *text = must_calloc(label.size + SCHEME_POINT_TEXT_EXTRA, 1);
+    const struct ring_point *end = to + scheme->count_points(pool, server->weight);
+    for (uint64_t number = 0; to < end; number++) {
+        struct slice name = slice_between(text, name_point(scheme, text, label, number));
+        uint32_t hashes[SCHEME_POINTS_PER_NAME];
+        size_t count = scheme->digest(pool, name, hashes);
+        for (size_t i = 0; i < count && to < end; i++)
+            *to++ = (struct ring_point){hashes[i], (uint16_t)server->index};
     }
     free(text);
     return to;
 }
 
-static bool build_ring(struct placement *placement, const struct placement_options *options,
-                       const struct placement_server *servers, size_t server_count)
+static bool build_ring(struct ring *ring, const struct scheme_pool *pool, uint64_t point_count)
 {
-    uint64_t point_count = placement_count_points(options, servers, server_count);
     assert(point_count > 0 && point_count <= PLACEMENT_POINTS_MAX);
     struct ring_point *points = calloc(point_count, sizeof *points);
     if (!points)
         return false;
-
-    struct scheme_server *by_claim = must_calloc(server_count, sizeof *by_claim);
-    for (unsigned i = 0; i < server_count; i++) {
-        struct slice label = slice_of(placement_label(options, &servers[i]));
-        by_claim[i] = (struct scheme_server){label, servers[i].weight, i};
-    }
-    qsort(by_claim, server_count, sizeof *by_claim, options->scheme->compare_claims);
-
     struct ring_point *end = points;
-    for (size_t i = 0; i < server_count; i++) {
-        end = put_points(end, options, placement->hash, &by_claim[i]);
-        free((char *)by_claim[i].label.data);
-    }
-    free(by_claim);
-    return ring_init(&placement->ring, points, point_count);
+    for (size_t i = 0; i < pool->server_count; i++)
+        end = put_points(end, pool, &pool->servers[i]);
+    if (pool->options->scheme->looks_back)
+        return ring_init_looking_back(ring, points, point_count);
+    return ring_init(ring, points, point_count);
 }
 
 struct placement *placement_new(const struct placement_options *options,
@@ -76,17 +138,19 @@ struct placement *placement_new(const struct placement_options *options,
 {
     assert(server_count > 0 && server_count <= PLACEMENT_SERVERS_MAX);
     struct placement *placement = must_calloc(1, sizeof *placement);
-    placement->hash = options->scheme->hash;
-    if (!placement->hash)
-        placement->hash = hash_get(options->values[PLACEMENT_HASH].number);
-
-    struct slice prefix = slice_of(options->values[PLACEMENT_UNHASHED_PREFIX].text);
-    put_slice(placement->prefix, prefix);
-    placement->prefix_size = prefix.size;
+    placement->options = *options;
+    placement->prefix = slice_of(placement->options.values[PLACEMENT_UNHASHED_PREFIX].text);
     put_slice(placement->tag, slice_of(options->values[PLACEMENT_HASH_TAG].text));
 
-    if (!build_ring(placement, options, servers, server_count)) {
-        free(placement);
+    struct scheme_pool *pool = &placement->pool;
+    pool_init(pool, &placement->options, servers, server_count);
+    placement->label_hashes = must_calloc(server_count, sizeof *placement->label_hashes);
+    for (size_t i = 0; i < server_count; i++)
+        placement->label_hashes[i] = hash_xxh3_seeded(slice_of(pool->servers[i].label), 0);
+
+    uint64_t point_count = placement_count_points(options, servers, server_count);
+    if (placement_has_ring(options) && !build_ring(&placement->ring, pool, point_count)) {
+        placement_free(placement);
         return NULL;
     }
     return placement;
@@ -94,36 +158,105 @@ struct placement *placement_new(const struct placement_options *options,
 
 void placement_free(struct placement *placement)
 {
-    if (placement)
-        ring_fini(&placement->ring);
+    if (!placement)
+        return;
+    ring_fini(&placement->ring);
+    pool_fini(&placement->pool);
+    free(placement->label_hashes);
     free(placement);
 }
 
-/* What lies between the first opening character and the next closing one. If that is nothing, the
+/* Placing keys */
+
+/* What lies between the first opening character and the next closing one. Without such a pair, the
  * whole key: no later pair is tried. */
-static struct slice tagged_part(struct slice key, const char tag[2])
+static struct slice tagged_part(struct slice key, const char tag[2], bool may_be_empty)
 {
     const char *open = memchr(key.data, tag[0], key.size);
     if (!open)
         return key;
     struct slice rest = slice_between(open + 1, key.data + key.size);
     const char *close = memchr(rest.data, tag[1], rest.size);
-    return close && close > rest.data ? slice_between(rest.data, close) : key;
+    return close && (may_be_empty || close > rest.data) ? slice_between(rest.data, close) : key;
+}
+
+static struct slice hashed_part(const struct placement *placement, struct slice key)
+{
+    if (slice_starts_with(key, placement->prefix))
+        key = slice_after(key, placement->prefix.size);
+    if (placement->tag[0] != '\0')
+        key = tagged_part(key, placement->tag, placement->options.scheme->hashes_empty_tag);
+    return key;
 }
 
 unsigned placement_locate(const struct placement *placement, struct slice key)
 {
-    struct slice prefix = {placement->prefix, placement->prefix_size};
-    if (slice_starts_with(key, prefix))
-        key = slice_after(key, prefix.size);
-    if (placement->tag[0] != '\0')
-        key = tagged_part(key, placement->tag);
-    return ring_successor(&placement->ring, placement->hash(key));
+    key = hashed_part(placement, key);
+    if (placement->ring.slots)
+        return ring_successor(&placement->ring, placement->pool.hash(key));
+    return placement->options.scheme->choose(&placement->pool, key);
 }
+
+/* Stand-ins */
+
+/* The finishing steps of SplitMix64: each bit of the result depends on every bit given. */
+static uint64_t mix(uint64_t bits)
+{
+    bits = (bits ^ bits >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    bits = (bits ^ bits >> 27) * UINT64_C(0x94d049bb133111eb);
+    return bits ^ bits >> 31;
+}
+
+/* Proxies of different versions must agree on this, so it is as fixed as a scheme. */
+static int rendezvous(const struct placement *placement, struct slice key,
+                      placement_usable *is_usable, void *context)
+{
+    uint64_t key_hash = hash_xxh3_seeded(key, 0);
+    int best = -1;
+    uint64_t best_score = 0;
+    for (size_t i = 0; i < placement->pool.server_count; i++) {
+        uint64_t score = mix(key_hash + placement->label_hashes[i]);
+        if (score >= best_score && is_usable(context, placement->pool.servers[i].index)) {
+            best = (int)placement->pool.servers[i].index;
+            best_score = score;
+        }
+    }
+    return best;
+}
+
+static bool has_usable(const struct placement *placement, placement_usable *is_usable,
+                       void *context)
+{
+    for (unsigned server = 0; server < placement->pool.server_count; server++) {
+        if (is_usable(context, server))
+            return true;
+    }
+    return false;
+}
+
+int placement_stand_in(const struct placement *placement, struct slice key,
+                       placement_usable *is_usable, void *context)
+{
+    unsigned owner = placement_locate(placement, key);
+    if (is_usable(context, owner))
+        return (int)owner;
+    /* Asking the servers is far quicker than going round the whole ring to learn the same. */
+    if (!has_usable(placement, is_usable, context))
+        return -1;
+    key = hashed_part(placement, key);
+    int next = -1;
+    if (placement->ring.slots)
+        next = ring_find(&placement->ring, placement->pool.hash(key), is_usable, context);
+    return next >= 0 ? next : rendezvous(placement, key, is_usable, context);
+}
+
+/* Arcs */
 
 uint64_t placement_arc_range(const struct placement *placement)
 {
-    return UINT64_C(1) << (placement->hash == hash_get(HASH_CRC32) ? 15 : 32);
+    if (!placement->ring.slots)
+        return 0;
+    return UINT64_C(1) << (placement->pool.hash == hash_crc32 ? 15 : 32);
 }
 
 struct placement_arc placement_arc_from(const struct placement *placement, uint32_t first)
@@ -135,9 +268,15 @@ struct placement_arc placement_arc_from(const struct placement *placement, uint3
                                   ring_successor(&placement->ring, first)};
 }
 
+static bool tags_alike(const struct placement *a, const struct placement *b)
+{
+    return memcmp(a->tag, b->tag, sizeof a->tag) == 0 &&
+           (a->tag[0] == '\0' ||
+            a->options.scheme->hashes_empty_tag == b->options.scheme->hashes_empty_tag);
+}
+
 bool placement_hash_alike(const struct placement *a, const struct placement *b)
 {
-    return a->hash == b->hash && memcmp(a->tag, b->tag, sizeof a->tag) == 0 &&
-           slice_equal((struct slice){a->prefix, a->prefix_size},
-                       (struct slice){b->prefix, b->prefix_size});
+    return a->ring.slots && b->ring.slots && a->pool.hash == b->pool.hash && tags_alike(a, b) &&
+           slice_equal(a->prefix, b->prefix);
 }

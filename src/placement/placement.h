@@ -35,6 +35,12 @@ enum placement_option_id {
     PLACEMENT_POINTS,
     PLACEMENT_HASH_TAG,
     PLACEMENT_UNHASHED_PREFIX,
+    PLACEMENT_IGNORE_WEIGHTS,
+    PLACEMENT_WEIGHTED,
+    PLACEMENT_NODE_FORMAT,
+    PLACEMENT_KEY_TYPE,
+    PLACEMENT_SEED,
+    PLACEMENT_OMODE,
     PLACEMENT_OPTION_COUNT,
 };
 
@@ -86,6 +92,8 @@ bool placement_options_equal(const struct placement_options *a, const struct pla
 char *placement_options_describe(const struct placement_options *options);
 /* False if servers' weights make no difference. */
 bool placement_uses_weights(const struct placement_options *options);
+/* False if the scheme has no points and no arcs. */
+bool placement_has_ring(const struct placement_options *options);
 
 /* Servers */
 
@@ -95,24 +103,42 @@ struct placement_server {
     unsigned weight;
 };
 
-/* The text by which the scheme knows a server. Two servers of a pool must not share one. The
- * caller frees it. */
+/* The text by which the scheme knows a server: its name, or one made from its address. Two servers
+ * of a pool must not share one. The caller frees it. */
 char *placement_label(const struct placement_options *options,
                       const struct placement_server *server);
+/* NULL, or a static "cause; remedy" if the program that the scheme matches would give the server a
+ * label that cannot be told from its address. */
+const char *placement_label_doubt(const struct placement_options *options,
+                                  const struct placement_server *server);
+/* How many points a server has in a pool of this size. On a ring, one with none gets no keys. */
+uint64_t placement_server_points(const struct placement_options *options, unsigned weight,
+                                 size_t server_count, uint64_t total_weight);
 /* How many points placement_new would make, to compare with PLACEMENT_POINTS_MAX. It is quick. */
 uint64_t placement_count_points(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count);
 
 /* Placing keys */
 
-/* Needs at least one server, and the limits above kept. Keeps none of its arguments. Returns NULL
- * when out of memory. */
+/* Needs at least one server, on a ring at least one point, and the limits above kept. Keeps none of
+ * its arguments. Returns NULL when out of memory. */
 struct placement *placement_new(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count);
 void placement_free(struct placement *placement);
 
 /* An index in the servers that it was built from. Takes no lock and allocates nothing. */
 unsigned placement_locate(const struct placement *placement, struct slice key);
+
+/* Says whether the server with this index may be given a key. */
+typedef bool placement_usable(void *context, unsigned server);
+
+/* The key's owner if that is usable. Otherwise its stand-in: the next usable server clockwise or,
+ * where no ring gives one, the usable server whose label has the highest hash with the key,
+ * whatever its weight. -1 if none is usable. Every process gives the same answer, and it changes
+ * only if that server becomes unusable or a preferred one usable. Takes no lock and allocates
+ * nothing. With no ring, finding a stand-in takes time in proportion to the number of servers. */
+int placement_stand_in(const struct placement *placement, struct slice key,
+                       placement_usable *is_usable, void *context);
 
 /* Arcs */
 

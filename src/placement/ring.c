@@ -89,6 +89,21 @@ bool ring_init(struct ring *ring, struct ring_point *points, size_t count)
     return ring->slots != NULL;
 }
 
+bool ring_init_looking_back(struct ring *ring, struct ring_point *points, size_t count)
+{
+    *ring = (struct ring){0};
+    struct ring_point *sorted = sort_points(points, count);
+    if (!sorted)
+        return false;
+    uint16_t before = sorted[count - 1].server;
+    for (size_t i = 0; i < count; i++) {
+        uint16_t own = sorted[i].server;
+        sorted[i] = (struct ring_point){sorted[i].hash - 1, before};
+        before = own;
+    }
+    return ring_init(ring, sorted, count);
+}
+
 void ring_fini(struct ring *ring)
 {
     free(ring->slots);
@@ -129,4 +144,19 @@ unsigned ring_successor(const struct ring *ring, uint32_t hash)
 uint32_t ring_arc_end(const struct ring *ring, uint32_t hash)
 {
     return ring->slots[successor_slot(ring, hash)].hash;
+}
+
+int ring_find(const struct ring *ring, uint32_t hash,
+              bool (*accepts)(void *context, unsigned server), void *context)
+{
+    size_t slot = successor_slot(ring, hash);
+    int refused = -1;
+    for (size_t step = 0; step < ring->slot_count; step++) {
+        unsigned server = ring->slots[slot].server;
+        if ((int)server != refused && accepts(context, server))
+            return (int)server;
+        refused = (int)server;
+        slot = slot + 1 < ring->slot_count ? slot + 1 : 0;
+    }
+    return -1;
 }

@@ -24,9 +24,15 @@ struct ring {
 /* Takes `points`, at least one, from malloc. Of points with the same hash, the earliest in the
  * array owns it. Returns false when out of memory. */
 bool ring_init(struct ring *ring, struct ring_point *points, size_t count);
+/* The same, for points that own the hashes from their own up to the next point. Each is moved to
+ * the end of its arc, so that ring_successor finds it. Of equal points, the latest owns the arc. */
+bool ring_init_looking_back(struct ring *ring, struct ring_point *points, size_t count);
 void ring_fini(struct ring *ring);
 
 /* The server of the first point at or after `hash`, going round past the top. */
 unsigned ring_successor(const struct ring *ring, uint32_t hash);
 /* The end of the arc that holds `hash`: that same point's hash, or the top if that comes first. */
 uint32_t ring_arc_end(const struct ring *ring, uint32_t hash);
+/* The first server that `accepts` takes, going once round from `hash`, or -1. */
+int ring_find(const struct ring *ring, uint32_t hash,
+              bool (*accepts)(void *context, unsigned server), void *context);

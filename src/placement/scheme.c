@@ -1,11 +1,24 @@
 #include "placement/scheme.h"
 
-#include "base/alloc.h"
-
 static const struct placement_scheme *const schemes[] = {
     &scheme_ring,
     &scheme_groupcache,
     &scheme_crc32_single,
+    &scheme_libmemcached_ketama_weighted,
+    &scheme_libmemcached_ketama,
+    &scheme_libmemcached_modula,
+    &scheme_twemproxy_ketama,
+    &scheme_twemproxy_modula,
+    &scheme_spymemcached_ketama,
+    &scheme_spymemcached_modula,
+    &scheme_pymemcache_rendezvous,
+    &scheme_dalli,
+    &scheme_gomemcache,
+    &scheme_python_memcached,
+    &scheme_perl_cache_memcached,
+    &scheme_node_hashring,
+    &scheme_memcached_proxy_jump,
+    &scheme_memcached_proxy_ring,
 };
 
 const struct placement_scheme *placement_scheme_at(size_t index)
@@ -25,16 +38,4 @@ const struct placement_scheme *placement_scheme_find(const char *name)
 const char *placement_scheme_name(const struct placement_scheme *scheme)
 {
     return scheme->name;
-}
-
-char *scheme_name_or_full_label(const struct placement_server *server)
-{
-    const struct address *address = server->address;
-    if (server->name)
-        return must(strdup(server->name));
-    if (address->kind == ADDRESS_UNIX)
-        return must(strdup(address->host));
-    if (strchr(address->host, ':'))
-        return must_format("[%s]:%u", address->host, address->port);
-    return must_format("%s:%u", address->host, address->port);
 }

@@ -15,6 +15,13 @@ import yaml
 from harness import PATIENCE, Client
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "placement"
+SCHEMES_WITH_A_HASH_OPTION = (
+    "groupcache",
+    "crc32-single",
+    "libmemcached-",
+    "twemproxy-",
+    "memcached-proxy-ring",
+)
 ONE_SERVER = {"pools": {"main": {"servers": ["127.0.0.1:1"]}}}
 
 
@@ -46,7 +53,7 @@ def test_keys_go_where_the_vectors_say(locate, path):
     vector = json.loads(path.read_text())
     servers = [{k: v for k, v in server.items() if v is not None} for server in vector["servers"]]
     placement = {"scheme": vector["scheme"], **vector["options"]}
-    if "hash" in vector:
+    if vector["scheme"].startswith(SCHEMES_WITH_A_HASH_OPTION):
         placement["hash"] = vector["hash"]
     config = {"pools": {"main": {"placement": placement, "servers": servers}}}
 
