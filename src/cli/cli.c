@@ -13,7 +13,8 @@
 #define GETOPT_OPERAND 1
 #define GETOPT_LONG_FORM 256
 
-static const struct command *const commands[] = {&command_check, &command_locate, &command_detect};
+static const struct command *const commands[] = {&command_check, &command_locate, &command_import,
+                                                 &command_ring,  &command_plan,   &command_detect};
 
 static const struct option_text {
     char letter; /* or NUL */
@@ -27,6 +28,9 @@ static const struct option_text {
                        "with -s, where to listen (default 127.0.0.1:11211)"},
     [OPTION_CONNECT] = {0, "connect", NULL, "also ask each server for its version"},
     [OPTION_POOL] = {0, "pool", "NAME", "use this pool, whatever the routes say"},
+    [OPTION_KEYS] = {0, "keys", "FILE", "your keys, one a line or a metadump; - is standard input"},
+    [OPTION_JSON] = {0, "json", NULL, "print JSON in place of tables"},
+    [OPTION_SVG] = {0, "svg", "OUT", "also write a picture to this file"},
     [OPTION_HELP] = {'h', "help", NULL, "show this help"},
     [OPTION_VERSION] = {'V', "version", NULL, "show the version"},
 };
@@ -222,7 +226,8 @@ static int dispatch(struct arguments *arguments, int argc, char **argv)
         puts("mcring " MCRING_VERSION);
         return EXIT_SUCCESS;
     }
-    problem = choose_source(arguments);
+    if (command->options & OPTIONS_OF_SOURCE)
+        problem = choose_source(arguments);
     return problem ? refuse(command, problem) : command->run(arguments);
 }
 

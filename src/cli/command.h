@@ -15,6 +15,9 @@ enum option_id {
     OPTION_LISTEN,
     OPTION_CONNECT,
     OPTION_POOL,
+    OPTION_KEYS,
+    OPTION_JSON,
+    OPTION_SVG,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT,
@@ -43,6 +46,9 @@ struct command {
 extern const struct command command_serve;
 extern const struct command command_check;
 extern const struct command command_locate;
+extern const struct command command_import;
+extern const struct command command_ring;
+extern const struct command command_plan;
 extern const struct command command_detect;
 
 /* These write one line, with control bytes escaped so that a user's text stays text. */
@@ -50,5 +56,7 @@ void command_print(const char *format, ...) __attribute__((format(printf, 1, 2))
 /* To standard error, after the program's name. */
 void command_complain(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
+/* Writes the notes to standard error, and finishes them. */
+void command_show_notes(struct config_notes *notes);
 /* Writes the errors and warnings to standard error. Returns NULL if there was an error. */
 struct config *command_load_config(const struct config_source *source);

@@ -82,6 +82,27 @@ static void warn_of_quotes(struct key_list *list, struct slice key)
     }
 }
 
+/* `END` is also a legal key, and counts as one in a list that starts with another. */
+static enum metadump_line read_metadump(struct key_list *list, struct slice line)
+{
+    enum metadump_line kind = metadump_parse(line, &list->item);
+    bool first = !list->started;
+    list->started = true;
+    if (kind == METADUMP_ITEM)
+        list->in_metadump = true;
+    if (!first && !list->in_metadump)
+        return METADUMP_MALFORMED;
+    if (kind == METADUMP_END && first) {
+        command_complain(
+            "warning: %s, line %zu: taken as the end of an empty metadump, not as a key",
+            list->name, list->line_number);
+        list->in_metadump = true;
+    }
+    if (kind == METADUMP_BUSY || kind == METADUMP_REFUSED)
+        report(list, "the server refused the metadump; see its answer there, and dump again");
+    return kind;
+}
+
 bool key_list_next(struct key_list *list, struct slice *key)
 {
     struct slice line;
@@ -89,7 +110,17 @@ bool key_list_next(struct key_list *list, struct slice *key)
         *key = trim(line);
         if (key->size == 0)
             continue;
+        enum metadump_line kind =
+            list->takes_metadump ? read_metadump(list, *key) : METADUMP_MALFORMED;
+        if (kind == METADUMP_ITEM) {
+            *key = metadump_key(&list->item);
+            return true;
+        }
+        if (kind != METADUMP_MALFORMED)
+            continue;
         const char *problem = key_list_problem(*key);
+        if (list->in_metadump && slice_starts_with(*key, SLICE("key=")))
+            problem = "this line of a metadump is cut short or damaged; remove it, or dump again";
         if (!problem) {
             warn_of_quotes(list, *key);
             return true;

@@ -5,19 +5,24 @@
 #include <stdio.h>
 
 #include "base/slice.h"
+#include "protocol/metadump.h"
 
 /* Far past any key, so that a longer line means a file of some other kind. */
 #define KEY_LIST_LINE_MAX 4096
 
-/* Set `stream` and `name`, and zero the rest. */
+/* Set the first three, and zero the rest. */
 struct key_list {
     FILE *stream;
     const char *name;
-    bool failed; /* something has been reported and left out */
+    bool takes_metadump; /* its lines may stand among the keys; their keys may hold any byte */
+    bool failed;         /* something has been reported and left out */
 
     size_t line_number;
     bool after_carriage_return;
     bool warned_of_quotes;
+    bool started;
+    bool in_metadump;
+    struct metadump_item item;
     char line[KEY_LIST_LINE_MAX];
 };
 

@@ -7,9 +7,13 @@ sources += files(
   'detect_print.c',
   'detect_roster.c',
   'detect_search.c',
+  'import.c',
   'key_list.c',
   'locate.c',
+  'plan.c',
+  'preview.c',
   'probe.c',
+  'ring.c',
   'sample.c',
   'serve.c',
 )

@@ -112,6 +112,11 @@ const struct config *layout_config(const struct layout *layout)
     return layout->config;
 }
 
+const struct placement *layout_placement(const struct layout *layout, unsigned pool)
+{
+    return layout->placements[pool];
+}
+
 int layout_route(const struct layout *layout, struct slice key)
 {
     size_t low = 0;

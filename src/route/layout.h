@@ -8,6 +8,7 @@
 
 struct config;
 struct layout;
+struct placement;
 
 struct location {
     unsigned pool;   /* index in config->pools */
@@ -21,6 +22,7 @@ struct layout *layout_retain(struct layout *layout);
 void layout_release(struct layout *layout);
 
 const struct config *layout_config(const struct layout *layout);
+const struct placement *layout_placement(const struct layout *layout, unsigned pool);
 
 /* `pool` is a listener's own pool, or CONFIG_NO_POOL to follow the routes, which needs a default
  * pool. This runs for every key of every request: it takes no lock and allocates nothing. */

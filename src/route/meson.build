@@ -1,1 +1,1 @@
-sources += files('layout.c', 'routing.c')
+sources += files('layout.c', 'movement.c', 'plan.c', 'routing.c', 'shares.c', 'survey.c')

@@ -1,0 +1,119 @@
+/* `mcring plan`: what a change of configuration would move. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "cli/key_list.h"
+#include "cli/preview.h"
+#include "report/json.h"
+#include "report/picture.h"
+#include "report/tables.h"
+
+/* A figure from part of a list would mislead, so any bad line fails it. */
+static bool count_keys(struct plan *plan, const char *path)
+{
+    if (!plan_expect_keys(plan)) {
+        command_complain("listeners with pools of their own make it ambiguous where these keys go; "
+                         "choose a pool with --pool NAME");
+        return false;
+    }
+    bool piped = strcmp(path, "-") == 0;
+    struct key_list list = {.stream = piped ? stdin : fopen(path, "r"),
+                            .name = piped ? "standard input" : path,
+                            .takes_metadump = true};
+    if (!list.stream) {
+        command_complain("cannot read the keys in %s: %s", path, strerror(errno));
+        return false;
+    }
+    bool empty = true;
+    for (struct slice key; key_list_next(&list, &key); empty = false)
+        plan_count_key(plan, key);
+    if (!piped)
+        fclose(list.stream);
+    if (empty && !list.failed)
+        command_complain("%s holds no keys; give one key a line, or a metadump", list.name);
+    return !empty && !list.failed;
+}
+
+static bool work_out(struct plan *plan, const struct arguments *arguments)
+{
+    const char *pool = arguments->options[OPTION_POOL];
+    if (pool && !plan_keep_to_pool(plan, pool)) {
+        command_complain("'%s' is neither a pool of both files nor the pool of a listener that "
+                         "both have; check the name after --pool",
+                         pool);
+        return false;
+    }
+    if (arguments->options[OPTION_KEYS] && !count_keys(plan, arguments->options[OPTION_KEYS]))
+        return false;
+    plan_finish(plan);
+    return true;
+}
+
+/* Only a ring can be lopsided, and its arcs are quick to walk. */
+static void check_balance(const struct layout *layout)
+{
+    for (unsigned i = 0; i < layout_config(layout)->pool_count; i++) {
+        if (placement_arc_range(layout_placement(layout, i)) == 0)
+            continue;
+        struct shares shares;
+        shares_init(&shares, layout, i);
+        preview_check_balance(&shares);
+        shares_fini(&shares);
+    }
+}
+
+static bool report(const struct plan *plan, const struct arguments *arguments)
+{
+    if (arguments->options[OPTION_JSON])
+        json_write_document(stdout, json_of_plan(plan));
+    else
+        tables_write_plan(stdout, plan);
+    check_balance(plan->after);
+
+    const char *path = arguments->options[OPTION_SVG];
+    if (!path)
+        return true;
+    FILE *picture = preview_open_picture(path);
+    if (picture)
+        picture_write_plan(picture, plan);
+    return picture && preview_close_picture(picture, path);
+}
+
+static int compare_files(const struct arguments *arguments)
+{
+    struct layout *before = preview_load(&(struct config_source){.path = arguments->operands[0]});
+    struct layout *after = preview_load(&(struct config_source){.path = arguments->operands[1]});
+    bool reported = false;
+    if (before && after) {
+        struct plan plan;
+        plan_init(&plan, before, after);
+        reported = work_out(&plan, arguments) && report(&plan, arguments);
+        plan_fini(&plan);
+    }
+    layout_release(before);
+    layout_release(after);
+    return reported ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+static int run_plan(const struct arguments *arguments)
+{
+    if (arguments->operand_count == 2)
+        return compare_files(arguments);
+    command_complain("plan takes two configuration files, as in: mcring plan OLD NEW");
+    fputs("Try 'mcring plan --help'.\n", stderr);
+    return EXIT_USAGE;
+}
+
+const struct command command_plan = {
+    .name = "plan",
+    .summary = "show what a change of configuration would move",
+    .usage = "Usage: mcring plan OLD NEW [--keys FILE] [--pool NAME] [--json] [--svg OUT]\n"
+             "\n"
+             "Compares two configuration files. Shows the share of keys that would change server,\n"
+             "from which to which, beside the least that must move and what hash % n would move.\n"
+             "Uses no network.\n",
+    .options = OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_POOL) | OPTION_BIT(OPTION_JSON) |
+               OPTION_BIT(OPTION_SVG),
+    .takes_operands = true,
+    .run = run_plan,
+};

@@ -1,0 +1,54 @@
+#include "cli/preview.h"
+
+#include <errno.h>
+
+struct layout *preview_load(const struct config_source *source)
+{
+    struct config *config = command_load_config(source);
+    if (!config)
+        return NULL;
+    struct layout *layout = layout_new(config);
+    if (!layout)
+        command_complain("out of memory for the rings; lower `points` or the weights");
+    return layout;
+}
+
+static void complain_of_picture(const char *path)
+{
+    command_complain("cannot write the picture to %s: %s", path, strerror(errno));
+}
+
+FILE *preview_open_picture(const char *path)
+{
+    /* `plan --svg old.yaml new.yaml` is an easy slip. */
+    const char *ending = strrchr(path, '.');
+    if (ending && (strcasecmp(ending, ".yaml") == 0 || strcasecmp(ending, ".yml") == 0)) {
+        command_complain("%s is a name for a configuration; --svg takes the file to write, as in "
+                         "--svg ring.svg",
+                         path);
+        return NULL;
+    }
+    FILE *picture = fopen(path, "w");
+    if (!picture)
+        complain_of_picture(path);
+    return picture;
+}
+
+bool preview_close_picture(FILE *picture, const char *path)
+{
+    bool written = !ferror(picture);
+    written = fclose(picture) == 0 && written;
+    if (!written)
+        complain_of_picture(path);
+    return written;
+}
+
+void preview_check_balance(const struct shares *shares)
+{
+    const struct share *share = &shares->servers[shares->fullest];
+    if (shares_are_lopsided(shares))
+        command_complain("warning: pool %s sends %.1f%% of its keys to one server, %s, whose fair "
+                         "share is %.1f%%; choose another hash or scheme",
+                         shares->pool->name, 100 * share->actual,
+                         shares->pool->servers[shares->fullest].address.text, 100 * share->fair);
+}

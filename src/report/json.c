@@ -1,0 +1,155 @@
+#include "report/json.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "report/text.h"
+
+json_t *json_of_text(const char *bytes)
+{
+    if (!bytes)
+        return json_null();
+    char *text = text_valid(bytes);
+    json_t *string = must(json_string(text));
+    free(text);
+    return string;
+}
+
+static json_t *placement_json(const struct config_pool *pool)
+{
+    char *text = placement_options_describe(&pool->placement);
+    json_t *string = json_of_text(text);
+    free(text);
+    return string;
+}
+
+/* Takes `value`. */
+static void set_named(json_t *object, const char *name, json_t *value)
+{
+    char *key = text_valid(name);
+    json_object_set_new(object, key, value);
+    free(key);
+}
+
+/* json_pack reads best with a member a line. */
+/* clang-format off */
+
+static json_t *shares_json(const struct shares *shares)
+{
+    json_t *servers = must(json_array());
+    for (size_t i = 0; i < shares->pool->server_count; i++) {
+        const struct config_server *server = &shares->pool->servers[i];
+        json_array_append_new(servers, must(json_pack("{so so si sf sf}",
+            "address", json_of_text(server->address.text),
+            "name", json_of_text(server->name),
+            "weight", (int)server->weight,
+            "share", shares->servers[i].actual,
+            "fair_share", shares->servers[i].fair)));
+    }
+    return must(json_pack("{so ss so* sf sb so}",
+        "placement", placement_json(shares->pool),
+        "method", method_name(shares->method),
+        "keys", shares->sample_size ? json_integer((json_int_t)shares->sample_size) : NULL,
+        "skew", shares->skew,
+        "lopsided", shares_are_lopsided(shares),
+        "servers", servers));
+}
+
+static json_t *servers_json(const struct movement *movement)
+{
+    json_t *servers = must(json_array());
+    for (size_t i = 0; i < movement->server_count; i++) {
+        const struct movement_server *server = &movement->servers[i];
+        json_array_append_new(servers, must(json_pack("{so so ss sf sf}",
+            "address", json_of_text(server->server->address.text),
+            "name", json_of_text(server->server->name),
+            "status", !server->in_before ? "added" : server->in_after ? "kept" : "removed",
+            "before", server->before,
+            "after", server->after)));
+    }
+    return servers;
+}
+
+static json_t *moves_json(const struct movement *movement)
+{
+    json_t *moves = must(json_array());
+    for (size_t i = 0; i < movement->move_count; i++) {
+        const struct move *move = &movement->moves[i];
+        json_array_append_new(moves, must(json_pack("{so so sf}",
+            "from", json_of_text(movement->servers[move->from].server->address.text),
+            "to", json_of_text(movement->servers[move->to].server->address.text),
+            "share", move->share)));
+    }
+    return moves;
+}
+
+static json_t *flow_json(const struct flow *flow)
+{
+    json_t *selectors = must(json_array());
+    for (size_t i = 0; i < flow->selector_count; i++) {
+        json_array_append_new(selectors, must(json_pack("{so so}",
+            "listener", json_of_text(flow->selectors[i].listener),
+            "prefix", json_of_text(flow->selectors[i].prefix))));
+    }
+    const struct movement *movement = &flow->movement;
+    bool sampled = movement->method == METHOD_SAMPLED;
+    return must(json_pack("{so so so ss so* so* so* sf sf sf so so}",
+        "from_pool", json_of_text(movement->before.pool->name),
+        "to_pool", json_of_text(movement->after.pool->name),
+        "selectors", selectors,
+        "method", method_name(movement->method),
+        "keys", movement->method != METHOD_EXACT ? json_integer((json_int_t)movement->total) : NULL,
+        "sample", sampled ? json_of_text(movement->sample.text) : NULL,
+        "margin", sampled ? json_real(survey_margin(movement->moved, movement->total)) : NULL,
+        "moved", movement->moved,
+        "least", movement->least,
+        "modulo", movement->modulo,
+        "servers", servers_json(movement),
+        "moves", moves_json(movement)));
+}
+
+static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *pool)
+{
+    json_t *flows = must(json_array());
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        if (plan_pool_has(pool, &plan->flows[i]))
+            json_array_append_new(flows, flow_json(&plan->flows[i]));
+    }
+    return must(json_pack("{sf sf sf ss so* sb ss so}",
+        "moved", pool->moved,
+        "least", pool->least,
+        "modulo", pool->modulo,
+        "method", method_name(pool->method),
+        "keys", plan->uses_keys ? json_integer((json_int_t)pool->keys) : NULL,
+        "partial", pool->partial,
+        "status", pool->status,
+        "flows", flows));
+}
+
+/* clang-format on */
+
+json_t *json_of_shares(const struct shares *pools, size_t count)
+{
+    json_t *by_name = must(json_object());
+    for (size_t i = 0; i < count; i++)
+        set_named(by_name, pools[i].pool->name, shares_json(&pools[i]));
+    return must(json_pack("{so}", "pools", by_name));
+}
+
+json_t *json_of_plan(const struct plan *plan)
+{
+    json_t *by_name = must(json_object());
+    size_t count;
+    struct plan_pool *pools = plan_pools(plan, &count);
+    for (size_t i = 0; i < count; i++)
+        set_named(by_name, pools[i].name, plan_pool_json(plan, &pools[i]));
+    free(pools);
+    return must(json_pack("{so}", "pools", by_name));
+}
+
+void json_write_document(FILE *out, json_t *document)
+{
+    json_dumpf(document, out, JSON_INDENT(2) | JSON_REAL_PRECISION(12));
+    fputc('\n', out);
+    json_decref(document);
+}

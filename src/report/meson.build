@@ -1,0 +1,9 @@
+sources += files(
+  'json.c',
+  'picture.c',
+  'svg.c',
+  'table.c',
+  'tables.c',
+  'text.c',
+  'wording.c',
+)

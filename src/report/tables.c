@@ -1,0 +1,174 @@
+#include "report/tables.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "report/table.h"
+#include "report/text.h"
+#include "report/wording.h"
+
+#define MOVES_SHOWN_MAX 20
+
+/* Takes `bytes`. */
+static void write_line(FILE *out, const char *indent, char *bytes)
+{
+    char *text = text_printable(bytes);
+    fprintf(out, "%s%s\n", indent, text);
+    free(text);
+    free(bytes);
+}
+
+static void add_share(struct table *table, double share)
+{
+    /* Only nothing at all reads as zero. */
+    if (share > 0 && share < 0.00005)
+        table_add(table, "<0.01%%");
+    else
+        table_add(table, "%.2f%%", 100 * share);
+}
+
+static void add_server(struct table *table, const struct config_server *server)
+{
+    table_add(table, "%s", server->address.text);
+    table_add(table, "%s", server->name ? server->name : "");
+}
+
+static void write_pool(FILE *out, const struct shares *shares)
+{
+    char *pool = wording_of_pool(shares->pool);
+    write_line(out, "", must_format("pool %s: %s", shares->pool->name, pool));
+    free(pool);
+
+    struct table table = {.columns = "llrrrr"};
+    table_add_all(&table,
+                  (const char *[]){"server", "name", "weight", "share", "fair", "ratio", NULL});
+    for (size_t i = 0; i < shares->pool->server_count; i++) {
+        add_server(&table, &shares->pool->servers[i]);
+        table_add(&table, "%u", shares->pool->servers[i].weight);
+        add_share(&table, shares->servers[i].actual);
+        add_share(&table, shares->servers[i].fair);
+        table_add(&table, "%.3f", shares->servers[i].actual / shares->servers[i].fair);
+    }
+    table_write(&table, out);
+    write_line(out, "  ", wording_of_skew(shares));
+    write_line(out, "  ", wording_of_shares_method(shares));
+}
+
+void tables_write_shares(FILE *out, const struct shares *pools, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        fputs(i > 0 ? "\n" : "", out);
+        write_pool(out, &pools[i]);
+    }
+}
+
+static void write_figures(FILE *out, const struct movement *movement)
+{
+    struct table table = {.columns = "lrl"};
+    char *method = wording_of_movement_method(movement);
+    table_add(&table, "keys that move");
+    add_share(&table, movement->moved);
+    table_add(&table, "%s", method);
+    table_add(&table, "least for fair shares");
+    add_share(&table, movement->least);
+    table_add(&table, "exact");
+    table_add(&table, "with hash %% n");
+    add_share(&table, movement->modulo);
+    table_add(&table, "exact");
+    table_write(&table, out);
+    free(method);
+}
+
+static void write_servers(FILE *out, const struct movement *movement)
+{
+    struct table table = {.columns = "llrrrrl"};
+    table_add_all(
+        &table, (const char *[]){"server", "name", "before", "after", "loses", "gains", "", NULL});
+    for (size_t i = 0; i < movement->server_count; i++) {
+        const struct movement_server *server = &movement->servers[i];
+        add_server(&table, server->server);
+        add_share(&table, server->before);
+        add_share(&table, server->after);
+        add_share(&table, server->before - server->kept);
+        add_share(&table, server->after - server->kept);
+        table_add(&table, "%s", wording_of_fate(server));
+    }
+    table_write(&table, out);
+}
+
+static void write_moves(FILE *out, const struct movement *movement)
+{
+    struct table table = {.columns = "llr"};
+    table_add_all(&table, (const char *[]){"from", "to", "keys", NULL});
+    double rest = 0;
+    for (size_t i = 0; i < movement->move_count; i++) {
+        const struct move *move = &movement->moves[i];
+        if (i >= MOVES_SHOWN_MAX) {
+            rest += move->share;
+            continue;
+        }
+        table_add(&table, "%s", movement->servers[move->from].server->address.text);
+        table_add(&table, "%s", movement->servers[move->to].server->address.text);
+        add_share(&table, move->share);
+    }
+    if (rest > 0) {
+        table_add(&table, "%zu more", movement->move_count - MOVES_SHOWN_MAX);
+        table_add(&table, "(see --json)");
+        add_share(&table, rest);
+    }
+    table_write(&table, out);
+}
+
+static void write_flow(FILE *out, const struct plan *plan, const struct flow *flow)
+{
+    const struct movement *movement = &flow->movement;
+    write_line(out, "", wording_of_flow(plan, flow));
+    write_line(out, "  ", wording_of_change(movement));
+    if (movement->total == 0) {
+        fputs("  none of your keys\n", out);
+        return;
+    }
+    write_figures(out, movement);
+    if (movement->method == METHOD_SAMPLED && flow_depends_on_keys(flow))
+        write_line(out, "  ",
+                   must_format("the part of a key that is hashed changes, so this holds for keys "
+                               "like %s; try your own with --keys",
+                               movement->sample.text));
+    if (movement->move_count > 0) {
+        fputc('\n', out);
+        write_servers(out, movement);
+        fputc('\n', out);
+        write_moves(out, movement);
+    }
+}
+
+static bool has_flow(const struct plan *plan, const struct plan_pool *pool)
+{
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        if (plan_pool_has(pool, &plan->flows[i]))
+            return true;
+    }
+    return false;
+}
+
+void tables_write_plan(FILE *out, const struct plan *plan)
+{
+    const char *gap = "";
+    for (size_t i = 0; i < plan->flow_count; i++, gap = "\n") {
+        fputs(gap, out);
+        write_flow(out, plan, &plan->flows[i]);
+    }
+    size_t count;
+    struct plan_pool *pools = plan_pools(plan, &count);
+    for (const struct plan_pool *pool = pools; pool < pools + count; pool++) {
+        const char *remark = "";
+        if (!has_flow(plan, pool))
+            remark = pool->after_pool == CONFIG_NO_POOL ? ", and no pool takes over its keys"
+                                                        : ", and no earlier keys reach it";
+        if (*remark || strcmp(pool->status, "kept") != 0) {
+            write_line(out, gap, must_format("pool %s is %s%s", pool->name, pool->status, remark));
+            gap = "";
+        }
+    }
+    free(pools);
+}

@@ -1,0 +1,10 @@
+/* Shares and plans as text for people. Any thread. */
+#pragma once
+
+#include <stdio.h>
+
+#include "route/plan.h"
+#include "route/shares.h"
+
+void tables_write_shares(FILE *out, const struct shares *pools, size_t count);
+void tables_write_plan(FILE *out, const struct plan *plan);

@@ -1,0 +1,14 @@
+/* Makes a user's bytes safe to show. What cannot be shown becomes \xNN. The caller frees every
+ * result. Any thread. */
+#pragma once
+
+#include <stddef.h>
+
+/* Valid UTF-8, for JSON, whose writer escapes the rest. */
+char *text_valid(const char *bytes);
+/* Also free of control, format and unassigned characters, for a terminal or for XML. */
+char *text_printable(const char *bytes);
+/* The columns that printable text takes. */
+size_t text_width(const char *text);
+/* Printable, and at most `width` columns, with an ellipsis in the middle if it was longer. */
+char *text_shortened(const char *bytes, size_t width);
