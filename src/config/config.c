@@ -6,6 +6,7 @@
 #include "config/document.h"
 #include "config/rules.h"
 #include "config/schema.h"
+#include "config/twemproxy.h"
 
 static void add_text(struct node *mapping, const char *key, const char *text, const char *origin)
 {
@@ -38,7 +39,7 @@ static char *directory_of(const char *path)
     return slash ? must(strndup(path, (size_t)(slash - path))) : NULL;
 }
 
-static struct config *read_config(struct node *root, const char *path, struct report *report)
+struct config *config_read(struct node *root, const char *path, struct report *report)
 {
     struct config *config = must_calloc(1, sizeof *config);
     char *directory = directory_of(path);
@@ -52,6 +53,17 @@ static struct config *read_config(struct node *root, const char *path, struct re
     return NULL;
 }
 
+static bool load_file(struct node *root, const char *path, struct report *report)
+{
+    if (!document_load(root, path, SYNTAX_MCRING, report))
+        return false;
+    if (!twemproxy_resembles(root))
+        return true;
+    report_error(report, root->position,
+                 "this is a twemproxy file; convert it with `mcring import FILE > mcring.yaml`");
+    return false;
+}
+
 struct config *config_load(const struct config_source *source, struct config_notes *notes)
 {
     struct report report = {0};
@@ -59,8 +71,8 @@ struct config *config_load(const struct config_source *source, struct config_not
     struct config *config = NULL;
     if (!source->path)
         build_from_options(&root, source);
-    if (!source->path || document_load(&root, source->path, DOCUMENT_EXPAND_VARIABLES, &report))
-        config = read_config(&root, source->path, &report);
+    if (!source->path || load_file(&root, source->path, &report))
+        config = config_read(&root, source->path, &report);
     report_finish(&report, notes);
     node_fini(&root);
     return config;

@@ -8,6 +8,9 @@
 #include "base/address.h"
 #include "placement/placement.h"
 
+struct node;
+struct report;
+
 /* In place of a pool's index. */
 #define CONFIG_NO_POOL (-1)
 
@@ -75,6 +78,8 @@ struct config_notes {
 
 /* Adds to `notes`, which starts zeroed. Returns NULL if any note is an error. */
 struct config *config_load(const struct config_source *source, struct config_notes *notes);
+/* The same from a tree, which it alters. `path` is that of the tree's file, or NULL. */
+struct config *config_read(struct node *root, const char *path, struct report *report);
 void config_free(struct config *config);
 void config_notes_fini(struct config_notes *notes);
 

@@ -1,7 +1,6 @@
 #include "config/document.h"
 
 #include "config/names.h"
-#include "config/syntax.h"
 #include "config/variables.h"
 
 /* Long text counts as several values, so that one limit bounds the tree's memory. */
@@ -10,7 +9,7 @@
 struct copier {
     yaml_document_t document;
     const char *path;
-    enum document_variables variables;
+    enum syntax_dialect dialect;
     struct report *report;
     size_t depth;
     size_t values;
@@ -91,7 +90,7 @@ static void copy_scalar(struct copier *copier, const yaml_node_t *from, struct n
     const char *text = is_plain(from, "~") || is_plain(from, "null") ? "" : text_of(from);
     char *expanded = NULL;
     count_value(copier, from, text);
-    if (copier->variables == DOCUMENT_EXPAND_VARIABLES && strstr(text, "${")) {
+    if (copier->dialect == SYNTAX_MCRING && strstr(text, "${")) {
         text = expanded = variables_expand(text, copier->report, to->position);
         count_value(copier, from, expanded ? expanded : "");
     }
@@ -173,7 +172,7 @@ static void copy_mapping(struct copier *copier, const yaml_node_t *from, struct 
          pair < from->data.mapping.pairs.top && !copier->stopped; pair++) {
         const yaml_node_t *key = yaml_document_get_node(&copier->document, pair->key);
         const yaml_node_t *value = yaml_document_get_node(&copier->document, pair->value);
-        if (!is_plain(key, "<<"))
+        if (copier->dialect != SYNTAX_MCRING || !is_plain(key, "<<"))
             copy_entry(copier, key, value, to, &keys);
         else if (merged)
             stop(copier, key, "the key '<<' is repeated; write <<: [*FIRST, *SECOND]");
@@ -205,11 +204,11 @@ static void copy(struct copier *copier, const yaml_node_t *from, struct node *to
     copier->depth--;
 }
 
-bool document_load(struct node *root, const char *path, enum document_variables variables,
+bool document_load(struct node *root, const char *path, enum syntax_dialect dialect,
                    struct report *report)
 {
-    struct copier copier = {.path = path, .variables = variables, .report = report};
-    if (!syntax_load(&copier.document, path, report))
+    struct copier copier = {.path = path, .dialect = dialect, .report = report};
+    if (!syntax_load(&copier.document, path, dialect, report))
         return false;
     copy(&copier, yaml_document_get_root_node(&copier.document), root);
     root->key_position = root->position;

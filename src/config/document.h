@@ -3,13 +3,9 @@
 #pragma once
 
 #include "config/node.h"
-
-enum document_variables {
-    DOCUMENT_EXPAND_VARIABLES,
-    DOCUMENT_KEEP_VARIABLES,
-};
+#include "config/syntax.h"
 
 /* False if an error left no tree worth reading. Either way the caller finishes `root`, which starts
  * zeroed and borrows `path`. */
-bool document_load(struct node *root, const char *path, enum document_variables variables,
+bool document_load(struct node *root, const char *path, enum syntax_dialect dialect,
                    struct report *report);

@@ -4,6 +4,7 @@ sources += files(
   'config.c',
   'document.c',
   'hint.c',
+  'import.c',
   'names.c',
   'node.c',
   'report.c',
@@ -13,6 +14,8 @@ sources += files(
   'setting.c',
   'slips.c',
   'syntax.c',
+  'twemproxy.c',
   'values.c',
   'variables.c',
+  'writer.c',
 )

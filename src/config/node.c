@@ -12,6 +12,7 @@ void node_fini(struct node *node)
     free(node->children);
     free(node->text);
     free(node->key);
+    free(node->remark);
     *node = (struct node){0};
 }
 

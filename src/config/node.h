@@ -19,6 +19,7 @@ struct node {
     char *text; /* NODE_TEXT: never empty, and with no space at either end */
     char *key;  /* in a mapping; keys ignore letter case */
     struct position key_position;
+    char *remark; /* lines of comment, in a tree that is to be written; or NULL */
     struct node *children;
     size_t count;
 };

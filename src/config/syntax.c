@@ -1,5 +1,6 @@
 #include "config/syntax.h"
 
+#include <ctype.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <sys/param.h>
@@ -15,6 +16,7 @@
 
 struct file {
     const char *path;
+    enum syntax_dialect dialect;
     struct report *report;
     char *text; /* with a NUL after it */
     size_t size;
@@ -146,7 +148,7 @@ static const char *choose_remedy(const struct file *file, const yaml_parser_t *p
         if (remedy)
             return remedy;
     }
-    if (last > 0 && has_key_under_text(find_line(file, last - 1)))
+    if (file->dialect == SYNTAX_MCRING && last > 0 && has_key_under_text(find_line(file, last - 1)))
         return "an entry with settings needs a key for its address, so write the line above as "
                "- address: HOST:PORT";
     return "check the indentation, brackets and quotes, and the space after each ':' and '-'";
@@ -214,6 +216,34 @@ static const char *measure_event(struct shape *shape, const yaml_event_t *event)
     return NULL;
 }
 
+/* The tree drops such spaces, and twemproxy would make them part of a name or a tag. */
+static bool is_padded(const yaml_event_t *scalar)
+{
+    const yaml_char_t *text = scalar->data.scalar.value;
+    size_t size = scalar->data.scalar.length;
+    return size > 0 && (isspace(text[0]) || isspace(text[size - 1]));
+}
+
+/* Returns NULL or a problem. An alias needs no check, as its anchor comes first. */
+static const char *check_for_twemproxy(const struct shape *shape, const yaml_event_t *event)
+{
+    yaml_event_type_t type = event->type;
+    if ((type == YAML_DOCUMENT_START_EVENT && !event->data.document_start.implicit) ||
+        (type == YAML_DOCUMENT_END_EVENT && !event->data.document_end.implicit))
+        return "twemproxy refuses the marks '---' and '...'; remove this line";
+    if ((type == YAML_SEQUENCE_START_EVENT &&
+         event->data.sequence_start.style == YAML_FLOW_SEQUENCE_STYLE) ||
+        (type == YAML_MAPPING_START_EVENT &&
+         event->data.mapping_start.style == YAML_FLOW_MAPPING_STYLE))
+        return "twemproxy refuses [ ] and { } outside quotes; quote a hash_tag, and give each "
+               "server or directive its own line";
+    if (shape->anchors > 0 || (type == YAML_SCALAR_EVENT && event->data.scalar.tag))
+        return "twemproxy refuses YAML's anchors and tags; write each value out";
+    if (type == YAML_SCALAR_EVENT && is_padded(event))
+        return "twemproxy reads the space at an end of this text as part of it; remove it";
+    return NULL;
+}
+
 /* A first pass, because the time that libyaml takes to load grows with the square of the depth and
  * of the number of anchors. */
 static bool check_shape(const struct file *file, yaml_parser_t *parser)
@@ -224,6 +254,8 @@ static bool check_shape(const struct file *file, yaml_parser_t *parser)
         if (!yaml_parser_parse(parser, &event))
             return refuse_syntax(file, parser);
         const char *problem = measure_event(&shape, &event);
+        if (file->dialect == SYNTAX_TWEMPROXY && !problem)
+            problem = check_for_twemproxy(&shape, &event);
         struct position position = syntax_position(file->path, event.start_mark);
         ended = event.type == YAML_STREAM_END_EVENT;
         yaml_event_delete(&event);
@@ -244,13 +276,15 @@ static void start_parser(yaml_parser_t *parser, const struct file *file)
     yaml_parser_set_input_string(parser, (const unsigned char *)file->text, file->size);
 }
 
-bool syntax_load(yaml_document_t *document, const char *path, struct report *report)
+bool syntax_load(yaml_document_t *document, const char *path, enum syntax_dialect dialect,
+                 struct report *report)
 {
-    struct file file = {.path = path, .report = report};
+    struct file file = {.path = path, .dialect = dialect, .report = report};
     yaml_parser_t parser;
     bool valid = read_file(&file);
     if (valid) {
-        untab_blank_lines(file.text);
+        if (dialect == SYNTAX_MCRING)
+            untab_blank_lines(file.text);
         start_parser(&parser, &file);
         valid = check_shape(&file, &parser);
         yaml_parser_delete(&parser);

@@ -49,6 +49,12 @@ static bool put_expanded(FILE *out, const char *text, struct report *report,
 {
     bool valid = true;
     for (const char *open; (open = strstr(text, "${"));) {
+        if (open > text && open[-1] == '$') {
+            fwrite(text, 1, (size_t)(open - text), out);
+            fputc('{', out);
+            text = open + 2;
+            continue;
+        }
         const char *close = strchr(open, '}');
         if (!close) {
             report_error(report, position, "'${' is never closed; add the '}'");
@@ -66,6 +72,17 @@ static bool put_expanded(FILE *out, const char *text, struct report *report,
     }
     fputs(text, out);
     return valid;
+}
+
+char *variables_escape(const char *text)
+{
+    char *escaped = must_calloc(2 * strlen(text) + 1, 1);
+    for (char *to = escaped; *text; text++) {
+        if (strncmp(text, "${", 2) == 0)
+            *to++ = '$';
+        *to++ = *text;
+    }
+    return escaped;
 }
 
 char *variables_expand(const char *text, struct report *report, struct position position)

@@ -1,7 +1,10 @@
-/* Expands ${NAME} and ${NAME:-default} from the environment. Any thread. */
+/* Expands ${NAME} and ${NAME:-default} from the environment, and $${ to ${. Any thread. */
 #pragma once
 
 #include "config/report.h"
+
+/* Text that expands to `text`. The caller frees it. */
+char *variables_escape(const char *text);
 
 /* What a variable holds is not expanded again. Returns text that the caller frees, or NULL after
  * reporting why. */
