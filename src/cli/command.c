@@ -48,12 +48,17 @@ void command_complain(const char *format, ...)
     va_end(values);
 }
 
+void command_show_notes(struct config_notes *notes)
+{
+    for (size_t i = 0; i < notes->count; i++)
+        write_line(stderr, notes->notes[i].is_error ? "" : "warning: ", notes->notes[i].text);
+    config_notes_fini(notes);
+}
+
 struct config *command_load_config(const struct config_source *source)
 {
     struct config_notes notes = {0};
     struct config *config = config_load(source, &notes);
-    for (size_t i = 0; i < notes.count; i++)
-        write_line(stderr, notes.notes[i].is_error ? "" : "warning: ", notes.notes[i].text);
-    config_notes_fini(&notes);
+    command_show_notes(&notes);
     return config;
 }
