@@ -254,9 +254,12 @@ static bool check_shape(const struct file *file, yaml_parser_t *parser)
         if (!yaml_parser_parse(parser, &event))
             return refuse_syntax(file, parser);
         const char *problem = measure_event(&shape, &event);
-        if (file->dialect == SYNTAX_TWEMPROXY && !problem)
-            problem = check_for_twemproxy(&shape, &event);
         struct position position = syntax_position(file->path, event.start_mark);
+        /* Loading goes on after this one, to learn what kind of file it is. */
+        bool is_strict = file->dialect == SYNTAX_TWEMPROXY && !file->report->failed;
+        const char *refusal = is_strict ? check_for_twemproxy(&shape, &event) : NULL;
+        if (refusal)
+            report_error(file->report, position, "%s", refusal);
         ended = event.type == YAML_STREAM_END_EVENT;
         yaml_event_delete(&event);
         if (problem) {

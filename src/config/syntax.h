@@ -14,7 +14,8 @@ enum syntax_dialect {
     SYNTAX_TWEMPROXY, /* only indented mappings and lists of text, and no variables */
 };
 
-/* On success the document has a root, and the caller deletes it. Otherwise reports why. */
+/* On success the document has a root, and the caller deletes it. Otherwise reports why. What
+ * only the dialect forbids is an error that still gives a document. */
 bool syntax_load(yaml_document_t *document, const char *path, enum syntax_dialect dialect,
                  struct report *report);
 struct position syntax_position(const char *path, yaml_mark_t mark);

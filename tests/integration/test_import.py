@@ -257,6 +257,12 @@ def test_what_mcring_cannot_express_prints_no_file(convert, tmp_path, text, word
     assert words in result.stderr
 
 
+def test_a_file_that_was_already_imported_is_named_as_such(convert):
+    result = convert(convert(POOL).stdout)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "already mcring's" in result.stderr
+
+
 @pytest.mark.parametrize("command", [[], ["check"], ["locate", "k"]], ids=str)
 def test_a_twemproxy_file_after_c_points_to_import(run, tmp_path, command):
     (tmp_path / "f").write_text(POOL + REDIS)
