@@ -155,10 +155,17 @@ static int count_departures(const struct match *match)
     return count;
 }
 
+/* A guess that explains every key stays on top even if luck could do that. It shows that the keys
+ * lie in a few groups, which a weak hash may seem to explain too. */
+static int rank(const struct match *match)
+{
+    return 2 * (match->share == 1) + match->convincing;
+}
+
 int match_compare(const struct match *a, const struct match *b)
 {
-    if (a->convincing != b->convincing)
-        return a->convincing ? -1 : 1;
+    if (rank(a) != rank(b))
+        return rank(b) - rank(a);
     if (a->share != b->share)
         return a->share > b->share ? -1 : 1;
     return count_departures(a) - count_departures(b);

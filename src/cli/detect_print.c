@@ -49,6 +49,8 @@ static void print_text(const char *start, const char *text)
     for (; *text; text++) {
         if (iscntrl((unsigned char)*text))
             printf("\\x%02x", *text);
+        else if (text[0] == '$' && text[1] == '{')
+            fputs("$$", stdout); /* or it would start a variable */
         else
             printf("%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
     }

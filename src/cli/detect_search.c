@@ -52,8 +52,8 @@ static void add_prefixes(struct shapes *shapes, const struct sample *sample)
     size_t added = 0;
     for (size_t size = 1; size <= prefix.size && added < PREFIXES_MAX; size++) {
         unsigned char last = (unsigned char)prefix.data[size - 1];
-        /* A configuration holds only text, and takes `${` for a variable. */
-        if (!isgraph(last) || memmem(prefix.data, size, "${", 2))
+        /* A configuration holds only text. */
+        if (!isgraph(last))
             return;
         if (ispunct(last) || size == of_all) {
             memcpy(shapes->list[shapes->count++].prefix, prefix.data, size);
@@ -82,11 +82,11 @@ static void find_shapes(struct shapes *shapes, const struct sample *sample)
         put_slice(shape->hash_tag, slice_of(given[PLACEMENT_HASH_TAG].text));
         put_slice(shape->prefix, slice_of(given[PLACEMENT_UNHASHED_PREFIX].text));
     }
-    add_prefixes(shapes, sample);
     for (size_t i = 0; i < COUNT_OF(usual_tags); i++) {
         if (some_key_has_tag(sample, usual_tags[i]))
             put_slice(shapes->list[shapes->count++].hash_tag, slice_of(usual_tags[i]));
     }
+    add_prefixes(shapes, sample);
 }
 
 static bool same_kind(const struct match *a, const struct match *b)
@@ -165,12 +165,6 @@ static void try_schemes(struct search *search, const struct roster *roster,
     }
 }
 
-static bool is_settled(const struct search *search)
-{
-    return search->match_count > 0 && search->matches[0].convincing &&
-           search->matches[0].share == 1;
-}
-
 void search_run(struct search *search, const struct sample *sample)
 {
     *search = (struct search){.sample = sample};
@@ -185,7 +179,7 @@ void search_run(struct search *search, const struct sample *sample)
     find_shapes(&shapes, sample);
     for (size_t i = 0; i < search->roster_count * shapes.count; i++) {
         try_schemes(search, &search->rosters[i / shapes.count], &shapes.list[i % shapes.count]);
-        if (is_settled(search))
+        if (search->matches[0].share == 1)
             break;
     }
 }
