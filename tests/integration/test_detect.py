@@ -1,0 +1,257 @@
+"""`mcring detect`, on pools that a proxy filled. test_adoption.py has the real clients."""
+
+import re
+import subprocess
+import uuid
+
+import pytest
+import yaml
+from harness import PATIENCE, Client, in_background, pool, wait_until
+
+KEYS = [b"%d-key" % (n * 7919) for n in range(400)]
+
+
+def run(rig, *arguments):
+    command = [rig.binary, "detect", *arguments]
+    return subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE)
+
+
+def config_file(rig, servers, **settings):
+    path = rig.directory / f"{uuid.uuid4()}.yaml"
+    path.write_text(yaml.safe_dump({"pools": {"main": pool(servers, **settings)}}))
+    return path
+
+
+def detect(rig, servers, **settings):
+    return run(rig, "-c", config_file(rig, servers, **settings))
+
+
+def fill(rig, servers, placement, keys=KEYS):
+    rig.proxy(pools={"main": pool(servers, placement=placement)}).store(dict.fromkeys(keys, b"v"))
+
+
+def found(result):
+    return yaml.safe_load(result.stdout)["pools"]["main"]
+
+
+def rows(result):
+    table = re.findall(r"^# +([\d.]+)% +([\d.]+)%  (.*)", result.stdout, re.MULTILINE)
+    return [(float(share), float(chance), name) for share, chance, name in table]
+
+
+def assert_adopts(rig, result, keys=KEYS):
+    """What was printed, saved as it is, makes a proxy that finds every key."""
+    assert result.returncode == 0, result
+    proxy = rig.proxy([rig.address()])
+    proxy.write(f"listen: {proxy.address}\nthreads: 1\n{result.stdout}    timeout: 60s\n")
+    assert "reloaded: " in proxy.hang_up()
+    assert len(proxy.fetch(keys)) == len(keys)
+
+
+def test_it_names_the_placement_beside_what_chance_gives_and_changes_nothing(rig):
+    servers = rig.servers(3)
+    placement = {"scheme": "groupcache", "hash": "murmur", "points": 160}
+    fill(rig, servers, placement)
+    counters = ["curr_items", "cmd_get", "cmd_set", "cmd_touch", "cmd_flush"]
+    before = [server.stat(name) for server in servers for name in counters]
+
+    result = run(rig, "-s", ",".join(server.address for server in servers))
+
+    assert [server.stat(name) for server in servers for name in counters] == before
+    assert result.stderr == ""
+    assert "on 400 keys from 3 of 3 servers" in result.stdout
+    (share, chance, name), second = rows(result)[:2]
+    assert share == 100 and 33 <= chance < 45 and name.startswith("groupcache (")
+    assert second[0] < 70
+    assert found(result)["placement"] == placement
+    assert_adopts(rig, result)
+
+
+@pytest.mark.parametrize(
+    "form, option",
+    [
+        (b"%d:{user%d}", {"hash_tag": "{}"}),
+        (b"shop:v2:%d-%d", {"unhashed_prefix": "shop:v2:"}),
+        (b'a"\\#:%d-%d', {"unhashed_prefix": 'a"\\#:'}),
+        (b"${A}%d-%d", {"unhashed_prefix": "$${A}"}),
+        ("%d-é%%+${%d".encode(), {}),
+    ],
+    ids=["tag", "prefix", "punctuation", "variable", "encoded"],
+)
+def test_it_finds_which_part_of_a_key_is_hashed(rig, form, option):
+    servers = rig.servers(3)
+    keys = [form % (n, n // 2) for n in range(400)]
+    fill(rig, servers, {"scheme": "ring", **option}, keys)
+
+    result = detect(rig, servers)
+
+    assert found(result)["placement"] == {"scheme": "ring", **option}
+    assert_adopts(rig, result, keys)
+
+
+def test_it_works_out_the_order_of_the_servers(rig):
+    given = rig.servers(7)
+    servers = given[3:] + given[2::-1]
+    fill(rig, servers, "libmemcached-modula")
+
+    result = detect(rig, given)
+
+    assert rows(result)[0][2] == "libmemcached-modula, in another order"
+    assert found(result)["servers"] == [server.address for server in servers]
+
+
+@pytest.mark.parametrize("used, given", [("localhost", "127.0.0.1"), ("127.0.0.1", "localhost")])
+def test_it_tries_another_way_to_write_the_hosts(rig, used, given):
+    ports = [server.port for server in rig.servers(3)]
+    fill(rig, [f"{used}:{port}" for port in ports], "ring")
+
+    result = detect(rig, [f"{given}:{port}" for port in ports])
+
+    assert found(result)["servers"] == [f"{used}:{port}" for port in ports]
+
+
+def test_a_file_gives_names_and_weights_and_a_pool_is_chosen(rig):
+    servers = [
+        {"address": rig.memcached(rig.address("unix")).address, "name": f'"{n}": #', "weight": n}
+        for n in (1, 2, 3)
+    ]
+    fill(rig, servers, "twemproxy-ketama")
+    path = rig.directory / "two.yaml"
+    pools = {"other": pool([rig.address()]), "main": pool(servers)}
+    path.write_text(yaml.safe_dump({"pools": pools, "default_pool": "other"}))
+
+    unchosen = run(rig, "-c", path)
+    assert unchosen.returncode == 1 and "--pool" in unchosen.stderr
+    assert_adopts(rig, run(rig, "-c", path, "--pool", "main"))
+
+
+def test_it_says_when_nothing_fits_and_gives_no_configuration(rig):
+    servers = rig.servers(3)
+    fill(rig, [{"address": s.address, "name": f"secret-{s.port}"} for s in servers], "ring")
+
+    result = detect(rig, servers)
+
+    assert result.returncode == 1 and yaml.safe_load(result.stdout) is None
+    assert "no placement fits:" in result.stderr and "names and weights" in result.stderr
+
+
+def test_a_fit_in_part_is_shown_and_fails(rig):
+    servers = rig.servers(3)
+    fill(rig, [{"address": servers[0].address, "weight": 2}, *servers[1:]], "ring")
+
+    result = detect(rig, servers)
+
+    assert result.returncode == 1 and "no placement fits well" in result.stderr
+    assert 70 < rows(result)[0][0] < 95 and found(result)["placement"] == {"scheme": "ring"}
+
+
+@pytest.mark.parametrize(
+    "shares, message",
+    [
+        ([[], []], "holds no keys"),
+        ([KEYS[:5], KEYS[5:9]], "too small: 9 of the 50"),
+        ([KEYS, []], "only one server gave keys"),
+        ([KEYS, KEYS], "on several servers"),
+        ([KEYS], "the same with one server"),
+        ([[b"{%d}%d" % (tag, n) for n in range(100)] for tag in (1, 2)], "too few tags"),
+    ],
+    ids=["empty", "few", "lopsided", "replicated", "alone", "two-tags"],
+)
+def test_it_does_not_guess_from_keys_that_tell_nothing(rig, shares, message):
+    servers = rig.servers(len(shares))
+    for server, keys in zip(servers, shares):
+        server.store(dict.fromkeys(keys, b"v"))
+
+    result = detect(rig, servers)
+
+    assert result.returncode == 1 and message in result.stderr
+    assert yaml.safe_load(result.stdout) is None
+
+
+def test_a_dead_server_is_named_and_the_others_still_tell(rig):
+    servers = rig.servers(3)
+    fill(rig, servers, "ring")
+    servers[1].kill()
+
+    result = detect(rig, servers)
+
+    assert result.returncode == 1 and found(result)["placement"] == {"scheme": "ring"}
+    assert f"server {servers[1].address}: the connection was refused" in result.stderr
+
+
+def test_servers_that_will_not_list_their_keys_each_get_a_remedy(rig):
+    disabled = rig.memcached(options=["-o", "no_lru_crawler,no_lru_maintainer"])
+    forbidden = rig.memcached(options=["-X"])
+    proxy = rig.proxy([forbidden])
+
+    result = detect(rig, [disabled, forbidden, proxy])
+
+    assert (result.returncode, result.stdout) == (1, "")
+    for line, remedy in zip(result.stderr.splitlines(), ["lru_crawler enable", "-X", "a proxy"]):
+        assert remedy in line
+    assert "no server gave any keys" in result.stderr
+
+
+def test_a_frozen_server_is_given_up_on(rig):
+    frozen = rig.memcached()
+    frozen.freeze()
+
+    result = detect(rig, [frozen, rig.address()], timeout="50ms")
+
+    assert result.returncode == 1 and f"{frozen.address}: no answer within 50 ms" in result.stderr
+
+
+@pytest.mark.parametrize(
+    "replies, message",
+    [
+        ([b"BUSY currently processing crawler request\r\n", b"END\r\n"], "holds no keys"),
+        ([b"key=a exp=-1 la=1\nkey=b exp=-1"], "it hung up before the end"),
+        ([b"\x1b[2J\r\n"], r"'\x1b[2J' is no list of keys"),
+    ],
+    ids=["busy-once", "cut-short", "garbage"],
+)
+def test_a_listing_that_goes_wrong(rig, replies, message):
+    server = rig.scripted()
+    running = in_background(detect, rig, [server, rig.address()])
+    for reply in replies:
+        while (request := server.next_request()).line == b"quit\r\n":
+            request.hang_up()
+        assert request.line == b"lru_crawler metadump hash\r\n"
+        request.answer(reply)
+        request.hang_up()
+
+    assert f"server {server.address}" in running.result(PATIENCE).stderr
+    assert message in running.result().stderr
+
+
+def test_a_crawler_that_stays_busy_or_silent_is_given_up_on(rig):
+    busy, silent = rig.scripted(), rig.scripted()
+    runs = [
+        in_background(run, rig, "-c", config_file(rig, [server, rig.address()], timeout="500ms"))
+        for server in (busy, silent)
+    ]
+
+    def answer_until_done():
+        if not busy.is_idle():
+            busy.next_request().answer(b"BUSY\r\n")
+        return runs[0].done()
+
+    wait_until(answer_until_done, "detect to give up")
+    assert "its crawler is busy" in runs[0].result().stderr
+    assert "listed nothing for 2500 ms" in runs[1].result(PATIENCE).stderr
+
+
+def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
+    servers = rig.servers(2)
+    fill(rig, servers, "ring", [b"%d" % n for n in range(20_000)])
+
+    result = detect(rig, servers)
+
+    assert result.returncode == 0 and "on 3000 keys" in result.stdout
+
+    def first_line():
+        with Client(servers[1].address) as client:
+            client.send(b"lru_crawler metadump hash\r\n")
+            return client.line()
+
+    wait_until(lambda: first_line().startswith(b"key="), "the crawler to be free")
