@@ -142,13 +142,14 @@ static void write_flow(FILE *out, const struct plan *plan, const struct flow *fl
     }
 }
 
-static bool has_flow(const struct plan *plan, const struct plan_pool *pool)
+static const char *remark_on(const struct plan *plan, const struct plan_pool *pool)
 {
-    for (size_t i = 0; i < plan->flow_count; i++) {
-        if (plan_pool_has(pool, &plan->flows[i]))
-            return true;
-    }
-    return false;
+    if (plan_pool_is_reached(plan, pool))
+        return "";
+    if (plan->uses_keys)
+        return ", and none of your keys were counted for it; see --pool";
+    return pool->after_pool == CONFIG_NO_POOL ? ", and no pool takes over its keys"
+                                              : ", and no earlier keys reach it";
 }
 
 void tables_write_plan(FILE *out, const struct plan *plan)
@@ -161,10 +162,7 @@ void tables_write_plan(FILE *out, const struct plan *plan)
     size_t count;
     struct plan_pool *pools = plan_pools(plan, &count);
     for (const struct plan_pool *pool = pools; pool < pools + count; pool++) {
-        const char *remark = "";
-        if (!has_flow(plan, pool))
-            remark = pool->after_pool == CONFIG_NO_POOL ? ", and no pool takes over its keys"
-                                                        : ", and no earlier keys reach it";
+        const char *remark = remark_on(plan, pool);
         if (*remark || strcmp(pool->status, "kept") != 0) {
             write_line(out, gap, must_format("pool %s is %s%s", pool->name, pool->status, remark));
             gap = "";

@@ -27,8 +27,7 @@ char *wording_of_shares_method(const struct shares *shares)
     if (shares->method == METHOD_EXACT)
         return must_format("exact, from the arcs of the ring");
     double margin = survey_margin(shares->servers[shares->fullest].actual, shares->sample_size);
-    return must_format("sampled with %" PRIu64 " keys, to within %.2f points", shares->sample_size,
-                       100 * margin);
+    return must_format("sampled with %" PRIu64 " keys, ±%.2f%%", shares->sample_size, 100 * margin);
 }
 
 static void write_selector(FILE *out, const struct selector *selector)
@@ -77,7 +76,7 @@ char *wording_of_movement_method(const struct movement *movement)
         return must_format("exact, from the arcs of the rings");
     if (movement->method == METHOD_KEYS)
         return must_format("counted on %" PRIu64 " of your keys", movement->total);
-    return must_format("sampled with %" PRIu64 " keys, to within %.2f points", movement->total,
+    return must_format("sampled with %" PRIu64 " keys, ±%.2f%%", movement->total,
                        100 * survey_margin(movement->moved, movement->total));
 }
 

@@ -90,6 +90,7 @@ static void keep_to(struct plan *plan, struct entrance entrance)
 
 bool plan_keep_to_pool(struct plan *plan, const char *name)
 {
+    plan->narrowed = true;
     int before = config_find_pool(layout_config(plan->before), name);
     int after = config_find_pool(layout_config(plan->after), name);
     for (size_t i = 0; i < plan->entrance_count; i++) {
@@ -202,16 +203,19 @@ bool flow_depends_on_keys(const struct flow *flow)
 static void estimate(struct flow *flow)
 {
     struct movement *movement = &flow->movement;
-    if (placement_hash_alike(movement->before.placement, movement->after.placement)) {
+    const char *prefix = flow->selectors[0].prefix;
+    const char *tag = option_text(flow, PLACEMENT_HASH_TAG);
+    /* A tag inside the route's prefix may give all of these keys one hash. */
+    bool spread = !*tag || !strchr(prefix, *tag);
+    if (spread && placement_hash_alike(movement->before.placement, movement->after.placement)) {
         movement_count_arcs(movement);
         return;
     }
-    const char *prefix = flow->selectors[0].prefix;
     const char *unhashed = option_text(flow, PLACEMENT_UNHASHED_PREFIX);
     if (slice_starts_with(slice_of(unhashed), slice_of(prefix)))
         prefix = unhashed;
     struct survey sample;
-    survey_init(&sample, prefix, option_text(flow, PLACEMENT_HASH_TAG));
+    survey_init(&sample, prefix, tag);
     movement_count_sample(movement, &sample);
 }
 
@@ -231,6 +235,15 @@ void plan_finish(struct plan *plan)
 bool plan_pool_has(const struct plan_pool *pool, const struct flow *flow)
 {
     return (int)flow->after_pool == pool->after_pool || (int)flow->before_pool == pool->before_pool;
+}
+
+bool plan_pool_is_reached(const struct plan *plan, const struct plan_pool *pool)
+{
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        if (plan_pool_has(pool, &plan->flows[i]))
+            return true;
+    }
+    return false;
 }
 
 static void add_figures(struct plan_pool *pool, const struct movement *movement, double weight)
@@ -290,7 +303,12 @@ struct plan_pool *plan_pools(const struct plan *plan, size_t *count)
             pools[(*count)++] = (struct plan_pool){
                 .name = name, .status = "removed", .before_pool = i, .after_pool = CONFIG_NO_POOL};
     }
-    for (size_t i = 0; i < *count; i++)
+    size_t wanted = 0;
+    for (size_t i = 0; i < *count; i++) {
         (plan->uses_keys ? sum_up_keys : take_own_flow)(plan, &pools[i]);
+        if (!plan->narrowed || plan_pool_is_reached(plan, &pools[i]))
+            pools[wanted++] = pools[i];
+    }
+    *count = wanted;
     return pools;
 }

@@ -31,6 +31,7 @@ struct plan {
     size_t entrance_count;
     struct flow *flows;
     size_t flow_count;
+    bool narrowed; /* to one pool's listener */
     bool uses_keys;
 };
 
@@ -66,5 +67,6 @@ void plan_finish(struct plan *plan);
 struct plan_pool *plan_pools(const struct plan *plan, size_t *count);
 /* True if the flow ends in the pool, or starts in one that is removed. */
 bool plan_pool_has(const struct plan_pool *pool, const struct flow *flow);
+bool plan_pool_is_reached(const struct plan *plan, const struct plan_pool *pool);
 /* True if the two pools hash different parts of a key, so that made-up keys may mislead. */
 bool flow_depends_on_keys(const struct flow *flow);

@@ -1,0 +1,234 @@
+"""`mcring plan`, checked against `mcring locate`."""
+
+import json
+import math
+import subprocess
+from collections import Counter
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from harness import PATIENCE, Client
+
+KEYS = [f"{n * 0x9E3779B97F4A7C15 % 2**64:016x}" for n in range(20000)]
+
+
+class Change:
+    """Two configuration files, and what mcring says about them."""
+
+    def __init__(self, binary, folder, old, new):
+        self.binary, self.folder = binary, folder
+        (folder / "old.yaml").write_text(yaml.safe_dump(old))
+        (folder / "new.yaml").write_text(yaml.safe_dump(new))
+
+    def run(self, *arguments, given=b"", status=0):
+        command = [self.binary, *arguments]
+        result = subprocess.run(
+            command, input=given, capture_output=True, timeout=PATIENCE, cwd=self.folder
+        )
+        assert result.returncode == status, result.stderr
+        return result
+
+    def plan(self, *arguments, **settings):
+        return self.run("plan", "old.yaml", "new.yaml", *arguments, **settings)
+
+    def pools(self, *arguments, keys=None):
+        if keys is not None:
+            given = keys if isinstance(keys, bytes) else "\n".join(keys).encode()
+            result = self.plan("--json", "--keys", "-", *arguments, given=given)
+        else:
+            result = self.plan("--json", *arguments)
+        return json.loads(result.stdout)["pools"]
+
+    def located_moves(self, keys):
+        given = "\n".join(keys).encode()
+        old, new = (
+            self.run("locate", "-c", name, given=given).stdout.decode().split()[2::3]
+            for name in ("old.yaml", "new.yaml")
+        )
+        moves = Counter((was, now) for was, now in zip(old, new) if was != now)
+        return {ends: count / len(keys) for ends, count in moves.items()}
+
+
+@pytest.fixture
+def change(binary, tmp_path):
+    return lambda old, new: Change(binary, tmp_path, old, new)
+
+
+def pool(servers, placement="ring"):
+    return {"placement": placement, "servers": list(servers)}
+
+
+def main(*arguments):
+    return {"pools": {"main": pool(*arguments)}}
+
+
+def moves_of(flow):
+    return {(move["from"], move["to"]): move["share"] for move in flow["moves"]}
+
+
+def own_listeners(*names):
+    return [{"address": f"127.0.0.1:{9 + n}", "pool": name} for n, name in enumerate(names)]
+
+
+CHANGES = {
+    "added": (main("abc"), main("abcd"), "exact"),
+    "removed": (main("abcd"), main("acd"), "exact"),
+    "weighted": (main("abc"), main(["a", "b", {"address": "c", "weight": 3}]), "exact"),
+    "one point": (main("abc", "crc32-single"), main("abcd", "crc32-single"), "exact"),
+    "same hash": (main("abc", "dalli"), main("abc", "groupcache"), "exact"),
+    "other hash": (main("abc", "dalli"), main("abc"), "sampled"),
+    "modulo": (main("abc", "gomemcache"), main("abcd", "gomemcache"), "sampled"),
+    "to a ring": (main("abc", "libmemcached-modula"), main("abcd"), "sampled"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_the_figures_are_those_that_locate_gives(change, name):
+    old, new, method = CHANGES[name]
+    files = change(old, new)
+    located = files.located_moves(KEYS)
+
+    foreseen = files.pools()["main"]
+    assert foreseen["method"] == method
+    assert foreseen["moved"] == pytest.approx(sum(located.values()), abs=0.015)
+    moves = moves_of(foreseen["flows"][0])
+    for ends in {*moves, *located}:
+        assert moves.get(ends, 0) == pytest.approx(located.get(ends, 0), abs=0.015)
+
+    counted = files.pools(keys=KEYS)["main"]
+    assert (counted["method"], counted["keys"]) == ("keys", len(KEYS))
+    assert counted["moved"] == pytest.approx(sum(located.values()))
+    assert moves_of(counted["flows"][0]) == pytest.approx(located)
+
+
+@pytest.mark.parametrize(
+    "old, new, least",
+    [("abc", "abcd", 1 / 4), ("abcdef", "acdf", 1 / 3), ("abc", "cba", 0), ("ab", "ac", 1 / 2)],
+)
+def test_the_least_and_the_modulo_figures_are_exact(change, old, new, least):
+    hashes = range(math.lcm(len(old), len(new)))
+    modulo = sum(old[h % len(old)] != new[h % len(new)] for h in hashes) / len(hashes)
+    figures = change(main(old), main(new)).pools()["main"]
+    assert (figures["least"], figures["modulo"]) == pytest.approx((least, modulo))
+
+
+def test_a_server_is_its_address_however_written_and_whatever_its_name(change):
+    def named(*addresses):
+        return main({"address": address, "name": name} for address, name in zip(addresses, "xyz"))
+
+    old = named("Cache", "[::1]:1", "c")
+    assert change(old, named("cache:11211", "[0::1]:1", "c")).pools()["main"]["moved"] == 0
+    flow = change(old, named("Cache", "[::1]:1", "d")).pools()["main"]["flows"][0]
+    assert moves_of(flow) == {("c", "d"): pytest.approx(1 / 3, abs=0.03)}
+
+
+def test_a_renamed_pool_moves_nothing(change):
+    pools = change(main("abc"), {"pools": {"cache": pool("abc")}}).pools()
+    assert {name: (p["status"], p["moved"]) for name, p in pools.items()} == {
+        "cache": ("added", 0),
+        "main": ("removed", 0),
+    }
+
+
+SPLIT = {
+    "routes": [{"prefix": "s:", "pool": "side"}, {"prefix": "s:stay:", "pool": "main"}],
+    "default_pool": "main",
+    "pools": {"main": pool("abc"), "side": pool("cd")},
+}
+
+
+def test_a_prefix_routed_to_a_new_pool_is_a_flow_of_its_own(change):
+    files = change(main("abc"), SPLIT)
+    pools = files.pools()
+    located = files.located_moves([f"s:{key}" for key in KEYS])
+    assert pools["main"]["moved"] == 0
+    assert pools["side"]["moved"] == pytest.approx(sum(located.values()), abs=0.015)
+    assert pools["side"]["flows"][0]["selectors"] == [{"listener": None, "prefix": "s:"}]
+    assert b"pool side, from pool main: keys that start with 's:'\n" in files.plan().stdout
+
+
+def test_only_keys_can_weigh_two_flows_into_one_pool(change):
+    files = change(SPLIT, main("abc"))
+    pools = files.pools()
+    assert (pools["main"]["partial"], len(pools["main"]["flows"])) == (True, 2)
+    assert (pools["side"]["status"], pools["side"]["moved"] > 0.5) == ("removed", True)
+
+    keys = [prefix + key for key in KEYS[:500] for prefix in ("", "s:", "s:stay:")]
+    counted = files.pools(keys=keys)["main"]
+    assert counted["moved"] == pytest.approx(sum(files.located_moves(keys).values()))
+    assert not counted["partial"]
+
+
+def test_listeners_with_their_own_pools_are_followed_by_address(change):
+    pools = {"x": pool("ab"), "y": pool("cd")}
+    old = {"listen": own_listeners("x", "y"), "pools": pools}
+    files = change(old, {"listen": own_listeners("y", "x"), "pools": pools})
+    assert [figures["moved"] for figures in files.pools().values()] == [1, 1]
+    assert b"--pool NAME" in files.plan("--keys", "-", given=b"k", status=1).stderr
+    counted = files.pools("--pool", "x", keys=["k"])
+    assert {name: (p["keys"], p["moved"]) for name, p in counted.items()} == {"x": (1, 1)}
+    assert b"'z' is neither" in files.plan("--pool", "z", status=1).stderr
+
+
+@pytest.mark.parametrize("option, value", [("hash_tag", "{}"), ("unhashed_prefix", "app:")])
+def test_a_change_of_the_hashed_part_is_tried_on_keys_that_have_it(change, option, value):
+    text = change(main("ab"), main("ab", {option: value})).plan().stdout.decode()
+    assert float(text.split("keys that move")[1].split("%")[0]) == pytest.approx(50, abs=1)
+    assert "sampled" in text and "--keys" in text
+
+
+def test_a_tag_inside_a_prefix_moves_its_keys_together(change):
+    def tagged(servers):
+        pools = {"main": pool("z"), "side": pool(servers, {"hash_tag": "{}"})}
+        return {"routes": [{"prefix": "{s}", "pool": "side"}], "pools": pools}
+
+    files = change(tagged("a"), tagged("ab"))
+    assert files.pools()["side"]["moved"] == sum(files.located_moves(["{s}1"]).values())
+
+
+def test_a_real_metadump_counts_as_its_keys_do(change, cluster):
+    keys = [f"clé/{n}%20" for n in range(100)]
+    with Client(cluster.servers[0].address) as client:
+        client.socket.sendall(b"".join(b"set %s 0 0 1 noreply\r\nv\r\n" % k.encode() for k in keys))
+        client.socket.sendall(b"lru_crawler metadump hash\r\n")
+        dump = b""
+        while not dump.endswith(b"END\r\n"):
+            dump += client.socket.recv(65536) or pytest.fail(f"the server hung up: {dump!r}")
+    files = change(main("abc"), main("abcd"))
+    assert files.pools(keys=b"END\r\n" + dump + dump) == files.pools(keys=keys + keys)
+
+
+@pytest.mark.parametrize(
+    "given, cause",
+    [
+        (b"\n", b"holds no keys"),
+        (b"a\nb c\n", b"line 2: a key cannot contain a space"),
+        (b"BUSY currently processing crawler request\r\n", b"refused the metadump"),
+        (b"key=a exp=-1 la=1\nkey=b", b"line 2: this line of a metadump is cut short"),
+    ],
+)
+def test_a_bad_list_gives_no_figures(change, given, cause):
+    result = change(main("a"), main("b")).plan("--keys", "-", given=given, status=1)
+    assert cause in result.stderr and result.stdout == b""
+
+
+def test_end_is_a_key_in_a_plain_list(change):
+    assert change(main("a"), main("b")).pools(keys=["k", "END", "key=1"])["main"]["keys"] == 3
+
+
+def test_the_tables_and_the_picture_give_the_same_figure(change, tmp_path):
+    files = change(main("abc"), {"pools": {"<i>&": pool("abcd")}})
+    figure = f"{files.pools()['<i>&']['moved']:.2%}"
+    text = files.plan("--svg", "plan.svg").stdout.decode()
+    assert f"keys that move {figure} exact" in " ".join(text.split())
+    words = "".join(ElementTree.parse(tmp_path / "plan.svg").getroot().itertext())
+    assert f"{figure} move" in words and "pool <i>&, from pool main" in words
+
+
+def test_missing_files_are_named(change):
+    files = change(main("a"), main("b"))
+    assert b"OLD NEW" in files.run("plan", "old.yaml", status=2).stderr
+    assert b"none.yaml" in files.run("plan", "old.yaml", "none.yaml", status=1).stderr
+    assert b"none.txt" in files.plan("--keys", "none.txt", status=1).stderr
