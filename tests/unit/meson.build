@@ -7,7 +7,9 @@ unit_tests = [
   'config',
   'hash',
   'metadump',
+  'libmemcached',
   'placement',
+  'stand_in',
   'ring',
 ]
 

@@ -7,6 +7,7 @@
 #include <cmocka.h>
 #include <stdlib.h>
 
+#include "placement/hash.h"
 #include "placement/placement.h"
 
 #define KEY_COUNT 20000
@@ -87,16 +88,91 @@ static void every_scheme_takes_a_tag_and_a_prefix(void **state)
         assert_true(set(&options, "hash_tag", "{}"));
         assert_true(set(&options, "unhashed_prefix", "{app}:"));
         struct placement *filtered = placement_new(&options, servers, COUNT_OF(servers));
+        bool hashes_empty_tag = strstr(placement_scheme_name(options.scheme), "memcached-proxy-");
         for (unsigned key = 0; key < 200; key++) {
             unsigned owner = owner_of(plain, "", key, "");
             assert_int_equal(owner_of(filtered, "x{", key, "}y"), owner);
             assert_int_equal(owner_of(filtered, "{app}:", key, ""), owner);
             assert_int_equal(owner_of(filtered, "{app}:x{", key, "}"), owner);
-            assert_int_equal(owner_of(filtered, "{}{", key, "}"), owner_of(plain, "{}{", key, "}"));
+            assert_int_equal(owner_of(filtered, "{}{", key, "}"),
+                             hashes_empty_tag ? placement_locate(plain, SLICE(""))
+                                              : owner_of(plain, "{}{", key, "}"));
         }
         placement_free(plain);
         placement_free(filtered);
     }
+}
+
+static struct placement *place_with(const char *scheme, const char *option, const char *value)
+{
+    struct placement_options options = defaults_of(scheme);
+    assert_true(!option || set(&options, option, value));
+    return placement_new(&options, servers, COUNT_OF(servers));
+}
+
+/* Takes `placement`. Its arcs must cover `range`, and agree with where keys go. */
+static void assert_arcs(struct placement *placement, hash_function *hash, uint64_t range)
+{
+    assert_int_equal(placement_arc_range(placement), range);
+    uint64_t next = 0;
+    while (next < range) {
+        struct placement_arc arc = placement_arc_from(placement, (uint32_t)next);
+        assert_true(arc.first == next && arc.last >= next);
+        assert_int_equal(placement_arc_from(placement, arc.last).server, arc.server);
+        next = arc.last + UINT64_C(1);
+    }
+    assert_int_equal(next, range);
+    for (unsigned number = 0; number < 1000; number++) {
+        char text[NUMBER_DIGITS_MAX];
+        struct slice key = slice_between(text, put_number(text, number));
+        assert_int_equal(placement_arc_from(placement, hash(key)).server,
+                         placement_locate(placement, key));
+    }
+    placement_free(placement);
+}
+
+static void arcs_cover_every_key_hash(void **state)
+{
+    (void)state;
+    assert_arcs(place_with("ring", NULL, NULL), hash_xxh3_high, UINT64_C(1) << 32);
+    assert_arcs(place_with("dalli", NULL, NULL), hash_crc32a, UINT64_C(1) << 32);
+    assert_arcs(place_with("groupcache", "hash", "crc32"), hash_crc32, 1 << 15);
+    assert_arcs(place_with("twemproxy-ketama", "hash", "crc32"), hash_crc32, 1 << 15);
+}
+
+/* Takes both. */
+static bool hash_alike(struct placement *a, struct placement *b)
+{
+    bool alike = placement_hash_alike(a, b);
+    placement_free(a);
+    placement_free(b);
+    return alike;
+}
+
+static void arcs_compare_only_where_keys_hash_alike(void **state)
+{
+    (void)state;
+    assert_true(hash_alike(place_with("dalli", NULL, NULL), place_with("groupcache", NULL, NULL)));
+    assert_false(hash_alike(place_with("dalli", NULL, NULL), place_with("ring", NULL, NULL)));
+    assert_false(hash_alike(place_with("dalli", NULL, NULL), place_with("gomemcache", NULL, NULL)));
+    assert_false(hash_alike(place_with("ring", NULL, NULL), place_with("ring", "hash_tag", "{}")));
+    assert_false(hash_alike(place_with("ring", "unhashed_prefix", "a"),
+                            place_with("ring", "unhashed_prefix", "b")));
+}
+
+static void only_python_memcached_takes_a_hash_of_zero_for_one(void **state)
+{
+    (void)state;
+    char text[NUMBER_DIGITS_MAX];
+    struct slice key = SLICE("a");
+    for (unsigned number = 0; hash_crc32(key) != 0; number++)
+        key = slice_between(text, put_number(text, number));
+    struct placement *perl = place_with("perl-cache-memcached", NULL, NULL);
+    struct placement *python = place_with("python-memcached", NULL, NULL);
+    assert_int_equal(placement_locate(perl, key), 0);
+    assert_int_equal(placement_locate(python, key), 1);
+    placement_free(perl);
+    placement_free(python);
 }
 
 static void points_are_counted_without_overflow(void **state)
@@ -153,6 +229,9 @@ int main(void)
         cmocka_unit_test(the_default_ring_shares_keys_by_weight),
         cmocka_unit_test(an_added_server_takes_keys_and_no_others_move),
         cmocka_unit_test(every_scheme_takes_a_tag_and_a_prefix),
+        cmocka_unit_test(arcs_cover_every_key_hash),
+        cmocka_unit_test(arcs_compare_only_where_keys_hash_alike),
+        cmocka_unit_test(only_python_memcached_takes_a_hash_of_zero_for_one),
         cmocka_unit_test(points_are_counted_without_overflow),
         cmocka_unit_test(a_bad_option_is_refused_and_changes_nothing),
         cmocka_unit_test(a_description_names_only_what_differs_from_the_defaults),

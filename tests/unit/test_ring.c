@@ -90,6 +90,22 @@ static void points_may_lie_at_the_very_ends(void **state)
     assert_random_rings_agree(UINT32_MAX - 1, 3);
 }
 
+static void looking_back_a_hash_belongs_to_the_point_at_or_before_it(void **state)
+{
+    (void)state;
+    const uint32_t hashes[] = {0, 10, 10, 20, UINT32_MAX};
+    const uint32_t owners[][2] = {
+        {0, 0}, {9, 0}, {10, 2}, {19, 2}, {20, 3}, {UINT32_MAX - 1, 3}, {UINT32_MAX, 4}};
+    struct ring_point *points = must_calloc(COUNT_OF(hashes), sizeof *points);
+    for (size_t i = 0; i < COUNT_OF(hashes); i++)
+        points[i] = (struct ring_point){hashes[i], (uint16_t)i};
+    struct ring ring;
+    assert_true(ring_init_looking_back(&ring, points, COUNT_OF(hashes)));
+    for (size_t i = 0; i < COUNT_OF(owners); i++)
+        assert_int_equal(ring_successor(&ring, owners[i][0]), owners[i][1]);
+    ring_fini(&ring);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -97,6 +113,7 @@ int main(void)
         cmocka_unit_test(points_may_be_bunched_anywhere),
         cmocka_unit_test(the_earliest_of_equal_points_owns_them),
         cmocka_unit_test(points_may_lie_at_the_very_ends),
+        cmocka_unit_test(looking_back_a_hash_belongs_to_the_point_at_or_before_it),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
