@@ -1,4 +1,4 @@
-sources += files(
+placement_sources = files(
   'hash.c',
   'options.c',
   'placement.c',
@@ -16,3 +16,4 @@ sources += files(
   'scheme_spymemcached.c',
   'scheme_twemproxy.c',
 )
+sources += placement_sources

@@ -4,3 +4,5 @@ executable(
   dependencies: core,
   build_by_default: false,
 )
+
+executable('placement', 'placement.c', dependencies: core, build_by_default: false)

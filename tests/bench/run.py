@@ -11,7 +11,7 @@ import os
 import shutil
 import signal
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 import programs
 from measure import Plan, list_workloads, running_rig, take_rounds
@@ -104,13 +104,18 @@ def run(plan: Plan, json_path: str) -> None:
 
 def main() -> None:
     arguments = parse_arguments()
+    run(make_plan(arguments), arguments.json or os.devnull)
+
+
+def run_as_main(benchmark: Callable[[], None]) -> None:
+    """Makes a signal unwind the benchmark, and a failure end it with a message."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _frame: sys.exit(128 + received))
     try:
-        run(make_plan(arguments), arguments.json or os.devnull)
+        benchmark()
     except (BenchError, OSError) as error:
         sys.exit("\n  ".join([f"bench: {error}", *getattr(error, "__notes__", [])]))
 
 
 if __name__ == "__main__":
-    main()
+    run_as_main(main)

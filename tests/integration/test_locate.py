@@ -27,10 +27,10 @@ ONE_SERVER = {"pools": {"main": {"servers": ["127.0.0.1:1"]}}}
 
 @pytest.fixture
 def locate(binary, tmp_path):
-    def run(config, *arguments, given=b""):
+    def run(config, *arguments, given=b"", program=binary):
         path = tmp_path / "mcring.yaml"
         path.write_text(yaml.safe_dump(config))
-        command = [binary, "locate", "-c", path, *arguments]
+        command = [program, "locate", "-c", path, *arguments]
         return subprocess.run(command, input=given, capture_output=True, timeout=PATIENCE)
 
     return run
@@ -49,7 +49,8 @@ def pools_named(*names):
 
 
 @pytest.mark.parametrize("path", sorted(VECTORS.glob("*.json")), ids=lambda path: path.stem)
-def test_keys_go_where_the_vectors_say(locate, path):
+def test_keys_go_where_the_vectors_say(locate, binary, path):
+    """The second build has an unsigned `char`, as on Arm."""
     vector = json.loads(path.read_text())
     servers = [{k: v for k, v in server.items() if v is not None} for server in vector["servers"]]
     placement = {"scheme": vector["scheme"], **vector["options"]}
@@ -57,10 +58,11 @@ def test_keys_go_where_the_vectors_say(locate, path):
         placement["hash"] = vector["hash"]
     config = {"pools": {"main": {"placement": placement, "servers": servers}}}
 
-    result = locate(config, given=lines_of(vector["keys"]))
-    assert result.returncode == 0
     expected = {key: servers[index]["address"] for key, index in vector["keys"].items()}
-    assert dict(zip(column(result, 0), column(result, 2))) == expected
+    for program in (binary, binary.parents[1] / "tests" / "mcring-unsigned-char"):
+        result = locate(config, given=lines_of(vector["keys"]), program=program)
+        assert result.returncode == 0
+        assert dict(zip(column(result, 0), column(result, 2))) == expected, program
 
 
 def test_the_vectors_of_ring_are_what_their_script_records(tmp_path):
