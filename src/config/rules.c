@@ -119,37 +119,79 @@ static void check_distinct(const struct config_pool *pool, const struct node *li
     names_fini(&labels);
 }
 
+static void warn_of_ignored_weight(const struct placement_options *options, const struct node *node,
+                                   struct report *report)
+{
+    struct position position = node_position_of(node, "weight");
+    const char *scheme = placement_scheme_name(options->scheme);
+    if (placement_option_find(options->scheme, "weighted"))
+        report_warning(report, position,
+                       "the scheme %s ignores weights unless 'weighted' is true; set that if the "
+                       "clients have weights, or remove the weight",
+                       scheme);
+    else if (options->values[PLACEMENT_IGNORE_WEIGHTS].number)
+        report_warning(report, position,
+                       "the scheme %s ignores weights with 'ignore_weights'; remove the weight",
+                       scheme);
+    else
+        report_warning(report, position,
+                       "the scheme %s ignores weights; remove the weight, or use the scheme %s",
+                       scheme, placement_scheme_name(placement_scheme_at(0)));
+}
+
 static void check_servers(const struct config *config, const struct config_pool *pool,
                           const struct node *list, struct report *report)
 {
     check_distinct(pool, list, report);
     for (size_t i = 0; i < pool->server_count; i++) {
-        const struct config_server *server = &pool->servers[i];
-        check_not_ourselves(config, &server->address, &list->children[i], report);
-        if (server->weight > 1 && pool->placement.scheme &&
-            !placement_uses_weights(&pool->placement))
-            report_warning(report, node_position_of(&list->children[i], "weight"),
-                           "the scheme %s ignores weights; remove the weight, or use the scheme %s",
-                           placement_scheme_name(pool->placement.scheme),
-                           placement_scheme_name(placement_scheme_at(0)));
+        struct placement_server server = to_place(&pool->servers[i]);
+        const struct node *node = &list->children[i];
+        check_not_ourselves(config, server.address, node, report);
+        if (!pool->placement.scheme || !server.address->text)
+            continue;
+        if (server.weight > 1 && !placement_uses_weights(&pool->placement))
+            warn_of_ignored_weight(&pool->placement, node, report);
+        const char *doubt = placement_label_doubt(&pool->placement, &server);
+        if (doubt)
+            report_warning(report, node_position_of(node, "address"),
+                           "the scheme %s may not place " QUOTED " as its original does, since %s",
+                           placement_scheme_name(pool->placement.scheme), server.address->text,
+                           doubt);
     }
 }
 
 /* Pools */
 
-static uint64_t count_points(const struct config_pool *pool)
+/* Returns how many points the pool's ring has. After a mistake, which may hide a weight, it reports
+ * nothing more. */
+static uint64_t check_points(const struct config_pool *pool, const struct node *node,
+                             struct report *report)
 {
-    struct placement_server *servers = must_calloc(pool->server_count, sizeof *servers);
-    size_t count = 0;
-    for (size_t i = 0; i < pool->server_count; i++) {
-        if (pool->servers[i].address.text && pool->servers[i].weight > 0)
-            servers[count++] = to_place(&pool->servers[i]);
+    if (!pool->placement.scheme || !placement_has_ring(&pool->placement))
+        return 0;
+    uint64_t total_weight = 0;
+    for (size_t i = 0; i < pool->server_count; i++)
+        total_weight += pool->servers[i].weight;
+    uint64_t total = 0;
+    for (size_t i = 0; i < pool->server_count && total_weight > 0; i++) {
+        const struct config_server *server = &pool->servers[i];
+        uint64_t points = placement_server_points(&pool->placement, server->weight,
+                                                  pool->server_count, total_weight);
+        total += points;
+        if (points > 0 || report->failed)
+            continue;
+        if (placement_uses_weights(&pool->placement))
+            report_warning(report,
+                           node_position_of(&node_find(node, "servers")->children[i], "weight"),
+                           "the server " QUOTED " gets no keys, as its share of the weight rounds "
+                           "to no points; raise its weight",
+                           server->address.text);
+        else
+            report_error(report, node_position_of(node_find(node, "placement"), "points"),
+                         "the ring has no points, as this mode makes them in fours; raise 'points' "
+                         "to at least 4");
     }
-    uint64_t points = pool->placement.scheme && count > 0
-                          ? placement_count_points(&pool->placement, servers, count)
-                          : 0;
-    free(servers);
-    return points;
+    return total;
 }
 
 static void check_pools(const struct config *config, const struct node *pools,
@@ -161,7 +203,7 @@ static void check_pools(const struct config *config, const struct node *pools,
         check_servers(config, &config->pools[i], node_find(node, "servers"), report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;
-        points += count_points(&config->pools[i]);
+        points += check_points(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             report_error(report, node->key_position,
                          "pool " QUOTED " brings the rings to %" PRIu64
