@@ -12,14 +12,16 @@ static void add_entrance(struct plan *plan, struct entrance entrance)
     plan->entrances[plan->entrance_count++] = entrance;
 }
 
-static const struct config_listener *find_listener(const struct config *config,
-                                                   const struct address *address)
+/* Sets `pool` to that of the listener on this address. False if there is none. */
+static bool find_listener(const struct config *config, const struct address *address, int *pool)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
-        if (socket_address_overlaps(&config->listeners[i].address.socket, &address->socket))
-            return &config->listeners[i];
+        if (socket_address_overlaps(&config->listeners[i].address.socket, &address->socket)) {
+            *pool = config->listeners[i].pool;
+            return true;
+        }
     }
-    return NULL;
+    return false;
 }
 
 static bool follows_routes(const struct config *config)
@@ -46,16 +48,12 @@ static int earlier_pool(const struct plan *plan, int pool)
 static void add_listener(struct plan *plan, const struct config_listener *listener)
 {
     const struct config *before = layout_config(plan->before);
-    const struct config_listener *same = find_listener(before, &listener->address);
     struct entrance entrance = {CONFIG_NO_POOL, listener->pool, listener->address.text};
-    if (same) {
-        entrance.before_pool = same->pool;
-    } else if (listener->pool != CONFIG_NO_POOL) {
-        entrance.before_pool = earlier_pool(plan, listener->pool);
-        if (entrance.before_pool == CONFIG_NO_POOL)
-            return;
-    } else if (!follows_routes(before)) {
-        entrance.before_pool = earlier_pool(plan, layout_config(plan->after)->default_pool);
+    bool routed = listener->pool == CONFIG_NO_POOL;
+    if (!find_listener(before, &listener->address, &entrance.before_pool) &&
+        !(routed && follows_routes(before))) {
+        int pool = routed ? layout_config(plan->after)->default_pool : listener->pool;
+        entrance.before_pool = earlier_pool(plan, pool);
         if (entrance.before_pool == CONFIG_NO_POOL)
             return;
     }

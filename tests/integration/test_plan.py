@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from harness import PATIENCE, Client
+from harness import PATIENCE, Client, wait_until
 
 KEYS = [f"{n * 0x9E3779B97F4A7C15 % 2**64:016x}" for n in range(20000)]
 
@@ -188,14 +188,20 @@ def test_a_tag_inside_a_prefix_moves_its_keys_together(change):
     assert files.pools()["side"]["moved"] == sum(files.located_moves(["{s}1"]).values())
 
 
-def test_a_real_metadump_counts_as_its_keys_do(change, cluster):
+def test_a_real_metadump_counts_as_its_keys_do(change, rig):
     keys = [f"clé/{n}%20" for n in range(100)]
-    with Client(cluster.servers[0].address) as client:
-        client.socket.sendall(b"".join(b"set %s 0 0 1 noreply\r\nv\r\n" % k.encode() for k in keys))
-        client.socket.sendall(b"lru_crawler metadump hash\r\n")
-        dump = b""
-        while not dump.endswith(b"END\r\n"):
-            dump += client.socket.recv(65536) or pytest.fail(f"the server hung up: {dump!r}")
+    with Client(rig.memcached(options=["-o", "no_lru_maintainer"]).address) as client:
+        for key in keys:
+            client.set(key.encode(), b"value")
+
+        def first_line():
+            client.send(b"lru_crawler metadump hash\r\n")
+            line = client.line()
+            return line if line.startswith(b"key=") else None
+
+        dump = wait_until(first_line, "the crawler to be free")
+        dump += b"".join(client.line() for _ in keys)
+    assert dump.endswith(b"END\r\n")
     files = change(main("abc"), main("abcd"))
     assert files.pools(keys=b"END\r\n" + dump + dump) == files.pools(keys=keys + keys)
 
