@@ -37,6 +37,7 @@ struct control {
     struct event *drain_timer;
 
     struct routing *routing;  /* the latest that the crew was given */
+    struct routing *previous; /* until the crew has let go of it */
     struct layout *candidate; /* loaded, and waiting for its names or for the crew */
     char *announcement;       /* for the log, once every worker has the routing */
     unsigned threads_setting; /* as it was at the start */
@@ -84,7 +85,7 @@ static void publish(struct control *control, struct layout *layout)
         listeners_pools(control->listeners, resolution.config, &plan.listener_count);
     struct routing *routing = routing_new(&plan);
     names_take_change(control->names);
-    routing_release(control->routing);
+    control->previous = control->routing;
     control->routing = routing;
     crew_install(control->crew, routing);
 }
@@ -189,6 +190,10 @@ static void on_crew_report(void *context, enum crew_report report)
         free(control->announcement);
         control->announcement = NULL;
     }
+    if (report == CREW_SETTLED) {
+        routing_free(control->previous);
+        control->previous = NULL;
+    }
     control->has_ended |= report == CREW_RETIRED;
     advance(control);
 }
@@ -274,7 +279,6 @@ static void serve(struct control *control, struct layout *layout, int signals)
     names_free(control->names);
     listeners_free(control->listeners);
     layout_release(control->candidate);
-    routing_release(control->routing);
     free(control->announcement);
 }
 
@@ -294,6 +298,8 @@ int control_run(const struct config_source *source)
     if (control.crew) {
         serve(&control, layout, signals);
         crew_free(control.crew);
+        routing_free(control.previous);
+        routing_free(control.routing);
         if (control.is_stopping)
             log_line(LOG_INFO, "stopped");
     } else {

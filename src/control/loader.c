@@ -2,6 +2,8 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -52,6 +54,8 @@ static void on_done(void *owner, const struct letter *letter)
 static void *run(void *argument)
 {
     struct loader *loader = argument;
+    /* On a shared core, requests go first. */
+    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
     struct layout *layout = loader_load(loader->source);
     mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     return layout;

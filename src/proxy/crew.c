@@ -67,13 +67,14 @@ void crew_install(struct crew *crew, struct routing *routing)
 {
     crew->awaited[CREW_INSTALLED] = crew->worker_count;
     crew->awaited[CREW_DRAINED] = crew->worker_count;
+    crew->awaited[CREW_SETTLED] = crew->worker_count;
     for (unsigned i = 0; i < crew->worker_count; i++)
         worker_install(crew->workers[i], routing);
 }
 
 bool crew_is_settled(const struct crew *crew)
 {
-    return crew->awaited[CREW_DRAINED] == 0;
+    return crew->awaited[CREW_SETTLED] == 0;
 }
 
 void crew_adopt(struct crew *crew, int socket, int listener)

@@ -13,6 +13,7 @@ struct routing;
 enum crew_report {
     CREW_INSTALLED, /* it routes by the latest routing */
     CREW_DRAINED,   /* its calls under the one before have finished */
+    CREW_SETTLED,   /* it has let go of that one */
     CREW_RETIRED,   /* it has no client left */
     CREW_REPORT_COUNT,
 };
@@ -40,7 +41,7 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
 /* Closes every connection. */
 void crew_free(struct crew *crew);
 
-/* Only while crew_is_settled. */
+/* Only while crew_is_settled. `routing` has to live until the next one has settled. */
 void crew_install(struct crew *crew, struct routing *routing);
 bool crew_is_settled(const struct crew *crew);
 /* Takes `socket`, for the worker with the fewest clients. */

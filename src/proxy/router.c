@@ -22,8 +22,6 @@ void router_fini(struct router *router)
         backend_free(router->links[i].backend);
     free(router->links);
     free(router->draining);
-    routing_release(router->previous);
-    routing_release(router->current);
 }
 
 void router_install(struct router *router, struct routing *routing)
@@ -76,7 +74,6 @@ void router_settle(struct router *router)
             router->links[i] = (struct router_link){0};
         }
     }
-    routing_release(router->previous);
     router->previous = NULL;
     router_wake(router);
 }

@@ -39,7 +39,7 @@ void router_init(struct router *router, struct loop *loop);
 /* Fails every call. */
 void router_fini(struct router *router);
 
-/* Takes a reference to `routing`. Any earlier change must have settled. */
+/* Any earlier change must have settled. */
 void router_install(struct router *router, struct routing *routing);
 /* Run after each turn while `draining_count` is not 0. Returns true if this worker was the last
  * to finish with some endpoint: every worker should then get a router_wake. */

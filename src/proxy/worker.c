@@ -123,14 +123,15 @@ static void on_install(void *owner, const struct letter *letter)
 
 void worker_install(struct worker *worker, struct routing *routing)
 {
-    mailbox_post(worker->mailbox,
-                 (struct letter){.deliver = on_install, .pointer = routing_retain(routing)});
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_install, .pointer = routing});
 }
 
 static void on_settle(void *owner, const struct letter *letter)
 {
     (void)letter;
-    router_settle(&((struct worker *)owner)->router);
+    struct worker *worker = owner;
+    router_settle(&worker->router);
+    crew_report(worker->crew, CREW_SETTLED);
 }
 
 void worker_settle(struct worker *worker)

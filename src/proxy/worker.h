@@ -47,6 +47,7 @@ void worker_free(struct worker *worker);
 void worker_adopt(struct worker *worker, int socket, int listener);
 /* It reports CREW_INSTALLED, then CREW_DRAINED. */
 void worker_install(struct worker *worker, struct routing *routing);
+/* It reports CREW_SETTLED. */
 void worker_settle(struct worker *worker);
 /* It answers what its clients have sent, closes them, and reports CREW_RETIRED. */
 void worker_retire(struct worker *worker);

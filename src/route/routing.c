@@ -94,7 +94,6 @@ static void build_endpoints(struct routing *routing, const struct routing_plan *
 struct routing *routing_new(const struct routing_plan *plan)
 {
     struct routing *routing = must_calloc(1, sizeof *routing);
-    atomic_init(&routing->references, 1);
     routing->layout = layout_retain(plan->layout);
     routing->config = layout_config(plan->layout);
     routing->listener_pools = plan->listener_pools;
@@ -103,15 +102,9 @@ struct routing *routing_new(const struct routing_plan *plan)
     return routing;
 }
 
-struct routing *routing_retain(struct routing *routing)
+void routing_free(struct routing *routing)
 {
-    atomic_fetch_add_explicit(&routing->references, 1, memory_order_relaxed);
-    return routing;
-}
-
-void routing_release(struct routing *routing)
-{
-    if (!routing || atomic_fetch_sub_explicit(&routing->references, 1, memory_order_acq_rel) > 1)
+    if (!routing)
         return;
     for (size_t i = 0; i < routing->config->pool_count; i++)
         free(routing->server_endpoints[i]);

@@ -32,7 +32,6 @@ struct routing {
     size_t endpoint_count; /* never less than in the previous routing */
     int *listener_pools;   /* a pool, CONFIG_NO_POOL or ROUTING_POOL_GONE for each listener */
     size_t listener_count;
-    _Atomic unsigned references;
 };
 
 struct routing_plan {
@@ -47,9 +46,8 @@ struct routing_plan {
 };
 
 struct routing *routing_new(const struct routing_plan *plan);
-struct routing *routing_retain(struct routing *routing);
-/* Releasing NULL does nothing. */
-void routing_release(struct routing *routing);
+/* Freeing NULL does nothing. */
+void routing_free(struct routing *routing);
 
 /* The listener's own pool, CONFIG_NO_POOL, or ROUTING_POOL_GONE. */
 int routing_listener_pool(const struct routing *routing, int listener);
