@@ -73,7 +73,7 @@ static bool report(const struct plan *plan, const struct arguments *arguments)
     const char *path = arguments->options[OPTION_SVG];
     if (!path)
         return true;
-    FILE *picture = preview_open_picture(path);
+    FILE *picture = preview_open_picture(arguments);
     if (picture)
         picture_write_plan(picture, plan);
     return picture && preview_close_picture(picture, path);

@@ -1,6 +1,7 @@
 #include "cli/preview.h"
 
 #include <errno.h>
+#include <sys/stat.h>
 
 struct layout *preview_load(const struct config_source *source)
 {
@@ -18,13 +19,38 @@ static void complain_of_picture(const char *path)
     command_complain("cannot write the picture to %s: %s", path, strerror(errno));
 }
 
-FILE *preview_open_picture(const char *path)
+static bool is_same_file(const char *path, const char *other)
 {
+    struct stat a;
+    struct stat b;
+    return other && stat(path, &a) == 0 && stat(other, &b) == 0 && S_ISREG(a.st_mode) &&
+           a.st_dev == b.st_dev && a.st_ino == b.st_ino;
+}
+
+static bool is_input(const char *path, const struct arguments *arguments)
+{
+    for (size_t i = 0; i < (size_t)arguments->operand_count; i++) {
+        if (is_same_file(path, arguments->operands[i]))
+            return true;
+    }
+    return is_same_file(path, arguments->source.path) ||
+           is_same_file(path, arguments->options[OPTION_KEYS]);
+}
+
+FILE *preview_open_picture(const struct arguments *arguments)
+{
+    const char *path = arguments->options[OPTION_SVG];
     /* `plan --svg old.yaml new.yaml` is an easy slip. */
     const char *ending = strrchr(path, '.');
     if (ending && (strcasecmp(ending, ".yaml") == 0 || strcasecmp(ending, ".yml") == 0)) {
         command_complain("%s is a name for a configuration; --svg takes the file to write, as in "
                          "--svg ring.svg",
+                         path);
+        return NULL;
+    }
+    if (is_input(path, arguments)) {
+        command_complain("the picture would replace %s, which this command reads; give --svg "
+                         "another file",
                          path);
         return NULL;
     }

@@ -9,7 +9,7 @@
 
 /* These say on standard error why they fail, and then return NULL or false. */
 struct layout *preview_load(const struct config_source *source);
-FILE *preview_open_picture(const char *path);
+FILE *preview_open_picture(const struct arguments *arguments); /* the one named by --svg */
 bool preview_close_picture(FILE *picture, const char *path);
 
 /* Warns if one server gets nearly every key. */

@@ -17,7 +17,7 @@ static bool report(const struct arguments *arguments, const struct shares *pools
         preview_check_balance(&pools[i]);
 
     const char *path = arguments->options[OPTION_SVG];
-    FILE *picture = path ? preview_open_picture(path) : NULL;
+    FILE *picture = path ? preview_open_picture(arguments) : NULL;
     if (!picture)
         return !path;
     picture_write_shares(picture, pools, count);

@@ -238,3 +238,23 @@ def test_missing_files_are_named(change):
     assert b"OLD NEW" in files.run("plan", "old.yaml", status=2).stderr
     assert b"none.yaml" in files.run("plan", "old.yaml", "none.yaml", status=1).stderr
     assert b"none.txt" in files.plan("--keys", "none.txt", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "ring -c pool.conf --svg ./pool.conf",
+        "plan old.yaml pool.conf --svg pool.conf",
+        "plan old.yaml new.yaml --keys keys --svg keys",
+    ],
+)
+def test_the_picture_never_replaces_a_file_that_was_read(binary, tmp_path, command):
+    config = {"pools": {"main": {"servers": ["127.0.0.1:1", "127.0.0.1:2"]}}}
+    files = {"pool.conf": yaml.safe_dump(config), "keys": "a\nb\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+
+    result = Change(binary, tmp_path, config, config).run(*command.split(), status=1)
+
+    assert b"which this command reads" in result.stderr
+    assert {name: (tmp_path / name).read_text() for name in files} == files
