@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "cli/command.h"
+#include "config/writer.h"
 
 /* More are shown only if they are as good as the best. */
 #define ROWS 5
@@ -104,8 +105,9 @@ void detect_print_config(const struct match *match, const struct sample *sample)
     putchar('\n');
     if (port != ADDRESS_DEFAULT_PORT)
         printf("listen: 127.0.0.1:%u  # a server has the default port\n", port);
-    printf("pools:\n  %s:\n    placement:\n      scheme: %s\n", sample->pool->name,
-           placement_scheme_name(match->options.scheme));
+    fputs("pools:\n  ", stdout);
+    writer_write_scalar(stdout, sample->pool->name);
+    printf(":\n    placement:\n      scheme: %s\n", placement_scheme_name(match->options.scheme));
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++)
         print_option(option, &match->options.values[option->id]);

@@ -51,7 +51,7 @@ static void write_quoted(FILE *out, const char *text)
     free(quoted);
 }
 
-static void write_scalar(FILE *out, const char *text)
+void writer_write_scalar(FILE *out, const char *text)
 {
     if (can_be_plain(text))
         fputs(text, out);
@@ -62,7 +62,7 @@ static void write_scalar(FILE *out, const char *text)
 static void write_value(FILE *out, const struct node *node)
 {
     char *escaped = variables_escape(node->text);
-    write_scalar(out, escaped);
+    writer_write_scalar(out, escaped);
     free(escaped);
 }
 
@@ -77,7 +77,7 @@ static void write_item(FILE *out, const struct node *item)
         char *escaped = variables_escape(item->children[i].text);
         fprintf(out, "%s%s: ", i == 0 ? "{" : ", ", item->children[i].key);
         /* Between braces, older readers end plain text at a ':'. */
-        (strchr(escaped, ':') ? write_quoted : write_scalar)(out, escaped);
+        (strchr(escaped, ':') ? write_quoted : writer_write_scalar)(out, escaped);
         free(escaped);
     }
     fputc('}', out);
@@ -104,7 +104,7 @@ static void write_children(FILE *out, const struct node *parent, int indent)
             fputs("- ", out);
             write_item(out, child);
         } else {
-            write_scalar(out, child->key);
+            writer_write_scalar(out, child->key);
             fputs(child->kind == NODE_TEXT ? ": " : ":", out);
             if (child->kind == NODE_TEXT)
                 write_value(out, child);

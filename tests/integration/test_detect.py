@@ -255,3 +255,15 @@ def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
             return client.line()
 
     wait_until(lambda: first_line().startswith(b"key="), "the crawler to be free")
+
+
+@pytest.mark.parametrize("name", ["null", "eu: #1"])
+def test_the_name_of_the_pool_stays_text(rig, name):
+    servers = rig.servers(2)
+    fill(rig, servers, {"scheme": "dalli"})
+    path = rig.directory / "named.yaml"
+    path.write_text(yaml.safe_dump({"pools": {name: pool(servers)}}))
+
+    result = run(rig, "-c", path)
+
+    assert list(yaml.safe_load(result.stdout)["pools"]) == [name]
