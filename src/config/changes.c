@@ -87,6 +87,20 @@ static void say_group(struct summary *summary, const struct setting *list, const
     free(group->names);
 }
 
+/* Tells repeats apart by their order: one server may be listed under several names. */
+static char *name_apart(struct names *seen, const struct setting *list, const void *owner,
+                        size_t index, const struct config *config)
+{
+    char *plain = name_item(list, owner, index, config);
+    char *name = must(strdup(plain));
+    for (unsigned repeat = 2; names_add(seen, name, index) != index; repeat++) {
+        free(name);
+        name = must_format("%s (%u)", plain, repeat);
+    }
+    free(plain);
+    return name;
+}
+
 /* Gathers the items of `owner` that `other` lacks. Returns, for each item, its index in `other` or
  * SIZE_MAX. The caller frees it. */
 static size_t *match_items(const struct setting *list, const void *owner,
@@ -94,21 +108,20 @@ static size_t *match_items(const struct setting *list, const void *owner,
                            const struct config *other_config, struct item_group *unmatched)
 {
     struct names names = {0};
-    for (size_t i = 0; i < setting_count(list, other); i++) {
-        char *name = name_item(list, other, i, other_config);
-        names_add(&names, name, i);
-        free(name);
-    }
+    struct names own = {0};
+    for (size_t i = 0; i < setting_count(list, other); i++)
+        free(name_apart(&names, list, other, i, other_config));
     size_t count = setting_count(list, owner);
     size_t *matches = must_calloc(count, sizeof *matches);
     for (size_t i = 0; i < count; i++) {
-        char *name = name_item(list, owner, i, config);
+        char *name = name_apart(&own, list, owner, i, config);
         matches[i] = names_add(&names, name, SIZE_MAX);
         if (matches[i] == SIZE_MAX)
             add_to_group(unmatched, name);
         free(name);
     }
     names_fini(&names);
+    names_fini(&own);
     return matches;
 }
 

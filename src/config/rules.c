@@ -99,7 +99,8 @@ static void check_distinct(const struct config_pool *pool, const struct node *li
         if (!server.address->text)
             continue;
         size_t first = find_first(&addresses, identify(server.address), i);
-        if (first != i) {
+        /* Names let one server hold several shards, to be parted later. */
+        if (first != i && !(server.name && pool->servers[first].name)) {
             report_error(report, node_position_of(&list->children[i], "address"),
                          "the server " QUOTED " repeats " QUOTED
                          " in this pool; list it once, with a weight if it should hold more",

@@ -64,7 +64,11 @@ char *wording_of_change(const struct movement *movement)
 {
     char *before = wording_of_pool(movement->before.pool);
     char *after = wording_of_pool(movement->after.pool);
-    char *text = must_format("from %s to %s", before, after);
+    bool is_same_scheme = placement_options_equal(&movement->before.pool->placement,
+                                                  &movement->after.pool->placement);
+    char *text = is_same_scheme
+                     ? must_format("from %zu to %s", movement->before.pool->server_count, after)
+                     : must_format("from %s to %s", before, after);
     free(before);
     free(after);
     return text;

@@ -43,12 +43,15 @@ static double least_movement(const struct movement *movement)
     const struct config_pool *after = movement->after.pool;
     double weight_before = shares_total_weight(before);
     double weight_after = shares_total_weight(after);
+    double *gains = must_calloc(movement->server_count, sizeof *gains);
+    for (size_t i = 0; i < before->server_count; i++)
+        gains[movement->before.servers[i]] -= shares_fair_weight(before, i) / weight_before;
+    for (size_t i = 0; i < after->server_count; i++)
+        gains[movement->after.servers[i]] += shares_fair_weight(after, i) / weight_after;
     double gained = 0;
-    for (size_t i = 0; i < after->server_count; i++) {
-        unsigned was = movement->after.servers[i];
-        double had = was < before->server_count ? shares_fair_weight(before, was) : 0;
-        gained += fmax(0, shares_fair_weight(after, i) / weight_after - had / weight_before);
-    }
+    for (size_t i = 0; i < movement->server_count; i++)
+        gained += fmax(0, gains[i]);
+    free(gains);
     return fmin(gained, 1);
 }
 
@@ -66,8 +69,8 @@ static double modulo_movement(const struct movement *movement)
     }
     size_t staying = 0;
     for (size_t j = 0; j < n; j++) {
-        size_t i = movement->after.servers[j];
-        staying += i < m && i % gcd == j % gcd;
+        for (size_t i = j % gcd; i < m; i += gcd)
+            staying += movement->before.servers[i] == movement->after.servers[j];
     }
     return 1 - (double)(staying * gcd) / (double)(m * n);
 }

@@ -244,7 +244,6 @@ def test_what_twemproxy_refuses_is_refused_with_its_cause(convert, tmp_path, tex
 @pytest.mark.parametrize(
     "text, words",
     [
-        (SERVERS + "   - a.example:1:1 x\n   - a.example:1:1 y", "f:6:6: the server 'a.example:1'"),
         (SERVERS + "   - a.example:1:1000001", "f:5:6: 'weight'"),
         (SERVERS + "   - 127.0.0.1:22121:1", "own listener"),
         (SERVERS + "   - ${HOST}:1:1", "template"),
@@ -274,3 +273,15 @@ def test_import_takes_one_file(run, words):
     result = run("import", *words)
     assert (result.returncode, result.stdout) == (2, "")
     assert "mcring import --help" in result.stderr
+
+
+def test_one_server_under_two_names_converts_and_plans(convert, run, tmp_path):
+    shards = SERVERS + "   - a.example:1:1 x\n   - a.example:1:1 y\n   - %s.example:1:1 z\n"
+    (tmp_path / "before").write_text(convert(shards % "a").stdout)
+    assert convert(shards % "b").returncode == 0
+    assert twemproxy_accepts(tmp_path / "f")
+
+    plan = yaml.safe_load(run("plan", "before", "out", "--json").stdout)["pools"]["web"]
+    assert plan["least"] == pytest.approx(1 / 3, abs=0.001)
+    assert plan["modulo"] == pytest.approx(1 / 3, abs=0.001)
+    assert plan["moved"] == pytest.approx(1 / 3, abs=0.1)

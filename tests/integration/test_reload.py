@@ -379,3 +379,9 @@ def test_a_new_listener_does_not_wait_for_another_keys_frozen_server(rig):
     proxy.reload(listen=[proxy.address, added])
     proxy.connect(added).set(healthy_key, b"v")
     request.hang_up()
+
+
+def test_a_server_under_two_names_is_no_change(rig):
+    address = rig.memcached().address
+    proxy = rig.proxy([{"address": address, "name": name} for name in "xy"])
+    assert "nothing changed" in proxy.reload()
