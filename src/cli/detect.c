@@ -1,6 +1,7 @@
 /* `mcring detect`: which placement put these keys on these servers? */
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistr.h>
 
 #include "cli/command.h"
 #include "cli/detect_print.h"
@@ -45,7 +46,7 @@ static bool is_telling(const struct sample *sample)
 }
 
 /* Prints the configuration, if there is one to give. Returns true if it can be trusted. */
-static bool conclude(const struct match *best, const struct sample *sample)
+static bool conclude(const struct match *best, const struct sample *sample, const char *listen)
 {
     bool fits = best->share >= SHARE_OF_A_FIT;
     if (fits && !best->convincing) {
@@ -56,7 +57,7 @@ static bool conclude(const struct match *best, const struct sample *sample)
     if (best->convincing) {
         if (!fits)
             puts("#\n# This fits only in part: the keys that it does not explain would be misses.");
-        detect_print_config(best, sample);
+        detect_print_config(best, sample, listen);
     }
     if (!fits) {
         command_complain(best->convincing ? "no placement fits well, though the best beats chance"
@@ -69,7 +70,21 @@ static bool conclude(const struct match *best, const struct sample *sample)
     return fits && sample->servers_failed == 0;
 }
 
-static bool detect_pool(const struct config_pool *pool, const struct socket_address *dns)
+/* Says how the file does as it is written. Returns true if it fits. */
+static bool judge_file(const struct sample *sample)
+{
+    double share = match_own_share(sample);
+    detect_print_own_share(share, sample);
+    if (share < SHARE_OF_A_FIT)
+        command_complain(
+            "the file's own placement explains under %.0f%% of the keys; with the file "
+            "as it is, the rest would be misses",
+            100 * SHARE_OF_A_FIT);
+    return share >= SHARE_OF_A_FIT;
+}
+
+static bool detect_pool(const struct config_pool *pool, const struct socket_address *dns,
+                        const struct config_source *source)
 {
     if (pool->server_count == 1) {
         command_complain("every placement is the same with one server; list all of the pool's");
@@ -78,16 +93,17 @@ static bool detect_pool(const struct config_pool *pool, const struct socket_addr
     struct sample sample;
     if (!sample_init(&sample, pool, dns))
         return false;
+    bool file_fits = !source->path || (sample.key_count > 0 && judge_file(&sample));
     bool found = false;
     if (is_telling(&sample)) {
         struct search search;
         search_run(&search, &sample);
         detect_print_matches(&search);
-        found = conclude(&search.matches[0], &sample);
+        found = conclude(&search.matches[0], &sample, source->listen);
         search_fini(&search);
     }
     sample_fini(&sample);
-    return found;
+    return found && file_fits;
 }
 
 static const struct config_pool *choose_pool(const struct config *config, const char *name)
@@ -103,16 +119,27 @@ static const struct config_pool *choose_pool(const struct config *config, const 
     return NULL;
 }
 
+/* Returns false, having said why, if a configuration file could not hold an option's value. */
+static bool is_text(const char *option, const char *value)
+{
+    if (!value || !u8_check((const uint8_t *)value, strlen(value)))
+        return true;
+    command_complain("%s is not UTF-8 text, so no configuration file can hold it", option);
+    return false;
+}
+
 static int detect(const struct arguments *arguments)
 {
     struct config_source source = arguments->source;
-    if (!source.path)
+    if (!is_text("the server list", source.servers) || !is_text("--listen", source.listen))
+        return EXIT_FAILURE;
+    if (!source.path && !source.listen)
         source.listen = UNUSED_LISTENER;
     struct config *config = command_load_config(&source);
     if (!config)
         return EXIT_FAILURE;
     const struct config_pool *pool = choose_pool(config, arguments->options[OPTION_POOL]);
-    bool found = pool && detect_pool(pool, &config->resolver);
+    bool found = pool && detect_pool(pool, &config->resolver, &arguments->source);
     config_free(config);
     return found ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -120,11 +147,12 @@ static int detect(const struct arguments *arguments)
 const struct command command_detect = {
     .name = "detect",
     .summary = "find the placement that a running pool's clients use",
-    .usage = "Usage: mcring detect (-s A,B,C | -c FILE [--pool NAME])\n"
+    .usage = "Usage: mcring detect (-s A,B,C [-l ADDRESS] | -c FILE [--pool NAME])\n"
              "\n"
              "Samples the servers' keys, changing nothing, and tries every placement on them.\n"
              "Prints the best matches and a configuration. Write the servers as the clients do;\n"
-             "a file can also give their names and weights.\n",
-    .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_SERVERS) | OPTION_BIT(OPTION_POOL),
+             "a file can also give their names and weights. With -c, it fails unless the\n"
+             "file's own placement explains 95% of the keys.\n",
+    .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),
     .run = detect,
 };

@@ -111,12 +111,39 @@ static unsigned *implied_order(const struct tally *tallies, size_t count)
     return NULL;
 }
 
+static unsigned *given_order(size_t count)
+{
+    unsigned *order = must_calloc(count, sizeof *order);
+    for (unsigned i = 0; i < count; i++)
+        order[i] = i;
+    return order;
+}
+
+double match_own_share(const struct sample *sample)
+{
+    const struct config_pool *pool = sample->pool;
+    struct roster roster = {.servers = pool->servers, .count = pool->server_count};
+    struct match match = {
+        .options = pool->placement, .roster = &roster, .order = given_order(roster.count)};
+    free(must(measure(&match, sample)));
+    match_fini(&match);
+    return match.share;
+}
+
+static int count_kept(const struct placement_options *options, const struct placement_options *own)
+{
+    const struct placement_value *a = options->values;
+    const struct placement_value *b = own->values;
+    return placement_options_equal(options, own) +
+           (strcmp(a[PLACEMENT_HASH_TAG].text, b[PLACEMENT_HASH_TAG].text) == 0 &&
+            strcmp(a[PLACEMENT_UNHASHED_PREFIX].text, b[PLACEMENT_UNHASHED_PREFIX].text) == 0);
+}
+
 bool match_score(struct match *match, const struct sample *sample)
 {
     size_t count = match->roster->count;
-    match->order = must_calloc(count, sizeof *match->order);
-    for (unsigned i = 0; i < count; i++)
-        match->order[i] = i;
+    match->order = given_order(count);
+    match->kept = count_kept(&match->options, &sample->pool->placement);
     struct tally *tallies = measure(match, sample);
     if (!tallies) {
         match_fini(match);
@@ -143,10 +170,14 @@ void match_fini(struct match *match)
     free(match->order);
 }
 
+static int count_rewritings(const struct match *match)
+{
+    return match->reordered + (match->roster->remark != NULL);
+}
+
 static int count_departures(const struct match *match)
 {
-    /* Writing the servers differently is a longer reach than any options. */
-    int count = PLACEMENT_OPTION_COUNT * (match->reordered + (match->roster->remark != NULL));
+    int count = 0;
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++) {
         const struct placement_value *value = &match->options.values[option->id];
@@ -155,11 +186,11 @@ static int count_departures(const struct match *match)
     return count;
 }
 
-/* A guess that explains every key stays on top even if luck could do that. It shows that the keys
- * lie in a few groups, which a weak hash may seem to explain too. */
+/* A guess that explains every key goes to the very top if luck could do that. It shows that the
+ * keys lie in a few groups, which a weak hash may seem to explain too. */
 static int rank(const struct match *match)
 {
-    return 2 * (match->share == 1) + match->convincing;
+    return match->share == 1 ? 2 + !match->convincing : match->convincing;
 }
 
 int match_compare(const struct match *a, const struct match *b)
@@ -168,5 +199,10 @@ int match_compare(const struct match *a, const struct match *b)
         return rank(b) - rank(a);
     if (a->share != b->share)
         return a->share > b->share ? -1 : 1;
+    /* Writing the servers differently is a longer reach than any options. */
+    if (count_rewritings(a) != count_rewritings(b))
+        return count_rewritings(a) - count_rewritings(b);
+    if (a->kept != b->kept)
+        return b->kept - a->kept;
     return count_departures(a) - count_departures(b);
 }

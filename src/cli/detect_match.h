@@ -9,6 +9,7 @@ struct match {
     const struct roster *roster;
     unsigned *order; /* for roster_server */
     bool reordered;
+    int kept;        /* of the user's options: 2 all, 1 the hash tag and prefix, 0 less */
     size_t distinct; /* the sample's keys, as sample_count_distinct counts them for the options */
 
     /* Its score. */
@@ -22,5 +23,9 @@ struct match {
 bool match_score(struct match *match, const struct sample *sample);
 void match_fini(struct match *match);
 
-/* Like strcmp, with the better first. Of equal scores, the plainer guess is the better. */
+/* The share that the pool explains just as it is written. The sample must hold a key. */
+double match_own_share(const struct sample *sample);
+
+/* Like strcmp, with the better first. Of equal scores, the one nearer to what the user wrote is the
+ * better, and then the plainer. */
 int match_compare(const struct match *a, const struct match *b);

@@ -1,24 +1,29 @@
 #include "cli/detect_print.h"
 
-#include <ctype.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "cli/command.h"
+#include "config/variables.h"
 #include "config/writer.h"
 
 /* More are shown only if they are as good as the best. */
 #define ROWS 5
 
+/* Rounded down, so that 100% means every key. */
+static double percent(double share)
+{
+    return floor(1000 * share + 1e-9) / 10;
+}
+
 static void print_row(const struct match *match)
 {
     char *description = placement_options_describe(&match->options);
     const char *remark = match->roster->remark;
-    /* Rounded down, so that 100% means every key. */
-    command_print("# %7.1f%%  %8.1f%%  %s%s%s%s", floor(1000 * match->share + 1e-9) / 10,
-                  100 * match->chance, description, remark ? ", " : "", remark ? remark : "",
+    command_print("# %7.1f%%  %8.1f%%  %s%s%s%s", percent(match->share), 100 * match->chance,
+                  description, remark ? ", " : "", remark ? remark : "",
                   match->reordered ? ", in another order" : "");
     free(description);
 }
@@ -43,19 +48,22 @@ void detect_print_matches(const struct search *search)
                equals);
 }
 
-/* One line, whose value is in double quotes. */
+void detect_print_own_share(double share, const struct sample *sample)
+{
+    char *description = placement_options_describe(&sample->pool->placement);
+    command_print("# The file's own placement, %s, explains %.1f%% of %zu keys.", description,
+                  percent(share), sample->key_count);
+    free(description);
+}
+
+/* One line, which ends in a value. */
 static void print_text(const char *start, const char *text)
 {
-    printf("%s\"", start);
-    for (; *text; text++) {
-        if (iscntrl((unsigned char)*text))
-            printf("\\x%02x", *text);
-        else if (text[0] == '$' && text[1] == '{')
-            fputs("$$", stdout); /* or it would start a variable */
-        else
-            printf("%s%c", strchr("\"\\", *text) ? "\\" : "", *text);
-    }
-    puts("\"");
+    char *escaped = variables_escape(text);
+    fputs(start, stdout);
+    writer_write_scalar(stdout, escaped);
+    putchar('\n');
+    free(escaped);
 }
 
 static void print_option(const struct placement_option *option, const struct placement_value *value)
@@ -99,11 +107,13 @@ static unsigned free_port(const struct sample *sample)
     }
 }
 
-void detect_print_config(const struct match *match, const struct sample *sample)
+void detect_print_config(const struct match *match, const struct sample *sample, const char *listen)
 {
     unsigned port = free_port(sample);
     putchar('\n');
-    if (port != ADDRESS_DEFAULT_PORT)
+    if (listen)
+        print_text("listen: ", listen);
+    else if (port != ADDRESS_DEFAULT_PORT)
         printf("listen: 127.0.0.1:%u  # a server has the default port\n", port);
     fputs("pools:\n  ", stdout);
     writer_write_scalar(stdout, sample->pool->name);

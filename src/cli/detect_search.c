@@ -21,6 +21,7 @@ struct shape {
 struct shapes {
     struct shape list[2 + PREFIXES_MAX + COUNT_OF(usual_tags)];
     size_t count;
+    size_t essential; /* the first so many, tags included, are tried even after a full fit */
 };
 
 static size_t common_size(struct slice a, struct slice b)
@@ -77,15 +78,16 @@ static void find_shapes(struct shapes *shapes, const struct sample *sample)
 {
     *shapes = (struct shapes){.count = 1};
     const struct placement_value *given = sample->pool->placement.values;
-    if (*given[PLACEMENT_HASH_TAG].text || *given[PLACEMENT_UNHASHED_PREFIX].text) {
-        struct shape *shape = &shapes->list[shapes->count++];
-        put_slice(shape->hash_tag, slice_of(given[PLACEMENT_HASH_TAG].text));
-        put_slice(shape->prefix, slice_of(given[PLACEMENT_UNHASHED_PREFIX].text));
-    }
+    struct shape *own = &shapes->list[0];
+    put_slice(own->hash_tag, slice_of(given[PLACEMENT_HASH_TAG].text));
+    put_slice(own->prefix, slice_of(given[PLACEMENT_UNHASHED_PREFIX].text));
+    if (*own->hash_tag || *own->prefix)
+        shapes->count++; /* the whole key */
     for (size_t i = 0; i < COUNT_OF(usual_tags); i++) {
         if (some_key_has_tag(sample, usual_tags[i]))
             put_slice(shapes->list[shapes->count++].hash_tag, slice_of(usual_tags[i]));
     }
+    shapes->essential = shapes->count;
     add_prefixes(shapes, sample);
 }
 
@@ -179,7 +181,7 @@ void search_run(struct search *search, const struct sample *sample)
     find_shapes(&shapes, sample);
     for (size_t i = 0; i < search->roster_count * shapes.count; i++) {
         try_schemes(search, &search->rosters[i / shapes.count], &shapes.list[i % shapes.count]);
-        if (search->matches[0].share == 1)
+        if (search->matches[0].share == 1 && i % shapes.count + 1 >= shapes.essential)
             break;
     }
 }

@@ -39,9 +39,16 @@ def rows(result):
     return [(float(share), float(chance), name) for share, chance, name in table]
 
 
+def own_share(result):
+    return float(re.search(r"^# The file's own .* explains ([\d.]+)%", result.stdout, re.M)[1])
+
+
+def addresses(servers):
+    return ",".join(server.address for server in servers)
+
+
 def assert_adopts(rig, result, keys=KEYS):
     """What was printed, saved as it is, makes a proxy that finds every key."""
-    assert result.returncode == 0, result
     proxy = rig.proxy([rig.address()])
     proxy.write(f"listen: {proxy.address}\nthreads: 1\n{result.stdout}    timeout: 60s\n")
     assert "reloaded: " in proxy.hang_up()
@@ -55,10 +62,10 @@ def test_it_names_the_placement_beside_what_chance_gives_and_changes_nothing(rig
     counters = ["curr_items", "cmd_get", "cmd_set", "cmd_touch", "cmd_flush"]
     before = [server.stat(name) for server in servers for name in counters]
 
-    result = run(rig, "-s", ",".join(server.address for server in servers))
+    result = run(rig, "-s", addresses(servers))
 
     assert [server.stat(name) for server in servers for name in counters] == before
-    assert result.stderr == ""
+    assert (result.returncode, result.stderr) == (0, "") and "file's own" not in result.stdout
     assert "on 400 keys from 3 of 3 servers" in result.stdout
     (share, chance, name), second = rows(result)[:2]
     assert share == 100 and 33 <= chance < 45 and name.startswith("groupcache (")
@@ -83,10 +90,88 @@ def test_it_finds_which_part_of_a_key_is_hashed(rig, form, option):
     keys = [form % (n, n // 2) for n in range(400)]
     fill(rig, servers, {"scheme": "ring", **option}, keys)
 
+    result = run(rig, "-s", addresses(servers))
+
+    assert result.returncode == 0 and found(result)["placement"] == {"scheme": "ring", **option}
+    assert_adopts(rig, result, keys)
+
+
+@pytest.mark.parametrize(
+    "placement",
+    [
+        {"scheme": "ring", "hash_tag": "{}"},
+        {"scheme": "ring", "hash_tag": "[]", "unhashed_prefix": "absent:"},
+        {"scheme": "libmemcached-ketama", "ignore_weights": True},
+    ],
+    ids=["tag", "prefix", "flag"],
+)
+def test_the_placement_of_the_file_wins_a_tie_with_all_its_options(rig, placement):
+    servers = rig.servers(3)
+    fill(rig, servers, placement)
+
+    result = detect(rig, servers, placement=placement)
+
+    assert found(result)["placement"] == placement
+    assert (result.returncode, result.stderr, own_share(result)) == (0, "", 100)
+
+
+def test_a_file_with_the_wrong_scheme_fails_and_keeps_its_tag(rig):
+    servers = rig.servers(3)
+    fill(rig, servers, "dalli")
+    placement = {"scheme": "ring", "hash_tag": "{}"}
+    hits = len(rig.proxy(pools={"main": pool(servers, placement=placement)}).fetch(KEYS))
+
+    result = detect(rig, servers, placement=placement)
+
+    assert own_share(result) == 1000 * hits // len(KEYS) / 10
+    assert result.returncode == 1 and "the file's own placement" in result.stderr
+    assert found(result)["placement"] == {"scheme": "dalli", "hash_tag": "{}"}
+
+
+@pytest.mark.parametrize("strays, share, status", [(20, 95, 0), (21, 94.7, 1)])
+def test_the_file_must_explain_95_percent(rig, strays, share, status):
+    servers = rig.servers(2)
+    fill(rig, servers, "ring")
+    for key in list(servers[0].fetch(KEYS))[:strays]:
+        with Client(servers[0].address) as client:
+            client.send(b"delete %s\r\n" % key)
+            assert client.line() == b"DELETED\r\n"
+        servers[1].store({key: b"v"})
+
     result = detect(rig, servers)
 
-    assert found(result)["placement"] == {"scheme": "ring", **option}
-    assert_adopts(rig, result, keys)
+    assert (own_share(result), result.returncode) == (share, status)
+
+
+@pytest.mark.parametrize("form", ["127.0.0.1:{port}", "[::1]:{port}", "/run/a#b.sock"])
+def test_the_address_to_listen_on_is_written_out(rig, form):
+    servers = rig.servers(2)
+    fill(rig, servers, "ring")
+    address = form.format(port=rig.ports.take())
+
+    result = run(rig, "-s", addresses(servers), "-l", address)
+
+    assert result.returncode == 0 and yaml.safe_load(result.stdout)["listen"] == address
+
+
+def test_an_address_to_listen_on_that_cannot_work_is_refused(rig):
+    servers = rig.servers(2)
+    for address in ("127.0.0.1:99999", servers[0].address, b"/run/\xff.sock"):
+        result = run(rig, "-s", addresses(servers), "-l", address)
+
+        assert (result.returncode, result.stdout) == (1, "")
+        assert "listen" in result.stderr
+
+
+def test_values_are_quoted_only_where_they_need_it(rig):
+    names = ["plain", "no", "0660", "line\u2028break"]
+    servers = [{"address": s.address, "name": name} for s, name in zip(rig.servers(4), names)]
+    fill(rig, servers, "ring")
+
+    result = detect(rig, servers)
+
+    assert "name: plain\n" in result.stdout and found(result)["servers"] == servers
+    assert_adopts(rig, result)
 
 
 def test_it_works_out_the_order_of_the_servers(rig):
@@ -94,8 +179,9 @@ def test_it_works_out_the_order_of_the_servers(rig):
     servers = given[3:] + given[2::-1]
     fill(rig, servers, "libmemcached-modula")
 
-    result = detect(rig, given)
+    result = detect(rig, given, placement="libmemcached-modula")
 
+    assert result.returncode == 1 and own_share(result) < 50
     assert rows(result)[0][2] == "libmemcached-modula, in another order"
     assert found(result)["servers"] == [server.address for server in servers]
 
@@ -132,6 +218,7 @@ def test_it_says_when_nothing_fits_and_gives_no_configuration(rig):
     result = detect(rig, servers)
 
     assert result.returncode == 1 and yaml.safe_load(result.stdout) is None
+    assert own_share(result) < 70
     assert "no placement fits:" in result.stderr and "names and weights" in result.stderr
 
 
@@ -166,6 +253,20 @@ def test_it_does_not_guess_from_keys_that_tell_nothing(rig, shares, message):
 
     assert result.returncode == 1 and message in result.stderr
     assert yaml.safe_load(result.stdout) is None
+    assert ("The file's own" in result.stdout) == (len(shares) > 1 and any(shares))
+
+
+def test_a_weak_hash_that_happens_to_part_two_tags_is_no_proof(rig):
+    servers = rig.servers(2)
+    for tag, server in enumerate(servers, 1):
+        server.store({b"{%d}%d" % (tag, n): b"v" for n in range(100)})
+    # With these names, twemproxy-ketama explains every key without a tag.
+    names = ["127.0.0.1:20104", "127.0.0.1:20105"]
+    named = [{"address": s.address, "name": name} for s, name in zip(servers, names)]
+
+    result = detect(rig, named)
+
+    assert "too few tags" in result.stderr and yaml.safe_load(result.stdout) is None
 
 
 def test_a_dead_server_is_named_and_the_others_still_tell(rig):
