@@ -1,12 +1,16 @@
 #include "base/log.h"
 
+#include <jansson.h>
 #include <limits.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
+#include <unistr.h>
 
 #include "base/clock.h"
 
@@ -16,7 +20,8 @@
 
 /* A line of at most PIPE_BUF bytes is written whole, so threads do not interleave. */
 #define LINE_SIZE PIPE_BUF
-#define SUFFIX_ROOM 64
+/* Leaves room for the other fields. */
+#define MESSAGE_SIZE (LINE_SIZE - 128)
 
 static const char *const level_names[] = {
     [LOG_INFO] = "info",
@@ -24,34 +29,106 @@ static const char *const level_names[] = {
     [LOG_ERROR] = "error",
 };
 
-static size_t put_prefix(char *line, enum log_level level)
+static const char *const format_names[] = {
+    [LOG_FORMAT_TEXT] = "text",
+    [LOG_FORMAT_JSON] = "json",
+};
+
+static _Atomic enum log_format current_format;
+
+struct entry {
+    char time[sizeof "2000-01-01T00:00:00.000Z"];
+    const char *level;
+    char message[MESSAGE_SIZE];
+    unsigned left_out;
+};
+
+bool log_format_parse(const char *name, enum log_format *format)
+{
+    for (enum log_format each = LOG_FORMAT_TEXT; name && each <= LOG_FORMAT_JSON; each++) {
+        if (strcasecmp(name, format_names[each]) == 0) {
+            *format = each;
+            return true;
+        }
+    }
+    return false;
+}
+
+const char *log_format_name(enum log_format format)
+{
+    return format_names[format];
+}
+
+void log_set_format(enum log_format format)
+{
+    current_format = format;
+}
+
+static void set_time(struct entry *entry)
 {
     struct timespec now;
     struct tm calendar;
     clock_gettime(CLOCK_REALTIME, &now);
     gmtime_r(&now.tv_sec, &calendar);
-    size_t size = strftime(line, LINE_SIZE, "%FT%T", &calendar);
-    return size + (size_t)snprintf(line + size, LINE_SIZE - size, ".%03ldZ %s ",
-                                   now.tv_nsec / 1000000, level_names[level]);
+    size_t size = strftime(entry->time, sizeof entry->time, "%FT%T", &calendar);
+    (void)snprintf(entry->time + size, sizeof entry->time - size, ".%03ldZ", now.tv_nsec / 1000000);
+}
+
+/* Cuts a long text between characters, early enough that it still fits once JSON has escaped it. */
+static void set_message(struct entry *entry, const char *text)
+{
+    const size_t most_for_one = sizeof "\\\\xff";
+    char *end = entry->message;
+    size_t json_escapes = 0;
+    while (*text && (size_t)(end - entry->message) + json_escapes + most_for_one <= MESSAGE_SIZE) {
+        unsigned char byte = (unsigned char)*text;
+        int size = u8_strmblen((const uint8_t *)text);
+        if (size < 0 || byte < ' ' || byte == 0x7f) {
+            end += snprintf(end, most_for_one, "\\x%02x", byte);
+            json_escapes++;
+            text++;
+        } else {
+            end = mempcpy(end, text, (size_t)size);
+            json_escapes += byte == '"' || byte == '\\';
+            text += size;
+        }
+    }
+    *end = '\0';
+}
+
+static size_t put_text(char *line, const struct entry *entry)
+{
+    int size = snprintf(line, LINE_SIZE, "%s %s %s", entry->time, entry->level, entry->message);
+    if (entry->left_out > 0)
+        size += snprintf(line + size, LINE_SIZE - (size_t)size, " (%u like it left out)",
+                         entry->left_out);
+    return (size_t)size;
+}
+
+/* Returns 0 when out of memory. */
+static size_t put_json(char *line, const struct entry *entry)
+{
+    json_t *object = json_pack("{ss ss ss so*}", "time", entry->time, "level", entry->level,
+                               "message", entry->message, "left_out",
+                               entry->left_out > 0 ? json_integer(entry->left_out) : NULL);
+    size_t size = json_dumpb(object, line, LINE_SIZE, JSON_COMPACT);
+    json_decref(object);
+    return size;
 }
 
 __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned left_out,
                                                        const char *format, va_list arguments)
 {
-    char message[LINE_SIZE];
     char line[LINE_SIZE];
-    (void)vsnprintf(message, sizeof message, format, arguments);
+    struct entry entry = {.level = level_names[level], .left_out = left_out};
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    set_time(&entry);
+    set_message(&entry, line);
 
-    size_t size = put_prefix(line, level);
-    for (const char *at = message; *at && size < LINE_SIZE - SUFFIX_ROOM; at++) {
-        unsigned char byte = (unsigned char)*at;
-        if (byte < ' ' || byte == 0x7f)
-            size += (size_t)snprintf(line + size, LINE_SIZE - size, "\\x%02x", byte);
-        else
-            line[size++] = *at;
-    }
-    if (left_out > 0)
-        size += (size_t)snprintf(line + size, LINE_SIZE - size, " (%u like it left out)", left_out);
+    size_t size = current_format == LOG_FORMAT_JSON ? put_json(line, &entry) : 0;
+    /* Text needs no memory, so running out of it can be reported in either format. */
+    if (size == 0)
+        size = put_text(line, &entry);
     line[size++] = '\n';
     if (write(STDERR_FILENO, line, size) < 0)
         return; /* There is nowhere else to say so. */
@@ -63,8 +140,38 @@ static bool log_has_room(int wait_milliseconds)
     return poll(&log, 1, wait_milliseconds) == 1;
 }
 
+static struct {
+    pthread_mutex_t lock;
+    char text[2 * PIPE_BUF];
+} errors = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+__attribute__((format(printf, 1, 0))) static void keep_error(const char *format, va_list arguments)
+{
+    pthread_mutex_lock(&errors.lock);
+    size_t size = strlen(errors.text);
+    if (size > 0 && size + 1 < sizeof errors.text)
+        errors.text[size++] = '\n';
+    (void)vsnprintf(errors.text + size, sizeof errors.text - size, format, arguments);
+    pthread_mutex_unlock(&errors.lock);
+}
+
+char *log_take_errors(void)
+{
+    pthread_mutex_lock(&errors.lock);
+    char *text = errors.text[0] != '\0' ? strdup(errors.text) : NULL;
+    errors.text[0] = '\0';
+    pthread_mutex_unlock(&errors.lock);
+    return text;
+}
+
 void log_line(enum log_level level, const char *format, ...)
 {
+    if (level == LOG_ERROR) {
+        va_list copy;
+        va_start(copy, format);
+        keep_error(format, copy);
+        va_end(copy);
+    }
     static _Atomic unsigned left_out;
     if (!log_has_room(left_out == 0 ? READER_WAIT_MILLISECONDS : 0)) {
         left_out++;

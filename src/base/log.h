@@ -1,7 +1,8 @@
 /* One-line messages on standard error. Control bytes are escaped, so text from a user or a peer
- * cannot start a line of its own. Any thread. */
+ * cannot start a line of its own, and so are bytes that are not UTF-8. Any thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum log_level {
@@ -10,9 +11,24 @@ enum log_level {
     LOG_ERROR,
 };
 
+enum log_format {
+    LOG_FORMAT_TEXT,
+    LOG_FORMAT_JSON,
+};
+
+/* In any letter case. Returns false, and leaves `format` alone, for NULL or an unknown name. */
+bool log_format_parse(const char *name, enum log_format *format);
+const char *log_format_name(enum log_format format);
+/* For the whole process, as standard error is. It starts as text. */
+void log_set_format(enum log_format format);
+
 /* For what the operator caused: start, reload, stop. If the log's reader has stopped, it waits
  * half a second once, and then counts what it leaves out. */
 void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The first errors that log_line has had since the last call, a line each, or NULL. The caller
+ * frees it. */
+char *log_take_errors(void);
 
 /* For what peers can cause. Each call site gets a few lines in a period and then counts what it
  * leaves out. It never waits for a slow reader of the log. */

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/log.h"
 
 #define DIGITS "0123456789"
 
@@ -33,6 +34,23 @@ static char *describe_flag(const void *value, const void *root)
 }
 
 const struct setting_type value_flag = {.read = read_flag, .describe = describe_flag};
+
+static void read_log_format(struct reader *reader, const struct setting *setting, struct node *node,
+                            void *value)
+{
+    if (!log_format_parse(node->text, value))
+        report_error(reader->report, node->position,
+                     "'%s' cannot be " QUOTED "; write text or json", setting->key, node->text);
+}
+
+static char *describe_log_format(const void *value, const void *root)
+{
+    (void)root;
+    return must(strdup(log_format_name(*(const enum log_format *)value)));
+}
+
+const struct setting_type value_log_format = {.read = read_log_format,
+                                              .describe = describe_log_format};
 
 /* Whole numbers */
 

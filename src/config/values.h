@@ -17,3 +17,5 @@ extern const struct setting_type value_duration; /* int64_t, in microseconds */
 extern const struct setting_type value_mode;     /* int, a file's permissions; -1 if not set */
 extern const struct setting_type value_name;     /* char *, with no control characters */
 extern const struct setting_type value_key_part; /* char *, with no spaces either */
+
+extern const struct setting_type value_log_format; /* enum log_format */

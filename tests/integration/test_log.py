@@ -1,0 +1,80 @@
+"""With `log_format: json`, every line that the proxy writes is one JSON object."""
+
+import json
+import subprocess
+from datetime import datetime, timezone
+
+import pytest
+from harness import PATIENCE, pool
+
+JSON_BY_VARIABLE = ["env", "MCRING_LOG_FORMAT=json"]
+
+
+def failed_start(binary, *words, **environment) -> bytes:
+    result = subprocess.run(
+        [binary, *words], env=environment, capture_output=True, timeout=PATIENCE
+    )
+    assert result.returncode in (1, 2)
+    return result.stderr
+
+
+def only_error(output: bytes) -> str:
+    [entry] = map(json.loads, output.decode().splitlines())
+    assert entry["level"] == "error"
+    return entry["message"]
+
+
+@pytest.mark.parametrize("how", [{"log_format": "JSON"}, {"wrapper": JSON_BY_VARIABLE}])
+def test_a_whole_run_is_logged_as_json(rig, how):
+    proxy = rig.proxy(rig.servers(1), **how)
+    proxy.write("pools: [")
+    proxy.hang_up()
+    proxy.process.terminate()
+    assert proxy.wait() == 0
+
+    entries = [json.loads(line) for line in proxy.log()]
+    assert [entry["level"] for entry in entries] == ["info", "error", "error", "info", "info"]
+    assert entries[0]["message"].startswith("ready: ")
+    assert entries[0].keys() == {"time", "level", "message"}
+    assert datetime.fromisoformat(entries[0]["time"]).tzinfo == timezone.utc
+
+
+def test_the_file_wins_over_the_variable(rig):
+    proxy = rig.proxy(rig.servers(1), JSON_BY_VARIABLE, log_format="text")
+    assert "Z info ready: " in proxy.log()[0]
+
+
+def test_only_a_reload_that_works_changes_the_format(rig):
+    proxy = rig.proxy(rig.servers(1))
+    proxy.write("log_format: json\n")
+    assert "Z error reload failed" in proxy.hang_up()
+    assert "log_format" in json.loads(proxy.reload(log_format="json"))["message"]
+
+
+def test_a_file_with_an_error_still_chooses_the_format(rig):
+    proxy = rig.launch({"pools": {"main": pool([rig.address()])}, "lmits": 1, "log_format": "json"})
+    assert proxy.wait() == 1
+    assert "unknown key 'lmits'" in only_error("\n".join(proxy.log()).encode())
+
+
+def test_wrong_usage_follows_the_variable(binary):
+    assert only_error(failed_start(binary, MCRING_LOG_FORMAT="json")).startswith("no servers")
+
+
+def test_an_unknown_format_is_refused(rig):
+    words = ["check", "-s", rig.address()]
+    output = failed_start(rig.binary, *words, MCRING_LOG_FORMAT="xml")
+    assert b"MCRING_LOG_FORMAT" in output and b"write text or json" in output
+
+
+def test_any_bytes_stay_text(binary):
+    path = b'/absent/"\\\n\xff\xed\xa0\x80\xc3\xa9\xc3'
+    message = only_error(failed_start(binary, "-c", path, MCRING_LOG_FORMAT="json"))
+    assert r'/absent/"\\x0a\xff\xed\xa0\x80é\xc3' in message
+
+
+@pytest.mark.parametrize("unit", [b"a", b'"', b"\x01", b"\xff", "€".encode(), "😀".encode()])
+def test_a_long_message_is_cut_to_one_valid_line(binary, unit):
+    output = failed_start(binary, b"/" + unit * 5000, MCRING_LOG_FORMAT="json")
+    assert only_error(output).startswith("unexpected '/")
+    assert 3900 < len(output) <= 4096
