@@ -14,10 +14,14 @@
 #include "base/log.h"
 #include "config/changes.h"
 #include "config/config.h"
+#include "control/admin.h"
 #include "control/cpus.h"
 #include "control/listeners.h"
 #include "control/loader.h"
 #include "control/names.h"
+#include "control/notice.h"
+#include "control/status.h"
+#include "control/watch.h"
 #include "net/loop.h"
 #include "proxy/crew.h"
 #include "route/layout.h"
@@ -31,8 +35,10 @@ struct control {
     struct loop loop;
     struct crew *crew;
     struct listeners *listeners;
+    struct admin *admin;
     struct names *names;
     struct loader *loader;
+    struct watch *watch;
     struct event *signals;
     struct event *drain_timer;
 
@@ -41,9 +47,11 @@ struct control {
     struct layout *candidate; /* loaded, and waiting for its names or for the crew */
     char *announcement;       /* for the log, once every worker has the routing */
     unsigned threads_setting; /* as it was at the start */
+    struct status_history history;
     bool has_file;
     bool wants_reload;
     bool is_loading;
+    bool load_is_unasked; /* the watch began it, not a signal */
     bool is_stopping;
     bool has_ended;
     int status;
@@ -78,6 +86,7 @@ static void publish(struct control *control, struct layout *layout)
         .layout = layout,
         .previous = control->routing,
         .worker_count = control->crew->worker_count,
+        .book = &control->crew->book,
         .resolve = resolve,
         .context = &resolution,
     };
@@ -110,7 +119,17 @@ static char *describe_start(const struct config *config, unsigned threads)
     return text;
 }
 
-static char *describe_reload(const struct control *control, const struct config *config)
+/* Takes `text`. */
+static void record_reload(struct status_history *history, bool has_failed, char *text)
+{
+    *(has_failed ? &history->reloads_failed : &history->reloads_applied) += 1;
+    history->last_reload = time(NULL);
+    history->last_reload_failed = has_failed;
+    free(history->last_reload_text);
+    history->last_reload_text = text;
+}
+
+static char *describe_reload(struct control *control, const struct config *config)
 {
     if (config->threads != control->threads_setting)
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
@@ -119,14 +138,17 @@ static char *describe_reload(const struct control *control, const struct config 
     const char *nothing =
         control->has_file ? "nothing changed" : "nothing changed, as -s has no file";
     char *text = must_format("reloaded: %s", changes ? changes : nothing);
-    free(changes);
+    record_reload(&control->history, false, changes ? changes : must(strdup(nothing)));
     return text;
 }
 
 static void give_up_load(struct control *control)
 {
     if (control->routing) {
+        record_reload(&control->history, true, log_take_errors());
         log_line(LOG_ERROR, "reload failed; the previous configuration goes on serving");
+        if (!control->is_stopping)
+            notice_ready("reload failed; the previous configuration goes on serving");
         names_keep_only(control->names, control->routing->config);
     } else {
         control->status = EXIT_FAILURE;
@@ -134,16 +156,35 @@ static void give_up_load(struct control *control)
     }
 }
 
+static void advance(void *context);
+
+/* Opens all of the configuration's sockets, or none. */
+static bool listen_for(struct control *control, const struct config *config)
+{
+    if (!admin_listen(control->admin, &config->admin))
+        return false;
+    if (listeners_apply(control->listeners, config))
+        return true;
+    if (control->routing)
+        admin_listen(control->admin, &control->routing->config->admin);
+    return false;
+}
+
 static void apply_candidate(struct control *control)
 {
     struct layout *layout = control->candidate;
     const struct config *config = layout_config(layout);
     control->candidate = NULL;
-    if (listeners_apply(control->listeners, config)) {
+    if (listen_for(control, config)) {
+        log_set_format(config->log_format);
         control->announcement = control->routing
                                     ? describe_reload(control, config)
                                     : describe_start(config, control->crew->worker_count);
         names_keep_only(control->names, config);
+        if (config->watch)
+            watch_enable(control->watch, &control->loop, advance, control);
+        else
+            watch_disable(control->watch);
         publish(control, layout);
     } else {
         give_up_load(control);
@@ -162,10 +203,14 @@ static void advance(void *context)
         apply_candidate(control);
     if (control->routing && crew_is_settled(control->crew) && names_take_change(control->names))
         publish(control, control->routing->layout);
-    if (control->wants_reload && !control->is_loading && !control->candidate &&
-        !control->announcement) {
+    if ((control->wants_reload || watch_has_change(control->watch)) && !control->is_loading &&
+        !control->candidate && !control->announcement) {
+        control->load_is_unasked = !control->wants_reload;
         control->wants_reload = false;
         control->is_loading = true;
+        free(log_take_errors());
+        notice_reloading();
+        watch_begin_load(control->watch);
         loader_start(control->loader);
     }
 }
@@ -174,6 +219,11 @@ static void on_loaded(void *context, struct layout *layout)
 {
     struct control *control = context;
     control->is_loading = false;
+    if (!watch_end_load(control->watch) && control->load_is_unasked) {
+        layout_release(layout);
+        advance(control);
+        return;
+    }
     control->candidate = layout;
     if (layout)
         names_request(control->names, layout_config(layout));
@@ -187,6 +237,8 @@ static void on_crew_report(void *context, enum crew_report report)
     struct control *control = context;
     if (report == CREW_INSTALLED && control->announcement) {
         log_line(LOG_INFO, "%s", control->announcement);
+        if (!control->is_stopping)
+            notice_ready(control->announcement);
         free(control->announcement);
         control->announcement = NULL;
     }
@@ -221,6 +273,8 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
         control->has_ended = true;
     } else {
         control->is_stopping = true;
+        notice_stopping();
+        control->history.is_draining = true;
         listeners_close(control->listeners);
         crew_retire(control->crew);
         loop_set_timer(control->drain_timer, DRAIN_MAX);
@@ -260,16 +314,24 @@ static unsigned count_threads(const struct config *config)
     return cpus < THREADS_AUTO_MAX ? cpus : THREADS_AUTO_MAX;
 }
 
+static struct status *gather_status(void *context)
+{
+    struct control *control = context;
+    return status_new(control->crew, control->routing, &control->history);
+}
+
 /* Takes `layout`. */
 static void serve(struct control *control, struct layout *layout, int signals)
 {
     struct event_base *base = control->loop.base;
     control->listeners = listeners_new(&control->loop, control->crew);
+    control->admin = admin_new(&control->loop, gather_status, control);
     control->names = names_new(&control->loop, advance, control);
     control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
     control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
     event_add(control->signals, NULL);
 
+    control->history.started = time(NULL);
     on_loaded(control, layout);
     while (!control->has_ended)
         loop_turn(&control->loop);
@@ -277,19 +339,25 @@ static void serve(struct control *control, struct layout *layout, int signals)
     event_free(control->signals);
     event_free(control->drain_timer);
     names_free(control->names);
+    admin_free(control->admin);
     listeners_free(control->listeners);
     layout_release(control->candidate);
     free(control->announcement);
+    free(control->history.last_reload_text);
 }
 
 int control_run(const struct config_source *source)
 {
     int signals = prepare_process();
+    struct watch *watch = watch_new(source->path);
     struct layout *layout = loader_load(source);
-    if (!layout)
+    if (!layout) {
+        watch_free(watch);
         return EXIT_FAILURE;
+    }
     const struct config *config = layout_config(layout);
     struct control control = {.threads_setting = config->threads, .has_file = source->path != NULL};
+    control.watch = watch;
     if (signals >= 0 && loop_init(&control.loop))
         control.loader = loader_new(&control.loop, source, on_loaded, &control);
     if (control.loader)
@@ -309,6 +377,7 @@ int control_run(const struct config_source *source)
     }
     if (control.loader)
         loader_free(control.loader);
+    watch_free(watch);
     if (control.loop.base)
         loop_fini(&control.loop);
     return control.status;

@@ -1,1 +1,11 @@
-sources += files('control.c', 'cpus.c', 'listeners.c', 'loader.c', 'names.c')
+sources += files(
+  'admin.c',
+  'control.c',
+  'cpus.c',
+  'listeners.c',
+  'loader.c',
+  'metrics.c',
+  'names.c',
+  'pages.c', 'watch.c', 'notice.c',
+  'status.c',
+)

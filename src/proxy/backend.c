@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/address.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -15,6 +14,7 @@
 #include "proxy/call.h"
 #include "proxy/fuse.h"
 #include "proxy/pace.h"
+#include "route/server.h"
 
 /* About what a call and its owner take. */
 #define CALL_WEIGHT 256
@@ -42,27 +42,34 @@ struct backend {
     int64_t refused_at;
     int64_t timed_out_at;
     bool was_paused;
-    bool is_failing; /* the log has been told */
+    bool is_failing;
     bool is_probing; /* after a timeout, until the server answers `probe` */
     struct call probe;
-    struct socket_address address;
+    struct server *server;
+    struct server_tally *tally;
 };
 
-static void report_failure(struct backend *backend, const char *reason)
+static void report_failure(struct backend *backend, enum fault fault, const char *reason)
 {
-    char name[SOCKET_ADDRESS_TEXT_SIZE];
-    if (!backend->is_failing)
-        LOG_LIMITED(LOG_WARNING, "server %s failed: %s",
-                    socket_address_format(&backend->address, name), reason);
+    counter_add(&backend->tally->faults[fault], 1);
+    if (!atomic_exchange(&backend->server->is_failing, true))
+        LOG_LIMITED(LOG_WARNING, "server %s failed: %s", backend->server->name, reason);
     backend->is_failing = true;
 }
 
 static void report_recovery(struct backend *backend)
 {
-    char name[SOCKET_ADDRESS_TEXT_SIZE];
-    LOG_LIMITED(LOG_INFO, "server %s answers again",
-                socket_address_format(&backend->address, name));
+    if (atomic_exchange(&backend->server->is_failing, false))
+        LOG_LIMITED(LOG_INFO, "server %s answers again", backend->server->name);
     backend->is_failing = false;
+}
+
+static enum fault fault_of(int error)
+{
+    if (error == ENOMEM || error == EMFILE || error == ENFILE || error == ENOBUFS ||
+        error == EADDRNOTAVAIL)
+        return FAULT_LOCAL;
+    return error == ECONNRESET || error == EPIPE ? FAULT_BROKEN : FAULT_REFUSED;
 }
 
 static uint64_t sent_offset(const struct backend *backend)
@@ -100,10 +107,19 @@ static void disconnect(struct backend *backend)
     call_queue_fail(&backend->calls);
 }
 
-void backend_drop(struct backend *backend, const char *reason)
+void backend_drop(struct backend *backend, enum fault fault, const char *reason)
 {
-    report_failure(backend, reason);
+    report_failure(backend, fault, reason);
     disconnect(backend);
+}
+
+static void drop_for_error(struct backend *backend)
+{
+    int error = backend->stream.error;
+    if (error == 0)
+        backend_drop(backend, FAULT_BROKEN, "it closed the connection");
+    else
+        backend_drop(backend, fault_of(error), strerror(error));
 }
 
 /* Replies */
@@ -118,7 +134,7 @@ static void drop_for_reply(struct backend *backend, const char *fault, struct sl
         size++;
     (void)snprintf(reason, sizeof reason, "it sent %s, starting with \"%.*s\"", fault, size,
                    input.data);
-    backend_drop(backend, reason);
+    backend_drop(backend, FAULT_BAD_REPLY, reason);
 }
 
 static void take_replies(struct backend *backend, struct slice input)
@@ -174,14 +190,15 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
     (void)socket, (void)events;
     struct backend *backend = argument;
     struct slice input;
+    uint64_t before = backend->stream.received;
     enum stream_read result = stream_read(&backend->stream, &input);
+    counter_add(&backend->tally->bytes_received, backend->stream.received - before);
     if (result == STREAM_MORE)
         take_replies(backend, input);
     else if (result == STREAM_ENDED && !backend->calls.first)
         disconnect(backend);
     else if (result == STREAM_ENDED)
-        backend_drop(backend, backend->stream.error ? strerror(backend->stream.error)
-                                                    : "it closed the connection");
+        drop_for_error(backend);
 }
 
 /* Deadlines */
@@ -225,7 +242,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     close_line(backend); /* Its first call may be about to go. */
     int64_t next = call_queue_expire(&backend->calls, &loop->heap, now);
     if (call_queue_is_overdue(&backend->calls)) {
-        report_failure(backend, "no reply within the timeout");
+        report_failure(backend, FAULT_TIMEOUT, "no reply within the timeout");
         backend->timed_out_at = now;
         release_waiters(backend);
     }
@@ -251,7 +268,7 @@ static void attend(struct task *task)
         pace_sent(&backend->pace, backend_mark(backend), loop_now(backend->stream.loop));
     stream_flush(&backend->stream);
     if (backend->stream.error != 0)
-        backend_drop(backend, strerror(backend->stream.error));
+        drop_for_error(backend);
     else if (backend->stream.output.size <= BACKLOG_MAX)
         release_waiters(backend);
 }
@@ -259,9 +276,11 @@ static void attend(struct task *task)
 static bool connect_once(struct backend *backend)
 {
     int64_t now = loop_now(backend->stream.loop);
-    int socket = backend->refused_at == now ? -1 : socket_connect(&backend->address);
+    if (backend->refused_at == now)
+        return false;
+    int socket = socket_connect(&backend->server->address);
     if (socket < 0) {
-        report_failure(backend, strerror(errno));
+        report_failure(backend, fault_of(errno), strerror(errno));
         backend->refused_at = now;
         return false;
     }
@@ -308,8 +327,10 @@ bool backend_submit(struct backend *backend, struct call *call, const struct req
     if (is_refusing(backend) || (backend->stream.socket < 0 && !connect_once(backend)))
         return false;
     call->tag = request->verb->is_tagged ? (backend->tag++ % TAG_MAX) + 1 : 0;
+    uint64_t before = backend_mark(backend);
     if (!write_request(backend, call, request))
         return false;
+    counter_add(&backend->tally->bytes_sent, backend_mark(backend) - before);
 
     call->verb = request->verb;
     call->base64 = request->base64;
@@ -350,15 +371,21 @@ size_t backend_weight(const struct backend *backend)
     return stream_weight(&backend->stream) + backend->calls.count * CALL_WEIGHT;
 }
 
-struct backend *backend_new(struct loop *loop, const struct socket_address *address)
+struct backend *backend_new(struct loop *loop, struct server *server, unsigned worker)
 {
     struct backend *backend = must_calloc(1, sizeof *backend);
     stream_init(&backend->stream, loop, PHASE_SERVERS, attend);
     list_init(&backend->waiters);
     backend->timer = must(evtimer_new(loop->base, on_timer, backend));
     backend->probe = (struct call){.finish = finish_probe, .key = SLICE("")};
-    backend->address = *address;
+    backend->server = server;
+    backend->tally = &server->tallies[worker];
     return backend;
+}
+
+struct server_tally *backend_tally(const struct backend *backend)
+{
+    return backend->tally;
 }
 
 void backend_limit_values(struct backend *backend, size_t size)

@@ -6,16 +6,19 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "route/tally.h"
+
 struct backend;
 struct call;
 struct loop;
 struct request;
-struct socket_address;
+struct server;
 struct task;
 
-struct backend *backend_new(struct loop *loop, const struct socket_address *address);
+struct backend *backend_new(struct loop *loop, struct server *server, unsigned worker);
 /* Fails its calls. Freeing NULL does nothing. */
 void backend_free(struct backend *backend);
+struct server_tally *backend_tally(const struct backend *backend);
 /* A larger value from the server is dropped, and its call fails. */
 void backend_limit_values(struct backend *backend, size_t size);
 
@@ -36,4 +39,4 @@ bool backend_owes_before(const struct backend *backend, uint64_t mark);
 
 /* The memory in its buffers and calls, and a way to get it back that fails its calls. */
 size_t backend_weight(const struct backend *backend);
-void backend_drop(struct backend *backend, const char *reason);
+void backend_drop(struct backend *backend, enum fault fault, const char *reason);

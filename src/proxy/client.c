@@ -10,8 +10,9 @@
 #include "net/socket.h"
 #include "proxy/worker.h"
 
-void client_complain(const struct client *client, const char *reason)
+void client_complain(const struct client *client, enum refusal refusal, const char *reason)
 {
+    counter_add(&client->worker->counters.refusals[refusal], 1);
     char peer[SOCKET_ADDRESS_TEXT_SIZE];
     LOG_LIMITED(LOG_WARNING, "closing client %s: %s", socket_peer(client->stream.socket, peer),
                 reason);
@@ -28,7 +29,7 @@ static void count_output(struct client *client)
 static int detach(struct client *client)
 {
     if (client->stream.error == ENOMEM)
-        client_complain(client, "out of memory");
+        client_complain(client, REFUSAL_MEMORY, "out of memory");
     count_output(client);
     client->state = CLIENT_CLOSED;
     task_cancel(&client->resume);

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "net/stream.h"
+#include "proxy/counters.h"
 #include "proxy/dispatch.h"
 #include "proxy/reply_queue.h"
 
@@ -38,8 +39,8 @@ void client_close(struct client *client);
 /* For a worker that is ending and has failed all its calls. */
 void client_free(struct client *client);
 
-/* Logs that the client is being closed, with its address and `reason`. */
-void client_complain(const struct client *client, const char *reason);
+/* Counts and logs that the client is being closed, with its address and `reason`. */
+void client_complain(const struct client *client, enum refusal refusal, const char *reason);
 
 /* The memory that closing it would free. */
 size_t client_weight(const struct client *client);

@@ -1,32 +1,23 @@
-/* What one worker has done. Only that worker writes them, and any thread may read them. */
+/* What one worker has done that belongs to no pool or server. */
 #pragma once
 
-#include <stdatomic.h>
-#include <stdint.h>
+#include "route/tally.h"
 
-#include "protocol/verb.h"
-
-enum outcome {
-    OUTCOME_HIT,
-    OUTCOME_MISS,
-    OUTCOME_OTHER,
-    OUTCOME_FAILED, /* the server gave no reply */
-    OUTCOME_COUNT,
+/* Why the proxy itself refused a request or closed a client. */
+enum refusal {
+    REFUSAL_MALFORMED,
+    REFUSAL_VALUE_TOO_LARGE,
+    REFUSAL_LINE_TOO_LONG,
+    REFUSAL_WRONG_PROTOCOL,
+    REFUSAL_MEMORY,
+    REFUSAL_COUNT,
 };
+
+extern const char *const refusal_names[REFUSAL_COUNT];
 
 struct counters {
-    _Atomic uint64_t keys[VERB_COUNT][OUTCOME_COUNT];
-    _Atomic uint64_t bytes_read;
-    _Atomic uint64_t bytes_written;
+    struct pool_tally poolless; /* flush_all, and the keys of a pool that has gone */
+    counter bytes_read;
+    counter bytes_written;
+    counter refusals[REFUSAL_COUNT];
 };
-
-static inline uint64_t counter_read(const _Atomic uint64_t *counter)
-{
-    return atomic_load_explicit(counter, memory_order_relaxed);
-}
-
-/* With one writer, this needs no locked instruction. */
-static inline void counter_add(_Atomic uint64_t *counter, uint64_t amount)
-{
-    atomic_store_explicit(counter, counter_read(counter) + amount, memory_order_relaxed);
-}

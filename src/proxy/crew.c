@@ -1,12 +1,39 @@
 #include "proxy/crew.h"
 
 #include <errno.h>
+#include <event2/event.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "net/mailbox.h"
 #include "proxy/worker.h"
+
+#define ROLL_PERIOD SECOND
+#define CALLS_MISSED_MAX 3
+
+static void tell_all(struct crew *crew, void (*tell)(struct worker *worker))
+{
+    for (unsigned i = 0; i < crew->worker_count; i++)
+        tell(crew->workers[i]);
+}
+
+static void on_roll_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct crew *crew = argument;
+    tell_all(crew, worker_call_roll);
+    loop_set_timer(crew->roll_timer, ROLL_PERIOD);
+}
+
+bool crew_is_turning(const struct crew *crew)
+{
+    for (unsigned i = 0; i < crew->worker_count; i++) {
+        if (crew->workers[i]->calls_missed > CALLS_MISSED_MAX)
+            return false;
+    }
+    return true;
+}
 
 /* Returns 0 or an errno. */
 static int hire(struct crew *crew, struct loop *loop, unsigned worker_count)
@@ -35,6 +62,8 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
     crew->started = clock_now();
     crew->on_report = on_report;
     crew->context = context;
+    crew->roll_timer = must(evtimer_new(loop->base, on_roll_timer, crew));
+    loop_set_timer(crew->roll_timer, ROLL_PERIOD);
     int error = hire(crew, loop, worker_count);
     if (error != 0) {
         crew_free(crew);
@@ -53,14 +82,10 @@ void crew_free(struct crew *crew)
         worker_free(crew->workers[i]);
     if (crew->mailbox)
         mailbox_free(crew->mailbox);
+    event_free(crew->roll_timer);
+    tally_book_fini(&crew->book);
     free(crew->workers);
     free(crew);
-}
-
-static void tell_all(struct crew *crew, void (*tell)(struct worker *worker))
-{
-    for (unsigned i = 0; i < crew->worker_count; i++)
-        tell(crew->workers[i]);
 }
 
 void crew_install(struct crew *crew, struct routing *routing)

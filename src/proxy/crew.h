@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "route/tally.h"
+
 struct loop;
 struct routing;
 
@@ -26,8 +28,10 @@ struct crew {
     _Atomic size_t buffered; /* see budget.h */
     _Atomic uint64_t accepted;
     _Atomic uint64_t rejected;
+    struct tally_book book;
     struct mailbox *mailbox;
 
+    struct event *roll_timer;
     unsigned running;
     unsigned awaited[CREW_REPORT_COUNT];
     void (*on_report)(void *context, enum crew_report report);
@@ -44,6 +48,8 @@ void crew_free(struct crew *crew);
 /* Only while crew_is_settled. `routing` has to live until the next one has settled. */
 void crew_install(struct crew *crew, struct routing *routing);
 bool crew_is_settled(const struct crew *crew);
+/* Whether every worker has answered within the last few seconds. */
+bool crew_is_turning(const struct crew *crew);
 /* Takes `socket`, for the worker with the fewest clients. */
 void crew_adopt(struct crew *crew, int socket, int listener);
 void crew_retire(struct crew *crew);

@@ -49,6 +49,10 @@ static enum step forward(struct client *client, const struct request *request, b
         return STEP_ENDED;
     slot->ends_get = ends_get;
     slot->verdict = verdict;
+    if (target.tally)
+        slot->pool_tally = target.tally;
+    if (target.backend)
+        slot->server_tally = backend_tally(target.backend);
     if (!target.backend || !backend_submit(target.backend, &slot->call, request, target.timeout))
         slot->call.finish(&slot->call, NULL);
     return STEP_DONE;
@@ -155,7 +159,8 @@ static enum step next_request(struct client *client, struct slice *input)
     if (input->size == 0)
         return STEP_NEEDS_INPUT;
     if (offset == 0 && input->data[0] == BINARY_MAGIC) {
-        client_complain(client, "it speaks the binary protocol; set it to use the text one");
+        client_complain(client, REFUSAL_WRONG_PROTOCOL,
+                        "it speaks the binary protocol; set it to use the text one");
         return STEP_ENDED;
     }
 
@@ -185,13 +190,20 @@ static enum step next_request(struct client *client, struct slice *input)
         step = refuse_value(client, &request, parse.error);
         break;
     case PARSE_FATAL:
-        client_complain(client, parse.error ? "its line is too long" : "it speaks HTTP");
+        client_complain(client, parse.error ? REFUSAL_LINE_TOO_LONG : REFUSAL_WRONG_PROTOCOL,
+                        parse.error ? "its line is too long" : "it speaks HTTP");
         if (parse.error)
             reply_queue_say(&client->replies, slice_of(parse.error));
         break;
     }
-    if (step == STEP_DONE)
-        dispatch->skip = parse.size;
+    if (step != STEP_DONE)
+        return step;
+    if (parse.status != PARSE_READY)
+        counter_add(&client->worker->counters
+                         .refusals[parse.status == PARSE_REFUSED ? REFUSAL_MALFORMED
+                                                                 : REFUSAL_VALUE_TOO_LARGE],
+                    1);
+    dispatch->skip = parse.size;
     return step;
 }
 

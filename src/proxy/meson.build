@@ -1,4 +1,16 @@
-sources += files('backend.c', 'budget.c', 'call.c', 'client.c', 'crew.c', 'dispatch.c', 'flush.c',
-                 'fuse.c',
+sources += files(
+  'backend.c',
+  'budget.c',
+  'call.c',
+  'client.c',
+  'counters.c',
+  'crew.c',
+  'dispatch.c',
+  'flush.c',
+  'fuse.c',
   'pace.c',
-  'reply_queue.c', 'router.c', 'stats.c', 'worker.c', )
+  'reply_queue.c',
+  'router.c',
+  'stats.c',
+  'worker.c',
+)

@@ -148,7 +148,24 @@ static enum outcome outcome_of(const struct verb *verb, const struct reply *repl
         return OUTCOME_FAILED;
     if (verb->hits & REPLY_BIT(reply->kind))
         return OUTCOME_HIT;
-    return verb->misses & REPLY_BIT(reply->kind) ? OUTCOME_MISS : OUTCOME_OTHER;
+    if (verb->misses & REPLY_BIT(reply->kind))
+        return OUTCOME_MISS;
+    return REPLY_ERRORS & REPLY_BIT(reply->kind) ? OUTCOME_ERROR : OUTCOME_OTHER;
+}
+
+static void count(const struct slot *slot, const struct reply *reply)
+{
+    const struct verb *verb = slot->call.verb;
+    enum outcome outcome = outcome_of(verb, reply);
+    uint64_t duration = (uint64_t)(loop_now(slot->queue->stream->loop) - slot->started);
+    counter_add(&slot->pool_tally->keys[verb->id][outcome], 1);
+    if (reply)
+        latencies_add(&slot->pool_tally->latencies, duration);
+    struct server_tally *server = slot->server_tally;
+    if (server)
+        counter_add(verb->fetches_value ? &server->reads[outcome] : &server->others[outcome], 1);
+    if (server && reply)
+        latencies_add(&server->latencies, duration);
 }
 
 static void finish_slot(struct call *call, const struct reply *reply)
@@ -156,7 +173,7 @@ static void finish_slot(struct call *call, const struct reply *reply)
     struct slot *slot = CONTAINER_OF(call, struct slot, call);
     struct reply_queue *queue = slot->queue;
     if (!slot->verdict)
-        counter_add(&queue->counters->keys[call->verb->id][outcome_of(call->verb, reply)], 1);
+        count(slot, reply);
     if (call->verb->fetches_value) {
         size_t size = reply ? reply->value_size : 0;
         size_t faded = queue->value_size - queue->value_size / 8;
@@ -234,6 +251,9 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
     slot->opaque =
         slice_between(flag, opaque ? put_slice(put_slice(flag, SLICE(" O")), opaque->text) : flag);
     slot->hidden = hidden;
+    slot->pool_tally = &queue->counters->poolless;
+    slot->server_tally = NULL;
+    slot->started = loop_now(queue->stream->loop);
     if (verb->fetches_value || miss.size > 0 || request->noreply)
         slot->failure = slice_between(key_end, put_slice(key_end, miss));
     else

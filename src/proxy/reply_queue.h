@@ -39,6 +39,9 @@ struct slot {
     struct call call; /* finishing it fills the slot */
     struct slot *next;
     struct reply_queue *queue;
+    struct pool_tally *pool_tally;
+    struct server_tally *server_tally; /* or NULL */
+    int64_t started;
     struct block *early;  /* its reply, while earlier ones are awaited */
     struct slice failure; /* sent if the call fails */
     struct slice opaque;  /* the client's own flag, to put back in place of the call's tag */

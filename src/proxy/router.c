@@ -9,10 +9,11 @@
 #include "net/loop.h"
 #include "proxy/backend.h"
 #include "route/routing.h"
+#include "route/tally.h"
 
-void router_init(struct router *router, struct loop *loop)
+void router_init(struct router *router, struct loop *loop, unsigned worker)
 {
-    *router = (struct router){.loop = loop};
+    *router = (struct router){.loop = loop, .worker = worker};
     list_init(&router->waiters);
 }
 
@@ -69,7 +70,7 @@ void router_wake(struct router *router)
 void router_settle(struct router *router)
 {
     for (size_t i = 0; i < router->link_count; i++) {
-        if (router->current->endpoints[i].address.size == 0) {
+        if (!router->current->endpoints[i].server) {
             backend_free(router->links[i].backend);
             router->links[i] = (struct router_link){0};
         }
@@ -84,7 +85,8 @@ struct backend *router_backend(struct router *router, int endpoint)
         return NULL;
     struct router_link *link = &router->links[endpoint];
     if (!link->backend) {
-        link->backend = backend_new(router->loop, &router->current->endpoints[endpoint].address);
+        link->backend =
+            backend_new(router->loop, router->current->endpoints[endpoint].server, router->worker);
         backend_limit_values(link->backend, router->current->config->limits.value);
     }
     return link->backend;
@@ -131,6 +133,7 @@ bool router_find(struct router *router, int listener, struct slice key, struct t
         return false;
     }
     target->backend = router_backend(router, destination.endpoint);
+    target->tally = &routing->pool_tallies[destination.pool][router->worker];
     target->timeout = routing->config->pools[destination.pool].timeout;
     return true;
 }

@@ -18,6 +18,7 @@ struct task;
 
 struct router {
     struct loop *loop;
+    unsigned worker; /* its number, for tallies */
     struct routing *current;
     struct routing *previous; /* until the change has settled */
     struct router_link {
@@ -33,9 +34,10 @@ struct router {
 struct target {
     struct backend *backend; /* NULL if the server has no address */
     int64_t timeout;
+    struct pool_tally *tally; /* NULL if the pool has gone */
 };
 
-void router_init(struct router *router, struct loop *loop);
+void router_init(struct router *router, struct loop *loop, unsigned worker);
 /* Fails every call. */
 void router_fini(struct router *router);
 

@@ -14,7 +14,7 @@
 #define HITS (1U << OUTCOME_HIT)
 #define MISSES (1U << OUTCOME_MISS)
 #define OTHERS (1U << OUTCOME_OTHER)
-#define FAILURES (1U << OUTCOME_FAILED)
+#define FAILURES ((1U << OUTCOME_FAILED) | (1U << OUTCOME_ERROR))
 #define ALL (HITS | MISSES | OTHERS | FAILURES)
 
 static const struct key_total {
@@ -41,13 +41,13 @@ static const struct key_total {
     {"touch_misses", TOUCHES, MISSES},
 };
 
-static uint64_t add_keys(const struct counters *counters, const struct key_total *total)
+static uint64_t add_keys(const struct pool_tally *tally, const struct key_total *total)
 {
     uint64_t sum = 0;
     for (unsigned verb = 0; verb < VERB_COUNT; verb++) {
         for (unsigned outcome = 0; outcome < OUTCOME_COUNT; outcome++) {
             if ((total->verbs >> verb) & (total->outcomes >> outcome) & 1)
-                sum += counter_read(&counters->keys[verb][outcome]);
+                sum += counter_read(&tally->keys[verb][outcome]);
         }
     }
     return sum;
@@ -69,20 +69,16 @@ void stats_write(char text[STATS_SIZE_MAX], const struct crew *crew)
     to = put_stat(to, "curr_connections", crew_client_count(crew));
     to = put_stat(to, "total_connections", counter_read(&crew->accepted));
     to = put_stat(to, "rejected_connections", counter_read(&crew->rejected));
-    for (size_t i = 0; i < COUNT_OF(key_totals); i++) {
-        uint64_t sum = 0;
-        for (unsigned w = 0; w < crew->worker_count; w++)
-            sum += add_keys(&crew->workers[w]->counters, &key_totals[i]);
-        to = put_stat(to, key_totals[i].name, sum);
+    struct counters all = {0};
+    for (unsigned i = 0; i < crew->worker_count; i++) {
+        COUNTERS_ADD(&all, &crew->workers[i]->counters);
+        for (const struct tally_page *page = crew->book.first; page; page = page->next)
+            COUNTERS_ADD(&all.poolless, &page->by_worker[i]);
     }
-    uint64_t read = 0;
-    uint64_t written = 0;
-    for (unsigned w = 0; w < crew->worker_count; w++) {
-        read += counter_read(&crew->workers[w]->counters.bytes_read);
-        written += counter_read(&crew->workers[w]->counters.bytes_written);
-    }
-    to = put_stat(to, "bytes_read", read);
-    to = put_stat(to, "bytes_written", written);
+    for (size_t i = 0; i < COUNT_OF(key_totals); i++)
+        to = put_stat(to, key_totals[i].name, add_keys(&all.poolless, &key_totals[i]));
+    to = put_stat(to, "bytes_read", counter_read(&all.bytes_read));
+    to = put_stat(to, "bytes_written", counter_read(&all.bytes_written));
     to = put_stat(to, "buffered_bytes", atomic_load(&crew->buffered));
     *put_slice(to, SLICE("END\r\n")) = '\0';
 }

@@ -46,7 +46,7 @@ struct worker *worker_new(struct crew *crew)
         return NULL;
     }
     worker->crew = crew;
-    router_init(&worker->router, &worker->loop);
+    router_init(&worker->router, &worker->loop, crew->worker_count);
     budget_init(worker);
     list_init(&worker->clients);
     list_init(&worker->lingering);
@@ -151,6 +151,18 @@ static void on_retire(void *owner, const struct letter *letter)
 void worker_retire(struct worker *worker)
 {
     mailbox_post(worker->mailbox, (struct letter){.deliver = on_retire});
+}
+
+static void on_roll_call(void *owner, const struct letter *letter)
+{
+    (void)letter;
+    ((struct worker *)owner)->calls_missed = 0;
+}
+
+void worker_call_roll(struct worker *worker)
+{
+    if (atomic_fetch_add(&worker->calls_missed, 1) == 0)
+        mailbox_post(worker->mailbox, (struct letter){.deliver = on_roll_call});
 }
 
 static void on_nudge(void *owner, const struct letter *letter)

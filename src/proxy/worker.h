@@ -28,6 +28,7 @@ struct worker {
     struct mailbox *mailbox;
     pthread_t thread;
     _Atomic size_t client_count;
+    _Atomic unsigned calls_missed;
     struct counters counters;
 };
 
@@ -51,5 +52,7 @@ void worker_install(struct worker *worker, struct routing *routing);
 void worker_settle(struct worker *worker);
 /* It answers what its clients have sent, closes them, and reports CREW_RETIRED. */
 void worker_retire(struct worker *worker);
+/* Counts a missed call, which the worker takes back if its loop is turning. */
+void worker_call_roll(struct worker *worker);
 /* Has it look again at what its clients wait for, and at the memory limit. Any thread. */
 void worker_nudge(struct worker *worker);

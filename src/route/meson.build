@@ -1,1 +1,10 @@
-sources += files('layout.c', 'movement.c', 'plan.c', 'routing.c', 'shares.c', 'survey.c')
+sources += files(
+  'layout.c',
+  'movement.c',
+  'plan.c',
+  'routing.c',
+  'server.c',
+  'shares.c',
+  'survey.c',
+  'tally.c',
+)

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "config/config.h"
 #include "route/layout.h"
+#include "route/server.h"
 
 /* Gives addresses their endpoint numbers while a routing is built. */
 struct numbering {
@@ -15,22 +16,23 @@ struct numbering {
     void *old_tree; /* of the previous routing's endpoints, by address */
     void *new_tree;
     size_t next_free;
+    unsigned workers;
 };
 
 static int compare_endpoints(const void *a, const void *b)
 {
-    return socket_address_compare(&((const struct endpoint *)a)->address,
-                                  &((const struct endpoint *)b)->address);
+    return socket_address_compare(&((const struct endpoint *)a)->server->address,
+                                  &((const struct endpoint *)b)->server->address);
 }
 
 static bool was_used(const struct routing *previous, size_t number)
 {
-    return previous && number < previous->endpoint_count &&
-           previous->endpoints[number].address.size > 0;
+    return previous && number < previous->endpoint_count && previous->endpoints[number].server;
 }
 
-static int number_endpoint(struct numbering *numbering, const struct endpoint *wanted)
+static int number_endpoint(struct numbering *numbering, struct server *sought)
 {
+    const struct endpoint *wanted = &(struct endpoint){.server = sought};
     struct routing *routing = numbering->routing;
     struct endpoint **found = tfind(wanted, &numbering->new_tree, compare_endpoints);
     if (found)
@@ -45,7 +47,8 @@ static int number_endpoint(struct numbering *numbering, const struct endpoint *w
             numbering->next_free++;
         number = numbering->next_free++;
     }
-    routing->endpoints[number].address = wanted->address;
+    routing->endpoints[number].server =
+        found ? server_retain((*found)->server) : server_new(&sought->address, numbering->workers);
     must(tsearch(&routing->endpoints[number], &numbering->new_tree, compare_endpoints));
     if (number >= routing->endpoint_count)
         routing->endpoint_count = number + 1;
@@ -57,7 +60,7 @@ static int *resolve_pool(struct numbering *numbering, const struct routing_plan 
 {
     int *endpoints = must_calloc(pool->server_count, sizeof *endpoints);
     for (size_t i = 0; i < pool->server_count; i++) {
-        struct endpoint wanted = {0};
+        struct server wanted;
         bool is_known = plan->resolve(plan->context, &pool->servers[i].address, &wanted.address);
         endpoints[i] = is_known ? number_endpoint(numbering, &wanted) : ROUTING_NO_ENDPOINT;
     }
@@ -72,7 +75,8 @@ static void leave_alone(void *node)
 static void build_endpoints(struct routing *routing, const struct routing_plan *plan)
 {
     const struct config *config = routing->config;
-    struct numbering numbering = {.routing = routing, .previous = plan->previous};
+    struct numbering numbering = {
+        .routing = routing, .previous = plan->previous, .workers = plan->worker_count};
     routing->endpoint_count = plan->previous ? plan->previous->endpoint_count : 0;
     size_t most = routing->endpoint_count;
     for (size_t i = 0; i < config->pool_count; i++)
@@ -99,6 +103,11 @@ struct routing *routing_new(const struct routing_plan *plan)
     routing->listener_pools = plan->listener_pools;
     routing->listener_count = plan->listener_count;
     build_endpoints(routing, plan);
+    const struct config *config = routing->config;
+    routing->pool_tallies = must_calloc(config->pool_count, sizeof(struct pool_tally *));
+    for (size_t i = 0; i < config->pool_count; i++)
+        routing->pool_tallies[i] =
+            tally_book_open(plan->book, config->pools[i].name, plan->worker_count);
     return routing;
 }
 
@@ -109,6 +118,9 @@ void routing_free(struct routing *routing)
     for (size_t i = 0; i < routing->config->pool_count; i++)
         free(routing->server_endpoints[i]);
     free(routing->server_endpoints);
+    for (size_t i = 0; i < routing->endpoint_count; i++)
+        server_release(routing->endpoints[i].server);
+    free(routing->pool_tallies);
     free(routing->endpoints);
     free(routing->listener_pools);
     layout_release(routing->layout);

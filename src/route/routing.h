@@ -10,16 +10,17 @@
 
 struct config;
 struct layout;
+struct tally_book;
 
 /* In place of an endpoint's number, for a server whose name has not resolved. */
 #define ROUTING_NO_ENDPOINT (-1)
 /* In place of a listener's pool, when its clients have nowhere left to go. */
 #define ROUTING_POOL_GONE (-2)
 
-/* One memcached, however many pools or names lead to it. It keeps its number from one routing to
+/* A server keeps its number from one routing to
  * the next, and a number is not reused until a routing has gone without it. */
 struct endpoint {
-    struct socket_address address; /* empty for an unused number */
+    struct server *server; /* NULL for an unused number */
     /* How many workers may still have requests there that the previous routing sent. */
     _Atomic unsigned undrained;
 };
@@ -27,7 +28,8 @@ struct endpoint {
 struct routing {
     struct layout *layout;
     const struct config *config;
-    int **server_endpoints; /* by pool, then by server */
+    struct pool_tally **pool_tallies; /* by pool, then by worker */
+    int **server_endpoints;           /* by pool, then by server */
     struct endpoint *endpoints;
     size_t endpoint_count; /* never less than in the previous routing */
     int *listener_pools;   /* a pool, CONFIG_NO_POOL or ROUTING_POOL_GONE for each listener */
@@ -38,6 +40,7 @@ struct routing_plan {
     struct layout *layout;
     const struct routing *previous; /* or NULL */
     unsigned worker_count;
+    struct tally_book *book;
     int *listener_pools; /* taken */
     size_t listener_count;
     /* Gives the socket address of a server. False if there is none yet. */

@@ -155,7 +155,7 @@ def test_a_warm_pool_stays_warm(rig, write, placement, weights, prefix):
     assert len(unaware.fetch(list(items))) < 0.6 * len(items)
     command = [rig.binary, "detect", "-c", unaware.path]
     result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
-    assert result.returncode == 0, result
+    assert result.returncode == 1 and "own placement" in result.stderr, result
     rows = [line.split() for line in result.stdout.splitlines()]
     assert placement["scheme"] in [row[3] for row in rows if row[:2] == ["#", "100.0%"]]
     unaware.reload(pools={"main": pool(**yaml.safe_load(result.stdout)["pools"]["main"])})

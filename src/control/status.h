@@ -1,0 +1,76 @@
+/* Everything that the admin pages show, gathered at one moment. It borrows from the routing, so it
+ * lasts no longer than the turn. The control thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <time.h>
+
+#include "proxy/counters.h"
+
+struct config;
+struct config_pool;
+struct config_server;
+struct crew;
+struct layout;
+struct routing;
+
+/* What the control thread keeps of its own history. */
+struct status_history {
+    time_t started;
+    bool is_draining;
+    uint64_t reloads_applied;
+    uint64_t reloads_failed;
+    time_t last_reload;      /* 0 if there has been none */
+    bool last_reload_failed; /* false if there has been none */
+    char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
+};
+
+enum server_state {
+    SERVER_UP,
+    SERVER_FAILING,
+    SERVER_UNRESOLVED,
+    SERVER_STATE_COUNT,
+};
+
+extern const char *const server_state_names[SERVER_STATE_COUNT];
+
+/* A server as one pool lists it. */
+struct status_server {
+    const struct config_server *config;
+    const char *resolved; /* its socket address, or NULL */
+    /* An earlier entry, of any pool, is the same memcached and shows the same tally. */
+    bool is_repeat;
+    enum server_state state;
+    struct server_tally tally;
+};
+
+struct status_pool {
+    const struct config_pool *config;
+    struct pool_tally tally;
+    struct status_server *servers;
+    size_t server_count;
+};
+
+struct status {
+    const struct status_history *history;
+    struct layout *layout; /* NULL, with no pools, until the proxy listens */
+    const struct config *config;
+    unsigned threads;
+    bool workers_are_turning; /* each has answered a call within the last few seconds */
+    bool is_ready;            /* listening, and not draining */
+
+    size_t clients;
+    uint64_t clients_accepted;
+    uint64_t clients_rejected;
+    size_t buffered_bytes;
+    struct counters counters;
+
+    struct status_pool *pools; /* in the order of config->pools */
+    size_t pool_count;
+};
+
+/* `routing` may be NULL. */
+struct status *status_new(const struct crew *crew, const struct routing *routing,
+                          const struct status_history *history);
+void status_free(struct status *status);
