@@ -23,6 +23,7 @@ add_project_arguments(
 libraries = [
   dependency('threads'),
   dependency('libevent_core'),
+  dependency('libevent_extra'),
   dependency('yaml-0.1'),
   dependency('libcares'),
   dependency('libmemcached'),
@@ -30,6 +31,7 @@ libraries = [
   dependency('libcrypto'),
   dependency('zlib'),
   dependency('jansson'),
+  dependency('libsystemd'),
   cc.find_library('unistring'),
   cc.find_library('hashkit'),
   cc.find_library('m'),

@@ -10,8 +10,11 @@ listen:
   #   pool: main                      # serve only this pool, whatever the routes say
 
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
+# admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
 # resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
+watch: false                          # true also reloads when this file's content changes
 allow_flush: true                     # false refuses flush_all
+log_format: text                      # or json, one object a line
 
 limits:
   clients: 50000                      # connections at once

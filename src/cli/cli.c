@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "cli/command.h"
 #include "config/hint.h"
 
@@ -66,6 +67,8 @@ static void print_help(const struct command *command)
     puts("\nEnvironment:\n"
          "  MCRING_SERVERS  stands for -s where neither -s nor -c is given\n"
          "  MCRING_LISTEN   replaces the default address to listen on\n"
+         "  MCRING_ADMIN    where to serve the admin pages, unless the file says\n"
+         "  MCRING_LOG_FORMAT  text or json; replaces the default format of the log\n"
          "\nExit status: 0 success, 1 failure, 2 wrong usage.");
 }
 
@@ -202,9 +205,16 @@ static char *choose_source(struct arguments *arguments)
 /* Takes `problem`. */
 static int refuse(const struct command *command, char *problem)
 {
-    command_complain("%s", problem);
-    fprintf(stderr, "Try 'mcring %s%s--help'.\n", command->name ? command->name : "",
-            command->name ? " " : "");
+    enum log_format format = LOG_FORMAT_TEXT;
+    log_format_parse(getenv("MCRING_LOG_FORMAT"), &format);
+    if (command == &command_serve && format == LOG_FORMAT_JSON) {
+        log_set_format(format);
+        log_line(LOG_ERROR, "%s", problem);
+    } else {
+        command_complain("%s", problem);
+        fprintf(stderr, "Try 'mcring %s%s--help'.\n", command->name ? command->name : "",
+                command->name ? " " : "");
+    }
     free(problem);
     return EXIT_USAGE;
 }

@@ -3,6 +3,7 @@
 #include "base/alloc.h"
 
 #define DNS_PORT 53
+#define ADMIN_PORT 9150
 
 bool address_is_localhost(const struct address *address)
 {
@@ -43,17 +44,34 @@ static void read_to_bind(struct reader *reader, const struct setting *setting, s
     }
 }
 
-static void read_of_dns(struct reader *reader, const struct setting *setting, struct node *node,
-                        void *value)
+static struct socket_address read_ip(struct reader *reader, const struct setting *setting,
+                                     struct node *node, uint16_t default_port, const char *if_path)
 {
     struct address address;
     read_to_bind(reader, setting, node, &address);
     if (address.kind == ADDRESS_UNIX)
-        refuse(reader, node, &address, "a DNS server has no unix socket; write its IP address");
+        refuse(reader, node, &address, if_path);
     if (address.text && !address.has_port)
-        socket_address_set_port(&address.socket, DNS_PORT);
-    *(struct socket_address *)value = address.socket;
+        socket_address_set_port(&address.socket, default_port);
+    struct socket_address result = address.socket;
     address_fini(&address);
+    return result;
+}
+
+static void read_of_dns(struct reader *reader, const struct setting *setting, struct node *node,
+                        void *value)
+{
+    *(struct socket_address *)value = read_ip(
+        reader, setting, node, DNS_PORT, "a DNS server has no unix socket; write its IP address");
+}
+
+static void read_of_admin(struct reader *reader, const struct setting *setting, struct node *node,
+                          void *value)
+{
+    if (strcasecmp(node->text, "off") != 0 && strcasecmp(node->text, "false") != 0)
+        *(struct socket_address *)value =
+            read_ip(reader, setting, node, ADMIN_PORT,
+                    "the admin pages are not served on a unix socket; write an IP address");
 }
 
 static char *describe_as_written(const void *value, const void *root)
@@ -89,3 +107,4 @@ const struct setting_type address_to_connect = {.read = read_to_connect,
 const struct setting_type address_to_bind = {
     .read = read_to_bind, .describe = describe_bound, .fini = fini_address, .part_keys = part_keys};
 const struct setting_type address_of_dns = {.read = read_of_dns, .describe = describe_socket};
+const struct setting_type address_of_admin = {.read = read_of_admin, .describe = describe_socket};

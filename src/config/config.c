@@ -23,13 +23,33 @@ static void build_from_options(struct node *root, const struct config_source *so
         add_text(root, "listen", source->listen, "--listen");
 }
 
-static void add_default_listener(struct node *root)
+/* `fallback` is for where the variable is unset or empty, and may be NULL. */
+static void add_default(struct node *root, const char *key, const char *variable,
+                        const char *fallback)
 {
-    if ((root->kind != NODE_MAPPING && root->kind != NODE_EMPTY) || node_find(root, "listen"))
+    if ((root->kind != NODE_MAPPING && root->kind != NODE_EMPTY) || node_find(root, key))
         return;
-    const char *address = getenv("MCRING_LISTEN");
-    add_text(root, "listen", address && *address ? address : SCHEMA_DEFAULT_LISTEN,
-             "MCRING_LISTEN");
+    const char *text = getenv(variable);
+    text = text && *text ? text : fallback;
+    if (text)
+        add_text(root, key, text, variable);
+}
+
+static void add_default_log_format(struct node *root)
+{
+    const char *name = getenv("MCRING_LOG_FORMAT");
+    if (root->kind == NODE_MAPPING && name && *name && !node_find(root, "log_format"))
+        add_text(root, "log_format", name, "MCRING_LOG_FORMAT");
+}
+
+/* `root` may be as little of a file as could be read. */
+static enum log_format wanted_log_format(const struct node *root)
+{
+    enum log_format format = LOG_FORMAT_TEXT;
+    const struct node *node = node_find(root, "log_format");
+    if (!node || node->kind != NODE_TEXT || !log_format_parse(node->text, &format))
+        log_format_parse(getenv("MCRING_LOG_FORMAT"), &format);
+    return format;
 }
 
 /* NULL for the working directory. The caller frees it. */
@@ -43,7 +63,9 @@ struct config *config_read(struct node *root, const char *path, struct report *r
 {
     struct config *config = must_calloc(1, sizeof *config);
     char *directory = directory_of(path);
-    add_default_listener(root);
+    add_default(root, "listen", "MCRING_LISTEN", SCHEMA_DEFAULT_LISTEN);
+    add_default(root, "admin", "MCRING_ADMIN", NULL);
+    add_default_log_format(root);
     settings_read(&(struct reader){report, directory, schema, config}, root);
     rules_apply(config, root, report);
     free(directory);
@@ -74,6 +96,7 @@ struct config *config_load(const struct config_source *source, struct config_not
     if (!source->path || load_file(&root, source->path, &report))
         config = config_read(&root, source->path, &report);
     report_finish(&report, notes);
+    notes->log_format = wanted_log_format(&root);
     node_fini(&root);
     return config;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/address.h"
+#include "base/log.h"
 #include "placement/placement.h"
 
 struct node;
@@ -51,7 +52,10 @@ struct config {
     size_t listener_count;
     unsigned threads;               /* 0: auto */
     struct socket_address resolver; /* empty: the system's */
+    struct socket_address admin;    /* empty: off */
+    bool watch;
     bool allow_flush;
+    enum log_format log_format;
     struct config_limits limits;
     struct config_route *routes;
     size_t route_count;
@@ -74,6 +78,7 @@ struct config_notes {
         char *text;    /* "file:line:column: problem; remedy" */
     } * notes;
     size_t count;
+    enum log_format log_format; /* the one asked for, known even if there are errors */
 };
 
 /* Adds to `notes`, which starts zeroed. Returns NULL if any note is an error. */

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "control/admin.h"
 #include "net/loop.h"
 #include "net/socket.h"
 #include "proxy/counters.h"
@@ -233,6 +234,8 @@ bool listeners_apply(struct listeners *listeners, const struct config *config)
     listeners->clients_max = config->limits.clients;
     listeners->descriptors_reserved =
         DESCRIPTORS_SPARE + config->listener_count + each_worker * listeners->crew->worker_count;
+    if (config->admin.size > 0)
+        listeners->descriptors_reserved += 1 + ADMIN_VISITS_MAX;
     return true;
 }
 

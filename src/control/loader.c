@@ -20,10 +20,12 @@ struct loader {
     bool is_running;
 };
 
-struct layout *loader_load(const struct config_source *source)
+static struct layout *load(const struct config_source *source, bool is_start)
 {
     struct config_notes notes = {0};
     struct config *config = config_load(source, &notes);
+    if (is_start)
+        log_set_format(notes.log_format);
     for (size_t i = 0; i < notes.count; i++)
         log_line(notes.notes[i].is_error ? LOG_ERROR : LOG_WARNING, "%s", notes.notes[i].text);
     config_notes_fini(&notes);
@@ -33,6 +35,11 @@ struct layout *loader_load(const struct config_source *source)
     if (!layout)
         log_line(LOG_ERROR, "out of memory while building the rings");
     return layout;
+}
+
+struct layout *loader_load(const struct config_source *source)
+{
+    return load(source, true);
 }
 
 static struct layout *join(struct loader *loader)
@@ -56,7 +63,7 @@ static void *run(void *argument)
     struct loader *loader = argument;
     /* On a shared core, requests go first. */
     setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
-    struct layout *layout = loader_load(loader->source);
+    struct layout *layout = load(loader->source, false);
     mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     return layout;
 }

@@ -7,7 +7,8 @@ struct layout;
 struct loader;
 struct loop;
 
-/* Loads on the calling thread, and logs the errors and warnings. NULL if there was an error. */
+/* For the start: loads on the calling thread, sets the log's format, and logs the errors and
+ * warnings. NULL if there was an error. */
 struct layout *loader_load(const struct config_source *source);
 
 /* `on_loaded` runs on `loop` and takes the layout, which is NULL after an error. Returns NULL, with

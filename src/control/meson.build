@@ -7,5 +7,15 @@ sources += files(
   'metrics.c',
   'names.c',
   'pages.c', 'watch.c', 'notice.c',
+  'share_cache.c',
   'status.c',
+  'status_json.c',
+  'status_page.c',
 )
+
+# The page as a C string. Escaping `?` keeps trigraphs out. An edit makes meson configure again.
+page = import('fs').read('status_page.html')
+foreach from, to : {'\\': '\\\\', '"': '\\"', '?': '\\?', '\n': '\\n'}
+  page = page.replace(from, to)
+endforeach
+configure_file(output: 'status_page_html.h', configuration: {'STATUS_PAGE_HTML': '"' + page + '"'})

@@ -14,6 +14,7 @@ struct config_server;
 struct crew;
 struct layout;
 struct routing;
+struct share_cache;
 
 /* What the control thread keeps of its own history. */
 struct status_history {
@@ -56,6 +57,7 @@ struct status {
     const struct status_history *history;
     struct layout *layout; /* NULL, with no pools, until the proxy listens */
     const struct config *config;
+    struct share_cache *shares; /* lent by the admin listener; otherwise NULL */
     unsigned threads;
     bool workers_are_turning; /* each has answered a call within the last few seconds */
     bool is_ready;            /* listening, and not draining */

@@ -1,0 +1,298 @@
+/* evhttp parses and answers. It limits neither the number of connections nor their total time or
+ * input, so each one is followed here as a visit, which makes one request. */
+#include "control/admin.h"
+
+#include <errno.h>
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <event2/listener.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "control/pages.h"
+#include "control/share_cache.h"
+#include "control/status.h"
+#include "net/loop.h"
+#include "net/socket.h"
+
+#define HEADERS_SIZE_MAX (16 << 10)
+/* Above the headers' limit, so that evhttp gets to refuse those in words. */
+#define INPUT_SIZE_MAX (64 << 10)
+#define VISIT_TIME_MAX (10 * SECOND)
+/* While every place is taken, so that idle connections cannot keep a probe out. */
+#define VISIT_TIME_WHEN_FULL (250 * MILLISECOND)
+#define TICK (250 * MILLISECOND)
+#define HTTP_BAD_METHOD 405
+
+struct visit {
+    struct admin *admin;
+    struct bufferevent *stream; /* NULL while the place is free */
+    struct evhttp_connection *connection;
+    struct event *arrival;
+    struct event *dismissal;
+    int64_t began;
+    size_t received;
+};
+
+struct admin {
+    struct loop *loop;
+    struct evhttp *http;
+    struct evhttp_bound_socket *bound; /* NULL while it does not listen */
+    struct socket_address address;
+    struct event *tick;
+    struct share_cache *shares;
+    struct visit visits[ADMIN_VISITS_MAX];
+    struct status *(*gather)(void *context);
+    void *context;
+};
+
+/* Visits */
+
+static struct visit *find_place(struct admin *admin)
+{
+    for (size_t i = 0; i < ADMIN_VISITS_MAX; i++) {
+        if (!admin->visits[i].stream)
+            return &admin->visits[i];
+    }
+    return NULL;
+}
+
+static void accept_while_room(struct admin *admin)
+{
+    if (!admin->bound)
+        return;
+    struct evconnlistener *listener = evhttp_bound_socket_get_listener(admin->bound);
+    if (find_place(admin))
+        evconnlistener_enable(listener);
+    else
+        evconnlistener_disable(listener);
+}
+
+static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
+{
+    (void)input;
+    struct visit *visit = argument;
+    visit->received += change->n_added;
+    if (visit->received > INPUT_SIZE_MAX)
+        event_active(visit->dismissal, 0, 0);
+}
+
+static void on_departure(struct evhttp_connection *connection, void *argument)
+{
+    struct visit *visit = argument;
+    if (connection)
+        evhttp_connection_set_closecb(connection, NULL, NULL);
+    evbuffer_remove_cb(bufferevent_get_input(visit->stream), on_input, visit);
+    event_del(visit->dismissal);
+    visit->stream = NULL;
+    visit->connection = NULL;
+    accept_while_room(visit->admin);
+}
+
+static void on_dismissal(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    evhttp_connection_free(((struct visit *)argument)->connection);
+}
+
+/* Before the first request, evhttp shows a connection only as its stream's callback argument. That
+ * is NULL if it has already given the connection up. */
+static void on_arrival(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct visit *visit = argument;
+    struct bufferevent *stream = visit->stream;
+    void *connection;
+    bufferevent_getcb(stream, NULL, NULL, NULL, &connection);
+    visit->connection = connection;
+    if (connection)
+        evhttp_connection_set_closecb(connection, on_departure, visit);
+    else
+        on_departure(NULL, visit);
+    bufferevent_decref(stream);
+}
+
+static struct bufferevent *on_accept(struct event_base *base, void *argument)
+{
+    struct admin *admin = argument;
+    struct visit *visit = find_place(admin);
+    visit->stream = must(bufferevent_socket_new(base, -1, 0));
+    visit->began = loop_now(admin->loop);
+    visit->received = 0;
+    must(evbuffer_add_cb(bufferevent_get_input(visit->stream), on_input, visit));
+    bufferevent_incref(visit->stream);
+    event_active(visit->arrival, 0, 0);
+    accept_while_room(admin);
+    return visit->stream;
+}
+
+/* Left enabled, the listener would fail again at once. The next tick enables it. */
+static void on_accept_error(struct evconnlistener *listener, void *argument)
+{
+    (void)argument;
+    LOG_LIMITED(LOG_WARNING, "cannot accept a visitor of the admin pages: %s", strerror(errno));
+    evconnlistener_disable(listener);
+}
+
+static void on_tick(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct admin *admin = argument;
+    int64_t allowed = find_place(admin) ? VISIT_TIME_MAX : VISIT_TIME_WHEN_FULL;
+    bool has_visits = false;
+    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
+        if (visit->connection && loop_now(admin->loop) - visit->began >= allowed)
+            evhttp_connection_free(visit->connection);
+        has_visits |= visit->stream != NULL;
+    }
+    accept_while_room(admin);
+    if (admin->bound || has_visits)
+        loop_set_timer(admin->tick, TICK);
+}
+
+/* Requests */
+
+/* Returns the HTTP status. */
+static int write_answer(struct admin *admin, struct evhttp_request *request, FILE *out,
+                        const char **content_type)
+{
+    if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", "GET, HEAD");
+        fputs("these pages are read-only; use GET or HEAD\n", out);
+        return HTTP_BAD_METHOD;
+    }
+    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+    const struct page *page = pages_find(path ? path : "");
+    if (!page) {
+        pages_write_missing(out);
+        return HTTP_NOTFOUND;
+    }
+    *content_type = page->content_type;
+    if (page->policy) {
+        char *policy = page->policy();
+        evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Security-Policy",
+                          policy);
+        free(policy);
+    }
+    struct status *status = admin->gather(admin->context);
+    status->shares = admin->shares;
+    page->write(out, status);
+    int code = !page->is_ok || page->is_ok(status) ? HTTP_OK : HTTP_SERVUNAVAIL;
+    status_free(status);
+    return code;
+}
+
+static void on_request(struct evhttp_request *request, void *argument)
+{
+    char *body;
+    size_t size;
+    const char *content_type = PAGE_TEXT;
+    FILE *out = must(open_memstream(&body, &size));
+    int code = write_answer(argument, request, out, &content_type);
+    bool is_whole = fclose(out) == 0;
+    /* evhttp would send a body in answer to HEAD too. */
+    if (is_whole && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
+        is_whole = evbuffer_add(evhttp_request_get_output_buffer(request), body, size) == 0;
+    free(body);
+    if (!is_whole) {
+        evhttp_send_error(request, HTTP_INTERNAL, "Out of memory");
+        return;
+    }
+    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
+    char *length = must_format("%zu", size);
+    evhttp_add_header(headers, "Content-Length", length);
+    evhttp_add_header(headers, "Content-Type", content_type);
+    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
+    evhttp_add_header(headers, "Cache-Control", "no-store");
+    evhttp_add_header(headers, "Connection", "close");
+    free(length);
+    evhttp_send_reply(request, code, NULL, NULL);
+}
+
+/* Listening */
+
+static void stop_listening(struct admin *admin)
+{
+    if (admin->bound)
+        evhttp_del_accept_socket(admin->http, admin->bound);
+    admin->bound = NULL;
+    admin->address = (struct socket_address){0};
+}
+
+static bool move_to(struct admin *admin, const struct socket_address *address)
+{
+    int socket = socket_listen(address, -1);
+    if (socket < 0) {
+        char name[SOCKET_ADDRESS_TEXT_SIZE];
+        const char *cause = strerror(errno);
+        log_line(LOG_ERROR, "cannot serve the admin pages on %s: %s; choose another address",
+                 socket_address_format(address, name), cause);
+        return false;
+    }
+    stop_listening(admin);
+    struct evconnlistener *listener = must(evconnlistener_new(
+        admin->loop->base, NULL, NULL, LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, socket));
+    evconnlistener_set_error_cb(listener, on_accept_error);
+    admin->bound = must(evhttp_bind_listener(admin->http, listener));
+    admin->address = *address;
+    accept_while_room(admin);
+    loop_set_timer(admin->tick, TICK);
+    return true;
+}
+
+bool admin_listen(struct admin *admin, const struct socket_address *address)
+{
+    struct socket_address old = admin->address;
+    if (address->size == 0) {
+        stop_listening(admin);
+        return true;
+    }
+    if (admin->bound && socket_address_compare(&old, address) == 0)
+        return true;
+    /* To go from 127.0.0.1:9150 to 0.0.0.0:9150 or back, the old socket has to close first. */
+    if (admin->bound && socket_address_overlaps(&old, address))
+        stop_listening(admin);
+    if (move_to(admin, address))
+        return true;
+    if (old.size > 0 && !admin->bound)
+        move_to(admin, &old);
+    return false;
+}
+
+struct admin *admin_new(struct loop *loop, struct status *(*gather)(void *context), void *context)
+{
+    struct admin *admin = must_calloc(1, sizeof *admin);
+    *admin = (struct admin){.loop = loop, .gather = gather, .context = context};
+    admin->shares = share_cache_new();
+    admin->tick = must(evtimer_new(loop->base, on_tick, admin));
+    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
+        visit->admin = admin;
+        visit->arrival = must(evtimer_new(loop->base, on_arrival, visit));
+        visit->dismissal = must(evtimer_new(loop->base, on_dismissal, visit));
+    }
+    admin->http = must(evhttp_new(loop->base));
+    /* evhttp's own refusal of a method is 501, and does not say which are allowed. */
+    evhttp_set_allowed_methods(admin->http, UINT16_MAX);
+    evhttp_set_max_headers_size(admin->http, HEADERS_SIZE_MAX);
+    evhttp_set_max_body_size(admin->http, 0);
+    evhttp_set_bevcb(admin->http, on_accept, admin);
+    evhttp_set_gencb(admin->http, on_request, admin);
+    return admin;
+}
+
+void admin_free(struct admin *admin)
+{
+    stop_listening(admin);
+    evhttp_free(admin->http);
+    for (size_t i = 0; i < ADMIN_VISITS_MAX; i++) {
+        event_free(admin->visits[i].arrival);
+        event_free(admin->visits[i].dismissal);
+    }
+    event_free(admin->tick);
+    share_cache_free(admin->shares);
+    free(admin);
+}

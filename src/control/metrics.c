@@ -1,0 +1,282 @@
+/* To add a metric, give it a row at the end of this file and one in docs/operations.md. */
+#include "control/metrics.h"
+
+#include <inttypes.h>
+#include <unistr.h>
+
+#include "base/clock.h"
+#include "config/config.h"
+#include "control/status.h"
+
+#define LABELS_MAX 6
+
+/* One metric of one subject: the process, a pool or a server. It is passed by value, so a label
+ * that a function adds ends with that function. */
+struct series {
+    FILE *out;
+    const struct metric *metric;
+    const struct status *status;
+    const void *field; /* in the subject, at the metric's offset */
+    struct label {
+        const char *name;
+        const char *value;
+    } labels[LABELS_MAX];
+    size_t label_count;
+};
+
+struct metric {
+    const char *name; /* after "mcring_" */
+    const char *type;
+    const char *help;
+    /* Calls `write` for each subject. */
+    void (*each)(struct series series);
+    size_t offset;
+    void (*write)(struct series series);
+    /* For an array of counters or for a state: the label, and its value at each index. */
+    const char *label;
+    const char *const *values;
+    size_t value_count;
+};
+
+/* The format */
+
+/* A NULL value adds nothing. */
+static struct series labelled(struct series series, const char *name, const char *value)
+{
+    if (value)
+        series.labels[series.label_count++] = (struct label){name, value};
+    return series;
+}
+
+/* One byte that is not UTF-8 would make Prometheus drop the whole page. */
+static void put_label_value(FILE *out, const char *text)
+{
+    for (size_t left = strlen(text), size; left > 0; text += size, left -= size) {
+        ucs4_t character;
+        int length = u8_mbtoucr(&character, (const uint8_t *)text, left);
+        size = length > 0 ? (size_t)length : 1;
+        if (character == '\\' || character == '"' || character == '\n')
+            fprintf(out, "\\%c", character == '\n' ? 'n' : *text);
+        else if (length < 0)
+            fprintf(out, "\\\\x%02x", (unsigned char)*text);
+        else
+            fwrite(text, 1, size, out);
+    }
+}
+
+static void put_name(const struct series *series, const char *suffix)
+{
+    fprintf(series->out, "mcring_%s%s", series->metric->name, suffix);
+    for (size_t i = 0; i < series->label_count; i++) {
+        fprintf(series->out, "%c%s=\"", i == 0 ? '{' : ',', series->labels[i].name);
+        put_label_value(series->out, series->labels[i].value);
+        fputc('"', series->out);
+    }
+    fputs(series->label_count > 0 ? "} " : " ", series->out);
+}
+
+static void put_sample(struct series series, const char *suffix, uint64_t value)
+{
+    put_name(&series, suffix);
+    fprintf(series.out, "%" PRIu64 "\n", value);
+}
+
+/* Subjects */
+
+static void write_of(struct series series, const void *subject)
+{
+    series.field = (const char *)subject + series.metric->offset;
+    series.metric->write(series);
+}
+
+static void of_process(struct series series)
+{
+    write_of(series, series.status);
+}
+
+static void of_history(struct series series)
+{
+    write_of(series, series.status->history);
+}
+
+static void of_config(struct series series)
+{
+    if (series.status->config)
+        write_of(series, series.status->config);
+}
+
+static void of_pools(struct series series)
+{
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        write_of(labelled(series, "pool", pool->config->name), &pool->tally);
+    }
+    write_of(series, &series.status->counters.poolless);
+}
+
+/* A memcached that is listed twice has one tally, which a sum must not count twice. */
+static void of_servers(struct series series)
+{
+    bool shows_repeats = strcmp(series.metric->type, "gauge") == 0;
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        struct series in_pool = labelled(series, "pool", pool->config->name);
+        for (size_t j = 0; j < pool->server_count; j++) {
+            const struct status_server *server = &pool->servers[j];
+            struct series at = labelled(in_pool, "server", server->config->address.text);
+            if (shows_repeats || !server->is_repeat)
+                write_of(labelled(at, "name", server->config->name), server);
+        }
+    }
+}
+
+/* Fields, by their type */
+
+#define FIELD_WRITER(function, type)                                                               \
+    static void function(struct series series)                                                     \
+    {                                                                                              \
+        put_sample(series, "", (uint64_t)(*(const type *)series.field));                           \
+    }
+FIELD_WRITER(as_bool, bool)
+FIELD_WRITER(as_unsigned, unsigned)
+FIELD_WRITER(as_size, size_t)
+FIELD_WRITER(as_time, time_t)
+FIELD_WRITER(as_uint64, uint64_t)
+FIELD_WRITER(as_counter, counter)
+
+static void as_negation(struct series series)
+{
+    put_sample(series, "", !*(const bool *)series.field);
+}
+
+static void as_counters(struct series series)
+{
+    const struct metric *metric = series.metric;
+    const counter *counts = series.field;
+    for (size_t i = 0; i < metric->value_count; i++)
+        put_sample(labelled(series, metric->label, metric->values[i]), "", counts[i]);
+}
+
+static void as_state(struct series series)
+{
+    const struct metric *metric = series.metric;
+    enum server_state state = *(const enum server_state *)series.field;
+    for (size_t i = 0; i < metric->value_count; i++)
+        put_sample(labelled(series, metric->label, metric->values[i]), "", i == state);
+}
+
+static void as_histogram(struct series series)
+{
+    const struct latencies *latencies = series.field;
+    uint64_t count = 0;
+    for (unsigned i = 0; i < LATENCY_BUCKETS; i++) {
+        char bound[32] = "+Inf";
+        if (i + 1 < LATENCY_BUCKETS)
+            (void)snprintf(bound, sizeof bound, "%.9g", (double)(LATENCY_FIRST << i) / SECOND);
+        count += latencies->buckets[i];
+        put_sample(labelled(series, "le", bound), "_bucket", count);
+    }
+    put_name(&series, "_sum");
+    fprintf(series.out, "%.6f\n", (double)latencies->sum / SECOND);
+    put_sample(series, "_count", count);
+}
+
+/* A command appears with its first use. `get` is always there, so that queries have an answer. */
+static void as_commands(struct series series)
+{
+    const counter(*keys)[OUTCOME_COUNT] = series.field;
+    for (size_t verb = 0; verb < VERB_COUNT; verb++) {
+        bool is_shown = verb == VERB_GET;
+        for (size_t i = 0; i < OUTCOME_COUNT; i++)
+            is_shown |= keys[verb][i] > 0;
+        series.field = keys[verb];
+        if (is_shown)
+            as_counters(labelled(series, "command", verbs[verb].name.data));
+    }
+}
+
+static void as_version(struct series series)
+{
+    put_sample(labelled(series, "version", MCRING_VERSION), "", 1);
+}
+
+/* clang-format off */
+
+#define PROCESS(field) of_process, offsetof(struct status, field)
+#define HISTORY(field) of_history, offsetof(struct status_history, field)
+#define CONFIG(field) of_config, offsetof(struct config, field)
+#define POOL(field) of_pools, offsetof(struct pool_tally, field)
+#define SERVER(field) of_servers, offsetof(struct status_server, field)
+#define BY(label, names) label, names, COUNT_OF(names)
+
+static const struct metric metrics[] = {
+    {"requests_total", "counter", "Keys that clients asked about, by what became of each.",
+     POOL(keys), as_commands, BY("outcome", outcome_names)},
+    {"request_duration_seconds", "histogram", "From routing a key to its server's reply.",
+     POOL(latencies), .write = as_histogram},
+    {"client_errors_total", "counter", "Requests refused and clients closed by the proxy itself.",
+     PROCESS(counters.refusals), as_counters, BY("cause", refusal_names)},
+
+    {"server_state", "gauge", "1 for the state that the server is in.",
+     SERVER(state), as_state, BY("state", server_state_names)},
+    {"server_reads_total", "counter", "Keys of get, gets, gat, gats and mg routed to the server.",
+     SERVER(tally.reads), as_counters, BY("outcome", outcome_names)},
+    {"server_writes_total", "counter", "All other requests routed to the server.",
+     SERVER(tally.others), as_counters, BY("outcome", outcome_names)},
+    {"server_request_duration_seconds", "histogram", "From routing a key to this server's reply.",
+     SERVER(tally.latencies), .write = as_histogram},
+    {"server_errors_total", "counter", "Failures of connections to the server.",
+     SERVER(tally.faults), as_counters, BY("cause", fault_names)},
+    {"server_sent_bytes_total", "counter", "Bytes of requests for the server.",
+     SERVER(tally.bytes_sent), .write = as_counter},
+    {"server_received_bytes_total", "counter", "Bytes received from the server.",
+     SERVER(tally.bytes_received), .write = as_counter},
+
+    {"clients", "gauge", "Clients that are connected.",
+     PROCESS(clients), .write = as_size},
+    {"clients_limit", "gauge", "The setting limits.clients.",
+     CONFIG(limits.clients), .write = as_size},
+    {"clients_accepted_total", "counter", "Connections accepted from clients.",
+     PROCESS(clients_accepted), .write = as_uint64},
+    {"clients_rejected_total", "counter", "Connections refused because too many were open.",
+     PROCESS(clients_rejected), .write = as_uint64},
+    {"client_received_bytes_total", "counter", "Bytes received from clients.",
+     PROCESS(counters.bytes_read), .write = as_counter},
+    {"client_sent_bytes_total", "counter", "Bytes sent to clients.",
+     PROCESS(counters.bytes_written), .write = as_counter},
+    {"buffered_bytes", "gauge", "Memory held by requests and replies.",
+     PROCESS(buffered_bytes), .write = as_size},
+    {"buffered_limit_bytes", "gauge", "The setting limits.memory.",
+     CONFIG(limits.memory), .write = as_size},
+
+    {"reloads_applied_total", "counter", "Reloads that worked.",
+     HISTORY(reloads_applied), .write = as_uint64},
+    {"reloads_failed_total", "counter", "Reloads that failed, and changed nothing.",
+     HISTORY(reloads_failed), .write = as_uint64},
+    {"last_reload_successful", "gauge", "0 if the latest reload failed, otherwise 1.",
+     HISTORY(last_reload_failed), .write = as_negation},
+    {"last_reload_timestamp_seconds", "gauge", "When the latest reload ended, or 0.",
+     HISTORY(last_reload), .write = as_time},
+
+    {"healthy", "gauge", "1 while every worker thread is turning.",
+     PROCESS(workers_are_turning), .write = as_bool},
+    {"ready", "gauge", "1 while the proxy listens and is not draining.",
+     PROCESS(is_ready), .write = as_bool},
+    {"worker_threads", "gauge", "Threads that serve clients.",
+     PROCESS(threads), .write = as_unsigned},
+    {"start_time_seconds", "gauge", "When the process started.",
+     HISTORY(started), .write = as_time},
+    {"build_info", "gauge", "Always 1, with the version as a label.",
+     of_process, .write = as_version},
+};
+
+/* clang-format on */
+
+void metrics_write(FILE *out, const struct status *status)
+{
+    for (const struct metric *metric = metrics; metric < metrics + COUNT_OF(metrics); metric++) {
+        fprintf(out, "# HELP mcring_%s %s\n", metric->name, metric->help);
+        fprintf(out, "# TYPE mcring_%s %s\n", metric->name, metric->type);
+        metric->each((struct series){.out = out, .metric = metric, .status = status});
+    }
+}

@@ -1,0 +1,103 @@
+#include "control/share_cache.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+
+#define FIRST_WAIT (20 * MILLISECOND)
+
+struct share_cache {
+    struct layout *layout;
+    pthread_t thread;
+    bool is_running;
+    atomic_bool is_unwanted;
+    /* The thread's own while it runs. */
+    struct cached_shares *pools;
+    unsigned pools_done;
+};
+
+static void outline(struct cached_shares *pool)
+{
+    const struct placement *placement = pool->shares.placement;
+    uint64_t range = placement_arc_range(placement);
+    struct survey sample;
+    survey_init(&sample, "", "");
+    for (unsigned step = 0; step < SHARE_CACHE_STEPS; step++) {
+        uint32_t middle = (uint32_t)(range * (2 * step + 1) / SHARE_CACHE_STEPS / 2);
+        pool->owners[step] = range > 0 ? placement_arc_from(placement, middle).server
+                                       : placement_locate(placement, survey_key(&sample, step));
+    }
+}
+
+static void *run(void *argument)
+{
+    struct share_cache *cache = argument;
+    /* On a shared core, requests go first. */
+    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
+    size_t count = layout_config(cache->layout)->pool_count;
+    cache->pools = must_calloc(count, sizeof *cache->pools);
+    for (; cache->pools_done < count && !cache->is_unwanted; cache->pools_done++) {
+        struct cached_shares *pool = &cache->pools[cache->pools_done];
+        shares_init(&pool->shares, cache->layout, cache->pools_done);
+        outline(pool);
+    }
+    return NULL;
+}
+
+static void forget(struct share_cache *cache)
+{
+    while (cache->pools_done > 0)
+        shares_fini(&cache->pools[--cache->pools_done].shares);
+    free(cache->pools);
+    cache->pools = NULL;
+    layout_release(cache->layout);
+}
+
+static void start(struct share_cache *cache, struct layout *layout)
+{
+    forget(cache);
+    cache->is_unwanted = false;
+    cache->layout = layout_retain(layout);
+    int error = pthread_create(&cache->thread, NULL, run, cache);
+    if (error != 0) {
+        LOG_LIMITED(LOG_ERROR, "cannot start a thread to work out the shares: %s", strerror(error));
+        return;
+    }
+    /* The sanitizers know of no timed join by the monotonic clock. */
+    struct timespec deadline;
+    clock_gettime(CLOCK_REALTIME, &deadline);
+    int64_t end = deadline.tv_nsec / 1000 + FIRST_WAIT;
+    deadline = (struct timespec){deadline.tv_sec + end / SECOND, end % SECOND * 1000};
+    cache->is_running = pthread_timedjoin_np(cache->thread, NULL, &deadline) != 0;
+}
+
+struct share_cache *share_cache_new(void)
+{
+    return must_calloc(1, sizeof(struct share_cache));
+}
+
+void share_cache_free(struct share_cache *cache)
+{
+    cache->is_unwanted = true;
+    if (cache->is_running)
+        pthread_join(cache->thread, NULL);
+    forget(cache);
+    free(cache);
+}
+
+const struct cached_shares *share_cache_get(struct share_cache *cache, struct layout *layout)
+{
+    if (cache->layout != layout)
+        cache->is_unwanted = true;
+    if (cache->is_running)
+        cache->is_running = pthread_tryjoin_np(cache->thread, NULL) != 0;
+    if (!cache->is_running && (cache->is_unwanted || !cache->pools))
+        start(cache, layout);
+    return cache->is_running ? NULL : cache->pools;
+}

@@ -1,0 +1,168 @@
+#include "control/status_json.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "control/share_cache.h"
+#include "control/status.h"
+#include "report/json.h"
+#include "report/text.h"
+
+static json_int_t total_of(const struct server_tally *tally, enum outcome outcome)
+{
+    return (json_int_t)(tally->reads[outcome] + tally->others[outcome]);
+}
+
+static json_t *bounds_json(void)
+{
+    json_t *bounds = must(json_array());
+    for (unsigned i = 0; i + 1 < LATENCY_BUCKETS; i++)
+        json_array_append_new(bounds, json_real((double)(LATENCY_FIRST << i) / SECOND));
+    return bounds;
+}
+
+/* Without the empty buckets at the end, which are most of a large pool's text. */
+static json_t *buckets_json(const struct latencies *latencies)
+{
+    size_t count = LATENCY_BUCKETS;
+    while (count > 0 && latencies->buckets[count - 1] == 0)
+        count--;
+    json_t *buckets = must(json_array());
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(buckets, json_integer((json_int_t)latencies->buckets[i]));
+    return buckets;
+}
+
+static json_t *ring_json(const struct cached_shares *cached)
+{
+    json_t *owners = must(json_array());
+    for (size_t i = 0; i < COUNT_OF(cached->owners); i++)
+        json_array_append_new(owners, json_integer(cached->owners[i]));
+    return owners;
+}
+
+static json_t *lines_json(const char *text)
+{
+    json_t *lines = must(json_array());
+    char *copy = must(strdup(text ? text : ""));
+    char *rest;
+    for (char *line = strtok_r(copy, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
+        json_array_append_new(lines, json_of_text(line));
+    free(copy);
+    return lines;
+}
+
+static json_int_t seconds_since(time_t then)
+{
+    time_t now = time(NULL);
+    return now > then ? now - then : 0;
+}
+
+static const char *state_name(const struct status *status)
+{
+    if (!status->workers_are_turning)
+        return "stalled";
+    if (status->history->is_draining)
+        return "draining";
+    return status->is_ready ? "ready" : "starting";
+}
+
+/* json_pack reads best with a member a line. */
+/* clang-format off */
+
+/* `share` is NULL while it is being worked out. */
+static json_t *server_json(const struct status_server *server, const struct share *share)
+{
+    const struct server_tally *tally = &server->tally;
+    json_int_t requests = 0;
+    for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
+        requests += total_of(tally, outcome);
+    return must(json_pack("{so so so si sb ss so? sI sI sI sI so}",
+        "address", json_of_text(server->config->address.text),
+        "name", json_of_text(server->config->name),
+        "resolved", json_of_text(server->resolved),
+        "weight", (int)server->config->weight,
+        "repeat", server->is_repeat,
+        "state", server_state_names[server->state],
+        "share", share ? json_real(share->actual) : NULL,
+        "requests", requests,
+        "hits", (json_int_t)tally->reads[OUTCOME_HIT],
+        "misses", (json_int_t)tally->reads[OUTCOME_MISS],
+        "errors", total_of(tally, OUTCOME_ERROR) + total_of(tally, OUTCOME_FAILED),
+        "latency_buckets", buckets_json(&tally->latencies)));
+}
+
+static json_t *pool_json(const struct status_pool *pool, const struct cached_shares *cached)
+{
+    const struct shares *shares = cached ? &cached->shares : NULL;
+    json_t *servers = must(json_array());
+    for (size_t i = 0; i < pool->server_count; i++) {
+        json_array_append_new(servers,
+                              server_json(&pool->servers[i], shares ? &shares->servers[i] : NULL));
+    }
+    char *placement = placement_options_describe(&pool->config->placement);
+    json_t *json = must(json_pack("{so ss? so? so so?}",
+        "placement", json_of_text(placement),
+        "method", shares ? method_name(shares->method) : NULL,
+        "skew", shares ? json_real(shares->skew) : NULL,
+        "servers", servers,
+        "ring", cached ? ring_json(cached) : NULL));
+    free(placement);
+    return json;
+}
+
+static json_t *pools_json(const struct status *status)
+{
+    const struct cached_shares *cached =
+        status->layout ? share_cache_get(status->shares, status->layout) : NULL;
+    json_t *by_name = must(json_object());
+    for (size_t i = 0; i < status->pool_count; i++) {
+        const struct status_pool *pool = &status->pools[i];
+        char *name = text_valid(pool->config->name);
+        json_object_set_new(by_name, name, pool_json(pool, cached ? &cached[i] : NULL));
+        free(name);
+    }
+    return by_name;
+}
+
+static json_t *last_reload_json(const struct status_history *history)
+{
+    if (history->last_reload == 0)
+        return json_null();
+    return must(json_pack("{sb sI so}",
+        "ok", !history->last_reload_failed,
+        "age_seconds", seconds_since(history->last_reload),
+        "messages", lines_json(history->last_reload_text)));
+}
+
+static json_t *status_json(const struct status *status)
+{
+    const struct status_history *history = status->history;
+    /* Read before pools_json may wait, so that it is the time of the counts. */
+    double clock = (double)clock_now() / SECOND;
+    return must(json_pack("{ss ss sI sI sf si sI sI sI sI so so so}",
+        "version", MCRING_VERSION,
+        "state", state_name(status),
+        "started", (json_int_t)history->started,
+        "uptime_seconds", seconds_since(history->started),
+        "clock_seconds", clock,
+        "threads", (int)status->threads,
+        "clients", (json_int_t)status->clients,
+        "buffered_bytes", (json_int_t)status->buffered_bytes,
+        "reloads_applied", (json_int_t)history->reloads_applied,
+        "reloads_failed", (json_int_t)history->reloads_failed,
+        "last_reload", last_reload_json(history),
+        "latency_bounds_seconds", bounds_json(),
+        "pools", pools_json(status)));
+}
+
+/* clang-format on */
+
+void status_json_write(FILE *out, const struct status *status)
+{
+    json_t *document = status_json(status);
+    json_dumpf(document, out, JSON_COMPACT | JSON_REAL_PRECISION(12));
+    fputc('\n', out);
+    json_decref(document);
+}

@@ -1,0 +1,10 @@
+/* A snapshot as /status.json. Counts are totals; a reader gets rates from two of them. The control
+ * thread only. */
+#pragma once
+
+#include <stdio.h>
+
+struct status;
+
+/* A failure shows in ferror(out). */
+void status_json_write(FILE *out, const struct status *status);
