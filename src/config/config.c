@@ -35,13 +35,6 @@ static void add_default(struct node *root, const char *key, const char *variable
         add_text(root, key, text, variable);
 }
 
-static void add_default_log_format(struct node *root)
-{
-    const char *name = getenv("MCRING_LOG_FORMAT");
-    if (root->kind == NODE_MAPPING && name && *name && !node_find(root, "log_format"))
-        add_text(root, "log_format", name, "MCRING_LOG_FORMAT");
-}
-
 /* `root` may be as little of a file as could be read. */
 static enum log_format wanted_log_format(const struct node *root)
 {
@@ -65,7 +58,7 @@ struct config *config_read(struct node *root, const char *path, struct report *r
     char *directory = directory_of(path);
     add_default(root, "listen", "MCRING_LISTEN", SCHEMA_DEFAULT_LISTEN);
     add_default(root, "admin", "MCRING_ADMIN", NULL);
-    add_default_log_format(root);
+    add_default(root, "log_format", "MCRING_LOG_FORMAT", NULL);
     settings_read(&(struct reader){report, directory, schema, config}, root);
     rules_apply(config, root, report);
     free(directory);
