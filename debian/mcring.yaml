@@ -1,0 +1,12 @@
+# See `man mcring.yaml`. After an edit, run `systemctl reload mcring`.
+
+# Whoever can connect can read and change every key. Debian's memcached has port 11211.
+listen: 127.0.0.1:11210
+
+# Metrics and the status page.
+# admin: 127.0.0.1:9150
+
+pools:
+  main:
+    servers:
+      - 127.0.0.1:11211
