@@ -3,7 +3,6 @@
 #include "base/alloc.h"
 
 #define DNS_PORT 53
-#define ADMIN_PORT 9150
 
 bool address_is_localhost(const struct address *address)
 {
@@ -65,13 +64,32 @@ static void read_of_dns(struct reader *reader, const struct setting *setting, st
         reader, setting, node, DNS_PORT, "a DNS server has no unix socket; write its IP address");
 }
 
+static bool is_off(const struct node *node)
+{
+    return strcasecmp(node->text, "off") == 0 || strcasecmp(node->text, "false") == 0;
+}
+
 static void read_of_admin(struct reader *reader, const struct setting *setting, struct node *node,
                           void *value)
 {
-    if (strcasecmp(node->text, "off") != 0 && strcasecmp(node->text, "false") != 0)
+    if (!is_off(node))
         *(struct socket_address *)value =
             read_ip(reader, setting, node, ADMIN_PORT,
                     "the admin pages are not served on a unix socket; write an IP address");
+}
+
+static void read_of_control(struct reader *reader, const struct setting *setting, struct node *node,
+                            void *value)
+{
+    if (is_off(node))
+        return;
+    struct address address;
+    read_to_connect(reader, setting, node, &address);
+    if (address.text && address.kind != ADDRESS_UNIX)
+        refuse(reader, node, &address,
+               "`control` is a unix socket; write a path with a slash, such as ./control.sock");
+    *(struct socket_address *)value = address.socket;
+    address_fini(&address);
 }
 
 static char *describe_as_written(const void *value, const void *root)
@@ -108,3 +126,5 @@ const struct setting_type address_to_bind = {
     .read = read_to_bind, .describe = describe_bound, .fini = fini_address, .part_keys = part_keys};
 const struct setting_type address_of_dns = {.read = read_of_dns, .describe = describe_socket};
 const struct setting_type address_of_admin = {.read = read_of_admin, .describe = describe_socket};
+const struct setting_type address_of_control = {.read = read_of_control,
+                                                .describe = describe_socket};

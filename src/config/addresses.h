@@ -4,10 +4,13 @@
 #include "base/address.h"
 #include "config/setting.h"
 
+#define ADMIN_PORT 9150
+
 extern const struct setting_type address_to_connect; /* struct address */
 extern const struct setting_type address_to_bind;    /* struct address, with a socket address */
 extern const struct setting_type address_of_dns;     /* struct socket_address; port 53 by default */
 extern const struct setting_type address_of_admin;   /* the same, empty for `off`; port 9150 */
+extern const struct setting_type address_of_control; /* the same, but a unix socket */
 
 /* True for the name that needs no resolver. */
 bool address_is_localhost(const struct address *address);

@@ -53,6 +53,7 @@ struct config {
     unsigned threads;               /* 0: auto */
     struct socket_address resolver; /* empty: the system's */
     struct socket_address admin;    /* empty: off */
+    struct socket_address control;  /* a unix socket; empty: off */
     bool watch;
     bool allow_flush;
     enum log_format log_format;

@@ -42,6 +42,19 @@ static void check_admin(const struct config *config, const struct node *root, st
     }
 }
 
+static void check_control(const struct config *config, const struct node *root,
+                          struct report *report)
+{
+    for (size_t i = 0; config->control.size > 0 && i < config->listener_count; i++) {
+        const struct address *listener = &config->listeners[i].address;
+        if (socket_address_overlaps(&config->control, &listener->socket))
+            report_error(report, node_position_of(root, "control"),
+                         "the control socket is also the listener " QUOTED
+                         "; give it a path of its own",
+                         listener->text);
+    }
+}
+
 /* Servers */
 
 static bool reaches(const struct address *server, const struct socket_address *listener)
@@ -349,6 +362,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
     for (size_t i = 0; i < config->listener_count; i++)
         check_listener(config, i, &node_find(root, "listen")->children[i], report);
     check_admin(config, root, report);
+    check_control(config, root, report);
     check_pools(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     settle_default_pool(config, root, report);

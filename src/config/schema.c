@@ -137,6 +137,8 @@ const struct setting schema[] = {
      .fallback = "auto", .needs_restart = true, .min = 1, .max = 64},
     {"admin", &address_of_admin, offsetof(struct config, admin),
      .example = "127.0.0.1:9150"},
+    {"control", &address_of_control, offsetof(struct config, control),
+     .example = "/run/mcring/control.sock"},
     {"resolver", &address_of_dns, offsetof(struct config, resolver),
      .example = "127.0.0.1:53"},
     {"watch", &value_flag, offsetof(struct config, watch),

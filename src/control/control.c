@@ -15,6 +15,7 @@
 #include "config/changes.h"
 #include "config/config.h"
 #include "control/admin.h"
+#include "control/control_socket.h"
 #include "control/cpus.h"
 #include "control/listeners.h"
 #include "control/loader.h"
@@ -36,6 +37,7 @@ struct control {
     struct crew *crew;
     struct listeners *listeners;
     struct admin *admin;
+    struct control_socket *socket;
     struct names *names;
     struct loader *loader;
     struct watch *watch;
@@ -158,8 +160,7 @@ static void give_up_load(struct control *control)
 
 static void advance(void *context);
 
-/* Opens all of the configuration's sockets, or none. */
-static bool listen_for(struct control *control, const struct config *config)
+static bool listen_for_clients_and_admin(struct control *control, const struct config *config)
 {
     if (!admin_listen(control->admin, &config->admin))
         return false;
@@ -168,6 +169,15 @@ static bool listen_for(struct control *control, const struct config *config)
     if (control->routing)
         admin_listen(control->admin, &control->routing->config->admin);
     return false;
+}
+
+/* Opens all of the configuration's sockets, or none. */
+static bool listen_for(struct control *control, const struct config *config)
+{
+    bool are_open = control_socket_prepare(control->socket, &config->control) &&
+                    listen_for_clients_and_admin(control, config);
+    control_socket_conclude(control->socket, are_open);
+    return are_open;
 }
 
 static void apply_candidate(struct control *control)
@@ -276,6 +286,7 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
         notice_stopping();
         control->history.is_draining = true;
         listeners_close(control->listeners);
+        control_socket_close(control->socket);
         crew_retire(control->crew);
         loop_set_timer(control->drain_timer, DRAIN_MAX);
         log_line(LOG_INFO, "stopping: answering the requests in flight");
@@ -326,6 +337,7 @@ static void serve(struct control *control, struct layout *layout, int signals)
     struct event_base *base = control->loop.base;
     control->listeners = listeners_new(&control->loop, control->crew);
     control->admin = admin_new(&control->loop, gather_status, control);
+    control->socket = control_socket_new(&control->loop, control->crew);
     control->names = names_new(&control->loop, advance, control);
     control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
     control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
@@ -366,6 +378,7 @@ int control_run(const struct config_source *source)
     if (control.crew) {
         serve(&control, layout, signals);
         crew_free(control.crew);
+        control_socket_free(control.socket);
         routing_free(control.previous);
         routing_free(control.routing);
         if (control.is_stopping)

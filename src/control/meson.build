@@ -1,6 +1,7 @@
 sources += files(
   'admin.c',
   'control.c',
+  'control_socket.c',
   'cpus.c',
   'listeners.c',
   'loader.c',
@@ -11,6 +12,7 @@ sources += files(
   'status.c',
   'status_json.c',
   'status_page.c',
+  'viewer.c',
 )
 
 # The page as a C string. Escaping `?` keeps trigraphs out. An edit makes meson configure again.

@@ -11,6 +11,7 @@ sources += files(
   'pace.c',
   'reply_queue.c',
   'router.c',
+  'sampler.c',
   'stats.c',
   'worker.c',
 )

@@ -6,6 +6,7 @@
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "proxy/counters.h"
+#include "proxy/sampler.h"
 
 #define RIPE_SIZE (64U << 10)
 #define SLOTS_MAX 1024
@@ -174,6 +175,9 @@ static void finish_slot(struct call *call, const struct reply *reply)
     struct reply_queue *queue = slot->queue;
     if (!slot->verdict)
         count(slot, reply);
+    if (!list_is_empty(&queue->windows->samplers))
+        samplers_offer(&queue->windows->samplers, call->key, reply ? reply->value_size : 0,
+                       slot->written);
     if (call->verb->fetches_value) {
         size_t size = reply ? reply->value_size : 0;
         size_t faded = queue->value_size - queue->value_size / 8;
@@ -251,6 +255,7 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
     slot->opaque =
         slice_between(flag, opaque ? put_slice(put_slice(flag, SLICE(" O")), opaque->text) : flag);
     slot->hidden = hidden;
+    slot->written = (unsigned)request->value.size;
     slot->pool_tally = &queue->counters->poolless;
     slot->server_tally = NULL;
     slot->started = loop_now(queue->stream->loop);

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/list.h"
 #include "proxy/call.h"
 
 struct block;
@@ -19,6 +20,8 @@ struct stream;
 struct windows {
     bool is_tight;   /* memory is short */
     size_t expected; /* the size of all the values that are awaited, as far as can be guessed */
+
+    struct list samplers; /* empty unless `mcring top` is looking */
 };
 
 struct reply_queue {
@@ -48,6 +51,7 @@ struct slot {
     const char *verdict;  /* if set, sent whatever the server says */
     unsigned hidden;      /* the reply kinds that are not sent */
     unsigned expected;    /* its part of windows->expected */
+    unsigned written;     /* the size of the request's value */
     unsigned short size;
     bool ends_get; /* END follows its reply */
     bool is_filled;

@@ -48,6 +48,7 @@ struct worker *worker_new(struct crew *crew)
     worker->crew = crew;
     router_init(&worker->router, &worker->loop, crew->worker_count);
     budget_init(worker);
+    list_init(&worker->windows.samplers);
     list_init(&worker->clients);
     list_init(&worker->lingering);
     worker->mailbox = mailbox_new(&worker->loop, worker);
