@@ -1,0 +1,218 @@
+"""/status.json, and the page at / as Chromium shows it."""
+
+import json
+import os
+import subprocess
+import threading
+import urllib.request
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import html5lib
+import pytest
+
+from harness import PATIENCE, SANITIZER, pool, wait_until
+
+MARKUP = "</script><img/src=x/onerror=alert(1)>&amp;\"'<b>é"
+POLL_MS = 2000
+
+needs_browser = pytest.mark.skipif(bool(SANITIZER), reason="no sanitizer looks at the page")
+
+
+def start(rig, servers=(), **config):
+    return rig.proxy(servers, admin=rig.address(), **config)
+
+
+def fetch(proxy, path):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(f"http://{proxy.config['admin']}{path}", timeout=PATIENCE) as response:
+        return response.headers, response.read()
+
+
+def status_of(proxy):
+    """The status, once it has the shares."""
+
+    def complete():
+        status = json.loads(fetch(proxy, "/status.json")[1])
+        return all(entry["ring"] for entry in status["pools"].values()) and status
+
+    return wait_until(complete, "the shares")
+
+
+def ring_report(proxy):
+    command = [proxy.binary, "ring", "-c", proxy.path, "--json"]
+    return json.loads(subprocess.check_output(command, timeout=PATIENCE))["pools"]
+
+
+def use(proxy, server, hits, misses):
+    """One set and then the gets, all for one server."""
+    present, absent = proxy.keys_on(server, 2)
+    client = proxy.connect()
+    client.set(present, b"v")
+    for _ in range(hits):
+        assert client.get(present) == b"v"
+    for _ in range(misses):
+        assert client.get(absent) is None
+
+
+def fail_on(proxy, address):
+    assert proxy.connect().ask(b"delete %s\r\n" % proxy.keys_on(address)[0]).startswith(b"SERVER_")
+
+
+def chromium(directory, url, *options):
+    command = [
+        "chromium", "--headless", "--disable-gpu", "--disable-quic", "--no-first-run",
+        "--disable-background-networking", "--disable-component-update", "--disable-sync",
+        "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--user-data-dir={directory / 'chromium'}", "--enable-logging=stderr",
+        *(["--no-sandbox"] if os.geteuid() == 0 else []), *options, url,
+    ]  # fmt: skip
+    return subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE, check=True)
+
+
+def browse(rig, address, polls=1):
+    """The page after so many polls. The browser's clock is virtual, so they take no time."""
+    budget = f"--virtual-time-budget={POLL_MS * polls - POLL_MS // 2}"
+    result = chromium(rig.directory, f"http://{address}/", budget, "--dump-dom")
+    assert [line for line in result.stderr.splitlines() if ":CONSOLE" in line] == []
+    return html5lib.parse(result.stdout, namespaceHTMLElements=False)
+
+
+def replay(rig, proxy, statuses):
+    """Shows the proxy's own page one status a poll. For None, it hangs up."""
+    headers, page = fetch(proxy, "/")
+    waiting = iter(statuses)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            status = next(waiting, None) if self.path == "/status.json" else None
+            if status or self.path == "/":
+                self.send_response(200)
+                for name in "Content-Type", "Content-Security-Policy":
+                    self.send_header(name, headers[name])
+                self.end_headers()
+                self.wfile.write(json.dumps(status).encode() if status else page)
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            return browse(rig, f"127.0.0.1:{server.server_port}", len(statuses))
+        finally:
+            server.shutdown()
+
+
+def text_of(element):
+    return "".join(element.itertext())
+
+
+def rows_of(page):
+    return {
+        row.find("th/bdi").text: {cell.get("data-title"): text_of(cell) for cell in row.iter("td")}
+        for row in page.findall(".//tbody/tr")
+    }
+
+
+def figures_of(page):
+    return {text_of(title): text_of(figure) for title, figure in page.findall(".//dl/div")}
+
+
+def test_status_counts_each_servers_traffic(rig):
+    busy, idle = rig.servers(2)
+    dead = rig.address()
+    proxy = start(rig, [busy, idle, dead])
+    use(proxy, busy, hits=3, misses=2)
+    fail_on(proxy, dead)
+    status = status_of(proxy)
+    fields = "address", "state", "requests", "hits", "misses", "errors"
+    servers = status["pools"]["main"]["servers"]
+    assert [tuple(server[field] for field in fields) for server in servers] == [
+        (busy.address, "up", 6, 3, 2, 0),
+        (idle.address, "up", 0, 0, 0, 0),
+        (dead, "failing", 1, 0, 0, 1),
+    ]
+    assert [sum(server["latency_buckets"]) for server in servers] == [6, 0, 0]
+    assert (status["state"], status["clients"], status["last_reload"]) == ("ready", 2, None)
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("placement", ["ring", "gomemcache"])
+def test_shares_are_those_of_the_ring_command_and_follow_reloads(rig, placement):
+    addresses = [rig.address() for _ in range(4)]
+    proxy = start(rig, pools={"main": pool(addresses[:2], placement=placement)})
+    # This leaves a sample half counted when the layout changes.
+    fetch(proxy, "/status.json")
+    for count in 4, 3:
+        proxy.reload_servers(addresses[:count], placement=placement)
+        shown, expected = status_of(proxy)["pools"]["main"], ring_report(proxy)["main"]
+        shares = [server["share"] for server in shown["servers"]]
+        assert shares == [server["share"] for server in expected["servers"]]
+        assert (shown["method"], shown["skew"]) == (expected["method"], expected["skew"])
+        assert set(shown["ring"]) == set(range(count))
+
+
+def test_status_has_the_last_reloads_errors_until_one_works(rig):
+    proxy = start(rig, [rig.address()])
+    proxy.write(proxy.path.read_text() + "thraeds: 2\nallow_flush: perhaps\n")
+    proxy.hang_up()
+    last = status_of(proxy)["last_reload"]
+    assert not last["ok"]
+    assert ["thraeds" in message for message in last["messages"][:2]] == [True, False]
+    assert "perhaps" in last["messages"][1]
+
+    proxy.reload()
+    status = status_of(proxy)
+    assert status["last_reload"]["ok"] and "thraeds" not in str(status)
+    assert (status["reloads_applied"], status["reloads_failed"]) == (1, 1)
+
+
+def test_page_may_load_and_run_nothing_but_itself(rig):
+    headers, _ = fetch(start(rig, [rig.address()]), "/")
+    policy = dict(rule.split(" ", 1) for rule in headers["Content-Security-Policy"].split("; "))
+    assert (policy["default-src"], policy["connect-src"]) == ("'none'", "'self'")
+    for kind in "script-src", "style-src":
+        assert policy[kind].startswith("'sha256-") and " " not in policy[kind]
+
+
+@needs_browser
+def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
+    servers = [{"address": rig.address(), "name": f"{MARKUP}{n}"} for n in range(50)]
+    proxy = start(rig, servers)
+    shares = [server["share"] for server in status_of(proxy)["pools"]["main"]["servers"]]
+    fail_on(proxy, servers[30]["address"])
+    proxy.write(proxy.path.read_text() + "<b>bold</b>: 1\n")
+    proxy.hang_up()
+
+    page = browse(rig, proxy.config["admin"])
+    rows = rows_of(page)
+    assert {name: row["Share"] for name, row in rows.items()} == {
+        server["name"]: f"{share:.2%}" for server, share in zip(servers, shares)
+    }
+    assert [row["State"] for row in rows.values()] == ["failing"] + 49 * ["up"]
+    arcs = {text_of(arc) for arc in page.findall(".//figure//{*}path")}
+    assert arcs == {f"{name}: {row['State']}" for name, row in rows.items()}
+    reload = text_of(page.find(".//*[@id='reload']"))
+    assert "The last reload failed" in reload and "<b>bold</b>" in reload
+    assert page.findall(".//img") == page.findall(".//b") == []
+    assert text_of(page.find(".//*[@id='silence']")) == ""
+
+
+@needs_browser
+def test_page_shows_recent_traffic_and_says_when_the_proxy_stops_answering(rig):
+    busy, idle = rig.servers(2)
+    # The second pool lists the busy server again, which must not count twice in the totals.
+    pools = {"main": pool([busy, idle]), "other": pool([{"address": busy.address, "name": "b"}])}
+    proxy = start(rig, pools=pools, default_pool="main")
+    use(proxy, busy, hits=0, misses=20)
+    before = status_of(proxy)
+    use(proxy, busy, hits=6, misses=2)
+    after = status_of(proxy)
+    # Times are set here, so that the figures do not depend on this machine's speed.
+    after["clock_seconds"] = before["clock_seconds"] + 2
+    for status, buckets in (before, [21]), (after, [21, 0, 8, 0, 1]):
+        status["pools"]["main"]["servers"][0]["latency_buckets"] = buckets
+
+    page = replay(rig, proxy, [before, None, before, after, None])
+    traffic = {"Requests/s": "4.5", "Hit ratio": "75.0%", "Median": "200 µs", "p99": "980 µs"}
+    assert traffic.items() <= rows_of(page)[busy.address].items()
+    assert traffic.items() <= figures_of(page).items()
+    assert {"Requests/s": "0", "Hit ratio": "–"}.items() <= rows_of(page)[idle.address].items()
+    assert "The proxy is not answering" in text_of(page.find(".//*[@id='silence']"))
