@@ -1,4 +1,4 @@
-"""What a service manager is told, and the shell's completion."""
+"""What a service manager is told, and the package's configuration and completion."""
 
 import socket
 import subprocess
@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE, accepts, pool
 
-COMPLETION = Path(__file__).parents[2] / "debian/completion/mcring"
+DEBIAN = Path(__file__).parents[2] / "debian"
 
 
 @pytest.fixture
@@ -70,11 +70,17 @@ def test_a_long_status_does_not_cost_the_readiness(rig, manager):
     assert notice(manager)["READY"] == "1"
 
 
+def test_the_packaged_configuration_draws_no_warning(binary):
+    command = [binary, "check", "-c", DEBIAN / "mcring.yaml"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(
     "words, offers",
     [
         (["ch"], ["check"]),
-        (["--se"], ["--servers"]),
+        (["--ser"], ["--servers"]),
         (["check", "--con"], ["--config", "--connect"]),
         (["-c", "file", "ring", "--j"], ["--json"]),
         (["-c", "ch"], []),
@@ -85,5 +91,5 @@ def test_a_long_status_does_not_cost_the_readiness(rig, manager):
 def test_completion_offers_what_fits(binary, words, offers):
     script = """. "$0"; COMP_WORDS=("$@"); COMP_CWORD=$(($# - 1))
                 _mcring "$1" "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
-    output = subprocess.check_output(["bash", "-c", script, COMPLETION, binary, *words], text=True)
-    assert output.split() == offers
+    command = ["bash", "-c", script, DEBIAN / "completion/mcring", binary, *words]
+    assert subprocess.check_output(command, text=True).split() == offers
