@@ -4,6 +4,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -14,8 +15,9 @@
 #define GETOPT_OPERAND 1
 #define GETOPT_LONG_FORM 256
 
-static const struct command *const commands[] = {&command_check, &command_locate, &command_import,
-                                                 &command_ring,  &command_plan,   &command_detect};
+static const struct command *const commands[] = {&command_check,  &command_locate, &command_import,
+                                                 &command_ring,   &command_plan,   &command_detect,
+                                                 &command_health, &command_top};
 
 static const struct option_text {
     char letter; /* or NUL */
@@ -32,6 +34,10 @@ static const struct option_text {
     [OPTION_KEYS] = {0, "keys", "FILE", "your keys, one a line or a metadump; - is standard input"},
     [OPTION_JSON] = {0, "json", NULL, "print JSON in place of tables"},
     [OPTION_SVG] = {0, "svg", "OUT", "also write a picture to this file"},
+    [OPTION_ONCE] = {0, "once", NULL, "print one report, even on a terminal"},
+    [OPTION_SECONDS] = {0, "seconds", "N", "sample for this long (default 2)"},
+    [OPTION_LIMIT] = {0, "limit", "N", "rows in each table (default 10, or what fits)"},
+    [OPTION_DEPTH] = {0, "depth", "N", "a prefix has up to this many parts (default 1)"},
     [OPTION_HELP] = {'h', "help", NULL, "show this help"},
     [OPTION_VERSION] = {'V', "version", NULL, "show the version"},
 };
@@ -66,6 +72,7 @@ static void print_help(const struct command *command)
     }
     puts("\nEnvironment:\n"
          "  MCRING_SERVERS  stands for -s where neither -s nor -c is given\n"
+         "  MCRING_CONFIG   stands for -c where none of those three is given\n"
          "  MCRING_LISTEN   replaces the default address to listen on\n"
          "  MCRING_ADMIN    where to serve the admin pages, unless the file says\n"
          "  MCRING_LOG_FORMAT  text or json; replaces the default format of the log\n"
@@ -185,6 +192,25 @@ static char *check_fit(const struct command *command, const struct arguments *ar
     return NULL;
 }
 
+static char *take_source_from_environment(struct config_source *source)
+{
+    const char *servers = getenv("MCRING_SERVERS");
+    const char *path = getenv("MCRING_CONFIG");
+    if (servers && *servers) {
+        source->servers = servers;
+        return NULL;
+    }
+    if (!path || *path == '\0')
+        return must_format("no servers; give -c FILE or -s A,B,C, or set MCRING_SERVERS");
+    /* The image names a file whether or not one is mounted. */
+    if (access(path, F_OK) != 0 && errno == ENOENT)
+        return must_format("no servers; set MCRING_SERVERS, or provide %s (MCRING_CONFIG)", path);
+    if (source->listen)
+        return must_format("MCRING_CONFIG and -l cannot be used together; set MCRING_LISTEN");
+    source->path = path;
+    return NULL;
+}
+
 static char *choose_source(struct arguments *arguments)
 {
     struct config_source *source = &arguments->source;
@@ -195,11 +221,7 @@ static char *choose_source(struct arguments *arguments)
         return must_format("-c and -s cannot be used together; list the servers in the file");
     if (source->path && source->listen)
         return must_format("-c and -l cannot be used together; set `listen` in the file");
-    if (!source->path && !source->servers)
-        source->servers = getenv("MCRING_SERVERS");
-    if (!source->path && (!source->servers || *source->servers == '\0'))
-        return must_format("no servers; give -c FILE or -s A,B,C, or set MCRING_SERVERS");
-    return NULL;
+    return source->path || source->servers ? NULL : take_source_from_environment(source);
 }
 
 /* Takes `problem`. */
@@ -236,7 +258,7 @@ static int dispatch(struct arguments *arguments, int argc, char **argv)
         puts("mcring " MCRING_VERSION);
         return EXIT_SUCCESS;
     }
-    if (command->options & OPTIONS_OF_SOURCE)
+    if (command->options & OPTION_BIT(OPTION_SERVERS))
         problem = choose_source(arguments);
     return problem ? refuse(command, problem) : command->run(arguments);
 }

@@ -18,6 +18,10 @@ enum option_id {
     OPTION_KEYS,
     OPTION_JSON,
     OPTION_SVG,
+    OPTION_ONCE,
+    OPTION_SECONDS,
+    OPTION_LIMIT,
+    OPTION_DEPTH,
     OPTION_HELP,
     OPTION_VERSION,
     OPTION_COUNT,
@@ -50,6 +54,8 @@ extern const struct command command_import;
 extern const struct command command_ring;
 extern const struct command command_plan;
 extern const struct command command_detect;
+extern const struct command command_health;
+extern const struct command command_top;
 
 /* These write one line, with control bytes escaped so that a user's text stays text. */
 void command_print(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -7,6 +7,7 @@ sources += files(
   'detect_print.c',
   'detect_roster.c',
   'detect_search.c',
+  'health.c',
   'import.c',
   'key_list.c',
   'locate.c',
@@ -16,4 +17,8 @@ sources += files(
   'ring.c',
   'sample.c',
   'serve.c',
+  'top.c',
+  'top_fetch.c',
+  'top_print.c',
+  'top_tally.c',
 )

@@ -1,0 +1,23 @@
+/* Writes a report of `mcring top` to standard output. Main thread only. */
+#pragma once
+
+#include "cli/top_tally.h"
+
+#define TOP_TABLES 4
+/* The lines of a report that are not a table's rows, with one for the cursor. */
+#define TOP_OTHER_LINES (3 + 2 * TOP_TABLES)
+/* The columns of a row that are not its key. */
+#define TOP_OTHER_COLUMNS 48
+
+struct top_report {
+    double seconds;
+    struct rates total;
+    struct top_tally keys;
+    struct top_tally prefixes;
+    size_t limit;      /* of each table's rows */
+    size_t name_width; /* a longer key is shortened in a table */
+};
+
+/* Both reorder the tallies. */
+void top_print_tables(struct top_report *report);
+void top_print_json(struct top_report *report);
