@@ -11,7 +11,7 @@
 
 static json_int_t total_of(const struct server_tally *tally, enum outcome outcome)
 {
-    return (json_int_t)(tally->reads[outcome] + tally->others[outcome]);
+    return (json_int_t)tally->reads[outcome] + (json_int_t)tally->others[outcome];
 }
 
 static json_t *bounds_json(void)
