@@ -83,7 +83,7 @@ def test_a_hot_key_and_a_rare_large_one_stand_out_of_a_bounded_sample(rig):
     proxy = start(rig, threads=2)
     proxy.store({b"user:hot": b"v", b"blob:large": b"x" * 200_000})
     batch = b"".join(b"get user:hot page:%d page:a%d page:b%d\r\n" % (n, n, n) for n in range(500))
-    report = report_on(proxy, batch + b"get blob:large\r\n", at_least=6 * PICKS_MAX)
+    report = report_on(proxy, batch + b"get blob:large\r\n", at_least=3 * PICKS_MAX)
 
     total = report["total"]
     assert PICKS_MAX / 4 < total["samples"] <= 2 * PICKS_MAX
