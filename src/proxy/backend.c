@@ -84,8 +84,10 @@ static bool awaits_replies(const struct backend *backend)
 
 static void close_line(struct backend *backend)
 {
-    if (backend->fuse.first)
-        stream_write(&backend->stream, SLICE("\r\n"), SLICE(""));
+    if (!backend->fuse.first)
+        return;
+    stream_write(&backend->stream, SLICE("\r\n"), SLICE(""));
+    counter_add(&backend->tally->bytes_sent, strlen("\r\n"));
     backend->fuse.first = NULL;
 }
 
@@ -327,10 +329,9 @@ bool backend_submit(struct backend *backend, struct call *call, const struct req
     if (is_refusing(backend) || (backend->stream.socket < 0 && !connect_once(backend)))
         return false;
     call->tag = request->verb->is_tagged ? (backend->tag++ % TAG_MAX) + 1 : 0;
-    uint64_t before = backend_mark(backend);
     if (!write_request(backend, call, request))
         return false;
-    counter_add(&backend->tally->bytes_sent, backend_mark(backend) - before);
+    counter_add(&backend->tally->bytes_sent, backend_mark(backend) - call->offset);
 
     call->verb = request->verb;
     call->base64 = request->base64;
