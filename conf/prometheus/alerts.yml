@@ -1,0 +1,77 @@
+# Alerts for mcring. List this file under `rule_files`; docs/operations.md has the remedies.
+# After a change, run: promtool test rules alerts_test.yml
+groups:
+  - name: mcring
+    rules:
+      # The only rule that depends on the job's name.
+      - alert: McringDown
+        expr: up{job=~".*mcring.*"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: McringWorkerStuck
+        expr: mcring_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "A worker thread of {{ $labels.instance }} is stuck."
+
+      - alert: McringRequestsFailing
+        expr: |
+          sum by (job, instance, pool) (rate(mcring_requests_total{pool!="", outcome="failed"}[5m]))
+            / sum by (job, instance, pool) (rate(mcring_requests_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the requests for pool {{ $labels.pool }}
+            get no reply at {{ $labels.instance }}.
+
+      - alert: McringServerDown
+        expr: mcring_server_state{state="up"} == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use {{ $labels.server }} of pool {{ $labels.pool }}."
+
+      - alert: McringServerSlow
+        expr: histogram_quantile(0.99, rate(mcring_server_request_duration_seconds_bucket[5m])) > 0.05
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} is slow to answer {{ $labels.instance }}."
+
+      - alert: McringReloadFailed
+        expr: mcring_last_reload_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} could not apply its file, and may not survive a restart."
+
+      - alert: McringClientsNearLimit
+        expr: mcring_clients / mcring_clients_limit > 0.9
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of limits.clients."
+
+      - alert: McringClientsRejected
+        expr: increase(mcring_clients_rejected_total[5m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} refuses new clients."
+
+      - alert: McringMemoryNearLimit
+        expr: mcring_buffered_bytes / mcring_buffered_limit_bytes > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of limits.memory."
+
+      - alert: McringClientsClosedForMemory
+        expr: increase(mcring_client_errors_total{cause="memory"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} closes clients to stay within limits.memory."

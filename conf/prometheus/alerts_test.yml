@@ -1,0 +1,109 @@
+# For `promtool test rules`. Each series has a sample a minute. Instance a is in trouble; b comes
+# close, or recovers in time, and must stay quiet.
+rule_files: [alerts.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="mcring", instance="a"}', values: 1 0x9}
+      - {series: 'up{job="mcring", instance="b"}', values: 1 1 0 0 1x6}
+      - {series: 'up{job="node", instance="b"}', values: 0x10}
+      - {series: 'mcring_healthy{instance="a"}', values: 1 0x9}
+      - {series: 'mcring_healthy{instance="b"}', values: 1 1 1 0 1x6}
+      - {series: 'mcring_last_reload_successful{instance="a"}', values: 1 0x9}
+      - {series: 'mcring_last_reload_successful{instance="b"}', values: 1 0 0 0 1x6}
+      - {series: 'mcring_server_state{instance="a", pool="p", server="s", state="up"}', values: 1 0x9}
+      - {series: 'mcring_server_state{instance="b", pool="p", server="s", state="up"}', values: 1 1 0 0 1x6}
+      - {series: 'mcring_server_state{instance="b", pool="p", server="s", state="failing"}', values: 0 0 1 1 0x6}
+    alert_rule_test:
+      - alertname: McringDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: mcring, instance: a}
+            exp_annotations: {summary: a does not answer scrapes.}
+      - alertname: McringWorkerStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: A worker thread of a is stuck.}
+      - alertname: McringServerDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p, server: s, state: up}
+            exp_annotations: {summary: a cannot use s of pool p.}
+      - {alertname: McringReloadFailed, eval_time: 3m, exp_alerts: []}
+      - alertname: McringReloadFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a could not apply its file, and may not survive a restart."}
+
+  # Instance c is idle.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_requests_total{instance="a", pool="p", command="get", outcome="hit"}', values: 0+900x15}
+      - {series: 'mcring_requests_total{instance="a", pool="p", command="set", outcome="failed"}', values: 0+100x15}
+      - {series: 'mcring_requests_total{instance="b", pool="p", command="get", outcome="miss"}', values: 0+960x15}
+      - {series: 'mcring_requests_total{instance="b", pool="p", command="get", outcome="failed"}', values: 0+40x15}
+      - {series: 'mcring_requests_total{instance="b", command="flush_all", outcome="failed"}', values: 0+1x15}
+      - {series: 'mcring_requests_total{instance="c", pool="p", command="get", outcome="failed"}', values: 7x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="a", server="s", le="0.032768"}', values: 0+970x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="a", server="s", le="0.065536"}', values: 0+1000x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="a", server="s", le="+Inf"}', values: 0+1000x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="b", server="s", le="0.032768"}', values: 0+995x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="b", server="s", le="0.065536"}', values: 0+1000x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="b", server="s", le="+Inf"}', values: 0+1000x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="c", server="s", le="0.065536"}', values: 0x15}
+      - {series: 'mcring_server_request_duration_seconds_bucket{instance="c", server="s", le="+Inf"}', values: 7x15}
+    alert_rule_test:
+      - {alertname: McringRequestsFailing, eval_time: 4m, exp_alerts: []}
+      - alertname: McringRequestsFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, pool: p}
+            exp_annotations: {summary: 10% of the requests for pool p get no reply at a.}
+      - {alertname: McringServerSlow, eval_time: 9m, exp_alerts: []}
+      - alertname: McringServerSlow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, server: s}
+            exp_annotations: {summary: s is slow to answer a.}
+
+  # Instance b's counters start again from 0, as after a restart.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_clients{instance="a"}', values: 95x15}
+      - {series: 'mcring_clients{instance="b"}', values: 90x15}
+      - {series: 'mcring_clients_limit{instance="a"}', values: 100x15}
+      - {series: 'mcring_clients_limit{instance="b"}', values: 100x15}
+      - {series: 'mcring_buffered_bytes{instance="a"}', values: 850x15}
+      - {series: 'mcring_buffered_bytes{instance="b"}', values: 800x15}
+      - {series: 'mcring_buffered_limit_bytes{instance="a"}', values: 1000x15}
+      - {series: 'mcring_buffered_limit_bytes{instance="b"}', values: 1000x15}
+      - {series: 'mcring_clients_rejected_total{instance="a"}', values: 0 0 1x13}
+      - {series: 'mcring_clients_rejected_total{instance="b"}', values: 9 9 0x13}
+      - {series: 'mcring_client_errors_total{instance="a", cause="memory"}', values: 0 0 1x13}
+      - {series: 'mcring_client_errors_total{instance="b", cause="memory"}', values: 9 9 0x13}
+      - {series: 'mcring_client_errors_total{instance="b", cause="malformed"}', values: 0+9x15}
+    alert_rule_test:
+      - alertname: McringClientsNearLimit
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a is at 95% of limits.clients.}
+      - alertname: McringMemoryNearLimit
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a is at 85% of limits.memory.}
+      - alertname: McringClientsRejected
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: a refuses new clients.}
+      - {alertname: McringClientsRejected, eval_time: 9m, exp_alerts: []}
+      - alertname: McringClientsClosedForMemory
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cause: memory}
+            exp_annotations: {summary: a closes clients to stay within limits.memory.}
+      - {alertname: McringClientsClosedForMemory, eval_time: 9m, exp_alerts: []}

@@ -1,0 +1,325 @@
+"""/metrics after known traffic, and the rules, dashboard and manual that name its metrics."""
+
+import json
+import re
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import PATIENCE, in_background, pool, storage, wait_until
+from harness.admin import Metrics
+
+ROOT = Path(__file__).parents[2]
+RULES = ROOT / "conf/prometheus/alerts.yml"
+DASHBOARD = ROOT / "conf/grafana/mcring.json"
+MANUAL = ROOT / "docs/operations.md"
+
+
+def start(rig, servers=(), **config):
+    return rig.proxy(servers, admin=rig.address(), **config)
+
+
+def scrape(proxy):
+    return Metrics(proxy.config["admin"])
+
+
+def promtool(*arguments, text=""):
+    result = subprocess.run(
+        ["promtool", *arguments], input=text, capture_output=True, text=True, timeout=3 * PATIENCE
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+# Requests
+
+
+def test_keys_are_counted_by_pool_command_and_outcome(rig):
+    main, sessions = rig.servers(2)
+    proxy = start(
+        rig,
+        pools={"main": pool([main]), "sessions": pool([sessions])},
+        routes=[{"prefix": "s:", "pool": "sessions"}],
+    )
+    proxy.exchange(
+        storage(b"secret", b"x")
+        + storage(b"s:secret", b"x", tail=b" noreply")
+        + storage(b"secret", b"x", b"add")
+        + b"get secret secret2 secret3 s:secret\r\n"
+        + b"mg secret v\r\nmg secret2 v q\r\nincr secret 1\r\ndelete s:secret2\r\n"
+        + b"version\r\nflush_all\r\n"
+    )
+    metrics = scrape(proxy)
+
+    assert {
+        (labels.get("pool"), labels["command"], labels["outcome"]): value
+        for labels, value in metrics.series("requests_total")
+        if value
+    } == {
+        ("main", "set", "hit"): 1,
+        ("main", "add", "other"): 1,
+        ("main", "get", "hit"): 1,
+        ("main", "get", "miss"): 2,
+        ("main", "mg", "hit"): 1,
+        ("main", "mg", "miss"): 1,
+        ("main", "incr", "error"): 1,
+        ("sessions", "set", "hit"): 1,
+        ("sessions", "get", "hit"): 1,
+        ("sessions", "delete", "miss"): 1,
+        (None, "flush_all", "other"): 1,
+    }
+    assert metrics.by("server_reads_total", "outcome", pool="main") == {"hit": 2, "miss": 3}
+    assert metrics.by("server_writes_total", "outcome", pool="sessions") == {"hit": 1, "miss": 1}
+    assert metrics.by("request_duration_seconds_count", "pool") == {"main": 8, "sessions": 3, "": 1}
+    assert "secret" not in metrics.text
+    promtool("check", "metrics", text=metrics.text)
+
+
+@pytest.mark.threaded
+def test_each_servers_counts_are_its_own_and_add_up_over_workers(rig):
+    servers = rig.servers(3)
+    proxy = start(rig, servers, threads=3)
+    keys = [b"key%d" % n for n in range(300)]
+    proxy.store(dict.fromkeys(keys[:200], b"x"))
+    readers = [in_background(proxy.connect().get_many, keys) for _ in range(6)]
+    scrape(proxy)
+    assert [len(reader.result(PATIENCE)) for reader in readers] == [200] * 6
+    metrics = scrape(proxy)
+
+    assert metrics.by("requests_total", "outcome", command="get") == {"hit": 1200, "miss": 600}
+    assert metrics.total("worker_threads") == 3
+    for server in servers:
+        hits, misses, sets = map(server.stat, ["get_hits", "get_misses", "cmd_set"])
+        at = {"server": server.address}
+        assert metrics.by("server_reads_total", "outcome", **at) == {"hit": hits, "miss": misses}
+        assert metrics.total("server_writes_total", **at) == sets
+        assert metrics.total("server_request_duration_seconds_count", **at) == hits + misses + sets
+
+
+def test_bytes_are_counted_on_both_sides(rig):
+    proxy = start(rig, [rig.memcached()])
+    requests = b"get k\r\n" + storage(b"k", b"x" * 100_000) + b"get k absent\r\n"
+    replies = proxy.exchange(requests)
+    version = proxy.exchange(b"version\r\n")
+    metrics = scrape(proxy)
+    assert metrics.total("server_sent_bytes_total") == len(requests)
+    assert metrics.total("server_received_bytes_total") == len(replies)
+    assert metrics.total("client_received_bytes_total") == len(requests + b"version\r\n")
+    assert metrics.total("client_sent_bytes_total") == len(replies + version)
+
+
+@pytest.mark.parametrize("name", ["request_duration_seconds", "server_request_duration_seconds"])
+def test_a_reply_falls_in_the_bucket_of_its_delay(rig, name):
+    server = rig.scripted()
+    proxy = start(rig, [server])
+    client = proxy.connect()
+    began = time.monotonic()
+    client.send(b"get k\r\n")
+    request = server.next_request()
+    arrived = time.monotonic()
+    wait_until(lambda: time.monotonic() > arrived + 0.03, "the reply to be late")
+    request.answer(b"END\r\n")
+    assert client.reply() == b"END\r\n"
+    elapsed = time.monotonic() - began
+    metrics = scrape(proxy)
+
+    delay = metrics.total(f"{name}_sum", pool="main")
+    assert 0.029 < delay <= elapsed
+    buckets = {float(at["le"]): n for at, n in metrics.series(f"{name}_bucket", pool="main")}
+    bounds = [(64 << n) / 1e6 for n in range(17)] + [float("inf")]
+    assert buckets == {bound: delay <= bound for bound in bounds}
+
+
+# Errors
+
+
+@pytest.mark.parametrize(
+    "cause, sent",
+    [
+        ("malformed", b"incr k many\r\n"),
+        ("value_too_large", storage(b"k", b"x" * 2000)),
+        ("line_too_long", b"get" + b" k" * 2000),
+        ("wrong_protocol", b"\x80" + bytes(23)),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_clients_errors_are_counted_by_cause(rig, cause, sent):
+    proxy = start(rig, [rig.memcached()], limits={"value": "1KB", "line": "1KB"})
+    proxy.exchange(sent)
+    assert scrape(proxy).by("client_errors_total", "cause") == {cause: 1}
+
+
+@pytest.mark.parametrize(
+    "cause, misbehave",
+    [
+        ("timeout", lambda request: None),
+        ("broken", lambda request: request.hang_up()),
+        ("bad_reply", lambda request: request.answer(b"STORED\r\n")),
+    ],
+)
+def test_a_servers_errors_are_counted_by_cause(rig, cause, misbehave):
+    server = rig.scripted()
+    timeout = "200ms" if cause == "timeout" else "60s"
+    proxy = start(rig, pools={"main": pool([server], timeout=timeout)})
+    client = proxy.connect()
+    client.send(b"get k\r\n")
+    misbehave(server.next_request())
+    assert client.reply() == b"END\r\n"
+    metrics = scrape(proxy)
+    assert metrics.by("server_errors_total", "cause").keys() == {cause}
+    assert metrics.by("requests_total", "outcome") == {"failed": 1}
+    assert metrics.total("request_duration_seconds_count") == 0
+
+
+def test_a_servers_state_follows_its_death_and_return(rig):
+    steady, shaky = rig.servers(2)
+    proxy = start(rig, [steady, shaky])
+    [key] = proxy.keys_on(shaky)
+    shaky.kill()
+    proxy.fetch([key])
+    metrics = scrape(proxy)
+    assert metrics.by("server_state", "server", state="failing") == {shaky.address: 1}
+    assert metrics.by("server_state", "server", state="up") == {steady.address: 1}
+    assert metrics.by("server_errors_total", "cause") == {"refused": 1}
+    assert metrics.by("server_reads_total", "server", outcome="failed") == {shaky.address: 1}
+
+    shaky.start()
+    proxy.store({key: b"x"})
+    assert scrape(proxy).by("server_state", "state") == {"up": 2}
+
+
+def test_a_name_that_does_not_resolve_has_a_state(rig):
+    proxy = start(rig, ["absent.test:11211"], resolver=rig.dns({}).address)
+    proxy.fetch([b"k"])
+    metrics = scrape(proxy)
+    assert metrics.by("server_state", "state", server="absent.test:11211") == {"unresolved": 1}
+    assert metrics.by("requests_total", "outcome", pool="main") == {"failed": 1}
+
+
+# The process
+
+
+def test_connections_are_counted_against_their_limit(rig):
+    proxy = start(rig, [rig.address()], limits={"clients": 2})
+    clients = [proxy.connect() for _ in range(3)]
+    assert b"Too many" in clients[2].rest()
+    clients[0].close()
+    wait_until(lambda: scrape(proxy).total("clients") == 1, "the client to be gone")
+    metrics = scrape(proxy)
+    assert metrics.total("clients_limit") == 2
+    assert metrics.total("clients_accepted_total") == 2
+    assert metrics.total("clients_rejected_total") == 1
+
+
+def test_buffered_memory_follows_an_upload_to_its_limit(rig):
+    proxy = start(rig, [rig.address()], limits={"memory": "4MB"})
+    client = proxy.connect()
+    client.send(b"set k 0 0 2000000\r\n" + b"x" * 1_900_000)
+    wait_until(lambda: scrape(proxy).total("buffered_bytes") >= 1_900_000, "the upload to show")
+    client.close()
+    wait_until(lambda: scrape(proxy).total("buffered_bytes") < 500_000, "the upload to be freed")
+
+    proxy.exchange(storage(b"k", b"x" * 8_000_000))
+    metrics = scrape(proxy)
+    assert metrics.by("client_errors_total", "cause") == {"memory": 1}
+    assert metrics.total("buffered_limit_bytes") == 4 << 20
+
+
+def test_reloads_are_counted_and_the_last_one_is_judged(rig):
+    def reloads():
+        names = ["reloads_applied_total", "reloads_failed_total", "last_reload_successful"]
+        return list(map(scrape(proxy).total, names))
+
+    began = int(time.time()) - 1
+    proxy = start(rig, [rig.address()])
+    assert reloads() == [0, 0, 1]
+    assert scrape(proxy).total("last_reload_timestamp_seconds") == 0
+    proxy.write("pools: [")
+    proxy.hang_up()
+    assert reloads() == [0, 1, 0]
+    proxy.reload()
+    assert reloads() == [1, 1, 1]
+    for name in "start_time_seconds", "last_reload_timestamp_seconds":
+        assert began <= scrape(proxy).total(name) <= time.time()
+
+
+def test_a_reload_keeps_counts_and_drops_a_removed_servers_series(rig):
+    kept, removed, added = rig.servers(3)
+    proxy = start(rig, [kept, removed])
+    proxy.fetch(proxy.keys_on(kept, 3) + proxy.keys_on(removed, 2))
+    proxy.reload_servers([added, kept])
+    metrics = scrape(proxy)
+    assert metrics.by("requests_total", "pool") == {"main": 5}
+    assert metrics.by("server_reads_total", "server") == {kept.address: 3}
+    assert metrics.by("server_state", "server") == {kept.address: 1, added.address: 1}
+
+
+# Labels
+
+
+def test_a_server_that_is_listed_twice_is_counted_once(rig):
+    address = rig.memcached().address
+    twice = [{"address": address, "name": name} for name in "ab"]
+    proxy = start(rig, pools={"main": pool(twice), "other": pool([address])}, default_pool="main")
+    proxy.fetch([b"key%d" % n for n in range(20)])
+    metrics = scrape(proxy)
+    assert metrics.by("server_reads_total", "name") == {"a": 20}
+    assert metrics.by("server_state", "name") == {"a": 1, "b": 1, "": 1}
+
+
+def test_names_stay_text(rig):
+    name = 'a"} 1 \\n\\",le="<b>&amp;%s é\u2028\\'
+    socket = str(Path(rig.address("unix")).with_name("<a\\b>.sock"))
+    proxy = start(rig, pools={name: pool([{"address": socket, "name": name}])})
+    metrics = scrape(proxy)
+    assert metrics.series("server_state", state="up") == [
+        ({"pool": name, "server": socket, "name": name, "state": "up"}, 1)
+    ]
+    promtool("check", "metrics", text=metrics.text)
+
+
+def test_a_name_that_is_not_utf8_does_not_spoil_the_page(rig):
+    server = {"address": rig.address(), "name": "${NAME}"}
+    proxy = start(rig, [server], wrapper=["env", b"NAME=caf\xe9"])
+    metrics = scrape(proxy)
+    assert metrics.by("server_state", "name") == {"caf\\xe9": 1}
+    promtool("check", "metrics", text=metrics.text)
+
+
+# What is shipped for Prometheus and Grafana
+
+
+def test_alerts_fire_when_they_should_and_only_then():
+    tests = RULES.with_name("alerts_test.yml")
+    promtool("test", "rules", tests)
+    assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == set(
+        re.findall(r"alertname: (\w+)", tests.read_text())
+    )
+
+
+def test_the_dashboards_queries_parse(tmp_path):
+    panels = json.loads(DASHBOARD.read_text())["panels"]
+    queries = [target["expr"] for panel in panels for target in panel.get("targets", [])]
+    assert queries
+    rules = [
+        {"record": f"query{n}", "expr": query.replace("$__rate_interval", "1m")}
+        for n, query in enumerate(queries)
+    ]
+    path = tmp_path / "rules.yml"
+    path.write_text(json.dumps({"groups": [{"name": "dashboard", "rules": rules}]}))
+    promtool("check", "rules", path)
+
+
+def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
+    def named_in(path):
+        return set(re.findall(r"\bmcring_\w+", path.read_text()))
+
+    page = scrape(start(rig, [rig.address()])).text
+    families = set(re.findall(r"^# TYPE (\w+)", page, re.M))
+    samples = set(re.findall(r"^\w+", page, re.M))
+    for path in RULES, DASHBOARD:
+        assert named_in(path) and named_in(path) <= samples, path
+    assert families <= named_in(MANUAL) <= families | samples
+    for alert in re.findall(r"alert: (\w+)", RULES.read_text()):
+        assert f"`{alert}`" in MANUAL.read_text()
