@@ -186,8 +186,19 @@ static int write_answer(struct admin *admin, struct evhttp_request *request, FIL
     return code;
 }
 
+/* evhttp ignores `Connection: close` after CONNECT. */
+static void on_answered(struct evhttp_request *request, void *argument)
+{
+    struct admin *admin = argument;
+    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
+        if (visit->connection == evhttp_request_get_connection(request))
+            event_active(visit->dismissal, 0, 0);
+    }
+}
+
 static void on_request(struct evhttp_request *request, void *argument)
 {
+    evhttp_request_set_on_complete_cb(request, on_answered, argument);
     char *body;
     size_t size;
     const char *content_type = PAGE_TEXT;

@@ -105,8 +105,12 @@ def test_odd_and_large_requests_are_answered_at_once(admin, request_bytes, statu
     assert probe(admin, "/healthz") == (200, "ok\n")
 
 
-def test_a_connection_carries_one_request(admin):
-    assert exchange(admin, b"GET /healthz HTTP/1.1\r\n\r\n" * 3).count(b"HTTP/1.1") == 1
+@pytest.mark.parametrize(
+    "start_line", [b"GET /healthz", b"GET http://localhost/healthz", b"CONNECT localhost"]
+)
+def test_a_connection_carries_one_request(admin, start_line):
+    request = start_line + b" HTTP/1.1\r\nProxy-Connection: keep-alive\r\n\r\n"
+    assert exchange(admin, request * 3).count(b"HTTP/1.1") == 1
 
 
 # Limits
