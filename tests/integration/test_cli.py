@@ -14,7 +14,7 @@ from harness import PATIENCE, Client, in_background, pool, wait_until
 from harness.wire import accepts, endpoint
 
 ROOT = Path(__file__).parents[2]
-SETTINGS = ("MCRING_SERVERS", "MCRING_LISTEN", "MCRING_ADMIN")
+SETTINGS = ("MCRING_SERVERS", "MCRING_CONFIG", "MCRING_LISTEN", "MCRING_ADMIN")
 
 
 def environment_with(variables):

@@ -1,0 +1,36 @@
+# From the top of the checkout: docker build -f docker/Dockerfile -t mcring .
+
+ARG BASE=docker.io/library/debian:bookworm-slim
+FROM $BASE AS build
+RUN apt-get update && apt-get install -y --no-install-recommends \
+        gcc libc6-dev meson ninja-build pkgconf libevent-dev libyaml-dev libc-ares-dev \
+        libmemcached-dev libhashkit-dev libxxhash-dev libssl-dev zlib1g-dev libjansson-dev \
+        libunistring-dev libsystemd-dev
+WORKDIR /source
+COPY . .
+RUN meson setup /build && meson compile -C /build mcring \
+    && install -D -s /build/src/mcring /image/usr/bin/mcring
+
+# The libraries that it loads, each with its licence and the record that image scanners read.
+RUN set -e; \
+    mkdir -p /image/etc/mcring /image/var/lib/dpkg/status.d; \
+    for library in $(ldd /image/usr/bin/mcring | grep -o '/[^ ]*'); do \
+        package=$(dpkg-query -S "*$library" | cut -d: -f1); \
+        install -D "$library" "/image$library"; \
+        install -D -m 644 -t "/image/usr/share/doc/$package" "/usr/share/doc/$package/copyright"; \
+        dpkg-query -s "$package" >"/image/var/lib/dpkg/status.d/$package"; \
+    done; \
+    cp --parents -RL /etc/os-release /usr/share/common-licenses /image
+
+FROM scratch
+COPY --from=build /image /
+# A number, so that Kubernetes can verify runAsNonRoot.
+USER 65532:65532
+# A published port and a probe arrive at the container's own address, not at its loopback.
+ENV PATH=/usr/bin \
+    MCRING_LISTEN=0.0.0.0:11211 \
+    MCRING_ADMIN=0.0.0.0:9150 \
+    MCRING_CONFIG=/etc/mcring/mcring.yaml
+EXPOSE 11211 9150
+HEALTHCHECK --interval=10s --timeout=5s --start-period=5s CMD ["mcring", "health"]
+ENTRYPOINT ["mcring"]

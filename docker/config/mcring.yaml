@@ -1,0 +1,8 @@
+# The proxy of ../compose.yaml. The image supplies the addresses to listen on.
+watch: true
+pools:
+  main:
+    servers:
+      - cache-1
+      - cache-2
+      - cache-3

@@ -1,0 +1,69 @@
+# Proxies that a namespace's applications share, at mcring:11211.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: mcring
+data:
+  mcring.yaml: |
+    watch: true
+    pools:
+      main:
+        servers: [memcached-0, memcached-1, memcached-2]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: mcring
+spec:
+  replicas: 2
+  selector:
+    matchLabels: {app: mcring}
+  template:
+    metadata:
+      labels: {app: mcring}
+    spec:
+      automountServiceAccountToken: false
+      # Otherwise the Service below would add variables named MCRING_*.
+      enableServiceLinks: false
+      containers:
+        - name: mcring
+          image: registry.example/mcring:0.1.0
+          ports:
+            - {name: memcache, containerPort: 11211}
+            - {name: admin, containerPort: 9150}
+          lifecycle:
+            # New connections still arrive until every node knows that the pod is going.
+            preStop:
+              sleep: {seconds: 5}
+          livenessProbe:
+            httpGet: {path: /healthz, port: admin}
+            timeoutSeconds: 3
+          readinessProbe:
+            httpGet: {path: /readyz, port: admin}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            # Room for limits.memory, which is 256MB, and for the rest of the process.
+            requests: {cpu: 100m, memory: 64Mi}
+            limits: {memory: 384Mi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+          volumeMounts:
+            # The whole folder: a file mounted by subPath is never updated.
+            - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+      volumes:
+        - name: mcring
+          configMap: {name: mcring}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: mcring
+spec:
+  selector: {app: mcring}
+  ports:
+    - {name: memcache, port: 11211, targetPort: memcache}

@@ -1,0 +1,71 @@
+# Three memcached servers. Each has a Service of its own, whose address outlives the pod.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: memcached
+spec:
+  serviceName: memcached
+  replicas: 3
+  podManagementPolicy: Parallel
+  selector:
+    matchLabels: {app: memcached}
+  template:
+    metadata:
+      labels: {app: memcached}
+    spec:
+      automountServiceAccountToken: false
+      containers:
+        - name: memcached
+          image: docker.io/library/memcached:1.6
+          args: [memcached, --memory-limit=64]
+          ports:
+            - {name: memcache, containerPort: 11211}
+          readinessProbe:
+            tcpSocket: {port: memcache}
+          resources:
+            requests: {cpu: 100m, memory: 96Mi}
+            limits: {memory: 96Mi}
+          securityContext:
+            runAsNonRoot: true
+            runAsUser: 11211
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+            seccompProfile: {type: RuntimeDefault}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: memcached
+spec:
+  clusterIP: None
+  selector: {app: memcached}
+  ports:
+    - {name: memcache, port: 11211}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: memcached-0
+spec:
+  selector: {statefulset.kubernetes.io/pod-name: memcached-0}
+  ports:
+    - {name: memcache, port: 11211}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: memcached-1
+spec:
+  selector: {statefulset.kubernetes.io/pod-name: memcached-1}
+  ports:
+    - {name: memcache, port: 11211}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: memcached-2
+spec:
+  selector: {statefulset.kubernetes.io/pod-name: memcached-2}
+  ports:
+    - {name: memcache, port: 11211}

@@ -1,0 +1,150 @@
+"""What a container relies on, tested without one. image_checks.py runs the image itself."""
+
+import re
+import socket
+import subprocess
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import pytest
+import yaml
+from harness import PATIENCE, in_background
+from harness.wire import endpoint
+from test_cli import environment_with
+
+ROOT = Path(__file__).parents[2]
+DOCKER = ROOT / "docker"
+DOCKERFILE = (DOCKER / "Dockerfile").read_text()
+IMAGE_VARIABLES = dict(re.findall(r"(MCRING_\w+)=(\S+)", DOCKERFILE))
+
+
+@pytest.fixture
+def mcring(binary):
+    def run(*words, **variables):
+        environment = environment_with(variables)
+        return subprocess.run(
+            [binary, *words], capture_output=True, text=True, env=environment, timeout=PATIENCE
+        )
+
+    return run
+
+
+def outcome(result):
+    return result.returncode, result.stdout, result.stderr
+
+
+# mcring health
+
+
+@pytest.mark.parametrize("family", ["ipv4", "ipv6"])
+def test_health_passes_though_no_server_answers(rig, mcring, family):
+    admin = rig.address(family)
+    rig.proxy([rig.address()], admin=admin)
+    wildcard = admin.replace("127.0.0.1", "0.0.0.0").replace("[::1]", "[::]")
+    assert outcome(mcring("health", admin, MCRING_ADMIN="off")) == (0, "ok\n", "")
+    assert outcome(mcring("health", MCRING_ADMIN=wildcard)) == (0, "ok\n", "")
+
+
+def test_health_fails_where_there_are_no_admin_pages(rig, mcring):
+    for address in (rig.address(), rig.proxy([rig.address()]).address):
+        result = mcring("health", address)
+        assert result.returncode == 1
+        assert f"no admin pages at {address}" in result.stderr
+
+
+def test_health_gives_up_on_silence(rig, mcring):
+    address = rig.address()
+    with socket.create_server(endpoint(address)[1]):
+        result = mcring("health", address)
+    assert outcome(result) == (1, "", f"mcring: {address} did not answer within 3s\n")
+
+
+def test_health_fails_with_the_proxys_reason(rig, mcring):
+    class Stuck(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(503)
+            self.end_headers()
+            self.wfile.write(b"%s is stuck\x1b\nmore" % self.path.encode())
+
+    address = rig.address()
+    with HTTPServer(endpoint(address)[1], Stuck) as server:
+        in_background(server.handle_request)
+        result = mcring("health", address)
+    assert outcome(result) == (1, "", f"mcring: {address} answered 503: /healthz is stuck\\x1b\n")
+
+
+@pytest.mark.parametrize(
+    "address, cause", [("off", "are off"), ("./a.sock", "IP address"), ("127.0.0.1:x", "port")]
+)
+def test_health_names_a_bad_address(mcring, address, cause):
+    result = mcring("health", MCRING_ADMIN=address)
+    assert result.returncode == 1 and cause in result.stderr
+
+
+# MCRING_CONFIG
+
+
+def test_the_file_in_the_environment_is_the_last_resort(mcring, tmp_path):
+    path = tmp_path / "mcring.yaml"
+    missing = mcring("check", MCRING_CONFIG=path)
+    assert missing.returncode == 2
+    assert f"set MCRING_SERVERS, or provide {path}" in missing.stderr
+
+    path.write_text("pools: {main: {servers: [from-file]}}")
+    for words, servers, expected in [
+        ([], "", "from-file"),
+        ([], "from-variable", "from-variable"),
+        (["-s", "from-option"], "from-variable", "from-option"),
+    ]:
+        result = mcring("locate", "key", *words, MCRING_CONFIG=path, MCRING_SERVERS=servers)
+        assert result.stdout == f"key\tmain\t{expected}\n"
+    assert "set MCRING_LISTEN" in mcring("check", "-l", "./a.sock", MCRING_CONFIG=path).stderr
+
+
+# The files in docker/
+
+
+def manifests(name, kind):
+    documents = yaml.safe_load_all((DOCKER / "kubernetes" / name).read_text())
+    return {each["metadata"]["name"]: each for each in documents if each["kind"] == kind}
+
+
+def check_config(mcring, path, hosts):
+    result = mcring("check", "-c", path, **IMAGE_VARIABLES)
+    assert (result.returncode, result.stderr) == (0, "")
+    config = yaml.safe_load(path.read_text())
+    assert config["watch"] is True
+    assert set(config["pools"]["main"]["servers"]) <= set(hosts)
+
+
+def test_the_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring):
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+    source, target, _ = services["mcring"]["volumes"][0].split(":")
+    file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(target)
+    check_config(mcring, DOCKER / source / file, services)
+    published = [port for service in services.values() for port in service.get("ports", [])]
+    assert {port.split(":")[0] for port in published} == {"127.0.0.1"}
+
+
+@pytest.mark.parametrize("name", ["deployment.yaml", "sidecar.yaml"])
+def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(mcring, tmp_path, name):
+    [deployment] = manifests(name, "Deployment").values()
+    pod = deployment["spec"]["template"]["spec"]
+    [proxy] = pod.get("initContainers", pod["containers"])
+    [mount], [volume] = proxy["volumeMounts"], pod["volumes"]
+    assert mount["name"] == volume["name"] and "subPath" not in mount
+    files = manifests(name, "ConfigMap")[volume["configMap"]["name"]]["data"]
+    file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(mount["mountPath"])
+    (tmp_path / file).write_text(files[str(file)])
+    check_config(mcring, tmp_path / file, manifests("memcached.yaml", "Service"))
+
+    ports = {port["name"]: port["containerPort"] for port in proxy["ports"]}
+    for probe, path in [("livenessProbe", "/healthz"), ("readinessProbe", "/readyz")]:
+        request = proxy[probe]["httpGet"]
+        assert request["path"] == path
+        assert f"0.0.0.0:{ports[request['port']]}" == IMAGE_VARIABLES["MCRING_ADMIN"]
+
+
+def test_the_image_is_built_with_the_packages_that_dev_uses():
+    packages = re.search(r"build_packages=\((.*?)\)", (ROOT / "dev").read_text(), re.S)[1].split()
+    assert set(packages) - set(DOCKERFILE.split()) <= {"libcmocka-dev"}
