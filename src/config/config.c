@@ -109,3 +109,11 @@ int config_find_pool(const struct config *config, const char *name)
     }
     return CONFIG_NO_POOL;
 }
+
+int config_stand_in_pool(const struct config *config, unsigned pool)
+{
+    const struct config_failover *failover = &config->pools[pool].failover;
+    if (failover->kind == FAILOVER_SPARE)
+        return failover->spare_pool;
+    return failover->kind == FAILOVER_NEXT ? (int)pool : CONFIG_NO_POOL;
+}

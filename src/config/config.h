@@ -14,6 +14,8 @@ struct report;
 
 /* In place of a pool's index. */
 #define CONFIG_NO_POOL (-1)
+/* In place of a duration. */
+#define CONFIG_OFF (-1)
 
 struct config_listener {
     struct address address; /* always has a socket address */
@@ -25,6 +27,17 @@ struct config_server {
     struct address address;
     char *name; /* or NULL */
     unsigned weight;
+    int64_t left_at; /* when a discovered server went from DNS, by clock_now; otherwise 0 */
+};
+
+struct config_failover {
+    enum {
+        FAILOVER_NEXT,
+        FAILOVER_NONE,
+        FAILOVER_SPARE
+    } kind;
+    char *spare; /* that pool's name, or NULL */
+    int spare_pool;
 };
 
 struct config_pool {
@@ -32,7 +45,12 @@ struct config_pool {
     struct config_server *servers;
     size_t server_count; /* at least 1 */
     struct placement_options placement;
-    int64_t timeout; /* microseconds */
+    int64_t timeout; /* durations are in microseconds */
+    struct config_failover failover;
+    int64_t failover_ttl; /* this and the next two may be CONFIG_OFF */
+    int64_t handover;
+    int64_t sweep_after;
+    int64_t rollout;
 };
 
 struct config_route {
@@ -45,6 +63,7 @@ struct config_limits {
     size_t value;
     size_t line;
     size_t memory;
+    size_t journal;
 };
 
 struct config {
@@ -91,3 +110,5 @@ void config_notes_fini(struct config_notes *notes);
 
 /* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
 int config_find_pool(const struct config *config, const char *name);
+/* The pool whose servers stand in for this one's, which may be itself, or CONFIG_NO_POOL. */
+int config_stand_in_pool(const struct config *config, unsigned pool);

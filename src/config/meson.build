@@ -3,6 +3,7 @@ sources += files(
   'changes.c',
   'config.c',
   'document.c',
+  'failover_setting.c',
   'hint.c',
   'import.c',
   'names.c',

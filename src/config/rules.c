@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "config/addresses.h"
+#include "config/failover_setting.h"
 #include "config/names.h"
 
 /* Listeners */
@@ -283,6 +284,10 @@ static bool has_listener(const struct config *config, int pool)
 
 static bool is_named(const struct config *config, int pool)
 {
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (config->pools[i].failover.spare && config->pools[i].failover.spare_pool == pool)
+            return true;
+    }
     return has_route(config, pool) || has_listener(config, pool);
 }
 
@@ -291,7 +296,7 @@ static bool follows_routes(const struct config *config)
     return has_listener(config, CONFIG_NO_POOL);
 }
 
-/* The only pool, or the only one that no route or listener names. */
+/* The only pool, or the only one that no route, listener or failover names. */
 static int infer_default_pool(const struct config *config)
 {
     int found = config->pool_count == 1 ? 0 : CONFIG_NO_POOL;
@@ -364,6 +369,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
     check_admin(config, root, report);
     check_control(config, root, report);
     check_pools(config, node_find(root, "pools"), report);
+    failover_find_spares(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     settle_default_pool(config, root, report);
     warn_above_memory(config, root, "value", config->limits.value, report);

@@ -8,34 +8,42 @@
 #include "base/clock.h"
 #include "config/addresses.h"
 #include "config/config.h"
+#include "config/failover_setting.h"
 #include "config/hint.h"
 #include "config/scheme_setting.h"
 #include "config/values.h"
 
 #define NAME_SIZE_MAX 250
+#define DAY (86400 * SECOND)
 
 static void init_pool_index(void *value)
 {
     *(int *)value = CONFIG_NO_POOL;
 }
 
-static void read_pool_index(struct reader *reader, const struct setting *setting, struct node *node,
-                            void *value)
+int schema_find_pool(const struct config *config, const char *name, struct position position,
+                     struct report *report)
 {
-    (void)setting;
-    const struct config *config = reader->root;
-    *(int *)value = config_find_pool(config, node->text);
+    int pool = config_find_pool(config, name);
     /* With no pools at all, that is the error. */
-    if (*(int *)value != CONFIG_NO_POOL || config->pool_count == 0)
-        return;
-    struct hint hint = {.word = node->text};
+    if (pool != CONFIG_NO_POOL || config->pool_count == 0)
+        return pool;
+    struct hint hint = {.word = name};
     for (size_t i = 0; i < config->pool_count; i++) {
         if (config->pools[i].name)
             hint_offer(&hint, config->pools[i].name);
     }
     char *remedy = hint_finish(&hint);
-    report_error(reader->report, node->position, "unknown pool " QUOTED "; %s", node->text, remedy);
+    report_error(report, position, "unknown pool " QUOTED "; %s", name, remedy);
     free(remedy);
+    return pool;
+}
+
+static void read_pool_index(struct reader *reader, const struct setting *setting, struct node *node,
+                            void *value)
+{
+    (void)setting;
+    *(int *)value = schema_find_pool(reader->root, node->text, node->position, reader->report);
 }
 
 static char *describe_pool_index(const void *value, const void *root)
@@ -75,6 +83,10 @@ static const struct setting pool_settings[] = {
      .example = "ring"},
     {"timeout", &value_duration, offsetof(struct config_pool, timeout),
      .fallback = "1s", .min = MILLISECOND, .max = 3600 * SECOND},
+    {"failover", &failover_setting, offsetof(struct config_pool, failover),
+     .fallback = "next"},
+    {"failover_ttl", &value_duration_or_off, offsetof(struct config_pool, failover_ttl),
+     .fallback = "60s", .min = SECOND, .max = 30 * DAY},
     {0},
 };
 
@@ -117,6 +129,8 @@ static const struct setting limit_settings[] = {
      .fallback = "8MB", .min = KILOBYTE, .max = GIGABYTE},
     {"memory", &value_size, offsetof(struct config_limits, memory),
      .fallback = "256MB", .min = 64 * KILOBYTE, .max = TERABYTE},
+    {"journal", &value_size, offsetof(struct config_limits, journal),
+     .fallback = "32MB", .min = KILOBYTE, .max = TERABYTE},
     {0},
 };
 

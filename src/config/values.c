@@ -8,6 +8,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "config/config.h"
 
 #define DIGITS "0123456789"
 
@@ -229,6 +230,37 @@ static char *describe_duration(const void *value, const void *root)
     return describe_amount(&durations, (uint64_t)(*(const int64_t *)value));
 }
 
+bool value_is_off(const char *text)
+{
+    static const char *const words[] = {"off", "none", "false", "no"};
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strcasecmp(text, words[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static void read_duration_or_off(struct reader *reader, const struct setting *setting,
+                                 struct node *node, void *value)
+{
+    if (value_is_off(node->text))
+        *(int64_t *)value = CONFIG_OFF;
+    else if (isalpha((unsigned char)node->text[0]))
+        report_error(reader->report, node->position,
+                     "'%s' cannot be " QUOTED "; write a duration, as in %s, or off", setting->key,
+                     node->text, setting_example(setting));
+    else
+        read_duration(reader, setting, node, value);
+}
+
+static char *describe_duration_or_off(const void *value, const void *root)
+{
+    return *(const int64_t *)value == CONFIG_OFF ? must(strdup("off"))
+                                                 : describe_duration(value, root);
+}
+
+const struct setting_type value_duration_or_off = {.read = read_duration_or_off,
+                                                   .describe = describe_duration_or_off};
 const struct setting_type value_size = {.read = read_size, .describe = describe_size};
 const struct setting_type value_duration = {.read = read_duration, .describe = describe_duration};
 

@@ -17,6 +17,7 @@
 #include "control/admin.h"
 #include "control/control_socket.h"
 #include "control/cpus.h"
+#include "control/health.h"
 #include "control/listeners.h"
 #include "control/loader.h"
 #include "control/names.h"
@@ -39,6 +40,7 @@ struct control {
     struct admin *admin;
     struct control_socket *socket;
     struct names *names;
+    struct health *health;
     struct loader *loader;
     struct watch *watch;
     struct event *signals;
@@ -84,18 +86,22 @@ static bool resolve(void *context, const struct address *server, struct socket_a
 static void publish(struct control *control, struct layout *layout)
 {
     struct resolution resolution = {control->names, layout_config(layout)};
-    struct routing_plan plan = {
+    size_t listener_count;
+    int *listener_pools = listeners_pools(control->listeners, resolution.config, &listener_count);
+    struct routing *routing = routing_new(&(struct routing_plan){
         .layout = layout,
         .previous = control->routing,
-        .worker_count = control->crew->worker_count,
+        .router_count = crew_router_count(control->crew),
         .book = &control->crew->book,
+        .budget = &control->crew->journals,
+        .listener_pools = listener_pools,
+        .listener_count = listener_count,
         .resolve = resolve,
         .context = &resolution,
-    };
-    plan.listener_pools =
-        listeners_pools(control->listeners, resolution.config, &plan.listener_count);
-    struct routing *routing = routing_new(&plan);
+    });
+    free(listener_pools);
     names_take_change(control->names);
+    health_prepare(control->health, routing, control->routing);
     control->previous = control->routing;
     control->routing = routing;
     crew_install(control->crew, routing);
@@ -211,8 +217,9 @@ static void advance(void *context)
         return;
     if (control->candidate && crew_is_settled(control->crew) && names_are_ready(control->names))
         apply_candidate(control);
-    if (control->routing && crew_is_settled(control->crew) && names_take_change(control->names))
-        publish(control, control->routing->layout);
+    if (control->routing && crew_is_settled(control->crew) &&
+        (names_take_change(control->names) || health_take_change(control->health)))
+        publish(control, control->routing->view.layout);
     if ((control->wants_reload || watch_has_change(control->watch)) && !control->is_loading &&
         !control->candidate && !control->announcement) {
         control->load_is_unasked = !control->wants_reload;
@@ -252,7 +259,10 @@ static void on_crew_report(void *context, enum crew_report report)
         free(control->announcement);
         control->announcement = NULL;
     }
+    if (report == CREW_COMPLAINT)
+        health_hear_complaints(control->health);
     if (report == CREW_SETTLED) {
+        health_settle(control->health);
         routing_free(control->previous);
         control->previous = NULL;
     }
@@ -339,14 +349,18 @@ static void serve(struct control *control, struct layout *layout, int signals)
     control->admin = admin_new(&control->loop, gather_status, control);
     control->socket = control_socket_new(&control->loop, control->crew);
     control->names = names_new(&control->loop, advance, control);
+    control->health = health_new(&control->crew->router, advance, control);
     control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
     control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
     event_add(control->signals, NULL);
 
     control->history.started = time(NULL);
     on_loaded(control, layout);
-    while (!control->has_ended)
+    while (!control->has_ended) {
+        if (control->crew->router.owes_drained)
+            router_review(&control->crew->router);
         loop_turn(&control->loop);
+    }
 
     event_free(control->signals);
     event_free(control->drain_timer);
@@ -377,10 +391,12 @@ int control_run(const struct config_source *source)
 
     if (control.crew) {
         serve(&control, layout, signals);
-        crew_free(control.crew);
+        crew_stop(control.crew);
+        health_free(control.health);
         control_socket_free(control.socket);
         routing_free(control.previous);
         routing_free(control.routing);
+        crew_free(control.crew);
         if (control.is_stopping)
             log_line(LOG_INFO, "stopped");
     } else {

@@ -232,8 +232,8 @@ bool listeners_apply(struct listeners *listeners, const struct config *config)
     for (size_t i = 0; i < config->pool_count; i++)
         each_worker += config->pools[i].server_count;
     listeners->clients_max = config->limits.clients;
-    listeners->descriptors_reserved =
-        DESCRIPTORS_SPARE + config->listener_count + each_worker * listeners->crew->worker_count;
+    listeners->descriptors_reserved = DESCRIPTORS_SPARE + config->listener_count +
+                                      each_worker * (crew_router_count(listeners->crew) + 1);
     if (config->admin.size > 0)
         listeners->descriptors_reserved += 1 + ADMIN_VISITS_MAX;
     return true;
@@ -246,7 +246,7 @@ int *listeners_pools(const struct listeners *listeners, const struct config *con
         const char *name = listeners->all[i]->pool;
         pools[i] = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
         if (pools[i] == CONFIG_NO_POOL && (name || config->default_pool == CONFIG_NO_POOL))
-            pools[i] = ROUTING_POOL_GONE;
+            pools[i] = VIEW_POOL_GONE;
     }
     *count = listeners->count;
     return pools;

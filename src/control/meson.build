@@ -1,18 +1,26 @@
 sources += files(
   'admin.c',
+  'chore.c',
   'control.c',
   'control_socket.c',
   'cpus.c',
+  'health.c',
+  'key_batch.c',
   'listeners.c',
+  'listing.c',
   'loader.c',
   'metrics.c',
+  'monitor.c',
   'names.c',
-  'pages.c', 'watch.c', 'notice.c',
+  'notice.c',
+  'pages.c',
+  'replay.c',
   'share_cache.c',
   'status.c',
   'status_json.c',
   'status_page.c',
   'viewer.c',
+  'watch.c',
 )
 
 # The page as a C string. Escaping `?` keeps trigraphs out. An edit makes meson configure again.

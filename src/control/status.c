@@ -34,10 +34,10 @@ static void gather_pool(struct status_pool *pool, const struct routing *routing,
     pool->servers = must_calloc(pool->server_count, sizeof *pool->servers);
     for (size_t i = 0; i < pool->server_count; i++) {
         struct status_server *server = &pool->servers[i];
-        int endpoint = routing->server_endpoints[index][i];
+        int endpoint = routing->view.endpoints[index][i];
         server->config = &pool->config->servers[i];
         server->state = SERVER_UNRESOLVED;
-        if (endpoint == ROUTING_NO_ENDPOINT)
+        if (endpoint == VIEW_NO_ENDPOINT)
             continue;
         gather_server(server, routing->endpoints[endpoint].server, workers);
         server->is_repeat = seen[endpoint];
@@ -62,13 +62,13 @@ struct status *status_new(const struct crew *crew, const struct routing *routing
     if (!routing)
         return status;
 
-    status->layout = routing->layout;
+    status->layout = routing->view.layout;
     status->config = routing->config;
     status->pool_count = routing->config->pool_count;
     status->pools = must_calloc(status->pool_count, sizeof *status->pools);
     bool *seen = must_calloc(routing->endpoint_count, sizeof *seen);
     for (size_t i = 0; i < status->pool_count; i++)
-        gather_pool(&status->pools[i], routing, i, crew->worker_count, seen);
+        gather_pool(&status->pools[i], routing, i, crew_router_count(crew), seen);
     free(seen);
     return status;
 }

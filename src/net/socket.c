@@ -14,12 +14,23 @@ static void switch_on(int socket, int level, int option)
     setsockopt(socket, level, option, &on, sizeof on);
 }
 
-/* Accepted sockets inherit TCP_NODELAY from their listener. */
+/* A peer that has vanished is found in a minute and a half. */
+static void keep_alive(int socket)
+{
+    switch_on(socket, SOL_SOCKET, SO_KEEPALIVE);
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPIDLE, &(int){60}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPINTVL, &(int){10}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_KEEPCNT, &(int){3}, sizeof(int));
+}
+
+/* Accepted sockets inherit these options from their listener. */
 static int open_socket(const struct socket_address *address)
 {
     int result = socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (result >= 0 && address->any.sa_family != AF_UNIX)
+    if (result >= 0 && address->any.sa_family != AF_UNIX) {
         switch_on(result, IPPROTO_TCP, TCP_NODELAY);
+        keep_alive(result);
+    }
     return result;
 }
 

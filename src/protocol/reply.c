@@ -1,5 +1,11 @@
 #include "protocol/reply.h"
 
+#include "protocol/cas.h"
+
+#define STATS_SIZE_MAX (64U << 10)
+
+const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n")};
+
 static const struct reply_form {
     struct slice word;
     bool stands_alone;
@@ -21,6 +27,7 @@ static const struct reply_form {
     [REPLY_ME] = {SLICE_INIT("ME"), false},
     [REPLY_OK] = {SLICE_INIT("OK"), true},
     [REPLY_VERSION] = {SLICE_INIT("VERSION"), false},
+    [REPLY_STATS] = {SLICE_INIT("STAT"), false},
     [REPLY_ERROR] = {SLICE_INIT("ERROR"), true},
     [REPLY_CLIENT_ERROR] = {SLICE_INIT("CLIENT_ERROR"), false},
     [REPLY_SERVER_ERROR] = {SLICE_INIT("SERVER_ERROR"), false},
@@ -80,6 +87,17 @@ static bool read_value_line(struct reply *reply, struct slice line)
            slice_to_number(slice_after(line, 1), UINT64_MAX, &number);
 }
 
+static enum reply_status find_end_of_stats(struct reply *reply, struct slice input)
+{
+    const struct slice last = SLICE("\r\nEND\r\n");
+    size_t size = input.size < STATS_SIZE_MAX ? input.size : STATS_SIZE_MAX;
+    const char *end = memmem(input.data, size, last.data, last.size);
+    if (!end)
+        return size < STATS_SIZE_MAX ? REPLY_NEEDS_LINE : REPLY_MALFORMED;
+    reply->bytes = slice_between(input.data, end + last.size);
+    return REPLY_READY;
+}
+
 enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key)
 {
     struct slice head = {input.data, input.size < REPLY_LINE_MAX ? input.size : REPLY_LINE_MAX};
@@ -98,7 +116,7 @@ enum reply_status reply_parse(struct reply *reply, struct slice input, struct sl
     if (!read_kind(reply, &line))
         return REPLY_MALFORMED;
     if (reply->kind != REPLY_VALUE && reply->kind != REPLY_VA)
-        return REPLY_READY;
+        return reply->kind == REPLY_STATS ? find_end_of_stats(reply, input) : REPLY_READY;
 
     if (!read_value_line(reply, line))
         return REPLY_MALFORMED;
@@ -122,4 +140,62 @@ bool reply_find_tag(struct reply *reply, unsigned tag)
         }
     }
     return false;
+}
+
+/* What follows `start` in the first word that has it, after the first `skipped` words. */
+static struct slice find_word(const struct reply *reply, unsigned skipped, struct slice start)
+{
+    struct slice rest = {reply->bytes.data, reply->line_size - 2};
+    for (unsigned i = 0; rest.size > 0; i++) {
+        struct slice word = slice_next_word(&rest);
+        if (i >= skipped && slice_starts_with(word, start))
+            return slice_after(word, start.size);
+    }
+    return (struct slice){NULL, 0};
+}
+
+struct slice reply_flag(const struct reply *reply, char letter)
+{
+    return find_word(reply, 1, (struct slice){&letter, 1});
+}
+
+struct slice reply_cas_digits(const struct reply *reply)
+{
+    if (reply->kind == REPLY_VALUE)
+        return find_word(reply, 4, SLICE(""));
+    if (reply->kind == REPLY_ME)
+        return find_word(reply, 2, SLICE("cas="));
+    return reply_is_error(reply) ? SLICE("") : reply_flag(reply, 'c');
+}
+
+uint64_t reply_cas(const struct reply *reply)
+{
+    uint64_t number = 0;
+    slice_to_number(reply_cas_digits(reply), UINT64_MAX, &number);
+    return cas_for_client(number, reply->cas_offset);
+}
+
+bool reply_stat(const struct reply *reply, const char *name, uint64_t *value)
+{
+    struct slice rest = reply->kind == REPLY_STATS ? reply->bytes : SLICE("");
+    for (const char *end; (end = memmem(rest.data, rest.size, "\r\n", 2));) {
+        struct slice line = slice_between(rest.data, end);
+        rest = slice_after(rest, line.size + 2);
+        slice_next_word(&line);
+        if (slice_equal(slice_next_word(&line), slice_of(name)))
+            return slice_to_number(slice_next_word(&line), UINT64_MAX, value);
+    }
+    return false;
+}
+
+/* memcached counts both clocks from its start, so their difference never changes. */
+uint64_t reply_identity(const struct reply *reply)
+{
+    uint64_t pid = 0;
+    uint64_t time = 0;
+    uint64_t uptime = 0;
+    if (!reply_stat(reply, "pid", &pid) || !reply_stat(reply, "time", &time) ||
+        !reply_stat(reply, "uptime", &uptime))
+        return 0;
+    return pid << 32 | (uint32_t)(time - uptime);
 }

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/slice.h"
 
@@ -27,6 +28,7 @@ enum reply_kind {
     REPLY_ME,
     REPLY_OK,
     REPLY_VERSION,
+    REPLY_STATS, /* every STAT line, and the END */
     REPLY_ERROR, /* the bare word: the server does not know the command */
     REPLY_CLIENT_ERROR,
     REPLY_SERVER_ERROR,
@@ -40,12 +42,20 @@ enum reply_kind {
 /* Its slices are borrowed from the input. */
 struct reply {
     enum reply_kind kind;
-    struct slice bytes; /* all of it, to the last line feed */
-    size_t line_size;   /* with its CRLF */
-    struct slice tag;   /* see reply_find_tag */
-    struct slice key;   /* of a VALUE */
-    size_t value_size;  /* of a VALUE or VA */
+    struct slice bytes;  /* all of it, to the last line feed */
+    size_t line_size;    /* with its CRLF */
+    struct slice tag;    /* see reply_find_tag */
+    struct slice key;    /* of a VALUE */
+    size_t value_size;   /* of a VALUE or VA */
+    uint64_t cas_offset; /* of the server that sent it; see cas.h */
 };
+
+extern const struct reply reply_ok;
+
+static inline bool reply_is_error(const struct reply *reply)
+{
+    return REPLY_ERRORS & REPLY_BIT(reply->kind);
+}
 
 enum reply_status {
     REPLY_READY,
@@ -62,3 +72,15 @@ enum reply_status reply_parse(struct reply *reply, struct slice input, struct sl
 /* Looks in a meta reply for the opaque `tag`. Sets `reply->tag` to that flag and the space before
  * it. */
 bool reply_find_tag(struct reply *reply, unsigned tag);
+
+/* What follows `letter` in a flag of a meta reply. Its data is NULL if there is no such flag. */
+struct slice reply_flag(const struct reply *reply, char letter);
+/* The digits of the CAS number, in any kind of reply. Empty if it has none. */
+struct slice reply_cas_digits(const struct reply *reply);
+/* That number as clients see it, or 0. */
+uint64_t reply_cas(const struct reply *reply);
+
+/* A number that tells a server's process from any other, or 0 unless its `stats` say. */
+uint64_t reply_identity(const struct reply *reply);
+/* Returns false, and leaves `value` alone, if that is not a number among the stats. */
+bool reply_stat(const struct reply *reply, const char *name, uint64_t *value);

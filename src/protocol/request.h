@@ -62,3 +62,22 @@ static inline const struct meta_flag *request_flag(const struct request *request
     }
     return NULL;
 }
+
+/* Whether a request can carry this key. Only a server's binary clients can store one that it
+ * cannot. */
+bool request_can_name(struct slice key);
+
+/* These start a request of the proxy's own, for a key of any bytes. `letters` are flags that take
+ * no argument. */
+void request_init_meta(struct request *request, enum verb_id verb, struct slice key,
+                       const char *letters);
+void request_init_delete(struct request *request, struct slice key);
+
+/* These add a meta flag, for which there must be room. */
+void request_add_number(struct request *request, char letter, uint64_t number);
+void request_add_lifetime(struct request *request, char letter, int32_t lifetime);
+void request_add_text(struct request *request, char letter, struct slice text);
+
+/* The copy borrows only from `room`, which has request_borrowed_size bytes. */
+size_t request_borrowed_size(const struct request *request);
+void request_copy(struct request *copy, char *room, const struct request *request);

@@ -2,6 +2,8 @@
 
 #include <openssl/evp.h>
 
+#include "protocol/cas.h"
+
 static char *put_signed(char *to, int32_t number)
 {
     if (number < 0)
@@ -46,7 +48,20 @@ static char *put_flag(char *to, const struct meta_flag *flag)
     return to;
 }
 
-static char *put_meta_arguments(char *to, const struct request *request, unsigned tag)
+/* `E` is left as text by the parser, since only newer servers know it. */
+static char *put_cas_flag(char *to, const struct meta_flag *flag, uint64_t cas_offset)
+{
+    struct meta_flag own = {.letter = flag->letter, .argument = META_NUMBER};
+    if (flag->argument == META_NUMBER)
+        own.number = flag->number;
+    else if (!slice_to_number(flag->text, UINT64_MAX, &own.number))
+        return put_flag(to, flag);
+    own.number = cas_for_server(own.number, cas_offset);
+    return put_flag(to, &own);
+}
+
+static char *put_meta_arguments(char *to, const struct request *request, unsigned tag,
+                                uint64_t cas_offset)
 {
     const struct meta_flag own = {.letter = 'O', .argument = META_NUMBER, .number = tag};
     if (request->verb->sends_value)
@@ -55,19 +70,27 @@ static char *put_meta_arguments(char *to, const struct request *request, unsigne
         to = put_slice(to, SLICE(" b"));
     if (tag != 0 && !request_flag(request, 'O'))
         to = put_flag(to, &own);
-    for (unsigned i = 0; i < request->flag_count; i++)
-        to = put_flag(to, tag != 0 && request->flags[i].letter == 'O' ? &own : &request->flags[i]);
+    for (unsigned i = 0; i < request->flag_count; i++) {
+        const struct meta_flag *flag = &request->flags[i];
+        if (flag->letter == 'C' || flag->letter == 'E')
+            to = put_cas_flag(to, flag, cas_offset);
+        else
+            to = put_flag(to, tag != 0 && flag->letter == 'O' ? &own : flag);
+    }
     return to;
 }
 
-static char *put_arguments(char *to, const struct request *request, unsigned tag)
+static char *put_arguments(char *to, const struct request *request, unsigned tag,
+                           uint64_t cas_offset)
 {
     switch (request->verb->syntax) {
     case SYNTAX_STORE:
         to = put_number_word(to, request->client_flags);
         to = put_exptime_word(to, request->exptime);
         to = put_number_word(to, request->value.size);
-        return request->verb->id == VERB_CAS ? put_number_word(to, request->number) : to;
+        if (request->verb->id == VERB_CAS)
+            to = put_number_word(to, cas_for_server(request->number, cas_offset));
+        return to;
     case SYNTAX_DELTA:
         return put_number_word(to, request->number);
     case SYNTAX_TOUCH:
@@ -79,13 +102,13 @@ static char *put_arguments(char *to, const struct request *request, unsigned tag
         return request->exptime != 0 ? put_exptime_word(to, request->exptime) : to;
     case SYNTAX_META:
     case SYNTAX_DEBUG:
-        return put_meta_arguments(to, request, tag);
+        return put_meta_arguments(to, request, tag, cas_offset);
     default:
         return to;
     }
 }
 
-char *request_write_line(char *to, const struct request *request, unsigned tag)
+char *request_write_line(char *to, const struct request *request, unsigned tag, uint64_t cas_offset)
 {
     to = put_slice(to, request->verb->name);
     if (request->verb->touches)
@@ -94,7 +117,7 @@ char *request_write_line(char *to, const struct request *request, unsigned tag)
         *to = ' ';
         to = put_key(to + 1, request);
     }
-    return put_arguments(to, request, tag);
+    return put_arguments(to, request, tag, cas_offset);
 }
 
 char *request_write_miss(char *to, const struct request *request)

@@ -9,8 +9,9 @@
 
 /* Writes the line without its CRLF, and returns its end. Under SYNTAX_KEYS the request has one key,
  * and more may be added to the line. Unless `tag` is 0, it is sent as the opaque of a meta request,
- * in place of the client's. */
-char *request_write_line(char *to, const struct request *request, unsigned tag);
+ * in place of the client's. See cas.h for `cas_offset`. */
+char *request_write_line(char *to, const struct request *request, unsigned tag,
+                         uint64_t cas_offset);
 
 /* Writes the whole line with which a server would say that the key of an `mg` or `me` is missing,
  * and returns its end. */

@@ -4,6 +4,7 @@
 #include <stdbool.h>
 
 #include "base/slice.h"
+#include "protocol/effect.h"
 
 enum verb_id {
     VERB_GET,
@@ -53,9 +54,11 @@ struct verb {
     struct slice name;
     enum verb_id id;
     enum syntax syntax;
+    enum effect effect; /* for a meta command, without flags; see effect_of */
     bool sends_value;
     bool fetches_value; /* its reply can be as large as a value */
     bool is_tagged;     /* a value comes without its key, so an opaque of ours has to name it */
+    bool shows_cas;     /* whatever its flags */
     bool touches;       /* gat and gats */
     /* Sets of reply kinds, by REPLY_BIT. */
     unsigned hits;   /* the key was there, or was stored */

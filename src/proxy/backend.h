@@ -1,42 +1,65 @@
-/* One worker's pipelined connection to one server, which all of its clients share. It connects when
- * it has something to send. The worker's thread only. */
+/* One router's way to one server: a pipelined connection that all of its clients share, made when
+ * there is something to send. The router's thread only. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/list.h"
 #include "route/tally.h"
 
-struct backend;
 struct call;
 struct loop;
 struct request;
 struct server;
 struct task;
 
-struct backend *backend_new(struct loop *loop, struct server *server, unsigned worker);
+struct backend {
+    struct connection *connection; /* or NULL */
+    struct loop *loop;
+    struct server *server;
+    struct server_tally *tally;
+    size_t value_max;  /* a larger value from the server is dropped, and its call fails */
+    unsigned strikes;  /* faults since the last reply to a real request */
+    int64_t failed_at; /* if set, requests fail until a later probe has been answered */
+    int64_t timed_out_at;
+    struct list connections; /* those that have been given up too */
+    struct list waiters;
+
+    /* These run inside the backend's own functions, so they must not use it. */
+    void (*on_fault)(struct backend *backend, enum fault fault, const char *reason);
+    /* The server closed an idle connection. If this is NULL, one is kept alive by asking for the
+     * version, which also finds one that a firewall has forgotten. */
+    void (*on_hang_up)(struct backend *backend);
+    void *context;
+};
+
+/* The caller sets the functions. */
+struct backend *backend_new(struct loop *loop, struct server *server, unsigned router);
 /* Fails its calls. Freeing NULL does nothing. */
 void backend_free(struct backend *backend);
-struct server_tally *backend_tally(const struct backend *backend);
-/* A larger value from the server is dropped, and its call fails. */
-void backend_limit_values(struct backend *backend, size_t size);
 
 /* Sends a request with one key or none. `call` finishes later, never inside this function. Returns
- * false, and leaves `call` alone, while the server is known to be failing. */
+ * false, and leaves `call` alone, while the server is known to be failing. A write that fails in
+ * any way is journalled. */
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,
                     int64_t timeout);
+
+/* Makes sure that backend_identity is known by the time that a call submitted next has its reply.
+ */
+void backend_identify(struct backend *backend, int64_t timeout);
+/* A number for the process at the other end of the connection, or 0 if it is not known. */
+uint64_t backend_identity(const struct backend *backend);
 
 /* Whether so much waits to be sent that large requests should stay with their clients. If so,
  * `waiter` is run once that has changed. */
 bool backend_holds_back(struct backend *backend, struct task *waiter);
 
-bool backend_timed_out_since(const struct backend *backend, int64_t time);
-
-/* A place after every call submitted so far, and whether one of those is still awaited. */
-uint64_t backend_mark(const struct backend *backend);
-bool backend_owes_before(const struct backend *backend, uint64_t mark);
+/* Marks the calls submitted so far, and says whether one of those is still awaited. */
+void backend_mark(struct backend *backend);
+bool backend_owes_marked(const struct backend *backend);
 
 /* The memory in its buffers and calls, and a way to get it back that fails its calls. */
 size_t backend_weight(const struct backend *backend);
-void backend_drop(struct backend *backend, enum fault fault, const char *reason);
+void backend_shed(struct backend *backend, const char *reason);

@@ -72,8 +72,7 @@ static bool shed_heaviest(struct worker *worker)
     }
     /* Dropping a backend fails bystanders' requests, so it is only for when clients hold less. */
     if (backends.total > clients.total) {
-        backend_drop(backends.heaviest, FAULT_LOCAL,
-                     "its backlog took the proxy past limits.memory");
+        backend_shed(backends.heaviest, "its backlog took the proxy past limits.memory");
     } else if (clients.heaviest) {
         client_complain(clients.heaviest, REFUSAL_MEMORY,
                         "it holds the most, and the proxy is past limits.memory");

@@ -4,9 +4,11 @@
 #include "base/list.h"
 #include "protocol/reply.h"
 #include "protocol/verb.h"
+#include "route/journal.h"
 
 struct ghost {
     struct call call;
+    struct call_queue *queue;
     struct heap *heap;
     char key[];
 };
@@ -77,18 +79,43 @@ bool call_queue_answer(struct call_queue *queue, struct reply *reply, uint64_t s
     return true;
 }
 
-void call_queue_fail(struct call_queue *queue)
+void call_queue_fail(struct call_queue *queue, uint64_t sent)
 {
     struct call_queue failed = *queue;
-    *queue = (struct call_queue){0};
-    while (failed.first)
+    *queue = (struct call_queue){.journal = failed.journal, .doubts = failed.doubts};
+    while (failed.first) {
+        const struct call *call = failed.first;
+        if (call->effect == EFFECT_OVERWRITE ||
+            (effect_is_write(call->effect) && call->offset < sent))
+            journal_mark(queue->journal, call->key, call->pool);
         finish_first(&failed, NULL);
+    }
+}
+
+void call_queue_cut(struct call_queue *queue, uint64_t sent, uint64_t end)
+{
+    struct call **place = &queue->first;
+    queue->last = NULL;
+    while (*place && ((*place)->next ? (*place)->next->offset : end) <= sent) {
+        queue->last = *place;
+        place = &(*place)->next;
+    }
+    for (struct call *ghost = *place, *next; ghost; ghost = next) {
+        next = ghost->next;
+        queue->count--;
+        ghost->finish(ghost, NULL);
+    }
+    *place = NULL;
 }
 
 static void finish_ghost(struct call *call, const struct reply *reply)
 {
     (void)reply;
     struct ghost *ghost = CONTAINER_OF(call, struct ghost, call);
+    if (effect_is_write(call->effect)) {
+        ghost->queue->doubts--;
+        journal_end_doubt(ghost->queue->journal, call->key);
+    }
     heap_put(ghost->heap, ghost, sizeof *ghost + call->key.size);
 }
 
@@ -104,12 +131,16 @@ static bool abandon(struct call_queue *queue, struct call **place, struct heap *
     struct ghost *ghost = heap_get(heap, sizeof *ghost + call->key.size);
     if (!ghost)
         return false;
-    *ghost = (struct ghost){.call = *call, .heap = heap};
+    *ghost = (struct ghost){.call = *call, .queue = queue, .heap = heap};
     ghost->call.finish = finish_ghost;
     ghost->call.key = slice_between(ghost->key, put_slice(ghost->key, call->key));
     *place = &ghost->call;
     if (queue->last == call)
         queue->last = &ghost->call;
+    if (effect_is_write(call->effect)) {
+        queue->doubts++;
+        journal_begin_doubt(queue->journal, call->key, call->pool);
+    }
     call->finish(call, NULL);
     return true;
 }

@@ -6,8 +6,10 @@
 #include <stdint.h>
 
 #include "base/slice.h"
+#include "protocol/effect.h"
 
 struct heap;
+struct journal;
 struct reply;
 struct verb;
 
@@ -17,6 +19,8 @@ struct call {
     void (*finish)(struct call *call, const struct reply *reply);
     struct slice key;
     const void *caller; /* whose calls have to be seen to run in order */
+    enum effect effect;
+    unsigned pool; /* the key's, for the journal */
 
     /* The backend sets the rest. */
     struct call *next;
@@ -28,8 +32,10 @@ struct call {
     bool ends_line; /* a get may share its line with the calls after it */
 };
 
-/* Starts zeroed. */
+/* Starts zeroed, but for `journal`. */
 struct call_queue {
+    struct journal *journal; /* the server's */
+    size_t doubts;           /* ghosts of writes */
     struct call *first;
     struct call *last;
     size_t count;
@@ -44,10 +50,13 @@ void call_queue_add(struct call_queue *queue, struct call *call);
 bool call_queue_answer(struct call_queue *queue, struct reply *reply, uint64_t sent, bool usable);
 
 /* Empties the queue, then fails every call that was in it. */
-void call_queue_fail(struct call_queue *queue);
+void call_queue_fail(struct call_queue *queue, uint64_t sent);
+/* For a queue of ghosts, whose requests end at `end`: drops those that were not sent whole. */
+void call_queue_cut(struct call_queue *queue, uint64_t sent, uint64_t end);
 
 /* Fails the calls whose deadline has come. Each leaves a ghost in its place, to take the reply if
- * it does arrive. Returns the next deadline, or 0 if only ghosts are left. */
+ * it does arrive, and a write is in doubt until then. Returns the next deadline, or 0 if only
+ * ghosts are left. */
 int64_t call_queue_expire(struct call_queue *queue, struct heap *heap, int64_t now);
 
 /* Whether the oldest call is a ghost. */

@@ -157,5 +157,8 @@ void client_retire(struct client *client)
 
 size_t client_weight(const struct client *client)
 {
-    return stream_weight(&client->stream) + client->replies.early_bytes;
+    if (client->state == CLIENT_CLOSED)
+        return 0;
+    return stream_weight(&client->stream) + client->replies.early_bytes +
+           client->replies.copied_bytes;
 }

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "config/config.h"
 #include "net/mailbox.h"
 #include "proxy/worker.h"
 
@@ -39,6 +40,7 @@ bool crew_is_turning(const struct crew *crew)
 static int hire(struct crew *crew, struct loop *loop, unsigned worker_count)
 {
     crew->mailbox = mailbox_new(loop, crew);
+    router_init(&crew->router, loop, crew->mailbox, crew, worker_count);
     if (!crew->mailbox)
         return errno;
     for (; crew->worker_count < worker_count; crew->worker_count++) {
@@ -59,6 +61,7 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
 {
     struct crew *crew = must_calloc(1, sizeof *crew);
     crew->workers = must_calloc(worker_count, sizeof(struct worker *));
+    crew->locks = key_locks_new();
     crew->started = clock_now();
     crew->on_report = on_report;
     crew->context = context;
@@ -66,6 +69,7 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
     loop_set_timer(crew->roll_timer, ROLL_PERIOD);
     int error = hire(crew, loop, worker_count);
     if (error != 0) {
+        crew_stop(crew);
         crew_free(crew);
         errno = error;
         return NULL;
@@ -73,13 +77,20 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
     return crew;
 }
 
-void crew_free(struct crew *crew)
+void crew_stop(struct crew *crew)
 {
     /* Workers write to each other's mailboxes, so none is freed until all have stopped. */
     for (unsigned i = 0; i < crew->running; i++)
         worker_stop(crew->workers[i]);
+    key_locks_close(crew->locks);
     for (unsigned i = 0; i < crew->worker_count; i++)
         worker_free(crew->workers[i]);
+    router_fini(&crew->router);
+}
+
+void crew_free(struct crew *crew)
+{
+    key_locks_free(crew->locks);
     if (crew->mailbox)
         mailbox_free(crew->mailbox);
     event_free(crew->roll_timer);
@@ -90,9 +101,11 @@ void crew_free(struct crew *crew)
 
 void crew_install(struct crew *crew, struct routing *routing)
 {
-    crew->awaited[CREW_INSTALLED] = crew->worker_count;
-    crew->awaited[CREW_DRAINED] = crew->worker_count;
-    crew->awaited[CREW_SETTLED] = crew->worker_count;
+    crew->awaited[CREW_INSTALLED] = crew_router_count(crew);
+    crew->awaited[CREW_DRAINED] = crew_router_count(crew);
+    crew->awaited[CREW_SETTLED] = crew_router_count(crew);
+    crew->journals.limit = routing->config->limits.journal;
+    router_install(&crew->router, routing);
     for (unsigned i = 0; i < crew->worker_count; i++)
         worker_install(crew->workers[i], routing);
 }
@@ -119,6 +132,11 @@ void crew_retire(struct crew *crew)
     tell_all(crew, worker_retire);
 }
 
+unsigned crew_router_count(const struct crew *crew)
+{
+    return crew->worker_count + 1;
+}
+
 size_t crew_client_count(const struct crew *crew)
 {
     size_t count = 0;
@@ -136,14 +154,21 @@ static void on_report_letter(void *owner, const struct letter *letter)
 {
     struct crew *crew = owner;
     enum crew_report report = (enum crew_report)letter->numbers[0];
-    if (--crew->awaited[report] > 0)
+    if (report != CREW_COMPLAINT && --crew->awaited[report] > 0)
         return;
-    if (report == CREW_DRAINED)
+    if (report == CREW_DRAINED) {
         tell_all(crew, worker_settle);
+        router_settle(&crew->router);
+    }
     crew->on_report(crew->context, report);
 }
 
 void crew_report(struct crew *crew, enum crew_report report)
 {
     mailbox_post(crew->mailbox, (struct letter){.deliver = on_report_letter, .numbers = {report}});
+}
+
+void crew_complain(struct crew *crew)
+{
+    crew_report(crew, CREW_COMPLAINT);
 }

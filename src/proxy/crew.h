@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "proxy/router.h"
+#include "route/journal.h"
 #include "route/tally.h"
 
 struct loop;
@@ -18,6 +20,7 @@ enum crew_report {
     CREW_SETTLED,   /* it has let go of that one */
     CREW_RETIRED,   /* it has no client left */
     CREW_REPORT_COUNT,
+    CREW_COMPLAINT, /* from any one of them: see `complaints` in route/server.h */
 };
 
 struct crew {
@@ -29,8 +32,11 @@ struct crew {
     _Atomic uint64_t accepted;
     _Atomic uint64_t rejected;
     struct tally_book book;
+    struct journal_budget journals;
+    struct key_locks *locks;
     struct mailbox *mailbox;
 
+    struct router router; /* the control thread's own, numbered after the workers' */
     struct event *roll_timer;
     unsigned running;
     unsigned awaited[CREW_REPORT_COUNT];
@@ -42,7 +48,9 @@ struct crew {
  * with errno set, if they cannot be started. */
 struct crew *crew_new(struct loop *loop, unsigned worker_count,
                       void (*on_report)(void *context, enum crew_report report), void *context);
-/* Closes every connection. */
+/* Stops the workers and closes every connection, which fails every call. */
+void crew_stop(struct crew *crew);
+/* After crew_stop, and after every server has been released. */
 void crew_free(struct crew *crew);
 
 /* Only while crew_is_settled. `routing` has to live until the next one has settled. */
@@ -55,6 +63,8 @@ void crew_adopt(struct crew *crew, int socket, int listener);
 void crew_retire(struct crew *crew);
 
 /* Any thread. */
+unsigned crew_router_count(const struct crew *crew);
 size_t crew_client_count(const struct crew *crew);
 void crew_nudge(struct crew *crew);
+void crew_complain(struct crew *crew);
 void crew_report(struct crew *crew, enum crew_report report);

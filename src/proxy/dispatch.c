@@ -6,6 +6,7 @@
 #include "proxy/client.h"
 #include "proxy/flush.h"
 #include "proxy/stats.h"
+#include "proxy/visit.h"
 #include "proxy/worker.h"
 #include "route/routing.h"
 
@@ -27,33 +28,63 @@ void dispatch_init(struct dispatch *dispatch)
     *dispatch = (struct dispatch){.stop_at = UINT64_MAX};
 }
 
+/* Returns false if the request fails at once. */
+static bool submit(struct client *client, struct slot *slot, const struct request *request,
+                   const struct destination *destination, struct backend *backend)
+{
+    struct router *router = &client->worker->router;
+    slot->call.effect = effect_of(request);
+    slot->call.pool = destination->pool;
+    slot->pool_tally = &router->current->pool_tallies[destination->pool][router->number];
+    if (destination->is_guest)
+        counter_add(&slot->pool_tally->failovers, 1);
+    if (backend) {
+        slot->server_tally = backend->tally;
+        /* However many windows a get takes, it waits for a failed server only once. */
+        if (request->verb->syntax == SYNTAX_KEYS &&
+            backend->timed_out_at > client->dispatch.get_started)
+            return false;
+    }
+    if (visit_is_needed(router, destination, &slot->call)) {
+        reply_queue_charge(
+            slot, visit_start(router, client->listener, destination, &slot->call, request));
+        return slot->copied > 0;
+    }
+    return backend && backend_submit(backend, &slot->call, request,
+                                     router->current->config->pools[destination->pool].timeout);
+}
+
 /* Sends a request with one key to the key's server. */
 static enum step forward(struct client *client, const struct request *request, bool ends_get,
                          const char *verdict)
 {
-    struct target target;
-    if (!reply_queue_admits(&client->replies, request->verb->fetches_value) ||
-        !router_find(&client->worker->router, client->listener, request->key, &client->resume,
-                     &target))
+    struct router *router = &client->worker->router;
+    bool is_fetch = request->verb->fetches_value;
+    if (!reply_queue_admits(&client->replies, is_fetch))
         return STEP_HELD;
-    /* However many windows a get takes, it waits for a failed server only once. */
-    if (target.backend && request->verb->syntax == SYNTAX_KEYS &&
-        backend_timed_out_since(target.backend, client->dispatch.get_started))
-        target.backend = NULL;
-    if (request->value.size > VALUE_SMALL && target.backend &&
-        backend_holds_back(target.backend, &client->resume))
+    struct destination destination;
+    enum router_answer answer =
+        router_find(router, client->listener, request->key, &client->resume, &destination);
+    if (answer == ROUTER_WAIT)
+        return STEP_HELD;
+    struct backend *backend = NULL;
+    if (answer == ROUTER_FOUND) {
+        backend = router_backend(router, destination.home);
+        /* Any request for a key that is being handed over may have to fetch it. */
+        if (destination.readable_count > 0 && !reply_queue_admits(&client->replies, true))
+            return STEP_HELD;
+        is_fetch |= destination.readable_count > 0;
+    }
+    if (request->value.size > VALUE_SMALL && backend &&
+        backend_holds_back(backend, &client->resume))
         return STEP_HELD;
 
-    struct slot *slot = reply_queue_reserve(&client->replies, request);
+    struct slot *slot = reply_queue_reserve(&client->replies, request, is_fetch);
     if (!slot)
         return STEP_ENDED;
     slot->ends_get = ends_get;
     slot->verdict = verdict;
-    if (target.tally)
-        slot->pool_tally = target.tally;
-    if (target.backend)
-        slot->server_tally = backend_tally(target.backend);
-    if (!target.backend || !backend_submit(target.backend, &slot->call, request, target.timeout))
+    if (answer != ROUTER_FOUND || !submit(client, slot, request, &destination, backend))
         slot->call.finish(&slot->call, NULL);
     return STEP_DONE;
 }
@@ -87,7 +118,7 @@ static enum step flush_all(struct client *client, const struct request *request)
     if (client->replies.first || !reply_queue_admits(&client->replies, false) ||
         !router_is_settled(router, &client->resume))
         return STEP_HELD;
-    struct slot *slot = reply_queue_reserve(&client->replies, request);
+    struct slot *slot = reply_queue_reserve(&client->replies, request, false);
     if (!slot)
         return STEP_ENDED;
     flush_start(router, client->listener, request, slot);

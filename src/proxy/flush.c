@@ -1,89 +1,165 @@
 #include "proxy/flush.h"
 
 #include "config/config.h"
-#include "net/loop.h"
 #include "protocol/reply.h"
-#include "protocol/request.h"
 #include "proxy/backend.h"
 #include "proxy/reply_queue.h"
 #include "proxy/router.h"
-#include "route/routing.h"
+#include "route/server.h"
 
 #define ERROR_PARTIAL "SERVER_ERROR not every server was flushed\r\n"
 
 struct flush {
-    struct heap *heap;
-    size_t size;
+    struct router *router;
     struct slot *slot;
+    int listener;
+    int32_t delay;
     size_t pending;
     bool has_failed;
+    /* A key that is between two servers would escape, so a flush waits for every key's lock. */
+    struct claim claim;
+    bool has_locks;
+    struct list link;
     struct flush_part {
         struct call call;
         struct flush *flush; /* NULL unless this endpoint takes part */
-    } parts[];
+        struct server *server;
+    } * parts;
+    size_t parts_size;
 };
 
 static void conclude(struct slot *slot, bool has_failed)
 {
-    static const struct reply done = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n")};
     if (slot->failure.size > 0)
         slot->failure = SLICE(ERROR_PARTIAL);
-    slot->call.finish(&slot->call, has_failed ? NULL : &done);
+    slot->call.finish(&slot->call, has_failed ? NULL : &reply_ok);
 }
 
 static void count_down(struct flush *flush)
 {
     if (--flush->pending > 0)
         return;
+    struct heap *heap = &flush->router->loop->heap;
+    if (flush->has_locks)
+        key_locks_release(flush->router->locks, &flush->claim);
     conclude(flush->slot, flush->has_failed);
-    heap_put(flush->heap, flush, flush->size);
+    list_remove(&flush->link);
+    if (flush->parts)
+        heap_put(heap, flush->parts, flush->parts_size);
+    heap_put(heap, flush, sizeof *flush);
 }
 
 static void finish_part(struct call *call, const struct reply *reply)
 {
-    struct flush *flush = CONTAINER_OF(call, struct flush_part, call)->flush;
-    flush->has_failed |= !reply || reply->kind != REPLY_OK;
+    struct flush_part *part = CONTAINER_OF(call, struct flush_part, call);
+    /* A server that refuses has flush_all switched off, and is meant to keep its keys. */
+    if (!reply)
+        journal_mark_all(part->server->journal);
+    part->flush->has_failed |= !reply || reply->kind != REPLY_OK;
+    count_down(part->flush);
+}
+
+static void flush_server(struct flush *flush, int number, bool is_skipped)
+{
+    const struct endpoint *endpoint = &flush->router->current->endpoints[number];
+    struct flush_part *part = &flush->parts[number];
+    if (part->flush)
+        return;
+    *part = (struct flush_part){{.finish = finish_part, .key = SLICE("")}, flush, endpoint->server};
+    struct request request;
+    request_init(&request, &verbs[VERB_FLUSH_ALL], SLICE(""));
+    request.exptime = flush->delay;
+    flush->pending++;
+    if (is_skipped || endpoint->is_out ||
+        !backend_submit(router_backend(flush->router, number), &part->call, &request,
+                        endpoint->timeout))
+        finish_part(&part->call, NULL);
+}
+
+static void flush_pool(struct flush *flush, const struct view *view, int pool)
+{
+    const struct routing *routing = flush->router->current;
+    const struct config_pool *config = &view->config->pools[pool];
+    flush->has_failed |= view == &routing->view && config->server_count == 0;
+    for (size_t i = 0; i < config->server_count; i++) {
+        int endpoint = view->endpoints[pool][i];
+        if (endpoint == VIEW_NO_ENDPOINT) {
+            flush->has_failed |= view == &routing->view;
+            continue;
+        }
+        /* The address of a server that is leaving may already be somebody else's. */
+        int64_t left_at = config->servers[i].left_at;
+        flush_server(flush, endpoint,
+                     left_at != 0 && routing->endpoints[endpoint].replaced_at >= left_at);
+    }
+}
+
+static void flush_view(struct flush *flush, const struct view *view, int listener_pool)
+{
+    for (unsigned i = 0; listener_pool != VIEW_POOL_GONE && i < view->config->pool_count; i++) {
+        if (!view_reaches(view, listener_pool, i))
+            continue;
+        int spare = config_stand_in_pool(view->config, i);
+        flush_pool(flush, view, (int)i);
+        if (spare != CONFIG_NO_POOL)
+            flush_pool(flush, view, spare);
+    }
+}
+
+static void send_all(struct flush *flush)
+{
+    const struct routing *routing = flush->router->current;
+    int pool = view_listener_pool(&routing->view, flush->listener);
+    flush->parts_size = routing->endpoint_count * sizeof(struct flush_part);
+    if (pool != VIEW_POOL_GONE)
+        flush->parts = heap_get(&flush->router->loop->heap, flush->parts_size);
+    flush->has_failed = !flush->parts;
+    if (flush->parts) {
+        memset(flush->parts, 0, flush->parts_size);
+        flush_view(flush, &routing->view, pool);
+        for (size_t i = 0; i < routing->era_count; i++) {
+            const struct view *view = &routing->eras[i].view;
+            flush_view(flush, view,
+                       view_earlier_listener_pool(view, &routing->view, flush->listener));
+        }
+    }
     count_down(flush);
 }
 
-static void flush_pool(struct flush *flush, struct router *router, size_t index,
-                       const struct request *request)
+static void on_granted(struct claim *claim)
 {
-    const struct config_pool *pool = &router->current->config->pools[index];
-    for (size_t i = 0; i < pool->server_count; i++) {
-        int endpoint = router->current->server_endpoints[index][i];
-        if (endpoint == ROUTING_NO_ENDPOINT) {
-            flush->has_failed = true;
-            continue;
-        }
-        struct flush_part *part = &flush->parts[endpoint];
-        if (part->flush)
-            continue;
-        *part = (struct flush_part){{.finish = finish_part, .key = SLICE("")}, flush};
-        if (backend_submit(router_backend(router, endpoint), &part->call, request, pool->timeout))
-            flush->pending++;
-        else
-            flush->has_failed = true;
-    }
+    struct flush *flush = CONTAINER_OF(claim, struct flush, claim);
+    list_remove(&flush->link);
+    flush->has_locks = true;
+    send_all(flush);
 }
 
 void flush_start(struct router *router, int listener, const struct request *request,
                  struct slot *slot)
 {
-    const struct routing *routing = router->current;
-    int listener_pool = routing_listener_pool(routing, listener);
-    size_t size = sizeof(struct flush) + routing->endpoint_count * sizeof(struct flush_part);
-    struct flush *flush =
-        listener_pool == ROUTING_POOL_GONE ? NULL : heap_get(&router->loop->heap, size);
+    struct flush *flush = heap_get(&router->loop->heap, sizeof *flush);
     if (!flush) {
         conclude(slot, true);
         return;
     }
-    memset(flush, 0, size);
-    *flush = (struct flush){.heap = &router->loop->heap, .size = size, .slot = slot, .pending = 1};
-    for (unsigned i = 0; i < routing->config->pool_count; i++) {
-        if (routing_reaches(routing, listener_pool, i))
-            flush_pool(flush, router, i, request);
+    *flush = (struct flush){
+        .router = router,
+        .slot = slot,
+        .listener = listener,
+        .delay = request->exptime,
+        .pending = 1,
+        .claim = {.mailbox = router->mailbox, .on_granted = on_granted},
+    };
+    list_append(&router->flushes, &flush->link);
+    if (key_locks_claim_all(router->locks, &flush->claim))
+        on_granted(&flush->claim);
+}
+
+void flush_abandon(struct router *router)
+{
+    LIST_EACH (link, &router->flushes) {
+        struct flush *flush = CONTAINER_OF(link, struct flush, link);
+        flush->has_failed = true;
+        count_down(flush);
     }
-    count_down(flush);
 }

@@ -51,7 +51,7 @@ bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value)
 {
     bool is_tight = queue->windows->is_tight || queue->windows->expected > EXPECTED_MAX;
     size_t allowance = is_tight ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
-    size_t held = queue->early_bytes + queue->stream->output.size;
+    size_t held = queue->early_bytes + queue->copied_bytes + queue->stream->output.size;
     if (queue->slots >= (is_tight ? SLOTS_TIGHT : SLOTS_MAX) || held >= allowance)
         return false;
     if (!fetches_value || queue->fetches == 0)
@@ -131,16 +131,32 @@ static void fill(struct slot *slot, struct slice head, struct slice body)
     }
 }
 
+/* Puts the client's opaque and CAS number into the reply's line. */
 static void relay(struct slot *slot, const struct reply *reply)
 {
-    if (reply->tag.size == 0) {
-        fill(slot, SLICE(""), reply->bytes);
-        return;
+    struct edit {
+        struct slice old;
+        struct slice new;
+    } edits[2] = {{reply->tag, slot->opaque}};
+    char digits[NUMBER_DIGITS_MAX];
+    uint64_t cas = slot->shows_cas ? reply_cas(reply) : 0;
+    if (cas != 0)
+        edits[1] =
+            (struct edit){reply_cas_digits(reply), slice_between(digits, put_number(digits, cas))};
+    bool is_cas_first = cas != 0 && reply->tag.size > 0 && edits[1].old.data < reply->tag.data;
+
+    char head[REPLY_LINE_MAX + META_TOKEN_MAX + NUMBER_DIGITS_MAX];
+    char *end = head;
+    struct slice rest = reply->bytes;
+    for (size_t i = 0; i < COUNT_OF(edits); i++) {
+        const struct edit *edit = &edits[i ^ is_cas_first];
+        if (edit->old.size == 0)
+            continue;
+        struct slice before = slice_between(rest.data, edit->old.data);
+        end = put_slice(put_slice(end, before), edit->new);
+        rest = slice_after(rest, before.size + edit->old.size);
     }
-    char head[REPLY_LINE_MAX + META_TOKEN_MAX];
-    struct slice before = slice_between(reply->bytes.data, reply->tag.data);
-    fill(slot, slice_between(head, put_slice(put_slice(head, before), slot->opaque)),
-         slice_after(reply->bytes, before.size + reply->tag.size));
+    fill(slot, slice_between(head, end), rest);
 }
 
 static enum outcome outcome_of(const struct verb *verb, const struct reply *reply)
@@ -151,7 +167,7 @@ static enum outcome outcome_of(const struct verb *verb, const struct reply *repl
         return OUTCOME_HIT;
     if (verb->misses & REPLY_BIT(reply->kind))
         return OUTCOME_MISS;
-    return REPLY_ERRORS & REPLY_BIT(reply->kind) ? OUTCOME_ERROR : OUTCOME_OTHER;
+    return reply_is_error(reply) ? OUTCOME_ERROR : OUTCOME_OTHER;
 }
 
 static void count(const struct slot *slot, const struct reply *reply)
@@ -178,7 +194,8 @@ static void finish_slot(struct call *call, const struct reply *reply)
     if (!list_is_empty(&queue->windows->samplers))
         samplers_offer(&queue->windows->samplers, call->key, reply ? reply->value_size : 0,
                        slot->written);
-    if (call->verb->fetches_value) {
+    queue->copied_bytes -= slot->copied;
+    if (slot->is_fetch) {
         size_t size = reply ? reply->value_size : 0;
         size_t faded = queue->value_size - queue->value_size / 8;
         queue->value_size = size > faded ? size : faded;
@@ -192,8 +209,10 @@ static void finish_slot(struct call *call, const struct reply *reply)
         fill(slot, SLICE(""), slot->failure);
     else if (slot->hidden & REPLY_BIT(reply->kind))
         fill(slot, SLICE(""), SLICE(""));
-    else
+    else if (slot->shows_cas || reply->tag.size > 0)
         relay(slot, reply);
+    else
+        fill(slot, SLICE(""), reply->bytes);
 }
 
 static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
@@ -230,7 +249,8 @@ static unsigned hidden_replies(const struct request *request)
     return request->quiet ? request->verb->quiet : 0;
 }
 
-struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request)
+struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request,
+                                 bool is_fetch)
 {
     /* A failed read is a miss: clients cope with no form of error in its place. */
     const struct verb *verb = request->verb;
@@ -263,12 +283,21 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
         slot->failure = slice_between(key_end, put_slice(key_end, miss));
     else
         slot->failure = SLICE(REPLY_SERVER_FAILED);
-    if (verb->fetches_value) {
+    slot->shows_cas = verb->shows_cas || request_flag(request, 'c');
+    slot->copied = 0;
+    slot->is_fetch = is_fetch;
+    if (is_fetch) {
         queue->fetches++;
         slot->expected = (unsigned)queue->value_size;
         queue->windows->expected += slot->expected;
     }
     return slot;
+}
+
+void reply_queue_charge(struct slot *slot, size_t size)
+{
+    slot->copied = size;
+    slot->queue->copied_bytes += size;
 }
 
 void reply_queue_say(struct reply_queue *queue, struct slice text)

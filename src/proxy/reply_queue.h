@@ -31,10 +31,11 @@ struct reply_queue {
     struct slot *first;
     struct slot *last;
     unsigned slots;
-    unsigned fetches;   /* unanswered requests whose reply may be a value */
-    size_t early_bytes; /* replies that wait for an earlier one */
-    uint64_t whole_end; /* the offset in the output at which the last whole reply ends */
-    size_t value_size;  /* of this client's recent values, erring high */
+    unsigned fetches;    /* unanswered requests whose reply may be a value */
+    size_t early_bytes;  /* replies that wait for an earlier one */
+    size_t copied_bytes; /* requests that errands hold */
+    uint64_t whole_end;  /* the offset in the output at which the last whole reply ends */
+    size_t value_size;   /* of this client's recent values, erring high */
 };
 
 /* A place in line. It is the queue's to free once it has been filled. */
@@ -52,7 +53,10 @@ struct slot {
     unsigned hidden;      /* the reply kinds that are not sent */
     unsigned expected;    /* its part of windows->expected */
     unsigned written;     /* the size of the request's value */
+    size_t copied;        /* its part of copied_bytes */
     unsigned short size;
+    bool is_fetch; /* a value may pass through for it */
+    bool shows_cas;
     bool ends_get; /* END follows its reply */
     bool is_filled;
     char text[];
@@ -73,6 +77,9 @@ bool reply_queue_is_ripe(const struct reply_queue *queue);
 
 /* Holds the next place for a request with one key or none. When out of memory, it fails the stream
  * and returns NULL. */
-struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request);
+struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request,
+                                 bool is_fetch);
+/* Counts memory into the window until the slot's call has finished. */
+void reply_queue_charge(struct slot *slot, size_t size);
 /* Adds a reply that needs no server. */
 void reply_queue_say(struct reply_queue *queue, struct slice text);

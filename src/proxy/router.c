@@ -5,24 +5,51 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "config/config.h"
-#include "net/loop.h"
 #include "proxy/backend.h"
-#include "route/routing.h"
-#include "route/tally.h"
+#include "proxy/crew.h"
+#include "proxy/flush.h"
+#include "route/server.h"
 
-void router_init(struct router *router, struct loop *loop, unsigned worker)
+#define STRIKES_MAX 3
+
+void router_init(struct router *router, struct loop *loop, struct mailbox *mailbox,
+                 struct crew *crew, unsigned number)
 {
-    *router = (struct router){.loop = loop, .worker = worker};
+    *router = (struct router){
+        .loop = loop, .number = number, .crew = crew, .mailbox = mailbox, .locks = crew->locks};
     list_init(&router->waiters);
+    list_init(&router->flushes);
+    errands_init(&router->errands);
+}
+
+static void unlink_server(struct router_link *link)
+{
+    struct backend *backend = link->backend;
+    link->backend = NULL;
+    link->server = NULL;
+    backend_free(backend);
 }
 
 void router_fini(struct router *router)
 {
     for (size_t i = 0; i < router->link_count; i++)
-        backend_free(router->links[i].backend);
+        unlink_server(&router->links[i]);
+    errands_fini(&router->errands);
+    flush_abandon(router);
     free(router->links);
     free(router->draining);
+}
+
+static void begin_draining(struct router_link *link, const struct routing *routing)
+{
+    link->earlier_errands = link->errands;
+    link->errands = 0;
+    if (link->backend) {
+        backend_mark(link->backend);
+        link->backend->value_max = routing->config->limits.value;
+    }
 }
 
 void router_install(struct router *router, struct routing *routing)
@@ -34,32 +61,45 @@ void router_install(struct router *router, struct routing *routing)
     free(router->draining);
     router->draining = must_calloc(router->link_count, sizeof *router->draining);
     router->draining_count = router->link_count;
+    router->owes_drained = true;
+    begin_draining(&router->homeless, routing);
     for (size_t i = 0; i < router->link_count; i++) {
-        struct router_link *link = &router->links[i];
         router->draining[i] = (int)i;
-        if (link->backend) {
-            link->mark = backend_mark(link->backend);
-            backend_limit_values(link->backend, routing->config->limits.value);
-        }
+        begin_draining(&router->links[i], routing);
     }
     while (router->link_count < routing->endpoint_count)
         router->links = must_grow(router->links, router->link_count++, sizeof *router->links);
+    for (size_t i = 0; i < router->link_count; i++) {
+        if (routing->endpoints[i].server)
+            router->links[i].server = routing->endpoints[i].server;
+    }
+    crew_report(router->crew, CREW_INSTALLED);
 }
 
-bool router_review(struct router *router)
+void router_review(struct router *router)
 {
     bool was_last = false;
     size_t kept = 0;
     for (size_t i = 0; i < router->draining_count; i++) {
         int endpoint = router->draining[i];
         const struct router_link *link = &router->links[endpoint];
-        if (link->backend && backend_owes_before(link->backend, link->mark))
+        if (link->earlier_errands > 0 || (link->backend && backend_owes_marked(link->backend)))
             router->draining[kept++] = endpoint;
         else if (atomic_fetch_sub(&router->current->endpoints[endpoint].undrained, 1) == 1)
             was_last = true;
     }
     router->draining_count = kept;
-    return was_last;
+    if (was_last)
+        crew_nudge(router->crew);
+    router->owes_drained = kept > 0 || router->homeless.earlier_errands > 0;
+    if (!router->owes_drained)
+        crew_report(router->crew, CREW_DRAINED);
+}
+
+void router_count_errand(struct router *router, const struct routing *routing, int home, int change)
+{
+    struct router_link *link = home == VIEW_NO_ENDPOINT ? &router->homeless : &router->links[home];
+    *(routing == router->current ? &link->errands : &link->earlier_errands) += (unsigned)change;
 }
 
 void router_wake(struct router *router)
@@ -70,72 +110,70 @@ void router_wake(struct router *router)
 void router_settle(struct router *router)
 {
     for (size_t i = 0; i < router->link_count; i++) {
-        if (!router->current->endpoints[i].server) {
-            backend_free(router->links[i].backend);
-            router->links[i] = (struct router_link){0};
-        }
+        if (!router->current->endpoints[i].server)
+            unlink_server(&router->links[i]);
     }
     router->previous = NULL;
     router_wake(router);
+    crew_report(router->crew, CREW_SETTLED);
+}
+
+/* A live request is never the probe: after a timeout or a refusal, the backend waits for one. */
+static void on_fault(struct backend *backend, enum fault fault, const char *reason)
+{
+    struct router *router = backend->context;
+    struct server *server = backend->server;
+    if (!atomic_exchange(&server->is_failing, true))
+        LOG_LIMITED(LOG_WARNING, "server %s failed: %s", server->name, reason);
+    if (fault == FAULT_TIMEOUT || fault == FAULT_REFUSED)
+        backend->failed_at = loop_now(router->loop);
+
+    unsigned complaint = fault == FAULT_LOCAL ? COMPLAINT_LOCAL : COMPLAINT_FAILED;
+    if (fault != FAULT_LOCAL && ++backend->strikes >= STRIKES_MAX)
+        complaint |= COMPLAINT_KEEPS_FAILING;
+    if (atomic_fetch_or(&server->complaints, complaint) == 0)
+        crew_complain(router->crew);
 }
 
 struct backend *router_backend(struct router *router, int endpoint)
 {
-    if (endpoint == ROUTING_NO_ENDPOINT)
+    if (endpoint == VIEW_NO_ENDPOINT)
         return NULL;
     struct router_link *link = &router->links[endpoint];
-    if (!link->backend) {
-        link->backend =
-            backend_new(router->loop, router->current->endpoints[endpoint].server, router->worker);
-        backend_limit_values(link->backend, router->current->config->limits.value);
+    if (!link->backend && link->server) {
+        link->backend = backend_new(router->loop, link->server, router->number);
+        link->backend->value_max = router->current->config->limits.value;
+        link->backend->on_fault = on_fault;
+        link->backend->context = router;
     }
     return link->backend;
 }
 
-/* A listener that is new is taken to have served the same pool before. */
-static int previous_pool(const struct router *router, int listener)
-{
-    int pool = routing_listener_pool(router->previous, listener);
-    if (pool != ROUTING_POOL_GONE)
-        return pool;
-    const struct config *before = router->previous->config;
-    pool = routing_listener_pool(router->current, listener);
-    if (pool == CONFIG_NO_POOL)
-        return before->default_pool != CONFIG_NO_POOL ? pool : ROUTING_POOL_GONE;
-    pool = config_find_pool(before, router->current->config->pools[pool].name);
-    return pool != CONFIG_NO_POOL ? pool : ROUTING_POOL_GONE;
-}
-
 static bool may_be_in_flight_elsewhere(const struct router *router, int listener, struct slice key,
-                                       int endpoint)
+                                       const struct destination *destination)
 {
-    int pool = previous_pool(router, listener);
-    if (pool == ROUTING_POOL_GONE)
+    int pool =
+        view_earlier_listener_pool(&router->previous->view, &router->current->view, listener);
+    if (pool == VIEW_POOL_GONE)
         return false;
-    int before = routing_locate(router->previous, pool, key).endpoint;
-    return before != endpoint && before != ROUTING_NO_ENDPOINT &&
-           atomic_load(&router->current->endpoints[before].undrained) > 0;
+    struct destination before;
+    destination_find(&before, router->previous, listener, pool, key);
+    return before.home != VIEW_NO_ENDPOINT && !destination_equal(&before, destination) &&
+           atomic_load(&router->current->endpoints[before.home].undrained) > 0;
 }
 
-bool router_find(struct router *router, int listener, struct slice key, struct task *waiter,
-                 struct target *target)
+enum router_answer router_find(struct router *router, int listener, struct slice key,
+                               struct task *waiter, struct destination *destination)
 {
-    const struct routing *routing = router->current;
-    int pool = routing_listener_pool(routing, listener);
-    if (pool == ROUTING_POOL_GONE) {
-        *target = (struct target){0};
-        return true;
-    }
-    struct destination destination = routing_locate(routing, pool, key);
-    if (router->previous &&
-        may_be_in_flight_elsewhere(router, listener, key, destination.endpoint)) {
+    int pool = view_listener_pool(&router->current->view, listener);
+    if (pool == VIEW_POOL_GONE)
+        return ROUTER_POOL_GONE;
+    destination_find(destination, router->current, listener, pool, key);
+    if (router->previous && may_be_in_flight_elsewhere(router, listener, key, destination)) {
         list_append(&router->waiters, &waiter->link);
-        return false;
+        return ROUTER_WAIT;
     }
-    target->backend = router_backend(router, destination.endpoint);
-    target->tally = &routing->pool_tallies[destination.pool][router->worker];
-    target->timeout = routing->config->pools[destination.pool].timeout;
-    return true;
+    return ROUTER_FOUND;
 }
 
 bool router_is_settled(struct router *router, struct task *waiter)

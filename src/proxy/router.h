@@ -1,8 +1,9 @@
-/* One worker's routing and its backends.
+/* One thread's routing, with its backends and errands. Each worker has one, and so has the control
+ * thread, for the requests that it makes itself.
  *
- * A change of routing is process-wide. A key that changes server is not used under the new routing
- * until every worker's requests to its old server have finished, so that requests for one key never
- * overtake each other. Other keys do not wait. The worker's thread only. */
+ * A change of routing is process-wide. A key whose destination changes is not used under the new
+ * routing until every router's requests to its old home have finished, so that requests for one key
+ * never overtake each other. Other keys do not wait. That thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,49 +11,62 @@
 
 #include "base/list.h"
 #include "base/slice.h"
+#include "proxy/errand.h"
 
 struct backend;
-struct loop;
-struct routing;
-struct task;
+struct crew;
 
 struct router {
     struct loop *loop;
-    unsigned worker; /* its number, for tallies */
+    unsigned number; /* for tallies */
     struct routing *current;
     struct routing *previous; /* until the change has settled */
     struct router_link {
         struct backend *backend; /* NULL until it is needed */
-        uint64_t mark;           /* the end of its requests under the previous routing */
-    } * links;                   /* by endpoint */
+        struct server *server;
+        unsigned errands;         /* whose home it is, under the current routing */
+        unsigned earlier_errands; /* and under the previous */
+    } * links;                    /* by endpoint */
     size_t link_count;
-    int *draining; /* the endpoints that still owe this worker such requests */
+    struct router_link homeless; /* counts the errands that have no home */
+    int *draining; /* the endpoints that still owe this router requests of the previous routing */
     size_t draining_count;
+    bool owes_drained; /* the crew has yet to hear that they are all done */
     struct list waiters;
+
+    struct crew *crew;
+    struct mailbox *mailbox; /* its thread's */
+    struct key_locks *locks;
+    struct errands errands;
+    struct list flushes; /* that wait for the locks */
 };
 
-struct target {
-    struct backend *backend; /* NULL if the server has no address */
-    int64_t timeout;
-    struct pool_tally *tally; /* NULL if the pool has gone */
-};
-
-void router_init(struct router *router, struct loop *loop, unsigned worker);
-/* Fails every call. */
+void router_init(struct router *router, struct loop *loop, struct mailbox *mailbox,
+                 struct crew *crew, unsigned number);
+/* Fails every call. The locks must have been closed. */
 void router_fini(struct router *router);
 
-/* Any earlier change must have settled. */
+/* Any earlier change must have settled. It reports CREW_INSTALLED, and later CREW_DRAINED. */
 void router_install(struct router *router, struct routing *routing);
-/* Run after each turn while `draining_count` is not 0. Returns true if this worker was the last
- * to finish with some endpoint: every worker should then get a router_wake. */
-bool router_review(struct router *router);
+/* Run after each turn while `owes_drained` is set. */
+void router_review(struct router *router);
 void router_wake(struct router *router);
-/* Every worker has finished with the previous routing. */
+/* Every router has finished with the previous routing. It reports CREW_SETTLED. */
 void router_settle(struct router *router);
 
-/* These two return false if the caller has to wait, and then run `waiter` when it may try again. */
-bool router_find(struct router *router, int listener, struct slice key, struct task *waiter,
-                 struct target *target);
+enum router_answer {
+    ROUTER_FOUND,
+    ROUTER_POOL_GONE,
+    ROUTER_WAIT, /* `waiter` is run when the caller may try again */
+};
+
+enum router_answer router_find(struct router *router, int listener, struct slice key,
+                               struct task *waiter, struct destination *destination);
+/* If not, `waiter` is run when it may be. */
 bool router_is_settled(struct router *router, struct task *waiter);
 
+/* NULL for VIEW_NO_ENDPOINT. */
 struct backend *router_backend(struct router *router, int endpoint);
+/* For errand.c. */
+void router_count_errand(struct router *router, const struct routing *routing, int home,
+                         int change);

@@ -13,13 +13,8 @@
 static void after_turn(struct worker *worker)
 {
     budget_review(worker);
-    if (worker->owes_drained) {
-        if (router_review(&worker->router))
-            crew_nudge(worker->crew);
-        worker->owes_drained = worker->router.draining_count > 0;
-        if (!worker->owes_drained)
-            crew_report(worker->crew, CREW_DRAINED);
-    }
+    if (worker->router.owes_drained)
+        router_review(&worker->router);
     if (worker->is_retiring && list_is_empty(&worker->clients) &&
         list_is_empty(&worker->lingering)) {
         worker->is_retiring = false;
@@ -46,12 +41,12 @@ struct worker *worker_new(struct crew *crew)
         return NULL;
     }
     worker->crew = crew;
-    router_init(&worker->router, &worker->loop, crew->worker_count);
     budget_init(worker);
     list_init(&worker->windows.samplers);
     list_init(&worker->clients);
     list_init(&worker->lingering);
     worker->mailbox = mailbox_new(&worker->loop, worker);
+    router_init(&worker->router, &worker->loop, worker->mailbox, crew, crew->worker_count);
     if (!worker->mailbox) {
         worker_free(worker);
         return NULL;
@@ -112,14 +107,12 @@ static void on_install(void *owner, const struct letter *letter)
     struct worker *worker = owner;
     struct routing *routing = letter->pointer;
     router_install(&worker->router, routing);
-    worker->owes_drained = true;
     LIST_EACH (link, &worker->clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
-        if (routing_listener_pool(routing, client->listener) == ROUTING_POOL_GONE)
+        if (view_listener_pool(&routing->view, client->listener) == VIEW_POOL_GONE)
             client_retire(client);
     }
     budget_enforce(worker);
-    crew_report(worker->crew, CREW_INSTALLED);
 }
 
 void worker_install(struct worker *worker, struct routing *routing)
@@ -132,7 +125,6 @@ static void on_settle(void *owner, const struct letter *letter)
     (void)letter;
     struct worker *worker = owner;
     router_settle(&worker->router);
-    crew_report(worker->crew, CREW_SETTLED);
 }
 
 void worker_settle(struct worker *worker)

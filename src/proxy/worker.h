@@ -19,8 +19,7 @@ struct worker {
     struct windows windows;
     struct list clients;
     struct list lingering;
-    bool owes_drained; /* the crew has yet to hear that the previous routing's calls are done */
-    bool is_retiring;  /* nor that its clients are gone */
+    bool is_retiring; /* the crew has yet to hear that its clients are gone */
     bool is_stopping;
 
     /* Any thread. */

@@ -2,6 +2,7 @@
  * connections. It never changes once built, so any thread may read it. */
 #pragma once
 
+#include <limits.h>
 #include <stddef.h>
 
 #include "base/slice.h"
@@ -9,6 +10,9 @@
 struct config;
 struct layout;
 struct placement;
+
+/* In place of a server, in a pool that has none. */
+#define LAYOUT_NO_SERVER UINT_MAX
 
 struct location {
     unsigned pool;   /* index in config->pools */

@@ -1,4 +1,6 @@
 sources += files(
+  'destination.c',
+  'journal.c',
   'layout.c',
   'movement.c',
   'plan.c',
@@ -7,4 +9,5 @@ sources += files(
   'shares.c',
   'survey.c',
   'tally.c',
+  'view.c',
 )

@@ -6,7 +6,6 @@
 
 #include "base/alloc.h"
 #include "config/config.h"
-#include "route/layout.h"
 #include "route/server.h"
 
 /* Gives addresses their endpoint numbers while a routing is built. */
@@ -16,7 +15,7 @@ struct numbering {
     void *old_tree; /* of the previous routing's endpoints, by address */
     void *new_tree;
     size_t next_free;
-    unsigned workers;
+    const struct routing_plan *plan;
 };
 
 static int compare_endpoints(const void *a, const void *b)
@@ -28,6 +27,15 @@ static int compare_endpoints(const void *a, const void *b)
 static bool was_used(const struct routing *previous, size_t number)
 {
     return previous && number < previous->endpoint_count && previous->endpoints[number].server;
+}
+
+/* Takes `server`. */
+static void occupy(struct endpoint *endpoint, struct server *server)
+{
+    endpoint->server = server;
+    endpoint->is_out = server->is_out;
+    endpoint->identity = server->identity;
+    endpoint->replaced_at = server->replaced_at;
 }
 
 static int number_endpoint(struct numbering *numbering, struct server *sought)
@@ -47,24 +55,25 @@ static int number_endpoint(struct numbering *numbering, struct server *sought)
             numbering->next_free++;
         number = numbering->next_free++;
     }
-    routing->endpoints[number].server =
-        found ? server_retain((*found)->server) : server_new(&sought->address, numbering->workers);
+    const struct routing_plan *plan = numbering->plan;
+    occupy(&routing->endpoints[number],
+           found ? server_retain((*found)->server)
+                 : server_new(&sought->address, plan->router_count, plan->budget));
     must(tsearch(&routing->endpoints[number], &numbering->new_tree, compare_endpoints));
     if (number >= routing->endpoint_count)
         routing->endpoint_count = number + 1;
     return (int)number;
 }
 
-static int *resolve_pool(struct numbering *numbering, const struct routing_plan *plan,
-                         const struct config_pool *pool)
+static void resolve_pool(struct numbering *numbering, const struct config_pool *pool,
+                         int *endpoints)
 {
-    int *endpoints = must_calloc(pool->server_count, sizeof *endpoints);
+    const struct routing_plan *plan = numbering->plan;
     for (size_t i = 0; i < pool->server_count; i++) {
         struct server wanted;
-        bool is_known = plan->resolve(plan->context, &pool->servers[i].address, &wanted.address);
-        endpoints[i] = is_known ? number_endpoint(numbering, &wanted) : ROUTING_NO_ENDPOINT;
+        if (plan->resolve(plan->context, &pool->servers[i].address, &wanted.address))
+            endpoints[i] = number_endpoint(numbering, &wanted);
     }
-    return endpoints;
 }
 
 static void leave_alone(void *node)
@@ -75,8 +84,7 @@ static void leave_alone(void *node)
 static void build_endpoints(struct routing *routing, const struct routing_plan *plan)
 {
     const struct config *config = routing->config;
-    struct numbering numbering = {
-        .routing = routing, .previous = plan->previous, .workers = plan->worker_count};
+    struct numbering numbering = {.routing = routing, .previous = plan->previous, .plan = plan};
     routing->endpoint_count = plan->previous ? plan->previous->endpoint_count : 0;
     size_t most = routing->endpoint_count;
     for (size_t i = 0; i < config->pool_count; i++)
@@ -84,70 +92,110 @@ static void build_endpoints(struct routing *routing, const struct routing_plan *
     routing->endpoints = must_calloc(most, sizeof *routing->endpoints);
 
     for (size_t i = 0; plan->previous && i < plan->previous->endpoint_count; i++) {
-        atomic_init(&routing->endpoints[i].undrained, plan->worker_count);
+        atomic_init(&routing->endpoints[i].undrained, plan->router_count);
         if (was_used(plan->previous, i))
             must(tsearch(&plan->previous->endpoints[i], &numbering.old_tree, compare_endpoints));
     }
-    routing->server_endpoints = must_calloc(config->pool_count, sizeof(int *));
     for (size_t i = 0; i < config->pool_count; i++)
-        routing->server_endpoints[i] = resolve_pool(&numbering, plan, &config->pools[i]);
+        resolve_pool(&numbering, &config->pools[i], routing->view.endpoints[i]);
     tdestroy(numbering.old_tree, leave_alone);
     tdestroy(numbering.new_tree, leave_alone);
+}
+
+/* Returns how many there are. */
+static size_t find_homes(struct routing *routing, size_t pool)
+{
+    const struct config_pool *config = &routing->config->pools[pool];
+    size_t count = 0;
+    routing->homes[pool] = must_calloc(config->server_count, sizeof(int));
+    for (size_t i = 0; i < config->server_count; i++) {
+        int number = routing->view.endpoints[pool][i];
+        bool is_usable = number != VIEW_NO_ENDPOINT && !routing->endpoints[number].is_out &&
+                         config->servers[i].left_at == 0;
+        routing->homes[pool][i] = is_usable ? number : VIEW_NO_ENDPOINT;
+        count += is_usable;
+    }
+    return count;
+}
+
+static void describe_members(struct routing *routing, size_t pool, const size_t *home_counts)
+{
+    const struct config_pool *config = &routing->config->pools[pool];
+    int spare = config_stand_in_pool(routing->config, (unsigned)pool);
+    for (size_t i = 0; i < config->server_count; i++) {
+        int number = routing->view.endpoints[pool][i];
+        if (number == VIEW_NO_ENDPOINT)
+            continue;
+        struct endpoint *endpoint = &routing->endpoints[number];
+        if (config->timeout > endpoint->timeout) {
+            endpoint->timeout = config->timeout;
+            endpoint->pool = (unsigned)pool;
+        }
+        if (config->servers[i].left_at != 0)
+            continue;
+        bool is_among_them = spare == (int)pool && !endpoint->is_out;
+        endpoint->has_stand_in = (endpoint->has_stand_in || !endpoint->is_listed) &&
+                                 spare != CONFIG_NO_POOL && home_counts[spare] > is_among_them;
+        endpoint->is_listed = true;
+    }
 }
 
 struct routing *routing_new(const struct routing_plan *plan)
 {
     struct routing *routing = must_calloc(1, sizeof *routing);
-    routing->layout = layout_retain(plan->layout);
-    routing->config = layout_config(plan->layout);
-    routing->listener_pools = plan->listener_pools;
-    routing->listener_count = plan->listener_count;
+    view_init(&routing->view, plan->layout, plan->listener_pools, plan->listener_count);
+    const struct config *config = routing->view.config;
+    routing->config = config;
     build_endpoints(routing, plan);
-    const struct config *config = routing->config;
+
+    routing->homes = must_calloc(config->pool_count, sizeof(int *));
     routing->pool_tallies = must_calloc(config->pool_count, sizeof(struct pool_tally *));
-    for (size_t i = 0; i < config->pool_count; i++)
+    size_t *home_counts = must_calloc(config->pool_count, sizeof *home_counts);
+    for (size_t i = 0; i < config->pool_count; i++) {
+        home_counts[i] = find_homes(routing, i);
         routing->pool_tallies[i] =
-            tally_book_open(plan->book, config->pools[i].name, plan->worker_count);
+            tally_book_open(plan->book, config->pools[i].name, plan->router_count);
+    }
+    for (size_t i = 0; i < config->pool_count; i++)
+        describe_members(routing, i, home_counts);
+    free(home_counts);
     return routing;
+}
+
+void routing_add_era(struct routing *routing, const struct routing *previous,
+                     const struct view *view, enum era_phase *phases)
+{
+    routing->eras = must_grow(routing->eras, routing->era_count, sizeof *routing->eras);
+    struct era *era = &routing->eras[routing->era_count++];
+    view_init_copy(&era->view, view);
+    era->phases = phases;
+    for (size_t pool = 0; pool < view->config->pool_count; pool++) {
+        for (size_t i = 0; i < view->config->pools[pool].server_count; i++) {
+            int number = view->endpoints[pool][i];
+            if (number == VIEW_NO_ENDPOINT || routing->endpoints[number].server)
+                continue;
+            occupy(&routing->endpoints[number], server_retain(previous->endpoints[number].server));
+            routing->endpoints[number].timeout = previous->endpoints[number].timeout;
+        }
+    }
 }
 
 void routing_free(struct routing *routing)
 {
     if (!routing)
         return;
+    for (size_t i = 0; i < routing->era_count; i++) {
+        view_fini(&routing->eras[i].view);
+        free(routing->eras[i].phases);
+    }
     for (size_t i = 0; i < routing->config->pool_count; i++)
-        free(routing->server_endpoints[i]);
-    free(routing->server_endpoints);
+        free(routing->homes[i]);
     for (size_t i = 0; i < routing->endpoint_count; i++)
         server_release(routing->endpoints[i].server);
+    view_fini(&routing->view);
+    free(routing->eras);
+    free(routing->homes);
     free(routing->pool_tallies);
     free(routing->endpoints);
-    free(routing->listener_pools);
-    layout_release(routing->layout);
     free(routing);
-}
-
-int routing_listener_pool(const struct routing *routing, int listener)
-{
-    return (size_t)listener < routing->listener_count ? routing->listener_pools[listener]
-                                                      : ROUTING_POOL_GONE;
-}
-
-struct destination routing_locate(const struct routing *routing, int pool, struct slice key)
-{
-    struct location location = layout_locate(routing->layout, pool, key);
-    return (struct destination){location.pool,
-                                routing->server_endpoints[location.pool][location.server]};
-}
-
-bool routing_reaches(const struct routing *routing, int listener_pool, unsigned pool)
-{
-    const struct config *config = routing->config;
-    if (listener_pool != CONFIG_NO_POOL)
-        return listener_pool == (int)pool;
-    for (size_t i = 0; i < config->route_count; i++) {
-        if (config->routes[i].pool == (int)pool)
-            return true;
-    }
-    return config->default_pool == (int)pool;
 }

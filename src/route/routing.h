@@ -1,47 +1,65 @@
-/* What workers route by: a layout whose servers have been resolved to endpoints. The control thread
- * builds it, and after that only `undrained` changes, so any thread may read it. */
+/* What workers route by: a view, the health of its servers, and the earlier views whose servers may
+ * still hold keys. The control thread builds it, and after that only `undrained` changes, so any
+ * thread may read it. */
 #pragma once
 
 #include <stddef.h>
 #include <stdint.h>
 
 #include "base/address.h"
-#include "base/slice.h"
+#include "route/view.h"
 
-struct config;
-struct layout;
+struct journal_budget;
 struct tally_book;
 
-/* In place of an endpoint's number, for a server whose name has not resolved. */
-#define ROUTING_NO_ENDPOINT (-1)
-/* In place of a listener's pool, when its clients have nowhere left to go. */
-#define ROUTING_POOL_GONE (-2)
+#define ROUTING_ERAS_MAX 64
 
-/* A server keeps its number from one routing to
- * the next, and a number is not reused until a routing has gone without it. */
+/* A server keeps its number from one routing to the next, and a number is not reused until a
+ * routing has gone without it. */
 struct endpoint {
     struct server *server; /* NULL for an unused number */
-    /* How many workers may still have requests there that the previous routing sent. */
+    /* How many routers may still have requests there that the previous routing sent. */
     _Atomic unsigned undrained;
+    bool is_out;
+    bool is_listed;    /* by a pool of the present view, and not as leaving */
+    bool has_stand_in; /* in each such pool */
+    unsigned pool;     /* one of them, or 0 */
+    int64_t timeout;   /* the longest of those pools' */
+    uint64_t identity; /* these two are the server's, when the routing was built */
+    int64_t replaced_at;
+};
+
+/* What an earlier view means for the keys that are now in one pool. */
+enum era_phase {
+    ERA_IGNORED,
+    ERA_HOME,     /* the rollout: they are still served where it put them */
+    ERA_READABLE, /* the handover: they are looked for there */
+    ERA_DELETING, /* copies there are only got rid of */
+};
+
+struct era {
+    struct view view;       /* a server that holds no moving keys has no endpoint here */
+    enum era_phase *phases; /* by pool of the present view */
 };
 
 struct routing {
-    struct layout *layout;
-    const struct config *config;
-    struct pool_tally **pool_tallies; /* by pool, then by worker */
-    int **server_endpoints;           /* by pool, then by server */
+    struct view view;
+    const struct config *config;      /* the view's */
+    int **homes;                      /* its endpoints, without those that are out or leaving */
+    struct pool_tally **pool_tallies; /* by pool, then by router */
     struct endpoint *endpoints;
     size_t endpoint_count; /* never less than in the previous routing */
-    int *listener_pools;   /* a pool, CONFIG_NO_POOL or ROUTING_POOL_GONE for each listener */
-    size_t listener_count;
+    struct era *eras;      /* the latest first */
+    size_t era_count;
 };
 
 struct routing_plan {
     struct layout *layout;
     const struct routing *previous; /* or NULL */
-    unsigned worker_count;
+    unsigned router_count;
     struct tally_book *book;
-    int *listener_pools; /* taken */
+    struct journal_budget *budget;
+    const int *listener_pools;
     size_t listener_count;
     /* Gives the socket address of a server. False if there is none yet. */
     bool (*resolve)(void *context, const struct address *server, struct socket_address *resolved);
@@ -49,18 +67,9 @@ struct routing_plan {
 };
 
 struct routing *routing_new(const struct routing_plan *plan);
+/* Before it is shared, and the latest first. Copies `view`, whose endpoints must be in use in
+ * `previous`. Takes `phases`. */
+void routing_add_era(struct routing *routing, const struct routing *previous,
+                     const struct view *view, enum era_phase *phases);
 /* Freeing NULL does nothing. */
 void routing_free(struct routing *routing);
-
-/* The listener's own pool, CONFIG_NO_POOL, or ROUTING_POOL_GONE. */
-int routing_listener_pool(const struct routing *routing, int listener);
-
-struct destination {
-    unsigned pool;
-    int endpoint;
-};
-
-/* `pool` is a listener's, and not ROUTING_POOL_GONE. */
-struct destination routing_locate(const struct routing *routing, int pool, struct slice key);
-/* Whether a client of a listener with the pool `listener_pool` can have keys in `pool`. */
-bool routing_reaches(const struct routing *routing, int listener_pool, unsigned pool);

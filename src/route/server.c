@@ -1,12 +1,26 @@
 #include "route/server.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
+#include "route/journal.h"
 
-struct server *server_new(const struct socket_address *address, unsigned workers)
+/* Every proxy derives the same offset. Tokens stay under 2^53, which a double holds exactly. */
+static uint64_t cas_offset_of(const struct socket_address *address)
 {
-    struct server *server = must_calloc(1, sizeof *server + workers * sizeof(struct server_tally));
+    char text[SOCKET_ADDRESS_TEXT_SIZE];
+    struct socket_address destination = socket_address_destination(address);
+    socket_address_format(&destination, text);
+    return XXH3_64bits(text, strlen(text)) >> 12;
+}
+
+struct server *server_new(const struct socket_address *address, unsigned routers,
+                          struct journal_budget *budget)
+{
+    struct server *server = must_calloc(1, sizeof *server + routers * sizeof(struct server_tally));
+    server->journal = journal_new(budget, &server->has_journal);
+    server->cas_offset = cas_offset_of(address);
     server->address = *address;
     socket_address_format(address, server->name);
     server->references = 1;
@@ -21,6 +35,8 @@ struct server *server_retain(struct server *server)
 
 void server_release(struct server *server)
 {
-    if (server && --server->references == 0)
-        free(server);
+    if (!server || --server->references > 0)
+        return;
+    journal_free(server->journal);
+    free(server);
 }

@@ -14,6 +14,11 @@ const char *const fault_names[FAULT_COUNT] = {
     [FAULT_BAD_REPLY] = "bad_reply", [FAULT_LOCAL] = "local",
 };
 
+const char *const handover_names[HANDOVER_COUNT] = {
+    [HANDOVER_MOVED] = "moved",
+    [HANDOVER_DISCARDED] = "discarded",
+};
+
 struct pool_tally *tally_book_open(struct tally_book *book, const char *pool, unsigned workers)
 {
     struct tally_page *page = book->first;

@@ -25,12 +25,22 @@ enum fault {
     FAULT_COUNT,
 };
 
+/* What became of a key's copy on an earlier owner. */
+enum handover {
+    HANDOVER_MOVED,
+    HANDOVER_DISCARDED,
+    HANDOVER_COUNT,
+};
+
+extern const char *const handover_names[HANDOVER_COUNT];
 extern const char *const outcome_names[OUTCOME_COUNT];
 extern const char *const fault_names[FAULT_COUNT];
 
 struct pool_tally {
     counter keys[VERB_COUNT][OUTCOME_COUNT];
     struct latencies latencies; /* of each key that a server answered, from its being routed */
+    counter failovers;          /* keys that went to a stand-in */
+    counter handovers[HANDOVER_COUNT];
 };
 
 struct server_tally {

@@ -74,7 +74,7 @@ static struct parse parse_front(struct slice input, size_t size, size_t searched
     struct request request;
     struct parse parse = request_parse(&request, (struct slice){copy, size}, searched, &limits);
     if (parse.status == PARSE_READY)
-        *request_write_line(line, &request, 0) = '\0';
+        *request_write_line(line, &request, 0, 0) = '\0';
     free(copy);
     return parse;
 }

@@ -31,10 +31,11 @@ class Request:
 
 
 class Scripted(Peer):
-    """Answers `version` itself, as the proxy may probe at any time. The rest is the test's."""
+    """Answers `version` and `stats`, which the proxy may send at any time, and no more."""
 
     def __init__(self, address: str) -> None:
         self.address = address
+        self.pid = 1
         self.open_connections: set[socket.socket] = set()
         self._connections: list[socket.socket] = []
         self._requests: queue.Queue[Request] = queue.Queue()
@@ -59,6 +60,9 @@ class Scripted(Peer):
                 data = stream.read(int(words[position]) + 2) if position else b""
                 if words == [b"version"]:
                     connection.sendall(b"VERSION 1.6.18\r\n")
+                elif words == [b"stats"]:
+                    connection.sendall(b"STAT pid %d\r\nSTAT time 9\r\nSTAT uptime 1\r\n" % self.pid)
+                    connection.sendall(b"END\r\n")
                 else:
                     self._requests.put(Request(line, data, connection))
         self.open_connections.discard(connection)

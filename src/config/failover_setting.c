@@ -1,0 +1,69 @@
+#include "config/failover_setting.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "base/alloc.h"
+#include "config/config.h"
+#include "config/schema.h"
+#include "config/values.h"
+
+static const struct setting spare_settings[] = {
+    {"pool", &value_name, offsetof(struct config_failover, spare), .example = "spare",
+     .required = true, .max = PLACEMENT_TEXT_MAX},
+    {0},
+};
+
+static const struct setting_type spare = {SETTING_SECTION, .members = spare_settings};
+
+static void read_failover(struct reader *reader, const struct setting *setting, struct node *node,
+                          void *value)
+{
+    struct config_failover *failover = value;
+    failover->spare_pool = CONFIG_NO_POOL;
+    if (node->kind == NODE_MAPPING) {
+        failover->kind = FAILOVER_SPARE;
+        setting_read(reader, &(struct setting){setting->key, .type = &spare}, node, failover);
+    } else if (node->kind == NODE_TEXT && strcasecmp(node->text, "next") == 0) {
+        failover->kind = FAILOVER_NEXT;
+    } else if (node->kind == NODE_TEXT && value_is_off(node->text)) {
+        failover->kind = FAILOVER_NONE;
+    } else {
+        report_error(reader->report, node->position,
+                     "'failover' cannot be " QUOTED "; write next, none or {pool: NAME}",
+                     node->kind == NODE_TEXT ? node->text : "a list");
+    }
+}
+
+static char *describe_failover(const void *value, const void *root)
+{
+    (void)root;
+    const struct config_failover *failover = value;
+    if (failover->kind == FAILOVER_SPARE)
+        return must_format("pool %s", failover->spare);
+    return must(strdup(failover->kind == FAILOVER_NEXT ? "next" : "none"));
+}
+
+static void fini_failover(void *value)
+{
+    free(((struct config_failover *)value)->spare);
+}
+
+const struct setting_type failover_setting = {SETTING_CUSTOM, .read = read_failover,
+                                              .describe = describe_failover, .fini = fini_failover};
+
+void failover_find_spares(struct config *config, const struct node *pools, struct report *report)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        struct config_failover *failover = &config->pools[i].failover;
+        if (!failover->spare)
+            continue;
+        struct position position =
+            node_position_of(node_find(&pools->children[i], "failover"), "pool");
+        failover->spare_pool = schema_find_pool(config, failover->spare, position, report);
+        if (failover->spare_pool == (int)i)
+            report_error(report, position,
+                         "a pool cannot be its own spare; write failover: next to use its other "
+                         "servers");
+    }
+}

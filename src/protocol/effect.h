@@ -1,0 +1,27 @@
+/* What a request does to its item. Any thread. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct request;
+
+/* A longer lifetime is a Unix time. */
+#define LIFETIME_RELATIVE_MAX 2592000
+
+enum effect {
+    EFFECT_NONE,
+    EFFECT_TOUCH,     /* it may change the lifetime */
+    EFFECT_UPDATE,    /* it may change the value, depending on what is there */
+    EFFECT_OVERWRITE, /* it replaces or removes the value, whatever is there */
+};
+
+static inline bool effect_is_write(enum effect effect)
+{
+    return effect >= EFFECT_UPDATE;
+}
+
+enum effect effect_of(const struct request *request);
+
+/* Cuts every lifetime that the request gives, or leaves unlimited, to `seconds`. */
+void effect_limit_lifetime(struct request *request, int32_t seconds);

@@ -1,0 +1,73 @@
+#include "protocol/request.h"
+
+/* Base64 makes a longer key too long. */
+#define BINARY_KEY_SIZE_MAX 186
+
+static bool needs_base64(struct slice key)
+{
+    return memchr(key.data, ' ', key.size) || memchr(key.data, '\n', key.size) ||
+           memchr(key.data, '\0', key.size);
+}
+
+bool request_can_name(struct slice key)
+{
+    return key.size <= BINARY_KEY_SIZE_MAX || !needs_base64(key);
+}
+
+void request_init_meta(struct request *request, enum verb_id verb, struct slice key,
+                       const char *letters)
+{
+    request_init(request, &verbs[verb], key);
+    request->base64 = needs_base64(key);
+    for (; *letters; letters++)
+        request->flags[request->flag_count++] = (struct meta_flag){.letter = *letters};
+}
+
+void request_init_delete(struct request *request, struct slice key)
+{
+    request_init_meta(request, needs_base64(key) ? VERB_MD : VERB_DELETE, key, "");
+}
+
+void request_add_number(struct request *request, char letter, uint64_t number)
+{
+    request->flags[request->flag_count++] =
+        (struct meta_flag){.letter = letter, .argument = META_NUMBER, .number = number};
+}
+
+void request_add_lifetime(struct request *request, char letter, int32_t lifetime)
+{
+    request->flags[request->flag_count++] =
+        (struct meta_flag){.letter = letter, .argument = META_LIFETIME, .lifetime = lifetime};
+}
+
+void request_add_text(struct request *request, char letter, struct slice text)
+{
+    request->flags[request->flag_count++] =
+        (struct meta_flag){.letter = letter, .argument = META_TEXT, .text = text};
+}
+
+size_t request_borrowed_size(const struct request *request)
+{
+    size_t size = request->key.size + request->value.size;
+    for (unsigned i = 0; i < request->flag_count; i++)
+        size += request->flags[i].argument == META_TEXT ? request->flags[i].text.size : 0;
+    return size;
+}
+
+static char *relocate(struct slice *slice, char *to)
+{
+    char *end = put_slice(to, *slice);
+    slice->data = to;
+    return end;
+}
+
+void request_copy(struct request *copy, char *room, const struct request *request)
+{
+    memcpy(copy, request,
+           offsetof(struct request, flags) + request->flag_count * sizeof *request->flags);
+    room = relocate(&copy->value, relocate(&copy->key, room));
+    for (unsigned i = 0; i < copy->flag_count; i++) {
+        if (copy->flags[i].argument == META_TEXT)
+            room = relocate(&copy->flags[i].text, room);
+    }
+}

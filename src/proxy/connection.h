@@ -1,0 +1,62 @@
+/* One socket to a server, with the calls that it owes and their deadlines. Only its backend uses
+ * it.
+ *
+ * A write that has timed out may still wait in the server's socket, and run after a newer one. So a
+ * connection that is given up with such writes stays open, as an orphan, until the server has
+ * answered them or closed it. The router's thread only. */
+#pragma once
+
+#include "net/stream.h"
+#include "proxy/call.h"
+#include "proxy/fuse.h"
+#include "proxy/pace.h"
+
+struct backend;
+
+struct connection {
+    struct stream stream;
+    struct backend *backend;
+    struct call_queue calls;
+    struct fuse fuse;
+    struct pace pace;
+    unsigned tag; /* the latest given to a call */
+    size_t skip;  /* what is left of a value that is being dropped */
+    uint64_t mark;
+
+    struct event *timer;
+    int64_t timer_due;   /* or 0 */
+    int64_t timeout;     /* of the latest call */
+    uint64_t idle_end;   /* connection_end when the timer last found no call */
+    int64_t orphaned_at; /* or 0 */
+    bool was_paused;
+    bool has_reported; /* that its oldest call is overdue */
+
+    struct call heartbeat;
+    struct call enquiry; /* asks for the identity */
+    uint64_t identity;
+    struct list link;
+};
+
+/* Gives the backend a connection. Returns false after reporting a fault. */
+bool connection_open(struct backend *backend);
+/* Fails its calls. Never from inside one of its own callbacks. */
+void connection_free(struct connection *connection);
+
+/* Returns false once the stream has failed. */
+bool connection_submit(struct connection *connection, struct call *call,
+                       const struct request *request, int64_t timeout);
+/* Asks once. */
+void connection_identify(struct connection *connection, int64_t timeout);
+/* Fails its calls at once, and gives it up. */
+void connection_shed(struct connection *connection, const char *reason);
+
+/* The offset after every request so far. */
+static inline uint64_t connection_end(const struct connection *connection)
+{
+    return connection->stream.sent + connection->stream.output.size;
+}
+
+static inline bool connection_has_backlog(const struct connection *connection)
+{
+    return connection->stream.output.size > (256U << 10);
+}

@@ -1,0 +1,105 @@
+/* The slow path: a job for one key that takes several calls, to one server or more. This is the
+ * machinery, and visit.h and move.h have the steps.
+ *
+ * An errand keeps to the routing that it began under, which cannot settle until it ends. One
+ * caller's errands for one key run one after another. The router's thread only. */
+#pragma once
+
+#include "net/loop.h"
+#include "protocol/request.h"
+#include "proxy/call.h"
+#include "proxy/key_locks.h"
+#include "route/destination.h"
+#include "route/journal.h"
+
+struct errand;
+struct reply;
+struct router;
+
+typedef void errand_step(struct errand *errand);
+/* `reply` is NULL if the call failed. */
+typedef void errand_handler(struct errand *errand, const struct reply *reply);
+
+enum move_result {
+    MOVE_NOTHING, /* no other server had the key */
+    MOVE_DONE,
+    MOVE_TWICE, /* its home has it too */
+    MOVE_UNSURE /* a server failed */
+};
+
+struct errand {
+    struct router *router;
+    const struct routing *routing;
+    struct call *owner; /* finished when the errand ends; it has the key and the caller */
+    int listener;
+
+    /* For the steps. */
+    journal_ticket ticket;
+    errand_step *after_cleaning;
+    bool is_home_clean;
+    bool keeps_key; /* it is about to be used at its home */
+    errand_step *after_moving;
+    unsigned other;      /* the one that is being visited */
+    bool has_looked;     /* beyond its home */
+    bool must_vacate;    /* a copy that cannot be moved is deleted */
+    bool distrusts_home; /* and one that its home has too is deleted in both places */
+    enum move_result result;
+    uint64_t old_cas;
+    uint64_t new_cas;
+    struct block *held_reply;
+    unsigned held_tag;
+
+    /* The machinery's own. */
+    struct call call;
+    errand_handler *handler;
+    errand_step *next_step;
+    struct task task;
+    struct claim claim;
+    bool has_lock;
+    struct errand *follower;
+    struct list among_last; /* while it has a caller and no follower */
+    struct list among_all;
+    size_t size;
+
+    struct destination destination;
+    struct request request;
+    char bytes[];
+};
+
+#define ERRAND_BUCKETS 256
+
+/* One router's errands. */
+struct errands {
+    struct list all;
+    struct list last[ERRAND_BUCKETS];
+};
+
+void errands_init(struct errands *errands);
+/* Fails them all. None may have a call in flight. */
+void errands_fini(struct errands *errands);
+/* Whether the caller of `call` has one for its key. */
+bool errands_have(struct errands *errands, const struct call *call);
+
+/* `request` is copied, and may be NULL. `first` runs later, never inside this function. Returns
+ * NULL, and leaves `owner` alone, when out of memory. */
+struct errand *errand_new(struct router *router, struct call *owner,
+                          const struct destination *destination, const struct request *request,
+                          errand_step *first);
+
+/* Each of these must be the last thing that a step does, since it may run the next one. */
+void errand_lock(struct errand *errand, errand_step *then);
+void errand_send(struct errand *errand, int endpoint, const struct request *request,
+                 errand_handler *handler);
+void errand_delete(struct errand *errand, int endpoint, errand_handler *handler);
+void errand_end(struct errand *errand, const struct reply *reply);
+
+/* Harmless without the lock. */
+void errand_unlock(struct errand *errand);
+
+struct journal *errand_journal(const struct errand *errand, int endpoint);
+/* What the journal of a server says of the key. It sets `ticket`. */
+enum journal_verdict errand_check(struct errand *errand, int endpoint);
+/* Applies failover_ttl, if the home is a stand-in. */
+void errand_limit_lifetime(const struct errand *errand, struct request *request);
+const struct config_pool *errand_pool(const struct errand *errand);
+struct pool_tally *errand_tally(const struct errand *errand);

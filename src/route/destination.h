@@ -1,0 +1,30 @@
+/* Where a routing sends one key, and which other servers may have a copy of it. Any thread. */
+#pragma once
+
+#include "base/slice.h"
+#include "route/routing.h"
+
+struct destination {
+    unsigned pool;
+    int owner;     /* by the present view, whatever its health */
+    int home;      /* where requests go, or VIEW_NO_ENDPOINT */
+    bool is_guest; /* its home is a stand-in */
+    /* Its owner if that is not its home, and its earlier owners. A write must leave no copy there.
+     */
+    unsigned other_count;
+    unsigned readable_count;
+    struct other {
+        int endpoint : 31;
+        bool is_readable : 1; /* a key that is not at home is looked for there */
+    } others[ROUTING_ERAS_MAX + 1];
+};
+
+/* `listener_pool` is not VIEW_POOL_GONE. Takes no lock and allocates nothing. */
+void destination_find(struct destination *destination, const struct routing *routing, int listener,
+                      int listener_pool, struct slice key);
+/* Whether a key is handled in the same way under both. */
+bool destination_equal(const struct destination *a, const struct destination *b);
+
+/* The key's owner in an era, or VIEW_NO_ENDPOINT. */
+int destination_in_era(const struct routing *routing, const struct era *era, int listener,
+                       struct slice key);

@@ -1,0 +1,94 @@
+/* The keys whose copy on one server may be old. Such a key is deleted there before any other use.
+ *
+ * Keys are kept exactly until the journals pass their budget. A journal then folds into a bitmap of
+ * hashes, which also matches some innocent keys, and stays until the server has been purged. Any
+ * thread. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/slice.h"
+
+struct journal;
+
+/* A set of pools, in which the pools after the 64th share bits with earlier ones. */
+#define JOURNAL_POOL(index) (UINT64_C(1) << ((unsigned)(index) % 64))
+#define JOURNAL_EVERY_POOL UINT64_MAX
+
+/* What all journals share. Starts zeroed. */
+struct journal_budget {
+    _Atomic size_t limit;
+    _Atomic size_t used;
+    _Atomic size_t users; /* journals that have keys */
+};
+
+/* `*is_active` is kept true while the journal has anything to say, so that a request can pass it by
+ * with no lock. */
+struct journal *journal_new(struct journal_budget *budget, _Atomic bool *is_active);
+void journal_free(struct journal *journal);
+
+/* Recording */
+
+/* The key was changed elsewhere, or a write of it here failed. */
+void journal_mark(struct journal *journal, struct slice key, unsigned pool);
+/* The same for every key. */
+void journal_mark_all(struct journal *journal);
+/* A write of the key has timed out and may yet run. One journal_end_doubt must follow, once it no
+ * longer can. */
+void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool);
+void journal_end_doubt(struct journal *journal, struct slice key);
+/* A client of `listener` wrote the key here, on a stand-in. */
+void journal_add_guest(struct journal *journal, struct slice key, unsigned pool, int listener);
+
+/* Consulting */
+
+enum journal_verdict {
+    JOURNAL_CLEAN,
+    JOURNAL_STALE,    /* delete it first */
+    JOURNAL_DOUBTFUL, /* a delete would not help yet */
+};
+
+/* A moment in a journal's life. */
+typedef uint64_t journal_ticket;
+
+/* `pools` are those to which the key may belong. `ticket` may be NULL. */
+enum journal_verdict journal_check(struct journal *journal, struct slice key, uint64_t pools,
+                                   journal_ticket *ticket);
+/* A delete that was sent after the check which gave `ticket` has been answered. `is_in_use` says
+ * that the key is worth the memory to tell it from the bitmap. */
+void journal_note_deleted(struct journal *journal, struct slice key, journal_ticket ticket,
+                          bool is_in_use);
+
+/* Upkeep */
+
+struct journal_summary {
+    size_t stale; /* keys that wait for their delete, doubtful ones included */
+    size_t guests;
+    bool needs_purge;
+    journal_ticket ticket;
+};
+
+struct journal_summary journal_summarise(struct journal *journal);
+
+/* Shows up to `limit` stale keys, those least recently shown first, and returns how many. The
+ * journal is locked meanwhile. */
+size_t journal_each_stale(struct journal *journal, size_t limit,
+                          void (*visit)(void *context, struct slice key), void *context);
+
+enum journal_guest {
+    JOURNAL_GUEST_STAYS,
+    JOURNAL_GUEST_IS_AT_HOME, /* the server has become its owner */
+    JOURNAL_GUEST_HAS_LEFT,   /* its copy here is stale */
+};
+
+/* Must run after each change of routing, and before the next. */
+void journal_judge_guests(struct journal *journal,
+                          enum journal_guest (*judge)(void *context, struct slice key,
+                                                      int listener),
+                          void *context);
+/* Keys may have changed pools, so the bitmap now holds for all of them. */
+void journal_forget_pools(struct journal *journal);
+/* Every key that the bitmap matched at `ticket` is gone from the server. */
+void journal_note_purged(struct journal *journal, journal_ticket ticket);
