@@ -4,6 +4,7 @@ from .dns import Dns
 from .memcached import Memcached
 from .ports import Ports
 from .proxy import SANITIZER, Proxy, pool
+from .relay import Relay
 from .rig import Cluster, Rig
 from .scripted import Scripted
 from .waiting import PATIENCE, in_background, wait_until, wait_until_steady
@@ -18,6 +19,7 @@ __all__ = [
     "Memcached",
     "Ports",
     "Proxy",
+    "Relay",
     "Rig",
     "Scripted",
     "accepts",

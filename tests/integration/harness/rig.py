@@ -11,6 +11,7 @@ from .dns import Dns
 from .memcached import Memcached
 from .ports import Ports
 from .proxy import Config, Proxy, pool
+from .relay import Relay
 from .scripted import Scripted
 from .wire import Peer
 
@@ -54,6 +55,11 @@ class Rig:
         server = Scripted(self.address())
         self._cleanup.callback(server.close)
         return server
+
+    def relay(self, server: Peer) -> Relay:
+        relay = Relay(self.address(), server)
+        self._cleanup.callback(relay.close)
+        return relay
 
     def dns(self, hosts: dict[str, list[str]], options: Sequence[str] = ()) -> Dns:
         server = Dns(self.ports.take(), self.directory, hosts, *options)

@@ -1,0 +1,100 @@
+"""The network between a proxy and one server, which a test can partition."""
+
+import contextlib
+import socket
+import threading
+
+from .waiting import PATIENCE, in_background
+from .wire import Peer, dial, endpoint
+
+
+class Relay(Peer):
+    """List its `address` in place of the server's. While the server is down, it hangs up."""
+
+    def __init__(self, address: str, server: Peer) -> None:
+        self.address = address
+        self.server = server
+        self._changed = threading.Condition()
+        self._holds = {"requests": False, "replies": False}
+        self._held: dict[socket.socket, bytes] = {}
+        self._sockets: set[socket.socket] = set()
+        family, target = endpoint(address)
+        self._listener = socket.create_server(target, family=family)
+        self._accepting = in_background(self._accept)
+
+    def hold(self, requests: bool = True, replies: bool = True) -> None:
+        """Delivers nothing more in those directions, not even a close. It still accepts."""
+        with self._changed:
+            self._holds = {"requests": requests, "replies": replies}
+            self._changed.notify_all()
+
+    def release(self) -> None:
+        """Delivers what was held, late, even if its sender has left."""
+        self.hold(requests=False, replies=False)
+
+    def cut(self) -> None:
+        """Closes every connection at both ends and drops what was held. A hold stays on."""
+        with self._changed:
+            for end in self._sockets:
+                with contextlib.suppress(OSError):
+                    end.shutdown(socket.SHUT_RDWR)
+            self._sockets.clear()
+            self._changed.notify_all()
+
+    def is_holding(self, part: bytes) -> bool:
+        """Whether `part` is in the first piece that some connection has waiting."""
+        with self._changed:
+            return any(part in piece for piece in self._held.values())
+
+    def close(self) -> None:
+        if self._accepting.done():
+            return
+        self._listener.shutdown(socket.SHUT_RDWR)
+        self._accepting.result(PATIENCE)
+        self._listener.close()
+        self.cut()
+
+    def _accept(self) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                with self._changed:
+                    self._sockets.add(near)
+                in_background(self._join, near)
+
+    def _join(self, near: socket.socket) -> None:
+        with near, contextlib.suppress(OSError), dial(self.server.address) as far:
+            near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            far.settimeout(None)
+            with self._changed:
+                if near not in self._sockets:
+                    return
+                self._sockets.add(far)
+            answering = in_background(self._carry, far, near, "replies")
+            self._carry(near, far, "requests")
+            answering.result()
+            with self._changed:
+                self._sockets.discard(far)
+        with self._changed:
+            self._sockets.discard(near)
+
+    def _carry(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
+        with contextlib.suppress(OSError):
+            while True:
+                piece = b""
+                with contextlib.suppress(ConnectionError):
+                    piece = source.recv(1 << 16)
+                if not self._admit(source, piece, direction) or not piece:
+                    break
+                sink.sendall(piece)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+    def _admit(self, source: socket.socket, piece: bytes, direction: str) -> bool:
+        """Waits out a hold. False if the connection has been cut."""
+        with self._changed:
+            self._held[source] = piece
+            while self._holds[direction] and source in self._sockets:
+                self._changed.wait()
+            del self._held[source]
+            return source in self._sockets
