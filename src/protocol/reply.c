@@ -72,19 +72,38 @@ static bool read_kind(struct reply *reply, struct slice *line)
     return slice_to_number(word, UINT64_MAX, &number) && slice_next_word(line).size == 0;
 }
 
+/* Takes a number that fits in 32 bits off the front of `line`, with the space after it. The line's
+ * CR ends the digits at the latest. */
+static inline bool take_number(struct slice *line, uint64_t *number)
+{
+    const char *at = line->data;
+    uint64_t value = 0;
+    for (; (unsigned char)(*at - '0') < 10 && value <= UINT32_MAX; at++)
+        value = value * 10 + (unsigned)(*at - '0');
+    size_t size = (size_t)(at - line->data);
+    if (size == 0 || value > UINT32_MAX || (size < line->size && *at != ' '))
+        return false;
+    *line = slice_after(*line, size + (size < line->size));
+    *number = value;
+    return true;
+}
+
 static bool read_value_line(struct reply *reply, struct slice line)
 {
     uint64_t number = 0;
     if (reply->kind == REPLY_VALUE) {
-        reply->key = slice_next_word(&line);
-        if (!slice_to_number(slice_next_word(&line), UINT64_MAX, &number))
+        const char *space = memchr(line.data, ' ', line.size);
+        if (!space)
+            return false;
+        reply->key = slice_between(line.data, space);
+        line = slice_after(line, reply->key.size + 1);
+        if (!take_number(&line, &number))
             return false;
     }
-    if (!slice_to_number(slice_next_word(&line), INT32_MAX, &number))
+    if (!take_number(&line, &number) || number > INT32_MAX)
         return false;
     reply->value_size = number;
-    return reply->kind == REPLY_VA || line.size == 0 ||
-           slice_to_number(slice_after(line, 1), UINT64_MAX, &number);
+    return reply->kind == REPLY_VA || line.size == 0 || slice_to_number(line, UINT64_MAX, &number);
 }
 
 static enum reply_status find_end_of_stats(struct reply *reply, struct slice input)

@@ -399,7 +399,7 @@ void connection_shed(struct connection *connection, const char *reason)
         hang_up(connection);
 }
 
-bool connection_open(struct backend *backend)
+__attribute__((noinline)) bool connection_open(struct backend *backend)
 {
     int socket = socket_connect(&backend->server->address);
     if (socket < 0) {

@@ -135,22 +135,27 @@ static void on_fault(struct backend *backend, enum fault fault, const char *reas
         crew_complain(router->crew);
 }
 
+__attribute__((noinline)) static void add_backend(struct router *router, struct router_link *link)
+{
+    link->backend = backend_new(router->loop, link->server, router->number);
+    link->backend->value_max = router->current->config->limits.value;
+    link->backend->on_fault = on_fault;
+    link->backend->context = router;
+}
+
 struct backend *router_backend(struct router *router, int endpoint)
 {
     if (endpoint == VIEW_NO_ENDPOINT)
         return NULL;
     struct router_link *link = &router->links[endpoint];
-    if (!link->backend && link->server) {
-        link->backend = backend_new(router->loop, link->server, router->number);
-        link->backend->value_max = router->current->config->limits.value;
-        link->backend->on_fault = on_fault;
-        link->backend->context = router;
-    }
+    if (!link->backend && link->server)
+        add_backend(router, link);
     return link->backend;
 }
 
-static bool may_be_in_flight_elsewhere(const struct router *router, int listener, struct slice key,
-                                       const struct destination *destination)
+__attribute__((noinline)) static bool
+may_be_in_flight_elsewhere(const struct router *router, int listener, struct slice key,
+                           const struct destination *destination)
 {
     int pool =
         view_earlier_listener_pool(&router->previous->view, &router->current->view, listener);

@@ -56,8 +56,9 @@ static bool can_read_owner(const struct routing *routing, struct location locati
            (pool->handover != CONFIG_OFF && routing->endpoints[owner].replaced_at < left_at);
 }
 
-static void find_others(struct destination *destination, const struct routing *routing,
-                        int listener, struct location location, struct slice key)
+__attribute__((noinline)) static void find_others(struct destination *destination,
+                                                  const struct routing *routing, int listener,
+                                                  struct location location, struct slice key)
 {
     int earlier[ROUTING_ERAS_MAX];
     for (size_t i = 0; i < routing->era_count; i++) {
