@@ -64,6 +64,7 @@ struct config_limits {
     size_t line;
     size_t memory;
     size_t journal;
+    unsigned sweep_rate;
 };
 
 struct config {

@@ -87,6 +87,12 @@ static const struct setting pool_settings[] = {
      .fallback = "next"},
     {"failover_ttl", &value_duration_or_off, offsetof(struct config_pool, failover_ttl),
      .fallback = "60s", .min = SECOND, .max = 30 * DAY},
+    {"handover", &value_duration_or_off, offsetof(struct config_pool, handover),
+     .fallback = "10m", .min = MILLISECOND, .max = 30 * DAY},
+    {"sweep_after", &value_duration_or_off, offsetof(struct config_pool, sweep_after),
+     .fallback = "2m", .max = 30 * DAY},
+    {"rollout", &value_duration, offsetof(struct config_pool, rollout),
+     .fallback = "0s", .example = "60s", .max = DAY},
     {0},
 };
 
@@ -131,6 +137,8 @@ static const struct setting limit_settings[] = {
      .fallback = "256MB", .min = 64 * KILOBYTE, .max = TERABYTE},
     {"journal", &value_size, offsetof(struct config_limits, journal),
      .fallback = "32MB", .min = KILOBYTE, .max = TERABYTE},
+    {"sweep_rate", &value_unsigned, offsetof(struct config_limits, sweep_rate),
+     .fallback = "10000", .min = 1, .max = 1000000},
     {0},
 };
 

@@ -227,7 +227,8 @@ static char *describe_size(const void *value, const void *root)
 static char *describe_duration(const void *value, const void *root)
 {
     (void)root;
-    return describe_amount(&durations, (uint64_t)(*(const int64_t *)value));
+    int64_t duration = *(const int64_t *)value;
+    return duration == 0 ? must(strdup("0s")) : describe_amount(&durations, (uint64_t)duration);
 }
 
 bool value_is_off(const char *text)

@@ -17,6 +17,7 @@
 #include "control/admin.h"
 #include "control/control_socket.h"
 #include "control/cpus.h"
+#include "control/handover.h"
 #include "control/health.h"
 #include "control/listeners.h"
 #include "control/loader.h"
@@ -41,6 +42,7 @@ struct control {
     struct control_socket *socket;
     struct names *names;
     struct health *health;
+    struct handover *handover;
     struct loader *loader;
     struct watch *watch;
     struct event *signals;
@@ -83,6 +85,19 @@ static bool resolve(void *context, const struct address *server, struct socket_a
     return true;
 }
 
+/* Takes `text`, which may be NULL. */
+static void announce_handover(struct control *control, char *text)
+{
+    char *announcement = control->announcement;
+    if (text && announcement) {
+        control->announcement = must_format("%s; %s", announcement, text);
+        free(announcement);
+    } else if (text) {
+        log_line(LOG_INFO, "%s", text);
+    }
+    free(text);
+}
+
 static void publish(struct control *control, struct layout *layout)
 {
     struct resolution resolution = {control->names, layout_config(layout)};
@@ -101,6 +116,7 @@ static void publish(struct control *control, struct layout *layout)
     });
     free(listener_pools);
     names_take_change(control->names);
+    announce_handover(control, handover_prepare(control->handover, routing, control->routing));
     health_prepare(control->health, routing, control->routing);
     control->previous = control->routing;
     control->routing = routing;
@@ -218,7 +234,8 @@ static void advance(void *context)
     if (control->candidate && crew_is_settled(control->crew) && names_are_ready(control->names))
         apply_candidate(control);
     if (control->routing && crew_is_settled(control->crew) &&
-        (names_take_change(control->names) || health_take_change(control->health)))
+        (names_take_change(control->names) || health_take_change(control->health) ||
+         handover_has_change(control->handover)))
         publish(control, control->routing->view.layout);
     if ((control->wants_reload || watch_has_change(control->watch)) && !control->is_loading &&
         !control->candidate && !control->announcement) {
@@ -263,6 +280,7 @@ static void on_crew_report(void *context, enum crew_report report)
         health_hear_complaints(control->health);
     if (report == CREW_SETTLED) {
         health_settle(control->health);
+        handover_settle(control->handover);
         routing_free(control->previous);
         control->previous = NULL;
     }
@@ -350,6 +368,7 @@ static void serve(struct control *control, struct layout *layout, int signals)
     control->socket = control_socket_new(&control->loop, control->crew);
     control->names = names_new(&control->loop, advance, control);
     control->health = health_new(&control->crew->router, advance, control);
+    control->handover = handover_new(&control->crew->router, advance, control);
     control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
     control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
     event_add(control->signals, NULL);
@@ -392,6 +411,7 @@ int control_run(const struct config_source *source)
     if (control.crew) {
         serve(&control, layout, signals);
         crew_stop(control.crew);
+        handover_free(control.handover);
         health_free(control.health);
         control_socket_free(control.socket);
         routing_free(control.previous);

@@ -4,6 +4,7 @@ sources += files(
   'control.c',
   'control_socket.c',
   'cpus.c',
+  'handover.c',
   'health.c',
   'key_batch.c',
   'listeners.c',
@@ -19,6 +20,7 @@ sources += files(
   'status.c',
   'status_json.c',
   'status_page.c',
+  'sweep.c',
   'viewer.c',
   'watch.c',
 )

@@ -37,13 +37,13 @@ static void add_other(struct destination *destination, const struct routing *rou
     }
 }
 
-int destination_in_era(const struct routing *routing, const struct era *era, int listener,
-                       struct slice key)
+struct location destination_in_era(const struct routing *routing, const struct era *era,
+                                   int listener, struct slice key)
 {
     int pool = view_earlier_listener_pool(&era->view, &routing->view, listener);
     if (pool == VIEW_POOL_GONE)
-        return VIEW_NO_ENDPOINT;
-    return view_endpoint(&era->view, layout_locate(era->view.layout, pool, key));
+        return (struct location){0, LAYOUT_NO_SERVER};
+    return layout_locate(era->view.layout, pool, key);
 }
 
 /* A server that is leaving its pool still hands its keys over, unless another process has taken its
@@ -64,10 +64,14 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
     for (size_t i = 0; i < routing->era_count; i++) {
         const struct era *era = &routing->eras[i];
         enum era_phase phase = era->phases[location.pool];
-        earlier[i] = phase == ERA_IGNORED ? VIEW_NO_ENDPOINT
-                                          : destination_in_era(routing, era, listener, key);
+        earlier[i] = VIEW_NO_ENDPOINT;
+        if (phase == ERA_IGNORED)
+            continue;
+        struct location then = destination_in_era(routing, era, listener, key);
+        earlier[i] = view_endpoint(&era->view, then);
         if (phase == ERA_HOME && earlier[i] != VIEW_NO_ENDPOINT &&
-            !routing->endpoints[earlier[i]].is_out)
+            !routing->endpoints[earlier[i]].is_out &&
+            era->view.config->pools[then.pool].servers[then.server].left_at == 0)
             destination->home = earlier[i];
     }
 
@@ -82,7 +86,7 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
         add_other(destination, routing, owner, can_read_owner(routing, location, owner));
     for (size_t i = 0; i < routing->era_count; i++)
         add_other(destination, routing, earlier[i],
-                  routing->eras[i].phases[location.pool] != ERA_DELETING);
+                  era_phase_is_readable(routing->eras[i].phases[location.pool]));
 }
 
 void destination_find(struct destination *destination, const struct routing *routing, int listener,

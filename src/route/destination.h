@@ -25,6 +25,6 @@ void destination_find(struct destination *destination, const struct routing *rou
 /* Whether a key is handled in the same way under both. */
 bool destination_equal(const struct destination *a, const struct destination *b);
 
-/* The key's owner in an era, or VIEW_NO_ENDPOINT. */
-int destination_in_era(const struct routing *routing, const struct era *era, int listener,
-                       struct slice key);
+/* The key's place in an era's view, which may have LAYOUT_NO_SERVER. */
+struct location destination_in_era(const struct routing *routing, const struct era *era,
+                                   int listener, struct slice key);

@@ -1,5 +1,6 @@
 sources += files(
   'destination.c',
+  'era.c',
   'journal.c',
   'layout.c',
   'movement.c',
@@ -7,6 +8,7 @@ sources += files(
   'routing.c',
   'server.c',
   'shares.c',
+  'stray.c',
   'survey.c',
   'tally.c',
   'view.c',

@@ -162,21 +162,18 @@ struct routing *routing_new(const struct routing_plan *plan)
     return routing;
 }
 
-void routing_add_era(struct routing *routing, const struct routing *previous,
-                     const struct view *view, enum era_phase *phases)
+void routing_add_era(struct routing *routing, const struct routing *previous, const struct era *era,
+                     enum era_phase *phases)
 {
     routing->eras = must_grow(routing->eras, routing->era_count, sizeof *routing->eras);
-    struct era *era = &routing->eras[routing->era_count++];
-    view_init_copy(&era->view, view);
-    era->phases = phases;
-    for (size_t pool = 0; pool < view->config->pool_count; pool++) {
-        for (size_t i = 0; i < view->config->pools[pool].server_count; i++) {
-            int number = view->endpoints[pool][i];
-            if (number == VIEW_NO_ENDPOINT || routing->endpoints[number].server)
-                continue;
-            occupy(&routing->endpoints[number], server_retain(previous->endpoints[number].server));
-            routing->endpoints[number].timeout = previous->endpoints[number].timeout;
-        }
+    era_init_copy(&routing->eras[routing->era_count], era);
+    routing->eras[routing->era_count++].phases = phases;
+    ERA_EACH_MEMBER (era, at) {
+        int number = view_endpoint(&era->view, at);
+        if (routing->endpoints[number].server)
+            continue;
+        occupy(&routing->endpoints[number], server_retain(previous->endpoints[number].server));
+        routing->endpoints[number].timeout = previous->endpoints[number].timeout;
     }
 }
 
@@ -184,10 +181,8 @@ void routing_free(struct routing *routing)
 {
     if (!routing)
         return;
-    for (size_t i = 0; i < routing->era_count; i++) {
-        view_fini(&routing->eras[i].view);
-        free(routing->eras[i].phases);
-    }
+    for (size_t i = 0; i < routing->era_count; i++)
+        era_fini(&routing->eras[i]);
     for (size_t i = 0; i < routing->config->pool_count; i++)
         free(routing->homes[i]);
     for (size_t i = 0; i < routing->endpoint_count; i++)

@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "base/address.h"
-#include "route/view.h"
+#include "route/era.h"
 
 struct journal_budget;
 struct tally_book;
@@ -27,19 +27,6 @@ struct endpoint {
     int64_t timeout;   /* the longest of those pools' */
     uint64_t identity; /* these two are the server's, when the routing was built */
     int64_t replaced_at;
-};
-
-/* What an earlier view means for the keys that are now in one pool. */
-enum era_phase {
-    ERA_IGNORED,
-    ERA_HOME,     /* the rollout: they are still served where it put them */
-    ERA_READABLE, /* the handover: they are looked for there */
-    ERA_DELETING, /* copies there are only got rid of */
-};
-
-struct era {
-    struct view view;       /* a server that holds no moving keys has no endpoint here */
-    enum era_phase *phases; /* by pool of the present view */
 };
 
 struct routing {
@@ -67,9 +54,9 @@ struct routing_plan {
 };
 
 struct routing *routing_new(const struct routing_plan *plan);
-/* Before it is shared, and the latest first. Copies `view`, whose endpoints must be in use in
+/* Before it is shared, and the latest first. Copies `era`, whose endpoints must be in use in
  * `previous`. Takes `phases`. */
-void routing_add_era(struct routing *routing, const struct routing *previous,
-                     const struct view *view, enum era_phase *phases);
+void routing_add_era(struct routing *routing, const struct routing *previous, const struct era *era,
+                     enum era_phase *phases);
 /* Freeing NULL does nothing. */
 void routing_free(struct routing *routing);

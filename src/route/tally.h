@@ -26,7 +26,7 @@ enum fault {
 };
 
 /* What became of a key's copy on an earlier owner. */
-enum handover {
+enum handover_result {
     HANDOVER_MOVED,
     HANDOVER_DISCARDED,
     HANDOVER_COUNT,

@@ -23,7 +23,7 @@ SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
 # The settings of every pool that a test makes, unless the test gives its own. The timeout is
 # long so that a busy machine is never taken for a failed server.
-PLAIN_POOL: Config = {"timeout": "60s", "failover": "none"}
+PLAIN_POOL: Config = {"timeout": "60s", "failover": "none", "handover": "off", "sweep_after": "off"}
 
 
 def pool(servers: Iterable[Peer | str | Config], **settings: Any) -> Config:

@@ -1,0 +1,322 @@
+#include "control/handover.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "config/values.h"
+#include "control/sweep.h"
+#include "proxy/router.h"
+#include "route/server.h"
+
+/* Eras past this many are swept without waiting, so that their number stays under the limit. */
+#define ERAS_UNHURRIED (ROUTING_ERAS_MAX / 4)
+
+struct handover {
+    struct router *router;
+    struct sweep *sweep;
+    struct era eras[ROUTING_ERAS_MAX + 1]; /* the latest first */
+    size_t count;
+    struct event *timer;
+    int64_t next_phase;
+    bool has_changed;
+    bool is_under_way;
+    struct handover_history history;
+    void (*on_news)(void *context);
+    void *context;
+};
+
+/* One call of handover_prepare. */
+struct review {
+    struct handover *handover;
+    struct routing *routing;
+    const struct routing *previous; /* it has every era's servers */
+    int64_t now;
+};
+
+static void remove_era(struct handover *handover, size_t index)
+{
+    era_fini(&handover->eras[index]);
+    memmove(&handover->eras[index], &handover->eras[index + 1],
+            (--handover->count - index) * sizeof(struct era));
+}
+
+static bool is_empty(const struct era *era)
+{
+    return era_next_member(era, (struct location){0, 0}).server == LAYOUT_NO_SERVER;
+}
+
+/* Phases */
+
+/* The caller frees them. */
+static enum era_phase *find_phases(const struct review *review, size_t index)
+{
+    struct handover *handover = review->handover;
+    const struct era *era = &handover->eras[index];
+    const struct view *view = &review->routing->view;
+    enum era_phase *phases = must_calloc(view->config->pool_count, sizeof *phases);
+    for (unsigned i = 0; i < view->config->pool_count; i++) {
+        if (!era_concerns(era, view, i))
+            continue;
+        int64_t lasts;
+        phases[i] = era_phase_at(&view->config->pools[i], review->now - era->ended, &lasts);
+        if (lasts < handover->next_phase - review->now)
+            handover->next_phase = review->now + lasts;
+        if (index >= ERAS_UNHURRIED && phases[i] == ERA_READABLE)
+            phases[i] = ERA_SWEEPING;
+        if (index >= ERAS_UNHURRIED && phases[i] == ERA_CLOSED)
+            phases[i] = ERA_DELETING;
+    }
+    return phases;
+}
+
+/* The phase of the pool that is least far on, or ERA_IGNORED. */
+static enum era_phase earliest_phase(const struct review *review, size_t index)
+{
+    enum era_phase *phases = find_phases(review, index);
+    enum era_phase earliest = ERA_IGNORED;
+    for (size_t i = 0; i < review->routing->config->pool_count; i++) {
+        if (phases[i] != ERA_IGNORED && (earliest == ERA_IGNORED || phases[i] < earliest))
+            earliest = phases[i];
+    }
+    free(phases);
+    return earliest;
+}
+
+/* Members */
+
+static bool is_still_in_pool(const struct review *review, const struct era *era, struct location at)
+{
+    const struct view *view = &review->routing->view;
+    int pool = config_find_pool(view->config, era->view.config->pools[at.pool].name);
+    for (size_t i = 0; pool != CONFIG_NO_POOL && i < view->config->pools[pool].server_count; i++) {
+        if (view->endpoints[pool][i] == view_endpoint(&era->view, at))
+            return true;
+    }
+    return false;
+}
+
+static void review_member(const struct review *review, struct era *era, struct location at,
+                          enum era_phase phase)
+{
+    int endpoint = view_endpoint(&era->view, at);
+    struct server *server = review->previous->endpoints[endpoint].server;
+    int64_t left_at = era->view.config->pools[at.pool].servers[at.server].left_at;
+    if (server->replaced_at >= (left_at != 0 ? left_at : era->ended) &&
+        !is_still_in_pool(review, era, at)) {
+        LOG_LIMITED(LOG_INFO,
+                    "another process now has the address of server %s, so nothing more is "
+                    "handed over from it",
+                    server->name);
+        server->is_swept = true;
+    } else if (phase == ERA_DELETING && !review->routing->endpoints[endpoint].server &&
+               (server->is_out || sweep_is_refused(review->handover->sweep, endpoint))) {
+        journal_mark_all(server->journal);
+    } else {
+        return;
+    }
+    era->view.endpoints[at.pool][at.server] = VIEW_NO_ENDPOINT;
+}
+
+static void on_swept(void *context, int endpoint, int64_t ended_before)
+{
+    struct handover *handover = context;
+    handover->router->current->endpoints[endpoint].server->is_swept = true;
+    for (size_t i = 0; i < handover->count; i++) {
+        struct era *era = &handover->eras[i];
+        ERA_EACH_MEMBER (era, at) {
+            if (era->ended < ended_before && view_endpoint(&era->view, at) == endpoint)
+                era->view.endpoints[at.pool][at.server] = VIEW_NO_ENDPOINT;
+        }
+    }
+    handover->has_changed = true;
+    handover->on_news(handover->context);
+}
+
+static void release(struct handover *handover, const struct server *server)
+{
+    struct handover_history *history = &handover->history;
+    bool is_swept = server->is_swept && !journal_summarise(server->journal).needs_purge;
+    history->release_count += history->release_count < HANDOVER_RELEASES_MAX;
+    memmove(&history->releases[1], &history->releases[0],
+            (history->release_count - 1) * sizeof *history->releases);
+    history->releases[0] = (struct handover_release){.time = time(NULL), .is_swept = is_swept};
+    memcpy(history->releases[0].name, server->name, sizeof server->name);
+    log_line(LOG_INFO, "server %s can be switched off: %s", server->name,
+             is_swept ? "it holds no more keys" : "the keys that it still has are given up");
+}
+
+static void note_releases(const struct review *review)
+{
+    const struct routing *previous = review->previous;
+    for (size_t i = 0; i < previous->endpoint_count; i++) {
+        bool was_member = false;
+        if (!previous->endpoints[i].server || review->routing->endpoints[i].server)
+            continue;
+        for (size_t j = 0; j < previous->era_count && !was_member; j++)
+            was_member = era_has_member(&previous->eras[j], (int)i);
+        if (was_member)
+            release(review->handover, previous->endpoints[i].server);
+    }
+}
+
+/* Eras */
+
+/* Returns false if the change moves no key that anybody cares for. */
+static bool begin_era(const struct review *review)
+{
+    struct handover *handover = review->handover;
+    memmove(&handover->eras[1], &handover->eras[0], handover->count++ * sizeof(struct era));
+    era_init(&handover->eras[0], &review->previous->view, &review->routing->view, review->now);
+    if (is_empty(&handover->eras[0]) || earliest_phase(review, 0) == ERA_IGNORED) {
+        remove_era(handover, 0);
+        return false;
+    }
+    for (size_t i = handover->count - 1; i > 0; i--) {
+        if (earliest_phase(review, i) != ERA_HOME &&
+            era_covers(&handover->eras[0], &handover->eras[i]))
+            remove_era(handover, i);
+    }
+    handover->history.begun++;
+    return true;
+}
+
+/* Nothing would say any more which of its servers' keys are old copies. */
+static void abandon_oldest(const struct review *review)
+{
+    struct handover *handover = review->handover;
+    const struct era *era = &handover->eras[handover->count - 1];
+    log_line(LOG_WARNING,
+             "more than %d changes are being handed over at once, so the servers of the oldest are "
+             "purged",
+             ROUTING_ERAS_MAX);
+    ERA_EACH_MEMBER (era, at)
+        journal_mark_all(
+            review->previous->endpoints[view_endpoint(&era->view, at)].server->journal);
+    remove_era(handover, handover->count - 1);
+}
+
+static void review_eras(const struct review *review)
+{
+    struct handover *handover = review->handover;
+    for (size_t i = handover->count; i-- > 0;) {
+        struct era *era = &handover->eras[i];
+        enum era_phase phase = earliest_phase(review, i);
+        ERA_EACH_MEMBER (era, at)
+            review_member(review, era, at, phase);
+        if (phase == ERA_IGNORED || is_empty(era))
+            remove_era(handover, i);
+    }
+    if (handover->count > ROUTING_ERAS_MAX)
+        abandon_oldest(review);
+}
+
+static char *describe_beginning(const struct routing *routing)
+{
+    int64_t rollout = 0;
+    int64_t longest = 0;
+    for (size_t i = 0; i < routing->config->pool_count; i++) {
+        const struct config_pool *pool = &routing->config->pools[i];
+        if (!era_phase_is_readable(routing->eras[0].phases[i]))
+            continue;
+        rollout = pool->rollout > rollout ? pool->rollout : rollout;
+        longest = pool->handover > longest ? pool->handover : longest;
+    }
+    if (longest == 0)
+        return NULL;
+    char clock[16];
+    time_t then = time(NULL) + (rollout + SECOND / 2) / SECOND;
+    (void)strftime(clock, sizeof clock, "%H:%M:%S", gmtime_r(&then, &(struct tm){0}));
+    char *wait = value_duration.describe(&rollout, NULL);
+    char *length = value_duration.describe(&longest, NULL);
+    char *text = rollout > 0 ? must_format("the new routing takes over in %s, at %s UTC, and keys "
+                                           "are then handed over for up to %s",
+                                           wait, clock, length)
+                             : must_format("keys are handed over for up to %s", length);
+    free(wait);
+    free(length);
+    return text;
+}
+
+char *handover_prepare(struct handover *handover, struct routing *routing,
+                       const struct routing *previous)
+{
+    if (!previous)
+        return NULL;
+    struct review review = {handover, routing, previous, clock_now()};
+    handover->has_changed = false;
+    bool has_begun = begin_era(&review);
+    review_eras(&review);
+
+    handover->next_phase = INT64_MAX;
+    for (size_t i = 0; i < handover->count; i++)
+        routing_add_era(routing, previous, &handover->eras[i], find_phases(&review, i));
+    if (handover->next_phase == INT64_MAX)
+        evtimer_del(handover->timer);
+    else
+        loop_set_timer(handover->timer, handover->next_phase - review.now);
+
+    note_releases(&review);
+    if (handover->is_under_way && handover->count == 0)
+        log_line(LOG_INFO, "the handover is complete");
+    handover->is_under_way = handover->count > 0;
+    has_begun &= handover->count > 0 && handover->eras[0].ended == review.now;
+    return has_begun ? describe_beginning(routing) : NULL;
+}
+
+void handover_settle(struct handover *handover)
+{
+    sweep_review(handover->sweep);
+}
+
+static void on_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct handover *handover = argument;
+    handover->has_changed = true;
+    handover->on_news(handover->context);
+}
+
+static void on_sweep_refused(void *context)
+{
+    on_timer(-1, 0, context);
+}
+
+bool handover_has_change(const struct handover *handover)
+{
+    return handover->has_changed;
+}
+
+const struct handover_history *handover_history(const struct handover *handover)
+{
+    return &handover->history;
+}
+
+const struct sweep *handover_sweep(const struct handover *handover)
+{
+    return handover->sweep;
+}
+
+struct handover *handover_new(struct router *router, void (*on_news)(void *context), void *context)
+{
+    struct handover *handover = must_calloc(1, sizeof *handover);
+    handover->router = router;
+    handover->sweep =
+        sweep_new(router, &(struct sweep_owner){on_swept, on_sweep_refused, handover});
+    handover->timer = must(evtimer_new(router->loop->base, on_timer, handover));
+    handover->on_news = on_news;
+    handover->context = context;
+    return handover;
+}
+
+void handover_free(struct handover *handover)
+{
+    while (handover->count > 0)
+        remove_era(handover, 0);
+    sweep_free(handover->sweep);
+    event_free(handover->timer);
+    free(handover);
+}

@@ -1,0 +1,346 @@
+#include "control/sweep.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "control/chore.h"
+#include "control/listing.h"
+#include "protocol/reply.h"
+#include "proxy/move.h"
+#include "proxy/router.h"
+#include "route/server.h"
+#include "route/stray.h"
+
+#define PAUSE_LEAST (250 * MILLISECOND)
+#define PAUSE_MAX (30 * SECOND)
+/* A key in two places may be in the hands of another proxy, which gets this long to finish. */
+#define SECOND_LOOK SECOND
+#define REPORT_PERIOD (30 * SECOND)
+
+/* How far it has got with one server. */
+struct record {
+    struct sweep_progress progress;
+    enum sweep_state reported; /* the last trouble that was logged */
+    bool has_begun;
+    int64_t due;
+    int64_t pause;
+};
+
+struct sweep {
+    struct router *router;
+    struct sweep_owner owner;
+    struct record *records; /* by endpoint */
+    size_t record_count;
+    struct event *timer;
+
+    /* The pass under way. */
+    int endpoint;         /* or VIEW_NO_ENDPOINT */
+    int64_t ended_before; /* it finishes the eras that ended before this */
+    enum listing_result listed;
+    size_t failures;
+    bool is_second_look;
+    bool is_abandoned; /* its server has left the routing */
+    int64_t reported_at;
+    struct listing listing;
+    struct chore chore;
+    struct key_batch doubles;
+};
+
+static const struct routing *routing_of(const struct sweep *sweep)
+{
+    return sweep->router->current;
+}
+
+static int64_t now_of(const struct sweep *sweep)
+{
+    return loop_now(sweep->router->loop);
+}
+
+static const char *name_of(const struct sweep *sweep)
+{
+    return routing_of(sweep)->endpoints[sweep->endpoint].server->name;
+}
+
+static bool is_abandoned(struct sweep *sweep)
+{
+    sweep->is_abandoned |= !routing_of(sweep)->endpoints[sweep->endpoint].server;
+    return sweep->is_abandoned;
+}
+
+/* Choosing a server */
+
+static size_t count_pools(const struct routing *routing, const struct era *era, bool is_swept)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < routing->config->pool_count; i++)
+        count += era->phases[i] != ERA_IGNORED && era_phase_is_swept(era->phases[i]) == is_swept;
+    return count;
+}
+
+/* A pass cannot finish an era that some pool is still waiting on, nor one that is yet to come. */
+static int64_t first_unready_era(const struct routing *routing, int endpoint)
+{
+    for (size_t i = routing->era_count; i-- > 0;) {
+        const struct era *era = &routing->eras[i];
+        if (count_pools(routing, era, false) > 0 && era_has_member(era, endpoint))
+            return era->ended;
+    }
+    return routing->eras[0].ended + 1;
+}
+
+/* Whoever has waited longest and, among those, a server that could then be switched off. */
+static bool goes_before(const struct sweep *sweep, int endpoint, int other)
+{
+    if (sweep->records[endpoint].due != sweep->records[other].due)
+        return sweep->records[endpoint].due < sweep->records[other].due;
+    return routing_of(sweep)->endpoints[endpoint].is_listed <
+           routing_of(sweep)->endpoints[other].is_listed;
+}
+
+static int choose_server(const struct sweep *sweep)
+{
+    const struct routing *routing = routing_of(sweep);
+    int best = VIEW_NO_ENDPOINT;
+    for (const struct era *era = routing->eras; era < routing->eras + routing->era_count; era++) {
+        if (count_pools(routing, era, true) == 0)
+            continue;
+        ERA_EACH_MEMBER (era, at) {
+            int endpoint = view_endpoint(&era->view, at);
+            if (!routing->endpoints[endpoint].is_out &&
+                (best == VIEW_NO_ENDPOINT || goes_before(sweep, endpoint, best)))
+                best = endpoint;
+        }
+    }
+    return best;
+}
+
+static void begin_pass(struct sweep *sweep)
+{
+    if (sweep->endpoint != VIEW_NO_ENDPOINT || sweep->router->previous)
+        return;
+    int endpoint = choose_server(sweep);
+    if (endpoint == VIEW_NO_ENDPOINT)
+        return;
+    struct record *record = &sweep->records[endpoint];
+    if (record->due > now_of(sweep)) {
+        loop_set_timer(sweep->timer, record->due - now_of(sweep));
+        return;
+    }
+    evtimer_del(sweep->timer);
+    sweep->endpoint = endpoint;
+    sweep->ended_before = first_unready_era(routing_of(sweep), endpoint);
+    sweep->failures = 0;
+    sweep->is_second_look = sweep->is_abandoned = false;
+    sweep->reported_at = now_of(sweep);
+    if (!record->has_begun)
+        LOG_LIMITED(LOG_INFO, "sweeping server %s", name_of(sweep));
+    record->has_begun = true;
+    listing_start(&sweep->listing, routing_of(sweep)->endpoints[endpoint].server);
+}
+
+/* A pass */
+
+/* Returns false if there is nothing to do about the key now. */
+static bool judge(struct sweep *sweep, struct stray *stray, struct slice key)
+{
+    if (is_abandoned(sweep))
+        return false;
+    stray_judge(stray, routing_of(sweep), sweep->endpoint, key);
+    if (stray->fate == STRAY_WAITS && stray->era_ended < sweep->ended_before)
+        sweep->ended_before = stray->era_ended;
+    return stray->fate >= STRAY_MOVES;
+}
+
+static bool on_listed_key(struct listing *listing, struct slice key)
+{
+    struct sweep *sweep = CONTAINER_OF(listing, struct sweep, listing);
+    struct stray stray;
+    return !judge(sweep, &stray, key) || key_batch_add(&sweep->chore.keys, key);
+}
+
+static void report_listing(struct sweep *sweep, struct record *record)
+{
+    static const enum sweep_state states[] = {
+        [LISTING_COMPLETE] = SWEEP_RUNNING, [LISTING_CUT_SHORT] = SWEEP_RUNNING,
+        [LISTING_BUSY] = SWEEP_BUSY,        [LISTING_REFUSED] = SWEEP_REFUSED,
+        [LISTING_FAILED] = SWEEP_FAILED,
+    };
+    enum sweep_state state = record->progress.state = states[sweep->listed];
+    record->progress.found += sweep->chore.keys.count;
+    if (state == SWEEP_RUNNING || state == record->reported)
+        return;
+    record->reported = state;
+    LOG_LIMITED(LOG_WARNING, "cannot sweep server %s%s: %s%s", name_of(sweep),
+                state == SWEEP_REFUSED ? "" : " yet", sweep->listing.reason,
+                state == SWEEP_REFUSED ? "; its keys move only when they are used, unless its LRU "
+                                         "crawler and metadump are switched on"
+                                       : "; trying again");
+    if (state == SWEEP_REFUSED)
+        sweep->owner.on_refused(sweep->owner.context);
+}
+
+static void on_listing_end(struct listing *listing, enum listing_result result)
+{
+    struct sweep *sweep = CONTAINER_OF(listing, struct sweep, listing);
+    sweep->listed = result;
+    if (!is_abandoned(sweep))
+        report_listing(sweep, &sweep->records[sweep->endpoint]);
+    sweep->chore.rate = routing_of(sweep)->config->limits.sweep_rate;
+    chore_run(&sweep->chore);
+}
+
+static enum chore_start start_key(struct chore *chore, struct call *call)
+{
+    struct sweep *sweep = CONTAINER_OF(chore, struct sweep, chore);
+    struct stray stray;
+    if (!judge(sweep, &stray, call->key))
+        return CHORE_SKIPPED;
+    if (routing_of(sweep)->endpoints[sweep->endpoint].is_out)
+        return CHORE_FAILED;
+    enum move_job job = sweep->is_second_look ? MOVE_JOB_SETTLE : MOVE_JOB_BRING;
+    return move_start(sweep->router, call, &stray.destination, sweep->endpoint,
+                      stray.fate == STRAY_MOVES ? job : MOVE_JOB_DISCARD)
+               ? CHORE_STARTED
+               : CHORE_FAILED;
+}
+
+static void on_key_done(struct chore *chore, struct slice key, const struct reply *reply)
+{
+    struct sweep *sweep = CONTAINER_OF(chore, struct sweep, chore);
+    if (!reply || is_abandoned(sweep))
+        return;
+    struct sweep_progress *progress = &sweep->records[sweep->endpoint].progress;
+    if (reply->kind == REPLY_EXISTS)
+        sweep->failures += !key_batch_add(&sweep->doubles, key);
+    else
+        progress->done++;
+    if (now_of(sweep) - sweep->reported_at >= REPORT_PERIOD) {
+        sweep->reported_at = now_of(sweep);
+        log_line(LOG_INFO, "sweeping server %s: %" PRIu64 " of the %" PRIu64 " keys found so far",
+                 name_of(sweep), progress->done, progress->found);
+    }
+}
+
+static bool finishes_an_era(const struct sweep *sweep)
+{
+    const struct routing *routing = routing_of(sweep);
+    if (sweep->listed != LISTING_COMPLETE || sweep->failures > 0)
+        return false;
+    for (size_t i = 0; i < routing->era_count; i++) {
+        if (routing->eras[i].ended < sweep->ended_before &&
+            era_has_member(&routing->eras[i], sweep->endpoint))
+            return true;
+    }
+    return false;
+}
+
+static void conclude(struct sweep *sweep)
+{
+    struct record *record = &sweep->records[sweep->endpoint];
+    if (record->progress.state == SWEEP_RUNNING)
+        record->progress.state = SWEEP_WAITING;
+    if (sweep->listed == LISTING_CUT_SHORT && sweep->failures == 0)
+        return;
+    if (!finishes_an_era(sweep)) {
+        record->pause = record->pause == 0 ? PAUSE_LEAST : 2 * record->pause;
+        record->pause = record->pause < PAUSE_MAX ? record->pause : PAUSE_MAX;
+        record->due = now_of(sweep) + record->pause;
+        return;
+    }
+    LOG_LIMITED(LOG_INFO, "swept server %s of %" PRIu64 " keys", name_of(sweep),
+                record->progress.done);
+    /* The next routing no longer asks for it, and until then others go first. */
+    *record = (struct record){.due = now_of(sweep) + PAUSE_LEAST};
+    sweep->owner.on_swept(sweep->owner.context, sweep->endpoint, sweep->ended_before);
+}
+
+static void on_chore_end(struct chore *chore)
+{
+    struct sweep *sweep = CONTAINER_OF(chore, struct sweep, chore);
+    sweep->failures += chore->failures;
+    if (sweep->doubles.count > 0 && !sweep->is_second_look) {
+        loop_set_timer(sweep->timer, SECOND_LOOK);
+        return;
+    }
+    key_batch_clear(&sweep->doubles);
+    if (!is_abandoned(sweep))
+        conclude(sweep);
+    sweep->endpoint = VIEW_NO_ENDPOINT;
+    begin_pass(sweep);
+}
+
+static void on_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct sweep *sweep = argument;
+    if (sweep->endpoint == VIEW_NO_ENDPOINT) {
+        begin_pass(sweep);
+        return;
+    }
+    sweep->is_second_look = true;
+    sweep->chore.keys = sweep->doubles;
+    sweep->doubles = (struct key_batch){0};
+    chore_run(&sweep->chore);
+}
+
+void sweep_review(struct sweep *sweep)
+{
+    const struct routing *routing = routing_of(sweep);
+    while (sweep->record_count < routing->endpoint_count)
+        sweep->records = must_grow(sweep->records, sweep->record_count++, sizeof *sweep->records);
+    if (sweep->endpoint != VIEW_NO_ENDPOINT)
+        is_abandoned(sweep);
+    for (size_t i = 0; i < sweep->record_count; i++) {
+        struct record *record = &sweep->records[i];
+        if (!routing->endpoints[i].server || routing->era_count == 0)
+            *record = (struct record){0};
+        /* What it waited for may have come. */
+        if (record->progress.state != SWEEP_REFUSED && record->pause > PAUSE_LEAST) {
+            record->due = now_of(sweep);
+            record->pause = 0;
+        }
+    }
+    begin_pass(sweep);
+}
+
+struct sweep_progress sweep_progress(const struct sweep *sweep, int endpoint)
+{
+    if ((size_t)endpoint >= sweep->record_count)
+        return (struct sweep_progress){0};
+    return sweep->records[endpoint].progress;
+}
+
+bool sweep_is_refused(const struct sweep *sweep, int endpoint)
+{
+    return sweep_progress(sweep, endpoint).state == SWEEP_REFUSED;
+}
+
+struct sweep *sweep_new(struct router *router, const struct sweep_owner *owner)
+{
+    struct sweep *sweep = must_calloc(1, sizeof *sweep);
+    *sweep = (struct sweep){
+        .router = router,
+        .owner = *owner,
+        .timer = must(evtimer_new(router->loop->base, on_timer, sweep)),
+        .endpoint = VIEW_NO_ENDPOINT,
+        .listing = {.on_key = on_listed_key, .on_end = on_listing_end},
+        .chore = {.start = start_key, .on_reply = on_key_done, .on_end = on_chore_end},
+    };
+    listing_init(&sweep->listing, router->loop);
+    chore_init(&sweep->chore, router);
+    return sweep;
+}
+
+void sweep_free(struct sweep *sweep)
+{
+    listing_fini(&sweep->listing);
+    chore_fini(&sweep->chore);
+    key_batch_clear(&sweep->doubles);
+    event_free(sweep->timer);
+    free(sweep->records);
+    free(sweep);
+}

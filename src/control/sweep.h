@@ -1,0 +1,44 @@
+/* Takes the keys that nobody asks for off their earlier owners, one server at a time: lists a
+ * bounded batch of them, moves or deletes each, and repeats. The control thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+struct router;
+struct sweep;
+
+struct sweep_owner {
+    /* The server has no more keys of the eras that ended before that time. */
+    void (*on_swept)(void *context, int endpoint, int64_t ended_before);
+    /* sweep_is_refused has become true for some server. */
+    void (*on_refused)(void *context);
+    void *context;
+};
+
+struct sweep *sweep_new(struct router *router, const struct sweep_owner *owner);
+/* After the router has stopped. */
+void sweep_free(struct sweep *sweep);
+
+/* A routing has settled. */
+void sweep_review(struct sweep *sweep);
+
+enum sweep_state {
+    SWEEP_WAITING,
+    SWEEP_RUNNING,
+    SWEEP_BUSY,    /* the server's crawler had another job */
+    SWEEP_REFUSED, /* it is switched off */
+    SWEEP_FAILED,
+    SWEEP_STATE_COUNT,
+};
+
+struct sweep_progress {
+    enum sweep_state state;
+    uint64_t found; /* keys to take off the server, in all listings so far */
+    uint64_t done;
+};
+
+/* For a server of the router's routing. */
+struct sweep_progress sweep_progress(const struct sweep *sweep, int endpoint);
+bool sweep_is_refused(const struct sweep *sweep, int endpoint);

@@ -1,0 +1,143 @@
+#include "route/era.h"
+
+#include <stdlib.h>
+
+#include "config/config.h"
+
+static bool is_same_server(const struct placement_options *options, const struct config_server *a,
+                           const struct config_server *b)
+{
+    char *first = placement_label(options, &(struct placement_server){&a->address, a->name, 1});
+    char *second = placement_label(options, &(struct placement_server){&b->address, b->name, 1});
+    bool is_same = a->weight == b->weight && strcmp(first, second) == 0;
+    free(first);
+    free(second);
+    return is_same;
+}
+
+/* Whether each key gets the server with the same index. */
+static bool places_alike(const struct config_pool *a, const struct config_pool *b)
+{
+    if (a->server_count != b->server_count ||
+        !placement_options_equal(&a->placement, &b->placement))
+        return false;
+    for (size_t i = 0; a->servers != b->servers && i < a->server_count; i++) {
+        if (!is_same_server(&a->placement, &a->servers[i], &b->servers[i]))
+            return false;
+    }
+    return true;
+}
+
+/* The pool of `other` that has the same name and placement, or CONFIG_NO_POOL. */
+static int find_twin(const struct view *view, unsigned pool, const struct view *other)
+{
+    const struct config_pool *config = &view->config->pools[pool];
+    int twin = config_find_pool(other->config, config->name);
+    if (twin == CONFIG_NO_POOL || !places_alike(config, &other->config->pools[twin]))
+        return CONFIG_NO_POOL;
+    return twin;
+}
+
+void era_init(struct era *era, const struct view *view, const struct view *next, int64_t now)
+{
+    *era = (struct era){.ended = now};
+    view_init_copy(&era->view, view);
+    if (!view_routes_alike(view, next))
+        return;
+    for (unsigned pool = 0; pool < view->config->pool_count; pool++) {
+        int twin = find_twin(view, pool, next);
+        for (size_t i = 0; twin != CONFIG_NO_POOL && i < view->config->pools[pool].server_count;
+             i++) {
+            if (view->endpoints[pool][i] == next->endpoints[twin][i])
+                era->view.endpoints[pool][i] = VIEW_NO_ENDPOINT;
+        }
+    }
+}
+
+void era_init_copy(struct era *era, const struct era *original)
+{
+    *era = (struct era){.ended = original->ended};
+    view_init_copy(&era->view, &original->view);
+}
+
+void era_fini(struct era *era)
+{
+    view_fini(&era->view);
+    free(era->phases);
+}
+
+struct location era_next_member(const struct era *era, struct location from)
+{
+    const struct config *config = era->view.config;
+    for (; from.pool < config->pool_count; from.pool++, from.server = 0) {
+        for (; from.server < config->pools[from.pool].server_count; from.server++) {
+            if (view_endpoint(&era->view, from) != VIEW_NO_ENDPOINT)
+                return from;
+        }
+    }
+    return (struct location){0, LAYOUT_NO_SERVER};
+}
+
+bool era_has_member(const struct era *era, int endpoint)
+{
+    ERA_EACH_MEMBER (era, at) {
+        if (view_endpoint(&era->view, at) == endpoint)
+            return true;
+    }
+    return false;
+}
+
+bool era_concerns(const struct era *era, const struct view *view, unsigned pool)
+{
+    if (!view_routes_alike(&era->view, view))
+        return true;
+    int earlier = config_find_pool(era->view.config, view->config->pools[pool].name);
+    if (earlier == CONFIG_NO_POOL)
+        return false;
+    struct location first = era_next_member(era, (struct location){(unsigned)earlier, 0});
+    return first.server != LAYOUT_NO_SERVER && first.pool == (unsigned)earlier;
+}
+
+bool era_covers(const struct era *era, const struct era *other)
+{
+    if (!view_routes_alike(&era->view, &other->view))
+        return false;
+    unsigned pool = UINT_MAX;
+    int twin = CONFIG_NO_POOL;
+    ERA_EACH_MEMBER (other, at) {
+        if (at.pool != pool)
+            twin = find_twin(&other->view, at.pool, &era->view);
+        pool = at.pool;
+        if (twin == CONFIG_NO_POOL ||
+            era->view.endpoints[twin][at.server] != view_endpoint(&other->view, at))
+            return false;
+    }
+    return true;
+}
+
+enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts)
+{
+    *lasts = INT64_MAX;
+    if (pool->handover == CONFIG_OFF && pool->sweep_after == CONFIG_OFF)
+        return ERA_IGNORED;
+    bool hands_over = pool->handover != CONFIG_OFF;
+    int64_t start = hands_over ? pool->rollout : 0;
+    int64_t end = start + (hands_over ? pool->handover : 0);
+    int64_t sweep = pool->sweep_after == CONFIG_OFF ? end : start + pool->sweep_after;
+    const struct {
+        enum era_phase phase;
+        int64_t until;
+    } stages[] = {
+        {ERA_HOME, start},
+        {ERA_READABLE, sweep < end ? sweep : end},
+        {ERA_SWEEPING, end},
+        {ERA_CLOSED, hands_over ? end : sweep},
+    };
+    for (size_t i = 0; i < COUNT_OF(stages); i++) {
+        if (age < stages[i].until) {
+            *lasts = stages[i].until - age;
+            return stages[i].phase;
+        }
+    }
+    return ERA_DELETING;
+}

@@ -1,0 +1,58 @@
+/* An earlier view, whose servers may still hold keys that have since got a new owner. Any thread
+ * may read one that a routing has. */
+#pragma once
+
+#include <stdint.h>
+
+#include "route/view.h"
+
+struct config_pool;
+
+/* What an era means for the keys that are now in one pool. */
+enum era_phase {
+    ERA_IGNORED,
+    ERA_HOME,     /* the rollout: they are still served where it put them */
+    ERA_READABLE, /* the handover: they are looked for there */
+    ERA_SWEEPING, /* and the sweep moves them */
+    ERA_CLOSED,   /* copies there are only kept from being used */
+    ERA_DELETING, /* and the sweep deletes them */
+};
+
+static inline bool era_phase_is_readable(enum era_phase phase)
+{
+    return phase >= ERA_HOME && phase <= ERA_SWEEPING;
+}
+
+static inline bool era_phase_is_swept(enum era_phase phase)
+{
+    return phase == ERA_SWEEPING || phase == ERA_DELETING;
+}
+
+struct era {
+    struct view view;       /* a server that holds no moving keys has no endpoint here */
+    int64_t ended;          /* when the next view came, by clock_now; no two share it */
+    enum era_phase *phases; /* by pool of the present view, in a routing; otherwise NULL */
+};
+
+/* Makes the era that `view` leaves behind when `next` replaces it. */
+void era_init(struct era *era, const struct view *view, const struct view *next, int64_t now);
+void era_init_copy(struct era *era, const struct era *original);
+void era_fini(struct era *era);
+
+/* Visits each place in an era's view that has an endpoint. */
+#define ERA_EACH_MEMBER(era, at)                                                                   \
+    for (struct location at = era_next_member(era, (struct location){0, 0});                       \
+         (at).server != LAYOUT_NO_SERVER;                                                          \
+         (at) = era_next_member(era, (struct location){(at).pool, (at).server + 1}))
+
+/* The first such place from `from` on, or one with LAYOUT_NO_SERVER. */
+struct location era_next_member(const struct era *era, struct location from);
+bool era_has_member(const struct era *era, int endpoint);
+/* Whether keys that are now in `pool` of `view` can have been on its servers. */
+bool era_concerns(const struct era *era, const struct view *view, unsigned pool);
+/* Whether `era` looks for every key wherever `other` does. */
+bool era_covers(const struct era *era, const struct era *other);
+
+/* The phase of a pool's keys `age` after the era ended. `*lasts` is how much longer that holds, or
+ * INT64_MAX. */
+enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts);
