@@ -50,7 +50,7 @@ static size_t end_of_raw_key(struct slice input, struct slice key)
     return slice_starts_with(echo, key) || slice_starts_with(key, echo) ? start + key.size : 0;
 }
 
-/* Takes the first word off `line`. */
+/* Takes the first word off `line`, and the space after it. */
 static bool read_kind(struct reply *reply, struct slice *line)
 {
     if (slice_starts_with(*line, SLICE("VALUE "))) {
@@ -64,7 +64,10 @@ static bool read_kind(struct reply *reply, struct slice *line)
     for (size_t kind = 0; kind < COUNT_OF(forms); kind++) {
         if (slice_equal(word, forms[kind].word)) {
             reply->kind = (enum reply_kind)kind;
-            return !forms[kind].stands_alone || line->size == 0;
+            if (line->size == 0)
+                return true;
+            *line = slice_after(*line, 1);
+            return !forms[kind].stands_alone;
         }
     }
     uint64_t number = 0;
