@@ -29,12 +29,37 @@ groups:
             {{ $value | humanizePercentage }} of the requests for pool {{ $labels.pool }}
             get no reply at {{ $labels.instance }}.
 
+      # A server that has left DNS is expected to be gone.
       - alert: McringServerDown
-        expr: mcring_server_state{state="up"} == 0
+        expr: |
+          mcring_server_state{state="up"} == 0
+            unless ignoring (state) mcring_server_state{state="leaving"} == 1
         for: 2m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot use {{ $labels.server }} of pool {{ $labels.pool }}."
+
+      - alert: McringServerFlapping
+        expr: increase(mcring_server_outages_total[15m]) > 3
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing {{ $labels.server }}."
+
+      # A purge cannot start while its server is out.
+      - alert: McringPurgeStuck
+        expr: |
+          mcring_server_purge_pending == 1
+            and ignoring (state) mcring_server_state{state="up"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has not purged {{ $labels.server }} of its stale keys."
+
+      - alert: McringJournalNearLimit
+        expr: mcring_journal_bytes / mcring_journal_limit_bytes > 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of limits.journal."
 
       - alert: McringServerSlow
         expr: histogram_quantile(0.99, rate(mcring_server_request_duration_seconds_bucket[5m])) > 0.05

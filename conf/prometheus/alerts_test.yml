@@ -13,7 +13,10 @@ tests:
       - {series: 'mcring_last_reload_successful{instance="b"}', values: 1 0 0 0 1x6}
       - {series: 'mcring_server_state{instance="a", pool="p", server="s", state="up"}', values: 1 0x9}
       - {series: 'mcring_server_state{instance="b", pool="p", server="s", state="up"}', values: 1 1 0 0 1x6}
-      - {series: 'mcring_server_state{instance="b", pool="p", server="s", state="failing"}', values: 0 0 1 1 0x6}
+      - {series: 'mcring_server_state{instance="b", pool="p", server="s", state="out"}', values: 0 0 1 1 0x6}
+      - {series: 'mcring_server_state{instance="a", pool="p", server="s", state="leaving"}', values: 0x10}
+      - {series: 'mcring_server_state{instance="b", pool="p", server="t", state="up"}', values: 0x10}
+      - {series: 'mcring_server_state{instance="b", pool="p", server="t", state="leaving"}', values: 1x10}
     alert_rule_test:
       - alertname: McringDown
         eval_time: 3m
@@ -36,6 +39,40 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a could not apply its file, and may not survive a restart."}
+
+  # Instance c's server is still out.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_server_outages_total{instance="a", server="s"}', values: 0 1 2 3 4x26}
+      - {series: 'mcring_server_outages_total{instance="b", server="s"}', values: 9 10 11x28}
+      - {series: 'mcring_server_purge_pending{instance="a", server="s"}', values: 1x30}
+      - {series: 'mcring_server_purge_pending{instance="b", server="s"}', values: 1x10 0x19}
+      - {series: 'mcring_server_purge_pending{instance="c", server="s"}', values: 1x30}
+      - {series: 'mcring_server_state{instance="a", server="s", state="up"}', values: 1x30}
+      - {series: 'mcring_server_state{instance="b", server="s", state="up"}', values: 1x30}
+      - {series: 'mcring_server_state{instance="c", server="s", state="up"}', values: 0x30}
+      - {series: 'mcring_journal_bytes{instance="a"}', values: 850x30}
+      - {series: 'mcring_journal_bytes{instance="b"}', values: 800x30}
+      - {series: 'mcring_journal_limit_bytes{instance="a"}', values: 1000x30}
+      - {series: 'mcring_journal_limit_bytes{instance="b"}', values: 1000x30}
+    alert_rule_test:
+      - alertname: McringServerFlapping
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, server: s}
+            exp_annotations: {summary: a keeps losing s.}
+      - {alertname: McringServerFlapping, eval_time: 20m, exp_alerts: []}
+      - {alertname: McringPurgeStuck, eval_time: 10m, exp_alerts: []}
+      - alertname: McringPurgeStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, server: s}
+            exp_annotations: {summary: a has not purged s of its stale keys.}
+      - alertname: McringJournalNearLimit
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a is at 85% of limits.journal.}
 
   # Instance c is idle.
   - interval: 1m

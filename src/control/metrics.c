@@ -111,13 +111,17 @@ static void of_pools(struct series series)
         const struct status_pool *pool = &series.status->pools[i];
         write_of(labelled(series, "pool", pool->config->name), &pool->tally);
     }
+}
+
+static void of_pools_and_none(struct series series)
+{
+    of_pools(series);
     write_of(series, &series.status->counters.poolless);
 }
 
-/* A memcached that is listed twice has one tally, which a sum must not count twice. */
-static void of_servers(struct series series)
+/* A memcached that is listed twice has one set of counts, which a sum must not take twice. */
+static void write_of_servers(struct series series, bool shows_repeats)
 {
-    bool shows_repeats = strcmp(series.metric->type, "gauge") == 0;
     for (size_t i = 0; i < series.status->pool_count; i++) {
         const struct status_pool *pool = &series.status->pools[i];
         struct series in_pool = labelled(series, "pool", pool->config->name);
@@ -128,6 +132,16 @@ static void of_servers(struct series series)
                 write_of(labelled(at, "name", server->config->name), server);
         }
     }
+}
+
+static void of_servers(struct series series)
+{
+    write_of_servers(series, false);
+}
+
+static void of_entries(struct series series)
+{
+    write_of_servers(series, true);
 }
 
 /* Fields, by their type */
@@ -206,19 +220,31 @@ static void as_version(struct series series)
 #define HISTORY(field) of_history, offsetof(struct status_history, field)
 #define CONFIG(field) of_config, offsetof(struct config, field)
 #define POOL(field) of_pools, offsetof(struct pool_tally, field)
+#define POOL_OR_NONE(field) of_pools_and_none, offsetof(struct pool_tally, field)
+#define ENTRY(field) of_entries, offsetof(struct status_server, field)
 #define SERVER(field) of_servers, offsetof(struct status_server, field)
 #define BY(label, names) label, names, COUNT_OF(names)
 
 static const struct metric metrics[] = {
     {"requests_total", "counter", "Keys that clients asked about, by what became of each.",
-     POOL(keys), as_commands, BY("outcome", outcome_names)},
+     POOL_OR_NONE(keys), as_commands, BY("outcome", outcome_names)},
     {"request_duration_seconds", "histogram", "From routing a key to its server's reply.",
-     POOL(latencies), .write = as_histogram},
+     POOL_OR_NONE(latencies), .write = as_histogram},
+    {"failovers_total", "counter", "Keys that were sent to a stand-in.",
+     POOL(failovers), .write = as_counter},
     {"client_errors_total", "counter", "Requests refused and clients closed by the proxy itself.",
      PROCESS(counters.refusals), as_counters, BY("cause", refusal_names)},
 
     {"server_state", "gauge", "1 for the state that the server is in.",
-     SERVER(state), as_state, BY("state", server_state_names)},
+     ENTRY(state), as_state, BY("state", server_state_names)},
+    {"server_outages_total", "counter", "Times that the server has gone out.",
+     SERVER(outages), .write = as_uint64},
+    {"server_stale_keys", "gauge", "Keys that wait to be deleted on the server.",
+     SERVER(journal.stale), .write = as_size},
+    {"server_guest_keys", "gauge", "Keys that were written to the server as a stand-in.",
+     SERVER(journal.guests), .write = as_size},
+    {"server_purge_pending", "gauge", "1 until the server is rid of stale keys that no list names.",
+     SERVER(journal.needs_purge), .write = as_bool},
     {"server_reads_total", "counter", "Keys of get, gets, gat, gats and mg routed to the server.",
      SERVER(tally.reads), as_counters, BY("outcome", outcome_names)},
     {"server_writes_total", "counter", "All other requests routed to the server.",
@@ -248,6 +274,10 @@ static const struct metric metrics[] = {
      PROCESS(buffered_bytes), .write = as_size},
     {"buffered_limit_bytes", "gauge", "The setting limits.memory.",
      CONFIG(limits.memory), .write = as_size},
+    {"journal_bytes", "gauge", "Memory held by the keys in all journals.",
+     PROCESS(journal_bytes), .write = as_size},
+    {"journal_limit_bytes", "gauge", "The setting limits.journal.",
+     CONFIG(limits.journal), .write = as_size},
 
     {"reloads_applied_total", "counter", "Reloads that worked.",
      HISTORY(reloads_applied), .write = as_uint64},
@@ -257,6 +287,8 @@ static const struct metric metrics[] = {
      HISTORY(last_reload_failed), .write = as_negation},
     {"last_reload_timestamp_seconds", "gauge", "When the latest reload ended, or 0.",
      HISTORY(last_reload), .write = as_time},
+    {"dns_failures_total", "counter", "Lookups of a name that failed or gave no record.",
+     HISTORY(lookups_failed), .write = as_uint64},
 
     {"healthy", "gauge", "1 while every worker thread is turning.",
      PROCESS(workers_are_turning), .write = as_bool},

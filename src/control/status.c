@@ -10,16 +10,29 @@
 #include "route/server.h"
 
 const char *const server_state_names[SERVER_STATE_COUNT] = {
-    [SERVER_UP] = "up",
-    [SERVER_FAILING] = "failing",
-    [SERVER_UNRESOLVED] = "unresolved",
+    [SERVER_UP] = "up",   [SERVER_FAILING] = "failing", [SERVER_UNRESOLVED] = "unresolved",
+    [SERVER_OUT] = "out", [SERVER_LEAVING] = "leaving",
 };
+
+/* `endpoint` is NULL for a server with no address. */
+static enum server_state state_of(const struct config_server *config,
+                                  const struct endpoint *endpoint)
+{
+    if (config->left_at != 0)
+        return SERVER_LEAVING;
+    if (!endpoint)
+        return SERVER_UNRESOLVED;
+    if (endpoint->is_out)
+        return SERVER_OUT;
+    return endpoint->server->is_failing ? SERVER_FAILING : SERVER_UP;
+}
 
 static void gather_server(struct status_server *status, const struct server *server,
                           unsigned workers)
 {
     status->resolved = server->name;
-    status->state = server->is_failing ? SERVER_FAILING : SERVER_UP;
+    status->outages = server->outages;
+    status->journal = journal_summarise(server->journal);
     for (unsigned i = 0; i < workers; i++)
         COUNTERS_ADD(&status->tally, &server->tallies[i]);
 }
@@ -36,7 +49,8 @@ static void gather_pool(struct status_pool *pool, const struct routing *routing,
         struct status_server *server = &pool->servers[i];
         int endpoint = routing->view.endpoints[index][i];
         server->config = &pool->config->servers[i];
-        server->state = SERVER_UNRESOLVED;
+        server->state = state_of(
+            server->config, endpoint == VIEW_NO_ENDPOINT ? NULL : &routing->endpoints[endpoint]);
         if (endpoint == VIEW_NO_ENDPOINT)
             continue;
         gather_server(server, routing->endpoints[endpoint].server, workers);
@@ -57,6 +71,7 @@ struct status *status_new(const struct crew *crew, const struct routing *routing
     status->clients_accepted = counter_read(&crew->accepted);
     status->clients_rejected = counter_read(&crew->rejected);
     status->buffered_bytes = atomic_load(&crew->buffered);
+    status->journal_bytes = atomic_load(&crew->journals.used);
     for (unsigned i = 0; i < crew->worker_count; i++)
         COUNTERS_ADD(&status->counters, &crew->workers[i]->counters);
     if (!routing)

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "proxy/counters.h"
+#include "route/journal.h"
 
 struct config;
 struct config_pool;
@@ -22,6 +23,7 @@ struct status_history {
     bool is_draining;
     uint64_t reloads_applied;
     uint64_t reloads_failed;
+    uint64_t lookups_failed;
     time_t last_reload;      /* 0 if there has been none */
     bool last_reload_failed; /* false if there has been none */
     char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
@@ -29,8 +31,10 @@ struct status_history {
 
 enum server_state {
     SERVER_UP,
-    SERVER_FAILING,
+    SERVER_FAILING, /* a request has failed, and no probe has had its say */
     SERVER_UNRESOLVED,
+    SERVER_OUT,
+    SERVER_LEAVING, /* gone from DNS, whatever its health */
     SERVER_STATE_COUNT,
 };
 
@@ -40,10 +44,12 @@ extern const char *const server_state_names[SERVER_STATE_COUNT];
 struct status_server {
     const struct config_server *config;
     const char *resolved; /* its socket address, or NULL */
-    /* An earlier entry, of any pool, is the same memcached and shows the same tally. */
+    /* An earlier entry, of any pool, is the same memcached and shows the same counts. */
     bool is_repeat;
     enum server_state state;
     struct server_tally tally;
+    uint64_t outages;
+    struct journal_summary journal;
 };
 
 struct status_pool {
@@ -66,6 +72,7 @@ struct status {
     uint64_t clients_accepted;
     uint64_t clients_rejected;
     size_t buffered_bytes;
+    size_t journal_bytes;
     struct counters counters;
 
     struct status_pool *pools; /* in the order of config->pools */

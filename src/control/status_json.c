@@ -78,7 +78,7 @@ static json_t *server_json(const struct status_server *server, const struct shar
     json_int_t requests = 0;
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         requests += total_of(tally, outcome);
-    return must(json_pack("{so so so si sb ss so? sI sI sI sI so}",
+    return must(json_pack("{so so so si sb ss so? sI sI sI sI so sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
         "resolved", json_of_text(server->resolved),
@@ -90,7 +90,11 @@ static json_t *server_json(const struct status_server *server, const struct shar
         "hits", (json_int_t)tally->reads[OUTCOME_HIT],
         "misses", (json_int_t)tally->reads[OUTCOME_MISS],
         "errors", total_of(tally, OUTCOME_ERROR) + total_of(tally, OUTCOME_FAILED),
-        "latency_buckets", buckets_json(&tally->latencies)));
+        "latency_buckets", buckets_json(&tally->latencies),
+        "outages", (json_int_t)server->outages,
+        "stale_keys", (json_int_t)server->journal.stale,
+        "guest_keys", (json_int_t)server->journal.guests,
+        "purge_pending", server->journal.needs_purge));
 }
 
 static json_t *pool_json(const struct status_pool *pool, const struct cached_shares *cached)
@@ -102,10 +106,11 @@ static json_t *pool_json(const struct status_pool *pool, const struct cached_sha
                               server_json(&pool->servers[i], shares ? &shares->servers[i] : NULL));
     }
     char *placement = placement_options_describe(&pool->config->placement);
-    json_t *json = must(json_pack("{so ss? so? so so?}",
+    json_t *json = must(json_pack("{so ss? so? sI so so?}",
         "placement", json_of_text(placement),
         "method", shares ? method_name(shares->method) : NULL,
         "skew", shares ? json_real(shares->skew) : NULL,
+        "failovers", (json_int_t)pool->tally.failovers,
         "servers", servers,
         "ring", cached ? ring_json(cached) : NULL));
     free(placement);
@@ -120,7 +125,8 @@ static json_t *pools_json(const struct status *status)
     for (size_t i = 0; i < status->pool_count; i++) {
         const struct status_pool *pool = &status->pools[i];
         char *name = text_valid(pool->config->name);
-        json_object_set_new(by_name, name, pool_json(pool, cached ? &cached[i] : NULL));
+        bool has_shares = cached && pool->server_count > 0;
+        json_object_set_new(by_name, name, pool_json(pool, has_shares ? &cached[i] : NULL));
         free(name);
     }
     return by_name;
@@ -139,9 +145,10 @@ static json_t *last_reload_json(const struct status_history *history)
 static json_t *status_json(const struct status *status)
 {
     const struct status_history *history = status->history;
+    const struct config *config = status->config;
     /* Read before pools_json may wait, so that it is the time of the counts. */
     double clock = (double)clock_now() / SECOND;
-    return must(json_pack("{ss ss sI sI sf si sI sI sI sI so so so}",
+    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so so so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "started", (json_int_t)history->started,
@@ -150,6 +157,8 @@ static json_t *status_json(const struct status *status)
         "threads", (int)status->threads,
         "clients", (json_int_t)status->clients,
         "buffered_bytes", (json_int_t)status->buffered_bytes,
+        "journal_bytes", (json_int_t)status->journal_bytes,
+        "journal_limit_bytes", config ? json_integer((json_int_t)config->limits.journal) : NULL,
         "reloads_applied", (json_int_t)history->reloads_applied,
         "reloads_failed", (json_int_t)history->reloads_failed,
         "last_reload", last_reload_json(history),

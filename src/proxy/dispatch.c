@@ -9,6 +9,7 @@
 #include "proxy/visit.h"
 #include "proxy/worker.h"
 #include "route/routing.h"
+#include "route/server.h"
 
 #define BINARY_MAGIC '\x80'
 /* After this many keys, other clients get their turn. */
@@ -44,6 +45,10 @@ static bool submit(struct client *client, struct slot *slot, const struct reques
         if (request->verb->syntax == SYNTAX_KEYS &&
             backend->timed_out_at > client->dispatch.get_started)
             return false;
+    } else if (destination->owner != VIEW_NO_ENDPOINT) {
+        /* Its owner is out with no stand-in, and is the one to be charged with the failure. */
+        slot->server_tally =
+            &router->current->endpoints[destination->owner].server->tallies[router->number];
     }
     if (visit_is_needed(router, destination, &slot->call)) {
         reply_queue_charge(

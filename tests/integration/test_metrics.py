@@ -25,6 +25,10 @@ def scrape(proxy):
     return Metrics(proxy.config["admin"])
 
 
+def wait_for_metric(proxy, name, label, expected, **wanted):
+    wait_until(lambda: scrape(proxy).by(name, label, **wanted) == expected, f"{name}: {expected}")
+
+
 def promtool(*arguments, text=""):
     result = subprocess.run(
         ["promtool", *arguments], input=text, capture_output=True, text=True, timeout=3 * PATIENCE
@@ -99,14 +103,22 @@ def test_each_servers_counts_are_its_own_and_add_up_over_workers(rig):
 
 def test_bytes_are_counted_on_both_sides(rig):
     proxy = start(rig, [rig.memcached()])
-    requests = b"get k\r\n" + storage(b"k", b"x" * 100_000) + b"get k absent\r\n"
+    requests = b"get absent\r\n" + storage(b"k", b"x" * 100_000) + b"get k absent\r\n"
     replies = proxy.exchange(requests)
     version = proxy.exchange(b"version\r\n")
     metrics = scrape(proxy)
-    assert metrics.total("server_sent_bytes_total") == len(requests)
-    assert metrics.total("server_received_bytes_total") == len(replies)
     assert metrics.total("client_received_bytes_total") == len(requests + b"version\r\n")
     assert metrics.total("client_sent_bytes_total") == len(replies + version)
+
+    def server_bytes_of_a_round():
+        before = scrape(proxy)
+        proxy.exchange(requests)
+        after = scrape(proxy)
+        names = "server_sent_bytes_total", "server_received_bytes_total"
+        return [after.total(name) - before.total(name) for name in names]
+
+    exact = [len(requests), len(replies)]
+    wait_until(lambda: server_bytes_of_a_round() == exact, "a round that no probe falls in")
 
 
 @pytest.mark.parametrize("name", ["request_duration_seconds", "server_request_duration_seconds"])
@@ -177,16 +189,74 @@ def test_a_servers_state_follows_its_death_and_return(rig):
     proxy = start(rig, [steady, shaky])
     [key] = proxy.keys_on(shaky)
     shaky.kill()
+    wait_for_metric(proxy, "server_state", "server", {shaky.address: 1}, state="out")
     proxy.fetch([key])
     metrics = scrape(proxy)
-    assert metrics.by("server_state", "server", state="failing") == {shaky.address: 1}
     assert metrics.by("server_state", "server", state="up") == {steady.address: 1}
-    assert metrics.by("server_errors_total", "cause") == {"refused": 1}
+    assert metrics.by("server_errors_total", "server", cause="refused").keys() == {shaky.address}
     assert metrics.by("server_reads_total", "server", outcome="failed") == {shaky.address: 1}
+    assert metrics.total("failovers_total") == 0
 
     shaky.start()
-    proxy.store({key: b"x"})
-    assert scrape(proxy).by("server_state", "state") == {"up": 2}
+    wait_for_metric(proxy, "server_state", "state", {"up": 2})
+    assert scrape(proxy).by("server_outages_total", "server") == {shaky.address: 1}
+
+
+def test_a_server_is_failing_until_a_probe_decides(rig):
+    relay = rig.relay(rig.scripted())
+    proxy = start(rig, [relay])
+    client = proxy.connect()
+    client.send(b"get k\r\n")
+    request = relay.server.next_request()
+    relay.hold(replies=False)
+    request.hang_up()
+    assert client.reply() == b"END\r\n"
+    assert scrape(proxy).by("server_state", "state") == {"failing": 1}
+    relay.release()
+    wait_for_metric(proxy, "server_state", "state", {"up": 1})
+    assert scrape(proxy).total("server_outages_total") == 0
+
+
+def start_with_one_out(rig, **config):
+    """The second server is out, with its items intact. Another pool lists both again."""
+    stand_in, owner = rig.memcached(), rig.relay(rig.memcached())
+    pools = {name: pool([stand_in, owner], failover="next") for name in ("main", "other")}
+    proxy = start(rig, pools=pools, default_pool="main", **config)
+    proxy.store({proxy.keys_on(owner)[0]: b"old"})
+    owner.close()
+    wait_for_metric(proxy, "server_state", "server", {owner.address: 2}, state="out")
+    return proxy, stand_in, owner
+
+
+@pytest.mark.threaded
+def test_failovers_and_journals_are_counted_once_and_journals_empty_on_return(rig):
+    proxy, stand_in, owner = start_with_one_out(rig, threads=2)
+    moved = proxy.keys_on(owner, 10)
+    proxy.store(dict.fromkeys(moved[:7] + proxy.keys_on(stand_in, 5), b"x"))
+    proxy.fetch(moved)
+    metrics = scrape(proxy)
+    assert metrics.series("failovers_total") == [({"pool": "main"}, 17), ({"pool": "other"}, 0)]
+    assert metrics.by("server_stale_keys", "server") == {owner.address: 7}
+    assert metrics.by("server_guest_keys", "server") == {stand_in.address: 7}
+    assert metrics.total("server_purge_pending") == 0
+    assert 14 * 50 < metrics.total("journal_bytes") < 14 * 100
+    assert metrics.total("journal_limit_bytes") == 32 << 20
+
+    rig.memcached(owner.address)
+    wait_for_metric(proxy, "journal_bytes", "", {})
+    metrics = scrape(proxy)
+    assert metrics.total("server_stale_keys") == metrics.total("server_guest_keys") == 0
+
+
+def test_a_full_journal_shows_as_a_pending_purge(rig):
+    proxy, _, owner = start_with_one_out(rig, limits={"journal": "1KB"})
+    proxy.store(dict.fromkeys(proxy.keys_on(owner, 100), b"x"))
+    metrics = scrape(proxy)
+    assert metrics.total("server_purge_pending", server=owner.address) == 1
+    assert metrics.total("journal_bytes") <= 2 * metrics.total("journal_limit_bytes") == 2048
+
+    rig.memcached(owner.address)
+    wait_for_metric(proxy, "server_purge_pending", "server", {})
 
 
 def test_a_name_that_does_not_resolve_has_a_state(rig):
@@ -272,9 +342,10 @@ def test_names_stay_text(rig):
     name = 'a"} 1 \\n\\",le="<b>&amp;%s é\u2028\\'
     socket = str(Path(rig.address("unix")).with_name("<a\\b>.sock"))
     proxy = start(rig, pools={name: pool([{"address": socket, "name": name}])})
+    wait_for_metric(proxy, "server_state", "state", {"out": 1})
     metrics = scrape(proxy)
-    assert metrics.series("server_state", state="up") == [
-        ({"pool": name, "server": socket, "name": name, "state": "up"}, 1)
+    assert metrics.series("server_state", state="out") == [
+        ({"pool": name, "server": socket, "name": name, "state": "out"}, 1)
     ]
     promtool("check", "metrics", text=metrics.text)
 

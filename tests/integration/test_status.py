@@ -55,6 +55,7 @@ def use(proxy, server, hits, misses):
 
 
 def fail_on(proxy, address):
+    proxy.wait_for_log(f"server {address} is out")
     assert proxy.connect().ask(b"delete %s\r\n" % proxy.keys_on(address)[0]).startswith(b"SERVER_")
 
 
@@ -127,7 +128,7 @@ def test_status_counts_each_servers_traffic(rig):
     assert [tuple(server[field] for field in fields) for server in servers] == [
         (busy.address, "up", 6, 3, 2, 0),
         (idle.address, "up", 0, 0, 0, 0),
-        (dead, "failing", 1, 0, 0, 1),
+        (dead, "out", 1, 0, 0, 1),
     ]
     assert [sum(server["latency_buckets"]) for server in servers] == [6, 0, 0]
     assert (status["state"], status["clients"], status["last_reload"]) == ("ready", 2, None)
@@ -174,7 +175,9 @@ def test_page_may_load_and_run_nothing_but_itself(rig):
 
 @needs_browser
 def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
-    servers = [{"address": rig.address(), "name": f"{MARKUP}{n}"} for n in range(50)]
+    live = rig.memcached().address
+    servers = [{"address": live, "name": f"{MARKUP}{n}"} for n in range(50)]
+    servers[30]["address"] = rig.address()
     proxy = start(rig, servers)
     shares = [server["share"] for server in status_of(proxy)["pools"]["main"]["servers"]]
     fail_on(proxy, servers[30]["address"])
@@ -186,13 +189,42 @@ def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
     assert {name: row["Share"] for name, row in rows.items()} == {
         server["name"]: f"{share:.2%}" for server, share in zip(servers, shares)
     }
-    assert [row["State"] for row in rows.values()] == ["failing"] + 49 * ["up"]
+    assert [row["State"] for row in rows.values()] == ["out"] + 49 * ["up"]
     arcs = {text_of(arc) for arc in page.findall(".//figure//{*}path")}
     assert arcs == {f"{name}: {row['State']}" for name, row in rows.items()}
     reload = text_of(page.find(".//*[@id='reload']"))
     assert "The last reload failed" in reload and "<b>bold</b>" in reload
     assert page.findall(".//img") == page.findall(".//b") == []
     assert text_of(page.find(".//*[@id='silence']")) == ""
+
+
+@needs_browser
+def test_status_and_page_show_an_outage_with_its_journals(rig):
+    stand_in, dead = rig.memcached(), rig.address()
+    proxy = start(rig, pools={"main": pool([stand_in, dead], failover="next")})
+    proxy.wait_for_log(f"server {dead} is out")
+    before = status_of(proxy)
+    proxy.store(dict.fromkeys(proxy.keys_on(dead, 3), b"x"))
+    after = status_of(proxy)
+    fields = "state", "outages", "stale_keys", "guest_keys", "purge_pending"
+    main = after["pools"]["main"]
+    assert [tuple(server[field] for field in fields) for server in main["servers"]] == [
+        ("up", 0, 0, 3, False),
+        ("out", 1, 3, 0, False),
+    ]
+    assert main["failovers"] == 3
+
+    after["clock_seconds"] = before["clock_seconds"] + 2
+    page = replay(rig, proxy, [before, after])
+    assert [(row["State"], row["Outages"], row["Journal"]) for row in rows_of(page).values()] == [
+        ("out", "1", "3 stale"),
+        ("up", "0", "3 guests"),
+    ]
+    assert "1 not up · 1.5 keys/s to stand-ins" in text_of(page.find(".//h2"))
+    assert figures_of(page)["Journals"] == f"{after['journal_bytes']} B of 32 MB"
+
+    assert proxy.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
+    assert rows_of(browse(rig, proxy.config["admin"]))[dead]["Journal"] == "to purge"
 
 
 @needs_browser
