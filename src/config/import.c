@@ -16,16 +16,15 @@ static const struct {
     const char *key;
     const char *instead;
 } left_out[] = {
-    {"auto_eject_hosts", "a failed server keeps its keys"},
     {"backlog", "mcring sets its own"},
     {"client_connections", "limits.clients counts the clients of all pools together"},
-    {"preconnect", "a server is connected to at its first request"},
+    {"preconnect", "mcring probes each server from the start, and a thread connects at need"},
     {"redis_db", "it means nothing to memcached"},
     {"reuseport", "one mcring uses several cores through 'threads'"},
     {"server_connections", "each thread has its own connection to a server"},
-    {"server_failure_limit", "one failure is enough"},
-    {"server_retry_timeout", "mcring retries a failed server by itself"},
-    {"tcpkeepalive", "mcring sets its own socket options"},
+    {"server_failure_limit", "mcring's probes decide when a server is out"},
+    {"server_retry_timeout", "a server returns once it answers mcring's probes"},
+    {"tcpkeepalive", "mcring always uses TCP keepalive"},
 };
 
 /* `line` holds none of the user's text, which could end the comment. */
@@ -150,11 +149,22 @@ static void add_timeout(struct node *to, const struct twemproxy_pool *pool, stru
         add_text(to, "timeout", position, "%ums", pool->timeout);
 }
 
+static void add_failover(struct node *to, const struct twemproxy_pool *pool)
+{
+    struct node *node = add_text(to, "failover", node_position_of(pool->node, "auto_eject_hosts"),
+                                 "%s", pool->ejects_hosts ? "next" : "none");
+    add_remark(node,
+               pool->ejects_hosts
+                   ? "From auto_eject_hosts. Items on a stand-in live for failover_ttl at most."
+                   : "As without auto_eject_hosts: a failed server's keys miss.");
+}
+
 static void add_pool(struct node *pools, const struct twemproxy_pool *pool, struct report *report)
 {
     struct node *to = node_add(pools, pool->node->key, pool->node->key_position);
     add_placement(to, pool, report);
     add_timeout(to, pool, report);
+    add_failover(to, pool);
     struct node *list = node_add(to, "servers", node_find(pool->node, "servers")->key_position);
     add_remark(list, "Each is placed by its name, or else by its address as written.");
     for (size_t i = 0; i < pool->servers.count; i++)

@@ -211,7 +211,7 @@ static const struct setting directives[] = {
     {"redis", FLAG(is_redis)},
     {"redis_auth", &any_text, .example = "PASSWORD"},
     {"redis_db", NUMBER(unused_number)},
-    {"auto_eject_hosts", FLAG(unused_flag)},
+    {"auto_eject_hosts", FLAG(ejects_hosts)},
     {"backlog", NUMBER(unused_number)},
     {"client_connections", NUMBER(unused_number)},
     {"preconnect", FLAG(unused_flag)},

@@ -30,6 +30,7 @@ struct twemproxy_pool {
     const char *distribution;
     unsigned timeout; /* milliseconds; 0 for none */
     bool is_redis;
+    bool ejects_hosts;
     unsigned unused_number; /* for the directives that are only checked */
     bool unused_flag;
 };

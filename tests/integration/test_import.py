@@ -120,10 +120,24 @@ def test_twemproxys_defaults_are_written_out(convert):
             "web": {
                 "placement": {"scheme": "twemproxy-ketama", "hash": "fnv1a_64"},
                 "timeout": "400ms",
+                "failover": "none",
                 "servers": ["a.example:11211"],
             }
         },
     }
+
+
+def test_each_pool_fails_over_only_if_it_ejected_hosts(convert):
+    flags = {"a": "  auto_eject_hosts: true\n", "b": "", "c": "  auto_eject_hosts: false\n"}
+    result = convert(
+        "".join(
+            POOL.replace("web", name).replace("22121", str(port)) + flag
+            for port, (name, flag) in enumerate(flags.items(), 1)
+        )
+    )
+    assert result.stderr == ""
+    pools = yaml.safe_load(result.stdout)["pools"]
+    assert [pool["failover"] for pool in pools.values()] == ["next", "none", "none"]
 
 
 def test_the_ipv6_wildcard_keeps_its_ipv4_clients(convert):
@@ -153,8 +167,8 @@ def test_a_file_converts_alike_however_it_was_saved(convert, form):
 
 
 WARNINGS = [
-    *((POOL + f"  {key}: true", f"6:3: '{key}'") for key in ["auto_eject_hosts", "preconnect"]),
-    *((POOL + f"  {key}: true", f"6:3: '{key}'") for key in ["tcpkeepalive", "reuseport"]),
+    *((POOL + f"  {key}: true", f"6:3: '{key}'") for key in ["preconnect", "reuseport"]),
+    (POOL + "  tcpkeepalive: true", "6:3: 'tcpkeepalive'"),
     *((POOL + f"  {key}: 2", f"6:3: '{key}'") for key in ["backlog", "client_connections"]),
     *((POOL + f"  {key}: 2", f"6:3: '{key}'") for key in ["redis_db", "server_connections"]),
     (POOL + "  server_retry_timeout: 2", "6:3: 'server_retry_timeout'"),
