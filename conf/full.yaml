@@ -22,6 +22,7 @@ limits:
   value: 32MB                         # the largest value
   line: 8MB                           # the longest command, such as a get of many keys
   memory: 256MB                       # buffered requests and replies, in the whole process
+  journal: 32MB                       # lists of the keys that an outage may have made stale
 
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
 routes: []
@@ -37,6 +38,8 @@ pools:
       # A named server keeps its keys when its address changes. Weight 2 gets twice the keys.
       - {address: "127.0.0.1:11303", name: cache-3, weight: 2}
     timeout: 1s                       # then a read is a miss and a write is an error
+    failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}
+    failover_ttl: 60s                 # the longest that an item lives on a stand-in; or off
     placement:                        # a change here moves most keys
       scheme: ring
       points: 4096                    # on the ring, for each unit of weight

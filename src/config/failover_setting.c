@@ -8,6 +8,8 @@
 #include "config/schema.h"
 #include "config/values.h"
 
+#define REMEDY "; write next, none or {pool: NAME}"
+
 static const struct setting spare_settings[] = {
     {"pool", &value_name, offsetof(struct config_failover, spare), .example = "spare",
      .required = true, .max = PLACEMENT_TEXT_MAX},
@@ -29,9 +31,13 @@ static void read_failover(struct reader *reader, const struct setting *setting, 
     } else if (node->kind == NODE_TEXT && value_is_off(node->text)) {
         failover->kind = FAILOVER_NONE;
     } else {
-        report_error(reader->report, node->position,
-                     "'failover' cannot be " QUOTED "; write next, none or {pool: NAME}",
-                     node->kind == NODE_TEXT ? node->text : "a list");
+        /* It may be a pool's bare name, so which pools are spares is no longer known. */
+        failover->kind = FAILOVER_SPARE;
+        if (node->kind == NODE_TEXT)
+            report_error(reader->report, node->position, "'failover' cannot be " QUOTED REMEDY,
+                         node->text);
+        else
+            report_error(reader->report, node->position, "'failover' cannot be a list" REMEDY);
     }
 }
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import PATIENCE
+from harness import PATIENCE, pool
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "conf").glob("*.yaml"))
@@ -90,6 +90,7 @@ def test_a_file_in_the_manual_is_valid(check, text):
         POOL + "routes: {prefix: a, pool: main, zzzzz: 1}",
         POOL + "    zzzzz: 1",
         POOL + "    placement: zzzzz",
+        TWO_POOLS + "    failover: {pool: main, zzzzz: 1}",
         POOL + "    placement: {scheme: groupcache, zzzzz: 1}",
         POOL + "    placement: {scheme: groupcache, hash: zzzzz}",
         SERVERS + "    - {address: a, zzzzz: 1}",
@@ -192,6 +193,23 @@ MISTAKES = [
     (POOL + "    placement: {hash_tag: abc}", "4:27", "exactly 2"),
     (POOL + "    placement: {points: 0}", "4:25", "whole number"),
     (SERVERS + "    - {address: a, weight: 4097}", "2:3", "the limit is 16777216"),
+    # Failover
+    (POOL + "    failover: yes", "4:15", "cannot be 'yes'; write next, none or {pool: NAME}"),
+    (POOL + "    failover: [next]", "4:15", "cannot be a list"),
+    (POOL + "    failover: ${UNSET}", "4:15", "UNSET is not set"),
+    (POOL + "    failover: {}", "4:5", "has no pool"),
+    (POOL + "    failover: {pool: MAIN}", "4:22", "cannot be its own spare"),
+    (POOL + "    failover: {pool: spare}", "4:22", "unknown pool 'spare'"),
+    (TWO_POOLS + "    failover: {pool: mian}", "6:22", "did you mean 'main'?"),
+    (TWO_POOLS + "    failover: main", "6:15", "cannot be 'main'"),
+    (TWO_POOLS + "    failover: {pol: main}", "6:16", "did you mean 'pool'?"),
+    (POOL + "failover: none", "4:1", "it belongs to a pool"),
+    (POOL + "    failover_ttl: 60", "4:19", "bare number '60' is ambiguous"),
+    (POOL + "    failover_ttl: never", "4:19", "as in 60s, or off"),
+    (POOL + "    failover_ttl: 500ms", "4:19", "from 1s to 30d"),
+    (POOL + "    failover_ttl: 31d", "4:19", "from 1s to 30d"),
+    (POOL + "limits: {journal: 1000B}", "4:19", "from 1KB to 1TB"),
+    (POOL + "limits: {journal: off}", "4:19", "not a size"),
     # Routes
     (TWO_POOLS, "1:1", "add default_pool"),
     (TWO_POOLS + "default_pool: mian", "6:15", "did you mean 'main'?"),
@@ -270,6 +288,8 @@ def test_a_setting_with_no_effect_draws_a_warning(check, text, warning):
     "text",
     [
         POOL + "limits: {memory: 1MB}",
+        POOL + "    failover: NONE\n    failover_ttl: Off\nlimits: {journal: 1KB}",
+        POOL + "    failover: off\n    failover_ttl: 30d",
         POOL.replace("main", "servers"),
         SERVERS + "    - localhost:1\n    - 127.0.0.1:2\n    - 127.0.0.2:1",
         POOL + "listen: [0.0.0.0, '[::]']",
@@ -280,6 +300,30 @@ def test_a_setting_with_no_effect_draws_a_warning(check, text, warning):
 def test_a_file_at_the_edge_of_a_rule_is_valid(check, text):
     result = check(text)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+def test_a_spare_pool_is_reachable_and_is_not_the_default(check, run):
+    result = check(TWO_POOLS + "    failover: {pool: Main}")
+    assert (result.returncode, result.stderr) == (0, "")
+    assert run("locate", "f", "k").stdout == "k\tother\tb.example\n"
+
+
+def test_a_reload_names_each_change_of_failover(rig):
+    main, spare = [rig.address()], [rig.address()]
+    proxy = rig.proxy(pools={"main": pool(main), "spare": pool(spare)}, default_pool="main")
+
+    def reload(limits, **settings):
+        pools = {"main": pool(main, **settings), "spare": pool(spare)}
+        return proxy.reload(pools=pools, limits=limits)
+
+    logged = reload({"journal": "1MB"}, failover={"pool": "spare"}, failover_ttl="off")
+    assert "pool main: failover none -> pool spare" in logged
+    assert "pool main: failover_ttl 1m -> off" in logged
+    assert "limits.journal 32MB -> 1MB" in logged
+    logged = reload({"journal": "1024KB"}, failover="next", failover_ttl="90s")
+    assert "failover pool spare -> next" in logged
+    assert "failover_ttl off -> 90s" in logged
+    assert "journal" not in logged
 
 
 SAVED_FORMS = {
