@@ -1,6 +1,7 @@
 """The benchmark runs, counts honestly, and refuses a wrong reply. No test here judges speed."""
 
 import contextlib
+import importlib
 import json
 import os
 import signal
@@ -12,7 +13,7 @@ from statistics import median
 import psutil
 import pytest
 
-from harness import PATIENCE, in_background, wait_until
+from harness import PATIENCE, Client, in_background, wait_until
 
 RUN = Path(__file__).parents[1] / "bench" / "run.py"
 WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
@@ -189,3 +190,34 @@ def test_load_fails_when_a_connection_is_closed(rig, load):
 
     assert (result.returncode, result.stdout) == (1, "")
     assert "the connection was closed" in result.stderr
+
+
+def test_fleet_plays_each_variant_of_a_scenario(binary):
+    options = ["--scenarios=crash", "--proxies=1", "--scale=0.02"]
+    result = run(sys.executable, RUN.with_name("fleet.py"), "--mcring", binary, *options)
+
+    assert result.returncode == 0, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()[1:]]
+    assert [row[:2] for row in rows] == [["crash", "next"], ["crash", "none"]]
+    assert [row[5:] for row in rows] == [["0", "-", "0", "0"]] * 2
+
+
+def test_fleets_ledger_tells_stale_reads_from_the_rest(rig, monkeypatch):
+    monkeypatch.syspath_prepend(RUN.parent)
+    fleet = importlib.import_module("fleet")
+    ledger, key = fleet.Ledger(), fleet.KEYS[0]
+    one, another = rig.servers(2)
+    broken = rig.proxy([rig.address()]).connect()
+    with Client(one.address) as first, Client(another.address) as second:
+        ledger.read(second, key)  # A miss, and a refill.
+        ledger.read(second, key)
+        ledger.write(first, key)
+        ledger.read(first, key)
+        ledger.read(second, key)  # Stale.
+        ledger.write(broken, key)
+        ledger.read(first, key)  # Behind.
+    ledger.audit([one, another])
+    assert ledger.counts.oldest > 0
+    assert ledger.counts == fleet.Counts(
+        reads=5, misses=1, failed_writes=1, stale=1, behind=1, oldest=ledger.counts.oldest, left=1
+    )

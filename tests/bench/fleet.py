@@ -1,0 +1,252 @@
+#!/usr/bin/python3
+"""Counts misses and stale reads while several proxies, before the same servers, go through outages.
+
+Each proxy has one client, which reads and writes random keys, and refills those that miss. A value
+is its key's version number.
+"""
+
+import argparse
+import contextlib
+import io
+import random
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from processes import BenchError
+from run import choose, find_program, run_as_main
+
+sys.path.append(str(Path(__file__).parents[1] / "integration"))
+from harness import PATIENCE, Client, Ports, Proxy, Rig, in_background, storage  # noqa: E402
+
+SERVERS = 3
+KEYS = [b"key:%d" % number for number in range(3000)]
+REQUESTS_A_SECOND = 500  # of each client, not counting refills
+WRITE_SHARE = 0.1
+SECONDS_AFTER = 10  # of load, once a scenario's last step is done
+
+
+@dataclass
+class Counts:
+    reads: int = 0
+    misses: int = 0
+    failed_writes: int = 0
+    stale: int = 0  # reads older than a write that was acknowledged
+    behind: int = 0  # other reads, older than a write that failed
+    oldest: float = 0  # seconds from such an acknowledgement to a stale read
+    left: int = 0  # keys that some proxy has stale or behind at the end
+
+
+@dataclass
+class History:
+    """What has been written to one key. Its writes never overlap, so their order is known."""
+
+    writing: threading.Lock = field(default_factory=threading.Lock)
+    attempted: int = 0  # the last version whose write has ended, well or not
+    acknowledged: dict[int, float] = field(default_factory=lambda: {0: 0.0})  # when, by version
+
+
+class Ledger:
+    """Makes requests and judges their replies. Any thread."""
+
+    def __init__(self) -> None:
+        self.counts = Counts()
+        self._lock = threading.Lock()
+        self._histories = {key: History() for key in KEYS}
+
+    def write(self, client: Client, key: bytes, is_refill: bool = False) -> None:
+        """A refill stores the latest version again, as an application does from its database."""
+        history = self._histories[key]
+        if not history.writing.acquire(blocking=False):
+            return
+        version = history.attempted if is_refill else history.attempted + 1
+        reply = client.ask(storage(key, b"%d" % version))
+        with self._lock:
+            history.attempted = version
+            if reply == b"STORED\r\n":
+                history.acknowledged.setdefault(version, time.monotonic())
+            elif reply.startswith(b"SERVER_ERROR"):
+                self.counts.failed_writes += 1
+            else:
+                raise BenchError(f"wrong reply to a set: {reply!r}")
+        history.writing.release()
+
+    def read(self, client: Client, key: bytes) -> None:
+        """Holds the value only to the writes that had ended before the read began."""
+        history = self._histories[key]
+        with self._lock:
+            attempted, acknowledged = history.attempted, dict(history.acknowledged)
+        value = client.get(key)
+        with self._lock:
+            self.counts.reads += 1
+            if value is None:
+                self.counts.misses += 1
+            elif newer := [when for version, when in acknowledged.items() if version > int(value)]:
+                self.counts.stale += 1
+                self.counts.oldest = max(self.counts.oldest, time.monotonic() - min(newer))
+            elif int(value) < attempted:
+                self.counts.behind += 1
+        if value is None:
+            self.write(client, key, is_refill=True)
+
+    def audit(self, proxies: list[Proxy]) -> None:
+        """Reads every key through every proxy, once the load has stopped."""
+        self.counts.left = len(
+            {
+                key
+                for proxy in proxies
+                for key, value in proxy.fetch(KEYS).items()
+                if int(value) < self._histories[key].attempted
+            }
+        )
+
+
+class Load:
+    """One proxy's client, which has one request in flight at a time."""
+
+    def __init__(self, proxy: Proxy, ledger: Ledger, chance: random.Random) -> None:
+        self._stopping = threading.Event()
+        self._running = in_background(self._run, proxy.connect(), ledger, chance)
+
+    def _run(self, client: Client, ledger: Ledger, chance: random.Random) -> None:
+        due = time.monotonic()
+        while not self._stopping.wait(due - time.monotonic()):
+            if chance.random() < WRITE_SHARE:
+                ledger.write(client, chance.choice(KEYS))
+            else:
+                ledger.read(client, chance.choice(KEYS))
+            # A client catches up after a hiccup, but not after a timeout.
+            due = max(due + 1 / REQUESTS_A_SECOND, time.monotonic() - 0.1)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._running.result(PATIENCE)
+
+
+class Fleet:
+    """Warm servers, and proxies under load. Each reaches the first server by a link of its own."""
+
+    def __init__(self, rig: Rig, size: int, settings: dict[str, str], seed: int) -> None:
+        self.rig = rig
+        self.settings = settings
+        self.ledger = Ledger()
+        self.servers = rig.servers(SERVERS)
+        self.links = [rig.relay(self.servers[0]) for _ in range(size)]
+        self.proxies = [self._start(number) for number in range(size)]
+        self.proxies[0].store(dict.fromkeys(KEYS, b"0"))
+        self._chances = [random.Random(f"{seed}/{number}") for number in range(size)]
+        self._loads = [self._load(number) for number in range(size)]
+
+    def _start(self, number: int) -> Proxy:
+        peers = [self.links[number], *self.servers[1:]]
+        servers = [{"address": peer.address, "name": f"cache-{n}"} for n, peer in enumerate(peers)]
+        return self.rig.proxy(pools={"main": {"servers": servers, **self.settings}})
+
+    def _load(self, number: int) -> Load:
+        return Load(self.proxies[number], self.ledger, self._chances[number])
+
+    def finish(self) -> Counts:
+        for load in self._loads:
+            load.stop()
+        self.ledger.audit(self.proxies)
+        return self.ledger.counts
+
+    # Steps
+
+    def kill_server(self) -> None:
+        self.servers[0].kill()
+
+    def start_server(self) -> None:
+        self.servers[0].start()
+
+    def cut_off_all(self) -> None:
+        for link in self.links:
+            link.hold()
+
+    def cut_off_first(self) -> None:
+        self.links[0].hold()
+
+    def heal_first(self) -> None:
+        self.links[0].release()
+
+    def heal(self) -> None:
+        for link in self.links:
+            link.release()
+
+    def restart_first(self) -> None:
+        self._loads[0].stop()
+        self.proxies[0].process.terminate()
+        self.proxies[0].wait()
+        self.proxies[0] = self._start(0)
+        self._loads[0] = self._load(0)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    steps: dict[float, Callable[[Fleet], None]]  # by seconds from the start
+    variants: dict[str, dict[str, str]]  # the pool's settings in each row
+
+
+FAILOVERS = {"next": {"failover": "next"}, "none": {"failover": "none"}}
+BRIEF_TTL = {"next, 2s": {"failover": "next", "failover_ttl": "2s"}}
+SCENARIOS = {
+    "crash": Scenario({1: Fleet.kill_server, 11: Fleet.start_server}, FAILOVERS),
+    "outage": Scenario({1: Fleet.cut_off_all, 11: Fleet.heal}, FAILOVERS),
+    "uneven": Scenario({1: Fleet.cut_off_all, 10: Fleet.heal_first, 11: Fleet.heal}, FAILOVERS),
+    "partition": Scenario({1: Fleet.cut_off_first, 11: Fleet.heal}, FAILOVERS | BRIEF_TTL),
+    "restart": Scenario({1: Fleet.cut_off_all, 8: Fleet.restart_first, 11: Fleet.heal}, FAILOVERS),
+}
+
+ROW = "{:<11}{:<9}{:>8}{:>8}{:>15}{:>7}{:>10}{:>8}{:>6}"
+HEADING = ROW.format(
+    "scenario", "variant", "reads", "misses", "failed writes", "stale", "oldest s", "behind", "left"
+)
+
+
+def play(scenario: Scenario, settings: dict[str, str], arguments: argparse.Namespace) -> Counts:
+    with (
+        contextlib.redirect_stdout(io.StringIO()),  # A proxy prints its log as it stops.
+        tempfile.TemporaryDirectory(prefix="mcring-bench-") as directory,
+        Ports() as ports,
+        Rig(Path(find_program(arguments.mcring)), ports, Path(directory)) as rig,
+    ):
+        fleet = Fleet(rig, arguments.proxies, settings, arguments.seed)
+        start = time.monotonic()
+        for seconds, step in scenario.steps.items():
+            time.sleep(max(0, start + seconds * arguments.scale - time.monotonic()))
+            step(fleet)
+        time.sleep(SECONDS_AFTER * arguments.scale)
+        return fleet.finish()
+
+
+def format_row(scenario: str, variant: str, counts: Counts) -> str:
+    before = (f"{n:,}" for n in (counts.reads, counts.misses, counts.failed_writes, counts.stale))
+    oldest = f"{counts.oldest:.1f}" if counts.stale else "-"
+    return ROW.format(scenario, variant, *before, oldest, f"{counts.behind:,}", f"{counts.left:,}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
+    add("--scenarios", metavar="A,B", default=",".join(SCENARIOS), help="default: %(default)s")
+    add("--proxies", metavar="N", type=int, default=2, help="default: %(default)s")
+    add("--seed", metavar="N", type=int, default=1, help="of the load; default: %(default)s")
+    add("--scale", metavar="X", type=float, default=1, help="stretches each scenario's times")
+    arguments = parser.parse_args()
+    if not 1 <= arguments.proxies <= 16 or not 0.01 <= arguments.scale <= 100:
+        parser.error("--proxies must be from 1 to 16, and --scale from 0.01 to 100")
+    names = choose("scenario", arguments.scenarios, SCENARIOS)
+
+    print(HEADING, flush=True)
+    for name in names:
+        for variant, settings in SCENARIOS[name].variants.items():
+            print(format_row(name, variant, play(SCENARIOS[name], settings, arguments)), flush=True)
+
+
+if __name__ == "__main__":
+    run_as_main(main)
