@@ -13,3 +13,18 @@ executable(
   dependencies: core,
   build_by_default: false,
 )
+
+# mcring with a journal that forgets what changed while a server was out.
+executable(
+  'mcring-forgetful',
+  files('../src/main.c', 'history/forgetful_journal.c'),
+  link_whole: static_library(
+    'journal-without-mark',
+    files('../src/route/journal.c'),
+    c_args: '-Djournal_mark=journal_mark_unused',
+    dependencies: core.partial_dependency(compile_args: true, includes: true),
+    build_by_default: false,
+  ),
+  dependencies: core,
+  build_by_default: false,
+)

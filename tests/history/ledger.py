@@ -1,0 +1,262 @@
+"""What one key may hold, given all that clients have sent and been told. It does no I/O.
+
+Each write makes a version, and a delete makes an absent one. A version is stale for a request if
+something that replaced it came after its write and before that request. It is forgotten once it is
+stale for every request in flight, so memory does not grow with the length of a run.
+"""
+
+import math
+from collections import deque
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+# A counter starts at a multiple of this, which tells the write that it came from.
+COUNTER_SPAN = 10**6
+
+
+class Wrong(Exception):
+    """A reply that nothing excuses."""
+
+
+class Action(Enum):
+    GET = auto()
+    TOUCH = auto()
+    SET = auto()
+    DELETE = auto()
+    FLUSH = auto()
+    ADD = auto()
+    REPLACE = auto()
+    APPEND = auto()
+    CAS = auto()
+    INCREMENT = auto()
+
+
+class Outcome(Enum):
+    PENDING = auto()
+    DONE = auto()  # a hit, or a write that was acknowledged
+    ABSENT = auto()
+    PRESENT = auto()  # and so an add or a cas was refused
+    FAILED = auto()
+    SILENT = auto()  # noreply
+
+
+READS = {Action.GET, Action.TOUCH, Action.INCREMENT}
+OVERWRITES = {Action.SET, Action.DELETE, Action.FLUSH}
+
+
+@dataclass(eq=False)
+class Access:
+    """One request's use of one key."""
+
+    key: bytes
+    action: Action
+    client: int
+    number: int  # rises in the order of one client's requests
+    text: str = ""
+    data: bytes | None = None  # what it writes
+    expects: "Version | None" = None  # a cas: where its token came from
+    start: float = math.inf
+    end: float = math.inf
+    outcome: Outcome = Outcome.PENDING
+    value: bytes | None = None  # what it read
+    token: bytes | None = None
+    version: "Version | None" = None  # that it wrote or read
+
+    def precedes(self, other: "Access") -> bool:
+        if self.client == other.client:
+            return self.number < other.number
+        return self.end < other.start
+
+    def __str__(self) -> str:
+        value = "" if self.value is None else f" {self.value[-60:]!r}"
+        return (
+            f"{self.start:9.4f} {self.end:9.4f}  client {self.client}: {self.text}"
+            f" -> {self.outcome.name.lower()}{value}"
+        )
+
+
+@dataclass(eq=False)
+class Version:
+    write: Access
+    increments_before: int = 0
+    is_seen: bool = False
+    replaced_by: dict[int, Access] = field(default_factory=dict)  # the first, for each client
+    claimed_by: Access | None = None  # the add or cas that found it
+    bases: "list[Version] | None" = None  # an append: what it may have extended
+    counts: deque[tuple[Access, int]] | None = None
+
+    @property
+    def is_absent(self) -> bool:
+        return self.write.data is None
+
+    @property
+    def is_acknowledged(self) -> bool:
+        return self.write.outcome is Outcome.DONE or self.write.outcome is Outcome.ABSENT
+
+    def is_visible_to(self, access: Access) -> bool:
+        if access is self.write or access.precedes(self.write):
+            return False
+        return not any(later.precedes(access) for later in self.replaced_by.values())
+
+
+class Ledger:
+    """`finish` raises Wrong, or returns a complaint that only a fault can excuse."""
+
+    def __init__(self, key: bytes, is_counter: bool) -> None:
+        self.key = key
+        self.is_counter = is_counter
+        # A fault may lose whatever was written before this. It is infinite during one.
+        self.calm_since = 0.0
+        self.recent: deque[Access] = deque(maxlen=40)
+        empty = Access(key, Action.DELETE, -1, 0, "the start", start=0, end=0, outcome=Outcome.DONE)
+        self._versions = [Version(empty)]
+        self._forgotten: deque[Version] = deque(maxlen=50)
+        self._pending: list[Access] = []
+        self._increments_sent = self._increments_ended = 0
+
+    def begin(self, access: Access) -> None:
+        self._pending.append(access)
+        self.recent.append(access)
+        self._increments_sent += access.action is Action.INCREMENT
+        if access.action not in READS:
+            access.version = Version(access, self._increments_ended)
+            self._versions.append(access.version)
+
+    def visible(self, access: Access) -> list[Version]:
+        return [version for version in self._versions if version.is_visible_to(access)]
+
+    def finish(self, access: Access) -> str | None:
+        visible = self.visible(access)
+        complaint = self._judge(access, visible)
+        if access.action is Action.INCREMENT:
+            self._increments_sent -= access.outcome is Outcome.ABSENT
+            self._increments_ended += access.outcome is not Outcome.ABSENT
+        if access.action not in READS:
+            self._conclude_write(access, visible)
+        access.expects = None  # or each version could keep all earlier ones alive
+        self._pending.remove(access)
+        self._forget()
+        return complaint
+
+    def _judge(self, access: Access, visible: list[Version]) -> str | None:
+        action, outcome = access.action, access.outcome
+        if outcome is Outcome.FAILED and action is not Action.FLUSH:
+            return "an error" if access.start > self.calm_since else None
+        if outcome is Outcome.ABSENT or (action, outcome) == (Action.ADD, Outcome.DONE):
+            return self._judge_absence(access, visible)
+        if outcome in (Outcome.FAILED, Outcome.SILENT) or action in (Action.SET, Action.FLUSH):
+            return None
+        if access.value is not None:
+            self._judge_value(access, access.value, visible)
+        elif all(version.is_absent for version in visible):
+            raise Wrong("stale read: the key was found after it had been deleted")
+        elif access.expects and outcome is Outcome.DONE:
+            self._judge_swap(access, access.expects, visible)
+        elif visible == [access.expects] and self._is_calm(visible):
+            return "a cas was refused, though nothing had changed"
+        return None
+
+    def _is_calm(self, visible: list[Version]) -> bool:
+        return all(version.write.start > self.calm_since for version in visible)
+
+    def _judge_absence(self, access: Access, visible: list[Version]) -> str | None:
+        absences = [version for version in visible if version.is_absent]
+        is_add = access.action is Action.ADD
+        if is_add and len(absences) == 1:
+            # One delete lets one add through.
+            if absences[0].claimed_by:
+                absences.clear()
+            elif self._is_calm(visible):
+                absences[0].claimed_by = access
+        if absences or not self._is_calm(visible):
+            return None
+        return "two holders: an add succeeded on a key that was there" if is_add else "a miss"
+
+    def _judge_swap(self, access: Access, expected: Version, visible: list[Version]) -> None:
+        if expected not in visible or expected.claimed_by:
+            raise Wrong(f"a cas succeeded with the token of an old value:\n{self._story(expected)}")
+        expected.claimed_by = access
+
+    def _judge_value(self, access: Access, value: bytes, visible: list[Version]) -> None:
+        if not self.is_counter:
+            version = self._trace(access, value, visible)
+        elif value.isdigit():
+            start, count = divmod(int(value), COUNTER_SPAN)
+            version = self._find(b"%d" % (start * COUNTER_SPAN), visible)
+            self._judge_count(access, version, count)
+        else:
+            raise Wrong("a counter is not a number")
+        access.version = version
+        # A write that was not acknowledged may still be on its way.
+        for other in visible:
+            if other is not version and other.is_acknowledged and other.write.precedes(access):
+                other.replaced_by.setdefault(access.client, access)
+
+    def _find(self, data: bytes, candidates: list[Version]) -> Version:
+        for version in candidates:
+            if version.write.data == data:
+                version.is_seen = True
+                return version
+        for version in (*self._versions, *self._forgotten):
+            if version.write.data == data:
+                raise Wrong(f"stale read of {data[:20]!r}:\n{self._story(version)}")
+        raise Wrong(f"stale read of {data[:20]!r}, which is long gone or was never this key's")
+
+    def _trace(self, access: Access, value: bytes, visible: list[Version]) -> Version:
+        """Follows a value back through its appends, and returns the last of them."""
+        pieces = value.splitlines(keepends=True) or [b""]
+        chain = [self._find(pieces.pop(), visible)]
+        while pieces and chain[-1].write.action is Action.APPEND:
+            append = chain[-1]
+            bases = self.visible(append.write) if append.bases is None else append.bases
+            append.bases = [self._find(pieces.pop(), bases)]
+            chain += append.bases
+        if pieces or chain[-1].write.action is Action.APPEND:
+            raise Wrong("the value is not one write followed by appends")
+        for version in visible if chain[-1].is_acknowledged else ():
+            write = version.write
+            is_due = version.is_acknowledged and write.precedes(access)
+            if is_due and chain[-1].write.precedes(write) and version not in chain:
+                raise Wrong(f"stale read: the value lacks\n{write}")
+        return chain[0]
+
+    def _judge_count(self, access: Access, version: Version, count: int) -> None:
+        if count > self._increments_sent - version.increments_before:
+            raise Wrong("a counter has more increments than were sent")
+        if version.counts is None:
+            version.counts = deque(maxlen=32)
+        step = access.action is Action.INCREMENT
+        for other, seen in version.counts:
+            is_repeat = step and other.action is Action.INCREMENT and count == seen
+            if is_repeat or (other.precedes(access) and count < seen + step):
+                raise Wrong(f"stale read: a counter went back from\n{other}")
+        version.counts.append((access, count))
+
+    def _conclude_write(self, access: Access, visible: list[Version]) -> None:
+        version, outcome = access.version, access.outcome
+        assert version
+        overwrites = access.action in OVERWRITES
+        if outcome in (Outcome.ABSENT, Outcome.PRESENT) and not overwrites:
+            if version.is_seen:
+                raise Wrong("a write was refused, yet its value had been read")
+            self._versions.remove(version)
+            return
+        if access.action is Action.APPEND and version.bases is None:
+            version.bases = [base for base in visible if not base.is_absent]
+        # A client that asks for no reply cannot retry, so it must not see the old value either.
+        if version.is_acknowledged or (outcome is Outcome.SILENT and overwrites):
+            for other in visible:
+                if other.write.precedes(access):
+                    other.replaced_by.setdefault(access.client, access)
+
+    def _forget(self) -> None:
+        horizon = min((access.start for access in self._pending), default=math.inf)
+        for version in self._versions[:]:
+            if any(later.end < horizon for later in version.replaced_by.values()):
+                self._versions.remove(version)
+                self._forgotten.append(version)
+
+    @staticmethod
+    def _story(version: Version) -> str:
+        later = [*version.replaced_by.values(), *filter(None, [version.claimed_by])]
+        return "\n".join([f"{version.write}", "was followed by", *map(str, later)])
