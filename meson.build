@@ -34,6 +34,7 @@ libraries = [
   dependency('libsystemd'),
   cc.find_library('unistring'),
   cc.find_library('hashkit'),
+  cc.find_library('resolv'),
   cc.find_library('m'),
 ]
 

@@ -37,6 +37,9 @@ pools:
       - /run/memcached/memcached.sock
       # A named server keeps its keys when its address changes. Weight 2 gets twice the keys.
       - {address: "127.0.0.1:11303", name: cache-3, weight: 2}
+      # - discover: memcached.example:11211                # a server for each A and AAAA record
+      # - discover_srv: _memcache._tcp.memcached.example   # one for each target, placed by its name
+    discover_grace: 60s               # how long a server that has left DNS keeps its place
     timeout: 1s                       # then a read is a miss and a write is an error
     failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}
     failover_ttl: 60s                 # the longest that an item lives on a stand-in; or off

@@ -3,22 +3,37 @@
 
 #include "base/alloc.h"
 #include "cli/command.h"
+#include "cli/discover.h"
 #include "cli/probe.h"
+#include "route/layout.h"
 
 static const char *plural(size_t count)
 {
     return count == 1 ? "" : "s";
 }
 
-/* Prints a line for each server. Returns true if all answered. */
-static bool try_servers(const struct config *config, size_t server_count)
+static size_t count_entries(const struct config *config, bool of_discovery)
 {
+    size_t count = 0;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        for (size_t j = 0; j < config->pools[i].server_count; j++)
+            count += (config->pools[i].servers[j].discovery != DISCOVERY_NONE) == of_discovery;
+    }
+    return count;
+}
+
+/* Prints a line for each server. Returns true if all answered. */
+static bool try_servers(const struct config *config)
+{
+    size_t server_count = count_entries(config, false);
     struct probe *probes = must_calloc(server_count, sizeof *probes);
     struct probe *next = probes;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct config_pool *pool = &config->pools[i];
-        for (size_t j = 0; j < pool->server_count; j++)
-            *next++ = (struct probe){.pool = pool, .server = &pool->servers[j]};
+        for (size_t j = 0; j < pool->server_count; j++) {
+            if (pool->servers[j].discovery == DISCOVERY_NONE)
+                *next++ = (struct probe){.pool = pool, .server = &pool->servers[j]};
+        }
     }
     if (!probe_all(probes, server_count, &config->resolver)) {
         command_complain("cannot set up the resolver, so no server was tried");
@@ -40,21 +55,36 @@ static bool try_servers(const struct config *config, size_t server_count)
     return failed == 0;
 }
 
+/* Takes `config`. */
+static bool discover_and_try(struct config *config)
+{
+    struct layout *layout = command_build_layout(config);
+    if (!layout)
+        return false;
+    bool found = discover_servers(&layout, CONFIG_NO_POOL);
+    bool answered = try_servers(layout_config(layout));
+    layout_release(layout);
+    return found && answered;
+}
+
 static int check(const struct arguments *arguments)
 {
     struct config *config = command_load_config(&arguments->source);
     if (!config)
         return EXIT_FAILURE;
-    size_t server_count = 0;
-    for (size_t i = 0; i < config->pool_count; i++)
-        server_count += config->pools[i].server_count;
-    command_print("%s is valid: %zu pool%s, %zu server%s",
+    size_t servers = count_entries(config, false);
+    size_t names = count_entries(config, true);
+    char *more =
+        names > 0 ? must_format(", %zu name%s to discover by", names, plural(names)) : NULL;
+    command_print("%s is valid: %zu pool%s, %zu server%s%s",
                   arguments->source.path ? arguments->source.path : "the server list",
-                  config->pool_count, plural(config->pool_count), server_count,
-                  plural(server_count));
-    bool passed = !arguments->options[OPTION_CONNECT] || try_servers(config, server_count);
+                  config->pool_count, plural(config->pool_count), servers, plural(servers),
+                  more ? more : "");
+    free(more);
+    if (arguments->options[OPTION_CONNECT])
+        return discover_and_try(config) ? EXIT_SUCCESS : EXIT_FAILURE;
     config_free(config);
-    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
+    return EXIT_SUCCESS;
 }
 
 const struct command command_check = {

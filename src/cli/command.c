@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "route/layout.h"
 
 static void write_line(FILE *stream, const char *prefix, const char *text)
 {
@@ -61,4 +62,12 @@ struct config *command_load_config(const struct config_source *source)
     struct config *config = config_load(source, &notes);
     command_show_notes(&notes);
     return config;
+}
+
+struct layout *command_build_layout(struct config *config)
+{
+    struct layout *layout = config ? layout_new(config) : NULL;
+    if (config && !layout)
+        command_complain("out of memory for the rings; lower `points` or the weights");
+    return layout;
 }

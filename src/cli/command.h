@@ -6,6 +6,8 @@
 
 #include "config/config.h"
 
+struct layout;
+
 /* Beside EXIT_SUCCESS and EXIT_FAILURE. */
 #define EXIT_USAGE 2
 
@@ -66,3 +68,5 @@ void command_complain(const char *format, ...) __attribute__((format(printf, 1, 
 void command_show_notes(struct config_notes *notes);
 /* Writes the errors and warnings to standard error. Returns NULL if there was an error. */
 struct config *command_load_config(const struct config_source *source);
+/* Takes `config`. Returns NULL if that is NULL or, having said so, when out of memory. */
+struct layout *command_build_layout(struct config *config);

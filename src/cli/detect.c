@@ -5,6 +5,8 @@
 
 #include "cli/command.h"
 #include "cli/detect_print.h"
+#include "cli/discover.h"
+#include "route/layout.h"
 
 /* Fewer keys cannot tell related schemes apart. */
 #define KEYS_MIN 50
@@ -106,17 +108,17 @@ static bool detect_pool(const struct config_pool *pool, const struct socket_addr
     return found && file_fits;
 }
 
-static const struct config_pool *choose_pool(const struct config *config, const char *name)
+static int choose_pool(const struct config *config, const char *name)
 {
     if (!name && config->pool_count == 1)
-        return config->pools;
+        return 0;
     int pool = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
     if (pool != CONFIG_NO_POOL)
-        return &config->pools[pool];
+        return pool;
     command_complain("give --pool and one of these names:");
     for (size_t i = 0; i < config->pool_count; i++)
         fprintf(stderr, "  %s\n", config->pools[i].name);
-    return NULL;
+    return CONFIG_NO_POOL;
 }
 
 /* Returns false, having said why, if a configuration file could not hold an option's value. */
@@ -135,12 +137,15 @@ static int detect(const struct arguments *arguments)
         return EXIT_FAILURE;
     if (!source.path && !source.listen)
         source.listen = UNUSED_LISTENER;
-    struct config *config = command_load_config(&source);
-    if (!config)
+    struct layout *layout = command_build_layout(command_load_config(&source));
+    if (!layout)
         return EXIT_FAILURE;
-    const struct config_pool *pool = choose_pool(config, arguments->options[OPTION_POOL]);
-    bool found = pool && detect_pool(pool, &config->resolver, &arguments->source);
-    config_free(config);
+    const struct config *config = layout_written(layout);
+    int pool = choose_pool(config, arguments->options[OPTION_POOL]);
+    bool found =
+        pool != CONFIG_NO_POOL && discover_servers(&layout, pool) &&
+        detect_pool(&layout_config(layout)->pools[pool], &config->resolver, &arguments->source);
+    layout_release(layout);
     return found ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -3,48 +3,61 @@
 #include <unistd.h>
 
 #include "cli/command.h"
+#include "cli/discover.h"
 #include "cli/key_list.h"
 #include "route/layout.h"
 
-static bool locate_key(const struct layout *layout, int pool, struct slice key)
+struct locator {
+    struct layout *layout;
+    int pool;           /* the one that was asked for, or CONFIG_NO_POOL */
+    bool has_lost_pool; /* its servers could not be discovered, which ends the command */
+};
+
+/* A pool's servers are discovered when its first key comes. */
+static bool locate_key(struct locator *locator, struct slice key)
 {
-    if (pool == CONFIG_NO_POOL && layout_route(layout, key) == CONFIG_NO_POOL) {
+    int pool = locator->pool != CONFIG_NO_POOL ? locator->pool : layout_route(locator->layout, key);
+    if (pool == CONFIG_NO_POOL) {
         command_complain("no route matches '%.*s' and there is no default_pool; choose a pool "
                          "with --pool NAME",
                          (int)key.size, key.data);
         return false;
     }
-    struct location location = layout_locate(layout, pool, key);
-    const struct config_pool *owner = &layout_config(layout)->pools[location.pool];
+    if (!layout_placement(locator->layout, (unsigned)pool) &&
+        !discover_servers(&locator->layout, pool)) {
+        locator->has_lost_pool = true;
+        return false;
+    }
+    struct location location = layout_locate(locator->layout, pool, key);
+    const struct config_pool *owner = &layout_config(locator->layout)->pools[location.pool];
     printf("%.*s\t%s\t%s\n", (int)key.size, key.data, owner->name,
            owner->servers[location.server].address.text);
     return true;
 }
 
-static bool locate_operands(const struct layout *layout, int pool,
-                            const struct arguments *arguments)
+static bool locate_operands(struct locator *locator, const struct arguments *arguments)
 {
     bool all_located = true;
-    for (size_t i = 0; i < arguments->operand_count; i++) {
+    for (size_t i = 0; i < arguments->operand_count && !locator->has_lost_pool; i++) {
         struct slice key = slice_of(arguments->operands[i]);
         const char *problem = key_list_problem(key);
         if (problem)
             command_complain("'%s': %s", key.data, problem);
-        if (problem || !locate_key(layout, pool, key))
+        if (problem || !locate_key(locator, key))
             all_located = false;
     }
     return all_located;
 }
 
-static bool locate_input(const struct layout *layout, int pool)
+static bool locate_input(struct locator *locator)
 {
     if (isatty(STDIN_FILENO))
         command_complain("reading one key a line; end with Ctrl-D");
     struct key_list list = {.stream = stdin, .name = "standard input"};
     bool all_located = true;
     struct slice key;
-    while (!ferror(stdout) && key_list_next(&list, &key)) {
-        if (!locate_key(layout, pool, key))
+    while (!ferror(stdout) && !locator->has_lost_pool && key_list_next(&list, &key)) {
+        if (!locate_key(locator, key))
             all_located = false;
     }
     return all_located && !list.failed;
@@ -70,14 +83,12 @@ static int locate(const struct arguments *arguments)
         return EXIT_FAILURE;
     }
 
-    struct layout *layout = layout_new(config);
-    if (!layout) {
-        command_complain("out of memory for the rings; lower `points` or the weights");
+    struct locator locator = {.layout = command_build_layout(config), .pool = pool};
+    if (!locator.layout)
         return EXIT_FAILURE;
-    }
-    bool all_located = arguments->operand_count > 0 ? locate_operands(layout, pool, arguments)
-                                                    : locate_input(layout, pool);
-    layout_release(layout);
+    bool all_located = arguments->operand_count > 0 ? locate_operands(&locator, arguments)
+                                                    : locate_input(&locator);
+    layout_release(locator.layout);
     return all_located ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -87,7 +98,8 @@ const struct command command_locate = {
     .usage = "Usage: mcring locate (-c FILE | -s A,B,C) [--pool NAME] [--] [KEY...]\n"
              "\n"
              "Prints each key, its pool and its server's address, separated by tabs.\n"
-             "With no KEY, reads one key a line from standard input. Uses no network.\n",
+             "With no KEY, reads one key a line from standard input.\n"
+             "Uses no network, unless a key's pool discovers its servers.\n",
     .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),
     .takes_operands = true,
     .run = locate,

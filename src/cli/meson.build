@@ -7,6 +7,7 @@ sources += files(
   'detect_print.c',
   'detect_roster.c',
   'detect_search.c',
+  'discover.c',
   'health.c',
   'import.c',
   'key_list.c',

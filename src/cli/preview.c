@@ -3,15 +3,15 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "cli/discover.h"
+
 struct layout *preview_load(const struct config_source *source)
 {
-    struct config *config = command_load_config(source);
-    if (!config)
-        return NULL;
-    struct layout *layout = layout_new(config);
-    if (!layout)
-        command_complain("out of memory for the rings; lower `points` or the weights");
-    return layout;
+    struct layout *layout = command_build_layout(command_load_config(source));
+    if (!layout || discover_servers(&layout, CONFIG_NO_POOL))
+        return layout;
+    layout_release(layout);
+    return NULL;
 }
 
 static void complain_of_picture(const char *path)

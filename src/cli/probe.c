@@ -23,7 +23,7 @@ struct probe_queue {
     _Atomic size_t next;
 };
 
-static void on_addresses(void *context, const struct resolver_answer *answer)
+static void on_addresses(void *context, struct resolver_answer *answer)
 {
     struct probe *probe = context;
     if (answer->error) {
@@ -46,7 +46,7 @@ static bool find_targets(struct probe *probes, size_t count, const struct socket
         const struct address *address = &probes[i].server->address;
         probes[i].target = address->socket;
         if (address->kind == ADDRESS_NAME)
-            resolver_find(resolver, address->host, on_addresses, &probes[i]);
+            resolver_find(resolver, address->host, NULL, on_addresses, &probes[i]);
     }
     for (size_t i = 0; can_resolve && i < count; i++) {
         while (probes[i].target.size == 0 && !probes[i].outcome)

@@ -47,7 +47,7 @@ const struct command command_ring = {
     .usage = "Usage: mcring ring (-c FILE | -s A,B,C) [--json] [--svg OUT]\n"
              "\n"
              "Shows each server's share of its pool's keys beside its fair share, and the skew:\n"
-             "the largest ratio of the two. Uses no network.\n",
+             "the largest ratio of the two. Uses no network, except to discover servers.\n",
     .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_JSON) | OPTION_BIT(OPTION_SVG),
     .run = ring,
 };

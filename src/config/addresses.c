@@ -1,5 +1,7 @@
 #include "config/addresses.h"
 
+#include <ctype.h>
+
 #include "base/alloc.h"
 
 #define DNS_PORT 53
@@ -8,6 +10,20 @@ bool address_is_localhost(const struct address *address)
 {
     return address->kind == ADDRESS_NAME && (strcasecmp(address->host, "localhost") == 0 ||
                                              strcasecmp(address->host, "localhost.") == 0);
+}
+
+char *address_identify(const struct address *address)
+{
+    char text[SOCKET_ADDRESS_TEXT_SIZE];
+    struct socket_address destination = socket_address_destination(&address->socket);
+    if (address->kind != ADDRESS_NAME)
+        return must(strdup(socket_address_format(&destination, text)));
+    if (address_is_localhost(address))
+        return must_format("127.0.0.1:%u", address->port);
+    char *identity = must_format("%s:%u", address->host, address->port);
+    for (char *at = identity; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return identity;
 }
 
 static void refuse(struct reader *reader, const struct node *node, struct address *address,

@@ -14,3 +14,5 @@ extern const struct setting_type address_of_control; /* the same, but a unix soc
 
 /* True for the name that needs no resolver. */
 bool address_is_localhost(const struct address *address);
+/* The same for every way to write one address. The caller frees it. */
+char *address_identify(const struct address *address);

@@ -101,6 +101,33 @@ void config_free(struct config *config)
     free(config);
 }
 
+struct config_server config_server_copy(const struct config_server *server)
+{
+    struct config_server copy = *server;
+    copy.address.text = must(strdup(server->address.text));
+    copy.address.host = must(strdup(server->address.host));
+    copy.name = server->name ? must(strdup(server->name)) : NULL;
+    return copy;
+}
+
+void config_servers_free(struct config_server *servers, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        address_fini(&servers[i].address);
+        free(servers[i].name);
+    }
+    free(servers);
+}
+
+bool config_pool_discovers(const struct config_pool *pool)
+{
+    for (size_t i = 0; i < pool->server_count; i++) {
+        if (pool->servers[i].discovery != DISCOVERY_NONE)
+            return true;
+    }
+    return false;
+}
+
 int config_find_pool(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->pool_count; i++) {

@@ -23,10 +23,20 @@ struct config_listener {
     int pool; /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
 };
 
+enum config_discovery {
+    DISCOVERY_NONE,
+    DISCOVERY_ADDRESSES,
+    DISCOVERY_SRV,
+};
+
+/* A server or, in a configuration as it was written, an entry that stands for those that DNS has
+ * under the name in `address`. A layout that is derived from it has those servers instead. */
 struct config_server {
     struct address address;
     char *name; /* or NULL */
     unsigned weight;
+    enum config_discovery discovery;
+    const struct config_server *found_by; /* a discovered server's entry; otherwise NULL */
     int64_t left_at; /* when a discovered server went from DNS, by clock_now; otherwise 0 */
 };
 
@@ -43,9 +53,10 @@ struct config_failover {
 struct config_pool {
     char *name;
     struct config_server *servers;
-    size_t server_count; /* at least 1 */
+    size_t server_count; /* 0 only while discovery has found none */
     struct placement_options placement;
     int64_t timeout; /* durations are in microseconds */
+    int64_t discover_grace;
     struct config_failover failover;
     int64_t failover_ttl; /* this and the next two may be CONFIG_OFF */
     int64_t handover;
@@ -107,6 +118,13 @@ struct config *config_load(const struct config_source *source, struct config_not
 struct config *config_read(struct node *root, const char *path, struct report *report);
 void config_free(struct config *config);
 void config_notes_fini(struct config_notes *notes);
+
+/* With an address and a name of its own. */
+struct config_server config_server_copy(const struct config_server *server);
+/* Frees an array of such copies. */
+void config_servers_free(struct config_server *servers, size_t count);
+/* True if it has a `discover` or `discover_srv` entry. */
+bool config_pool_discovers(const struct config_pool *pool);
 
 /* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
 int config_find_pool(const struct config *config, const char *name);

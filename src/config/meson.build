@@ -2,6 +2,7 @@ sources += files(
   'addresses.c',
   'changes.c',
   'config.c',
+  'discover_setting.c',
   'document.c',
   'failover_setting.c',
   'hint.c',

@@ -1,6 +1,5 @@
 #include "config/rules.h"
 
-#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 
@@ -87,21 +86,6 @@ static void check_not_ourselves(const struct config *config, const struct addres
     }
 }
 
-/* The same for every way to write one address. The caller frees it. */
-static char *identify(const struct address *address)
-{
-    char text[SOCKET_ADDRESS_TEXT_SIZE];
-    struct socket_address destination = socket_address_destination(&address->socket);
-    if (address->kind != ADDRESS_NAME)
-        return must(strdup(socket_address_format(&destination, text)));
-    if (address_is_localhost(address))
-        return must_format("127.0.0.1:%u", address->port);
-    char *identity = must_format("%s:%u", address->host, address->port);
-    for (char *at = identity; *at; at++)
-        *at = (char)tolower((unsigned char)*at);
-    return identity;
-}
-
 /* Takes `name`. */
 static size_t find_first(struct names *names, char *name, size_t index)
 {
@@ -122,9 +106,9 @@ static void check_distinct(const struct config_pool *pool, const struct node *li
     struct names labels = {0};
     for (size_t i = 0; i < pool->server_count; i++) {
         struct placement_server server = to_place(&pool->servers[i]);
-        if (!server.address->text)
+        if (!server.address->text || pool->servers[i].discovery != DISCOVERY_NONE)
             continue;
-        size_t first = find_first(&addresses, identify(server.address), i);
+        size_t first = find_first(&addresses, address_identify(server.address), i);
         /* Names let one server hold several shards, to be parted later. */
         if (first != i && !(server.name && pool->servers[first].name)) {
             report_error(report, node_position_of(&list->children[i], "address"),
@@ -173,13 +157,19 @@ static void check_servers(const struct config *config, const struct config_pool 
     for (size_t i = 0; i < pool->server_count; i++) {
         struct placement_server server = to_place(&pool->servers[i]);
         const struct node *node = &list->children[i];
-        check_not_ourselves(config, server.address, node, report);
+        bool is_listed = pool->servers[i].discovery == DISCOVERY_NONE;
+        if (is_listed)
+            check_not_ourselves(config, server.address, node, report);
+        else if (server.name)
+            report_error(report, node_position_of(node, "name"),
+                         "discovered servers cannot share a name; remove it, and use "
+                         "'discover_srv' to place them by their own");
         if (!pool->placement.scheme || !server.address->text)
             continue;
         if (server.weight > 1 && !placement_uses_weights(&pool->placement))
             warn_of_ignored_weight(&pool->placement, node, report);
         const char *doubt = placement_label_doubt(&pool->placement, &server);
-        if (doubt)
+        if (doubt && pool->servers[i].discovery != DISCOVERY_ADDRESSES)
             report_warning(report, node_position_of(node, "address"),
                            "the scheme %s may not place " QUOTED " as its original does, since %s",
                            placement_scheme_name(pool->placement.scheme), server.address->text,
@@ -314,6 +304,11 @@ static bool knows_named_pools(const struct config *config, const struct node *ro
     const struct node *listen = node_find(root, "listen");
     for (size_t i = 0; i < config->listener_count; i++) {
         if (config->listeners[i].pool == CONFIG_NO_POOL && node_find(&listen->children[i], "pool"))
+            return false;
+    }
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct config_failover *failover = &config->pools[i].failover;
+        if (failover->kind == FAILOVER_SPARE && failover->spare_pool == CONFIG_NO_POOL)
             return false;
     }
     return !has_route(config, CONFIG_NO_POOL);

@@ -8,6 +8,7 @@
 #include "base/clock.h"
 #include "config/addresses.h"
 #include "config/config.h"
+#include "config/discover_setting.h"
 #include "config/failover_setting.h"
 #include "config/hint.h"
 #include "config/scheme_setting.h"
@@ -66,6 +67,10 @@ static const struct setting server_settings[] = {
      .example = "cache-1", .max = NAME_SIZE_MAX},
     {"weight", &value_unsigned, offsetof(struct config_server, weight),
      .fallback = "1", .min = 1, .max = PLACEMENT_WEIGHT_MAX},
+    {"discover", &discover_setting, offsetof(struct config_server, discovery),
+     .example = "memcached.example:11211", .is_alternative = true},
+    {"discover_srv", &discover_srv_setting, offsetof(struct config_server, discovery),
+     .example = "_memcache._tcp.memcached.example", .is_alternative = true},
     {0},
 };
 
@@ -87,6 +92,8 @@ static const struct setting pool_settings[] = {
      .fallback = "next"},
     {"failover_ttl", &value_duration_or_off, offsetof(struct config_pool, failover_ttl),
      .fallback = "60s", .min = SECOND, .max = 30 * DAY},
+    {"discover_grace", &value_duration, offsetof(struct config_pool, discover_grace),
+     .fallback = "60s", .max = DAY},
     {0},
 };
 

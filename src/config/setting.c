@@ -141,6 +141,19 @@ static void refuse_as_mapping(struct reader *reader, const struct setting *membe
                  setting_example(members));
 }
 
+static bool is_excused(const struct setting *members, const struct setting *absent,
+                       const struct node *mapping)
+{
+    for (const struct setting *member = members; member->key; member++) {
+        if (member->is_alternative && node_find(mapping, member->key))
+            return true;
+        if ((member == absent || member->is_alternative) &&
+            slips_explain_absence(members, member, mapping))
+            return true;
+    }
+    return false;
+}
+
 /* Every member gets its default, even where the node is no mapping. */
 static void read_members(struct reader *reader, const struct setting *members, struct node *node,
                          const char *subject, void *owner)
@@ -160,7 +173,7 @@ static void read_members(struct reader *reader, const struct setting *members, s
         else if (member->fallback || member->type->shape == SETTING_SECTION)
             read_text(reader, member, member->fallback ? member->fallback : "", node->position,
                       owner);
-        else if (member->required && is_mapping && !slips_explain_absence(members, member, node))
+        else if (member->required && is_mapping && !is_excused(members, member, node))
             report_error(reader->report, node->key_position, "%s has no %s; add %s: %s", subject,
                          member->key, member->key, setting_example(member));
     }

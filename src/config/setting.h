@@ -15,6 +15,7 @@ struct setting {
     const char *fallback; /* the default, as it would be written */
     const char *example;  /* for remedies, where there is no default */
     bool required;        /* a list then needs an item */
+    bool is_alternative;  /* it may stand in place of the required one */
     bool needs_restart;   /* a reload does not apply it, so it is not listed as a change */
     uint64_t min;
     uint64_t max; /* of a number, of a text's bytes, or of a list's items */

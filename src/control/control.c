@@ -17,6 +17,8 @@
 #include "control/admin.h"
 #include "control/control_socket.h"
 #include "control/cpus.h"
+#include "control/discovery.h"
+#include "control/expansion.h"
 #include "control/health.h"
 #include "control/listeners.h"
 #include "control/loader.h"
@@ -33,6 +35,15 @@
 /* A little under the five seconds that the manual promises. */
 #define DRAIN_MAX (4900 * MILLISECOND)
 
+/* How far a change of layout has come. One that discovery begins starts at STAGE_BUILDING. */
+enum stage {
+    STAGE_NONE,
+    STAGE_LOADING,
+    STAGE_RESOLVING, /* the candidate waits for its names */
+    STAGE_BUILDING,  /* the loader builds the rings of discovered servers */
+    STAGE_READY,     /* the candidate waits for the crew */
+};
+
 struct control {
     struct loop loop;
     struct crew *crew;
@@ -40,6 +51,7 @@ struct control {
     struct admin *admin;
     struct control_socket *socket;
     struct names *names;
+    struct discovery *discovery;
     struct health *health;
     struct loader *loader;
     struct watch *watch;
@@ -48,13 +60,15 @@ struct control {
 
     struct routing *routing;  /* the latest that the crew was given */
     struct routing *previous; /* until the crew has let go of it */
-    struct layout *candidate; /* loaded, and waiting for its names or for the crew */
+    struct layout *candidate; /* the next layout */
     char *announcement;       /* for the log, once every worker has the routing */
+    char *discoveries;        /* the same */
     unsigned threads_setting; /* as it was at the start */
     struct status_history history;
     bool has_file;
     bool wants_reload;
-    bool is_loading;
+    enum stage stage;
+    bool is_load;         /* the change comes from the file, not from DNS */
     bool load_is_unasked; /* the watch began it, not a signal */
     bool is_stopping;
     bool has_ended;
@@ -142,7 +156,7 @@ static char *describe_reload(struct control *control, const struct config *confi
     if (config->threads != control->threads_setting)
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  control->crew->worker_count);
-    char *changes = config_changes(control->routing->config, config);
+    char *changes = config_changes(layout_written(control->routing->view.layout), config);
     const char *nothing =
         control->has_file ? "nothing changed" : "nothing changed, as -s has no file";
     char *text = must_format("reloaded: %s", changes ? changes : nothing);
@@ -157,7 +171,8 @@ static void give_up_load(struct control *control)
         log_line(LOG_ERROR, "reload failed; the previous configuration goes on serving");
         if (!control->is_stopping)
             notice_ready("reload failed; the previous configuration goes on serving");
-        names_keep_only(control->names, control->routing->config);
+        names_keep_only(control->names, control->routing->view.layout);
+        discovery_retry(control->discovery);
     } else {
         control->status = EXIT_FAILURE;
         control->has_ended = true;
@@ -186,72 +201,135 @@ static bool listen_for(struct control *control, const struct config *config)
     return are_open;
 }
 
-static void apply_candidate(struct control *control)
+static void publish_change(struct control *control, struct layout *layout)
 {
-    struct layout *layout = control->candidate;
+    control->discoveries = expansion_describe(control->routing ? control->routing->config : NULL,
+                                              layout_config(layout));
+    names_keep_only(control->names, layout);
+    publish(control, layout);
+}
+
+static void apply_load(struct control *control, struct layout *layout)
+{
     const struct config *config = layout_config(layout);
-    control->candidate = NULL;
     if (listen_for(control, config)) {
         log_set_format(config->log_format);
         control->announcement = control->routing
-                                    ? describe_reload(control, config)
+                                    ? describe_reload(control, layout_written(layout))
                                     : describe_start(config, control->crew->worker_count);
-        names_keep_only(control->names, config);
         if (config->watch)
             watch_enable(control->watch, &control->loop, advance, control);
         else
             watch_disable(control->watch);
-        publish(control, layout);
+        publish_change(control, layout);
     } else {
         give_up_load(control);
+    }
+}
+
+static void apply_candidate(struct control *control)
+{
+    struct layout *layout = control->candidate;
+    control->candidate = NULL;
+    control->stage = STAGE_NONE;
+    if (control->is_load) {
+        apply_load(control, layout);
+    } else {
+        listeners_set_limits(control->listeners, layout_config(layout));
+        publish_change(control, layout);
     }
     layout_release(layout);
 }
 
-/* Takes whichever steps have become possible. A reload goes from `wants_reload` through the loader
- * to `candidate`, and from there to the crew, which takes one change at a time. */
+/* Takes `layout`, which is NULL if the change has failed. */
+static void propose(struct control *control, struct layout *layout, enum stage stage)
+{
+    layout_release(control->candidate);
+    control->candidate = layout;
+    control->stage = layout ? stage : STAGE_NONE;
+    if (!layout && control->is_load)
+        give_up_load(control);
+    else if (!layout)
+        discovery_retry(control->discovery);
+}
+
+/* Gives `layout` the servers that DNS has now. */
+static void discover(struct control *control, struct layout *layout)
+{
+    struct layout_changes changes;
+    const struct config *served = control->routing ? control->routing->config : NULL;
+    if (!discovery_expand(control->discovery, layout, served, &changes)) {
+        propose(control, NULL, STAGE_NONE);
+    } else if (changes.count > 0) {
+        control->stage = STAGE_BUILDING;
+        loader_derive(control->loader, layout, changes);
+    } else {
+        control->stage = control->is_load ? STAGE_READY : STAGE_NONE;
+        layout_changes_fini(&changes);
+    }
+}
+
+static void start_load(struct control *control)
+{
+    control->load_is_unasked = !control->wants_reload;
+    control->wants_reload = false;
+    control->is_load = true;
+    control->stage = STAGE_LOADING;
+    free(log_take_errors());
+    notice_reloading();
+    watch_begin_load(control->watch);
+    loader_start(control->loader);
+}
+
+/* Takes whichever steps have become possible. The crew takes one change at a time. */
 static void advance(void *context)
 {
     struct control *control = context;
     if (control->is_stopping)
         return;
-    if (control->candidate && crew_is_settled(control->crew) && names_are_ready(control->names))
+    if (control->stage == STAGE_RESOLVING && names_are_ready(control->names))
+        discover(control, control->candidate);
+    if (control->stage == STAGE_READY && crew_is_settled(control->crew))
         apply_candidate(control);
-    if (control->routing && crew_is_settled(control->crew) &&
+    if (!control->routing)
+        return;
+    if (crew_is_settled(control->crew) &&
         (names_take_change(control->names) || health_take_change(control->health)))
         publish(control, control->routing->view.layout);
-    if ((control->wants_reload || watch_has_change(control->watch)) && !control->is_loading &&
-        !control->candidate && !control->announcement) {
-        control->load_is_unasked = !control->wants_reload;
-        control->wants_reload = false;
-        control->is_loading = true;
-        free(log_take_errors());
-        notice_reloading();
-        watch_begin_load(control->watch);
-        loader_start(control->loader);
+    if ((control->wants_reload || watch_has_change(control->watch)) &&
+        control->stage == STAGE_NONE && !control->announcement)
+        start_load(control);
+    if (control->stage == STAGE_NONE && discovery_is_due(control->discovery) &&
+        names_are_ready(control->names)) {
+        control->is_load = false;
+        discover(control, control->routing->view.layout);
     }
 }
 
 static void on_loaded(void *context, struct layout *layout)
 {
     struct control *control = context;
-    control->is_loading = false;
-    if (!watch_end_load(control->watch) && control->load_is_unasked) {
+    if (control->stage == STAGE_BUILDING) {
+        propose(control, layout, STAGE_READY);
+    } else if (!watch_end_load(control->watch) && control->load_is_unasked) {
         layout_release(layout);
-        advance(control);
-        return;
+        control->stage = STAGE_NONE;
+    } else {
+        if (layout)
+            names_request(control->names, layout);
+        propose(control, layout, STAGE_RESOLVING);
     }
-    control->candidate = layout;
-    if (layout)
-        names_request(control->names, layout_config(layout));
-    else
-        give_up_load(control);
     advance(control);
 }
 
 static void on_crew_report(void *context, enum crew_report report)
 {
     struct control *control = context;
+    if (report == CREW_INSTALLED && control->discoveries) {
+        LOG_LIMITED(LOG_INFO, "discovered: %s", control->discoveries);
+        free(control->discoveries);
+        control->discoveries = NULL;
+    }
     if (report == CREW_INSTALLED && control->announcement) {
         log_line(LOG_INFO, "%s", control->announcement);
         if (!control->is_stopping)
@@ -338,6 +416,7 @@ static unsigned count_threads(const struct config *config)
 static struct status *gather_status(void *context)
 {
     struct control *control = context;
+    control->history.lookups_failed = names_count_failures(control->names);
     return status_new(control->crew, control->routing, &control->history);
 }
 
@@ -349,12 +428,15 @@ static void serve(struct control *control, struct layout *layout, int signals)
     control->admin = admin_new(&control->loop, gather_status, control);
     control->socket = control_socket_new(&control->loop, control->crew);
     control->names = names_new(&control->loop, advance, control);
+    control->discovery = discovery_new(&control->loop, control->names, advance, control);
     control->health = health_new(&control->crew->router, advance, control);
     control->drain_timer = must(evtimer_new(base, on_drain_timer, control));
     control->signals = must(event_new(base, signals, EV_READ | EV_PERSIST, on_signal, control));
     event_add(control->signals, NULL);
 
     control->history.started = time(NULL);
+    control->is_load = true;
+    control->stage = STAGE_LOADING;
     on_loaded(control, layout);
     while (!control->has_ended) {
         if (control->crew->router.owes_drained)
@@ -364,11 +446,13 @@ static void serve(struct control *control, struct layout *layout, int signals)
 
     event_free(control->signals);
     event_free(control->drain_timer);
+    discovery_free(control->discovery);
     names_free(control->names);
     admin_free(control->admin);
     listeners_free(control->listeners);
     layout_release(control->candidate);
     free(control->announcement);
+    free(control->discoveries);
     free(control->history.last_reload_text);
 }
 

@@ -227,7 +227,12 @@ bool listeners_apply(struct listeners *listeners, const struct config *config)
         const struct config_listener *settings = &config->listeners[i];
         take_settings(listener_at(listeners, &settings->address.socket), settings, config);
     }
+    listeners_set_limits(listeners, config);
+    return true;
+}
 
+void listeners_set_limits(struct listeners *listeners, const struct config *config)
+{
     size_t each_worker = 2;
     for (size_t i = 0; i < config->pool_count; i++)
         each_worker += config->pools[i].server_count;
@@ -236,7 +241,6 @@ bool listeners_apply(struct listeners *listeners, const struct config *config)
                                       each_worker * (crew_router_count(listeners->crew) + 1);
     if (config->admin.size > 0)
         listeners->descriptors_reserved += 1 + ADMIN_VISITS_MAX;
-    return true;
 }
 
 int *listeners_pools(const struct listeners *listeners, const struct config *config, size_t *count)

@@ -16,9 +16,18 @@ struct loader {
     struct mailbox *mailbox;
     void (*on_loaded)(void *context, struct layout *layout);
     void *context;
+    struct layout *from; /* NULL for a load */
+    struct layout_changes changes;
     pthread_t thread;
     bool is_running;
 };
+
+static struct layout *check_built(struct layout *layout)
+{
+    if (!layout)
+        log_line(LOG_ERROR, "out of memory while building the rings");
+    return layout;
+}
 
 static struct layout *load(const struct config_source *source, bool is_start)
 {
@@ -31,10 +40,7 @@ static struct layout *load(const struct config_source *source, bool is_start)
     config_notes_fini(&notes);
     if (!config)
         return NULL;
-    struct layout *layout = layout_new(config);
-    if (!layout)
-        log_line(LOG_ERROR, "out of memory while building the rings");
-    return layout;
+    return check_built(layout_new(config));
 }
 
 struct layout *loader_load(const struct config_source *source)
@@ -48,6 +54,9 @@ static struct layout *join(struct loader *loader)
     if (loader->is_running)
         pthread_join(loader->thread, &layout);
     loader->is_running = false;
+    layout_changes_fini(&loader->changes);
+    layout_release(loader->from);
+    loader->from = NULL;
     return layout;
 }
 
@@ -63,7 +72,9 @@ static void *run(void *argument)
     struct loader *loader = argument;
     /* On a shared core, requests go first. */
     setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
-    struct layout *layout = load(loader->source, false);
+    struct layout *layout = loader->from
+                                ? check_built(layout_derive(loader->from, &loader->changes))
+                                : load(loader->source, false);
     mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     return layout;
 }
@@ -93,7 +104,14 @@ void loader_start(struct loader *loader)
     int error = pthread_create(&loader->thread, NULL, run, loader);
     loader->is_running = error == 0;
     if (error != 0) {
-        log_line(LOG_ERROR, "cannot start a thread to read the configuration: %s", strerror(error));
+        log_line(LOG_ERROR, "cannot start a thread to load the configuration: %s", strerror(error));
         mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     }
+}
+
+void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes)
+{
+    loader->from = layout_retain(from);
+    loader->changes = changes;
+    loader_start(loader);
 }

@@ -4,6 +4,7 @@
 
 struct config_source;
 struct layout;
+struct layout_changes;
 struct loader;
 struct loop;
 
@@ -20,3 +21,5 @@ void loader_free(struct loader *loader);
 
 /* One at a time: not again before `on_loaded` has run. */
 void loader_start(struct loader *loader);
+/* In place of a load: runs layout_derive. Takes `changes`. */
+void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes);

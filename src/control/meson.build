@@ -4,6 +4,8 @@ sources += files(
   'control.c',
   'control_socket.c',
   'cpus.c',
+  'discovery.c',
+  'expansion.c',
   'health.c',
   'key_batch.c',
   'listeners.c',

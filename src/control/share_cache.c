@@ -45,7 +45,8 @@ static void *run(void *argument)
     for (; cache->pools_done < count && !cache->is_unwanted; cache->pools_done++) {
         struct cached_shares *pool = &cache->pools[cache->pools_done];
         shares_init(&pool->shares, cache->layout, cache->pools_done);
-        outline(pool);
+        if (pool->shares.placement)
+            outline(pool);
     }
     return NULL;
 }

@@ -1,11 +1,16 @@
 #include "net/resolver.h"
 
 #include <ares.h>
+#include <arpa/nameser.h>
+#include <ctype.h>
 #include <event2/event.h>
+#include <limits.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/address.h"
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/slice.h"
 #include "net/loop.h"
@@ -26,6 +31,12 @@ struct watched_socket {
 };
 
 struct lookup {
+    struct resolver *resolver;
+    char *host;
+    bool expects_ipv4;
+    bool expects_ipv6;
+    bool is_confirming; /* that an expected family has no records */
+    struct resolver_answer answer;
     resolver_callback *callback;
     void *context;
 };
@@ -114,6 +125,43 @@ void resolver_free(struct resolver *resolver)
     free(resolver);
 }
 
+/* Lookups */
+
+static struct lookup *lookup_new(struct resolver *resolver, const char *host,
+                                 resolver_callback *callback, void *context)
+{
+    struct lookup *lookup = must_calloc(1, sizeof *lookup);
+    *lookup = (struct lookup){.resolver = resolver,
+                              .host = must(strdup(host)),
+                              .answer.ttl = INT_MAX * SECOND,
+                              .callback = callback,
+                              .context = context};
+    return lookup;
+}
+
+static void lookup_finish(struct lookup *lookup, int status)
+{
+    struct resolver_answer *answer = &lookup->answer;
+    if (status == ARES_SUCCESS && answer->address_count + answer->target_count == 0)
+        status = ARES_ENODATA;
+    if (status != ARES_SUCCESS) {
+        resolver_answer_fini(answer);
+        answer->error = ares_strerror(status);
+    }
+    if (status != ARES_EDESTRUCTION)
+        lookup->callback(lookup->context, answer);
+    resolver_answer_fini(answer);
+    free(lookup->host);
+    free(lookup);
+}
+
+static void limit_ttl(struct resolver_answer *answer, int64_t seconds)
+{
+    answer->ttl = MIN(answer->ttl, seconds * SECOND);
+}
+
+/* Addresses */
+
 /* memcached often listens on IPv4 alone, so that comes first. */
 static int compare_addresses(const void *left, const void *right)
 {
@@ -123,38 +171,149 @@ static int compare_addresses(const void *left, const void *right)
     return order != 0 ? order : socket_address_compare(a, b);
 }
 
+static void add_addresses(struct resolver_answer *answer, const struct ares_addrinfo *found)
+{
+    for (const struct ares_addrinfo_node *node = found->nodes; node; node = node->ai_next) {
+        answer->addresses =
+            must_grow(answer->addresses, answer->address_count, sizeof *answer->addresses);
+        struct socket_address *address = &answer->addresses[answer->address_count++];
+        memcpy(&address->any, node->ai_addr, node->ai_addrlen);
+        address->size = node->ai_addrlen;
+        limit_ttl(answer, node->ai_ttl);
+    }
+    for (const struct ares_addrinfo_cname *alias = found->cnames; alias; alias = alias->next)
+        limit_ttl(answer, alias->ttl);
+    if (answer->addresses)
+        qsort(answer->addresses, answer->address_count, sizeof *answer->addresses,
+              compare_addresses);
+}
+
+static bool has_family(const struct resolver_answer *answer, int family)
+{
+    for (size_t i = 0; answer && i < answer->address_count; i++) {
+        if (answer->addresses[i].any.sa_family == family)
+            return true;
+    }
+    return false;
+}
+
+static void on_addresses(void *argument, int status, int timeouts, struct ares_addrinfo *found);
+
+static void ask_for_addresses(struct lookup *lookup, int family)
+{
+    struct ares_addrinfo_hints hints = {
+        .ai_flags = ARES_AI_NOSORT, .ai_family = family, .ai_socktype = SOCK_STREAM};
+    lookup->is_confirming = family != AF_UNSPEC;
+    ares_getaddrinfo(lookup->resolver->channel, lookup->host, NULL, &hints, on_addresses, lookup);
+}
+
+/* c-ares reports success if either of its two queries gave a record, so only a query for one family
+ * tells a failure from the end of its records. */
 static void on_addresses(void *argument, int status, int timeouts, struct ares_addrinfo *found)
 {
     (void)timeouts;
     struct lookup *lookup = argument;
-    struct socket_address *addresses = NULL;
-    size_t count = 0;
-    for (struct ares_addrinfo_node *node = found ? found->nodes : NULL; node;
-         node = node->ai_next) {
-        addresses = must_grow(addresses, count, sizeof *addresses);
-        memcpy(&addresses[count].any, node->ai_addr, node->ai_addrlen);
-        addresses[count++].size = node->ai_addrlen;
-    }
-    struct resolver_answer answer = {NULL, addresses, count};
-    if (count > 0)
-        qsort(addresses, count, sizeof *addresses, compare_addresses);
-    else
-        answer.error = ares_strerror(status == ARES_SUCCESS ? ARES_ENODATA : status);
-    if (status != ARES_EDESTRUCTION)
-        lookup->callback(lookup->context, &answer);
-    if (found)
+    if (found) {
+        add_addresses(&lookup->answer, found);
         ares_freeaddrinfo(found);
-    free(addresses);
-    free(lookup);
+    }
+    bool lacks_ipv4 = lookup->expects_ipv4 && !has_family(&lookup->answer, AF_INET);
+    bool lacks_ipv6 = lookup->expects_ipv6 && !has_family(&lookup->answer, AF_INET6);
+    if (lookup->is_confirming)
+        lookup_finish(lookup,
+                      status == ARES_ENODATA || status == ARES_ENOTFOUND ? ARES_SUCCESS : status);
+    else if (status == ARES_SUCCESS && (lacks_ipv4 || lacks_ipv6))
+        ask_for_addresses(lookup, lacks_ipv4 ? AF_INET : AF_INET6);
+    else
+        lookup_finish(lookup, status);
 }
 
-void resolver_find(struct resolver *resolver, const char *host, resolver_callback *callback,
-                   void *context)
+void resolver_find(struct resolver *resolver, const char *host, const struct resolver_answer *last,
+                   resolver_callback *callback, void *context)
 {
-    struct lookup *lookup = must_calloc(1, sizeof *lookup);
-    *lookup = (struct lookup){callback, context};
-    struct ares_addrinfo_hints hints = {
-        .ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC, .ai_socktype = SOCK_STREAM};
-    ares_getaddrinfo(resolver->channel, host, NULL, &hints, on_addresses, lookup);
+    struct lookup *lookup = lookup_new(resolver, host, callback, context);
+    lookup->expects_ipv4 = has_family(last, AF_INET);
+    lookup->expects_ipv6 = has_family(last, AF_INET6);
+    ask_for_addresses(lookup, AF_UNSPEC);
     set_timer(resolver);
+}
+
+/* SRV records */
+
+static int compare_targets(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static void add_targets(struct resolver_answer *answer, const struct ares_srv_reply *record)
+{
+    for (; record; record = record->next) {
+        /* The root as a target says that there is no such service. */
+        if (record->host[0] == '\0')
+            continue;
+        char *target = must_format("%s:%u", record->host, record->port);
+        for (char *at = target; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        answer->targets = must_grow(answer->targets, answer->target_count, sizeof target);
+        answer->targets[answer->target_count++] = target;
+    }
+    if (answer->targets)
+        qsort(answer->targets, answer->target_count, sizeof(char *), compare_targets);
+}
+
+/* c-ares leaves the TTL out of the SRV records that it parses. */
+static void read_ttls(struct resolver_answer *answer, const unsigned char *reply, int size)
+{
+    ns_msg message;
+    ns_rr record;
+    if (ns_initparse(reply, size, &message) != 0) {
+        limit_ttl(answer, 0);
+        return;
+    }
+    for (int i = 0; ns_parserr(&message, ns_s_an, i, &record) == 0; i++)
+        limit_ttl(answer, ns_rr_ttl(record));
+}
+
+static void on_targets(void *argument, int status, int timeouts, unsigned char *reply, int size)
+{
+    (void)timeouts;
+    struct lookup *lookup = argument;
+    struct ares_srv_reply *records = NULL;
+    if (status == ARES_SUCCESS)
+        status = ares_parse_srv_reply(reply, size, &records);
+    if (status == ARES_SUCCESS) {
+        add_targets(&lookup->answer, records);
+        read_ttls(&lookup->answer, reply, size);
+        ares_free_data(records);
+    }
+    lookup_finish(lookup, status);
+}
+
+void resolver_find_targets(struct resolver *resolver, const char *name, resolver_callback *callback,
+                           void *context)
+{
+    ares_search(resolver->channel, name, ns_c_in, ns_t_srv, on_targets,
+                lookup_new(resolver, name, callback, context));
+    set_timer(resolver);
+}
+
+/* Answers */
+
+bool resolver_answers_agree(const struct resolver_answer *a, const struct resolver_answer *b)
+{
+    bool agree = a->address_count == b->address_count && a->target_count == b->target_count;
+    for (size_t i = 0; agree && i < a->address_count; i++)
+        agree = socket_address_compare(&a->addresses[i], &b->addresses[i]) == 0;
+    for (size_t i = 0; agree && i < a->target_count; i++)
+        agree = strcmp(a->targets[i], b->targets[i]) == 0;
+    return agree;
+}
+
+void resolver_answer_fini(struct resolver_answer *answer)
+{
+    for (size_t i = 0; i < answer->target_count; i++)
+        free(answer->targets[i]);
+    free(answer->targets);
+    free(answer->addresses);
+    *answer = (struct resolver_answer){0};
 }

@@ -8,8 +8,10 @@
 #include "base/slice.h"
 
 struct config;
+struct config_server;
 struct layout;
 struct placement;
+struct placement_options;
 
 /* In place of a server, in a pool that has none. */
 #define LAYOUT_NO_SERVER UINT_MAX
@@ -19,13 +21,34 @@ struct location {
     unsigned server; /* index in that pool's servers */
 };
 
-/* Takes `config`, even on failure. Slow for a large ring. Returns NULL when out of memory. */
+struct layout_change {
+    unsigned pool;
+    struct config_server *servers; /* owned; each as config_server_copy makes it */
+    size_t server_count;
+    const struct placement_options *placement;
+};
+
+struct layout_changes {
+    struct layout_change *pools; /* each pool at most once */
+    size_t count;
+};
+
+/* Takes `config`, even on failure. Slow for a large ring. Returns NULL when out of memory. A pool
+ * that discovers its servers has no placement until a layout is derived with them. */
 struct layout *layout_new(struct config *config);
+/* A layout like `from`, but for these pools' servers and placements. It shares the rest. Finishes
+ * `changes`, even on failure, and is otherwise like layout_new. */
+struct layout *layout_derive(const struct layout *from, struct layout_changes *changes);
+/* Frees them and leaves none. */
+void layout_changes_fini(struct layout_changes *changes);
 /* Any thread may retain and release; the last release frees. Releasing NULL does nothing. */
 struct layout *layout_retain(struct layout *layout);
 void layout_release(struct layout *layout);
 
 const struct config *layout_config(const struct layout *layout);
+/* As layout_new took it, before any change. */
+const struct config *layout_written(const struct layout *layout);
+/* NULL for a pool with no servers. */
 const struct placement *layout_placement(const struct layout *layout, unsigned pool);
 
 /* `pool` is a listener's own pool, or CONFIG_NO_POOL to follow the routes, which needs a default

@@ -44,6 +44,8 @@ void shares_init(struct shares *shares, const struct layout *layout, unsigned po
     *shares = (struct shares){.pool = &layout_config(layout)->pools[pool],
                               .placement = layout_placement(layout, pool)};
     shares->servers = must_calloc(shares->pool->server_count, sizeof *shares->servers);
+    if (!shares->placement)
+        return;
     uint64_t total = placement_arc_range(shares->placement);
     if (total > 0) {
         shares->method = METHOD_EXACT;

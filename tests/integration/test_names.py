@@ -1,5 +1,7 @@
 """Servers given by host name, with a real dnsmasq as the resolver."""
 
+import time
+
 import pytest
 from harness import storage, wait_until
 
@@ -102,3 +104,37 @@ def test_a_reload_can_change_the_resolver(rig):
     proxy.reload(resolver=rig.dns({"cache.test": LOOPBACK}).address)
     wait_until_stored(proxy.connect(), b"k")
     assert server.fetch([b"k"]) == {b"k": b"x"}
+
+
+@pytest.mark.threaded
+def test_a_name_follows_its_address_and_keeps_its_keys(rig):
+    old, other = rig.servers(2)
+    new = rig.memcached(f"127.0.0.2:{old.port}")
+    dns = rig.dns({"cache.test": LOOPBACK})
+    proxy = rig.proxy([named(old), other], resolver=dns.address)
+    keys, other_keys = proxy.keys_on(named(old), 20), proxy.keys_on(other, 20)
+    proxy.store(dict.fromkeys(other_keys, b"x"))
+
+    dns.publish({"cache.test": ["127.0.0.2"]})
+
+    proxy.wait_for_log("cache.test has moved to 127.0.0.2$")
+
+    def reaches_new():
+        proxy.store({keys[0]: b"x"})
+        return new.fetch(keys)
+
+    wait_until(reaches_new, "the new address")
+    proxy.store(dict.fromkeys(keys, b"y"))
+    assert new.fetch(keys + other_keys) == dict.fromkeys(keys, b"y")
+    assert proxy.fetch(other_keys) == dict.fromkeys(other_keys, b"x")
+
+
+def test_a_name_is_asked_for_when_its_ttl_ends_and_at_most_every_second(rig):
+    records = ["--host-record=slow.test,127.0.0.1,600", "--host-record=fast.test,127.0.0.1,0"]
+    dns = rig.dns({}, ["--log-queries", *records])
+    servers = [named(rig.memcached(), name) for name in ("slow.test", "fast.test")]
+    started = time.monotonic()
+    rig.proxy(servers, resolver=dns.address)
+    wait_until(lambda: dns.queries("A", "fast.test") >= 3, "two more queries")
+    assert time.monotonic() - started > 1.9
+    assert dns.queries("A", "slow.test") == 1

@@ -21,7 +21,7 @@ class Dns:
         self._write(hosts)
         program = shutil.which("dnsmasq", path=f"{os.environ['PATH']}:/usr/sbin")
         assert program, "dnsmasq is not installed"
-        command = [
+        self._command = [
             program,
             "--keep-in-foreground",
             "--conf-file=/dev/null",
@@ -35,8 +35,11 @@ class Dns:
             "--no-hosts",
             "--local=/#/",
             f"--addn-hosts={self._hosts}",
-            *options,
         ]
+        self._start(*options)
+
+    def _start(self, *options: str) -> None:
+        command = [*self._command, *options]
         with self._log.open("wb") as log:
             self._process = subprocess.Popen(command, stderr=log, env={"LC_ALL": "C"})
         wait_until(self._times_read, "dnsmasq to start")
@@ -55,6 +58,16 @@ class Dns:
         self._write(hosts)
         self._process.send_signal(signal.SIGHUP)
         wait_until(lambda: self._times_read() > before, "dnsmasq to read its hosts")
+
+    def restart(self, hosts: dict[str, list[str]], *options: str) -> None:
+        """Also replaces the options, which hold any SRV records."""
+        self.kill()
+        self._write(hosts)
+        self._start(*options)
+
+    def queries(self, kind: str, name: str) -> int:
+        """How many it has had. Needs the option --log-queries."""
+        return self._log.read_text().count(f"query[{kind}] {name} ")
 
     def freeze(self) -> None:
         freeze(self._process.pid)
