@@ -1,4 +1,4 @@
-# Three memcached servers. Each has a Service of its own, whose address outlives the pod.
+# Three memcached servers. The headless Service gives each ready pod an SRV record.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:
@@ -40,32 +40,5 @@ metadata:
 spec:
   clusterIP: None
   selector: {app: memcached}
-  ports:
-    - {name: memcache, port: 11211}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: memcached-0
-spec:
-  selector: {statefulset.kubernetes.io/pod-name: memcached-0}
-  ports:
-    - {name: memcache, port: 11211}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: memcached-1
-spec:
-  selector: {statefulset.kubernetes.io/pod-name: memcached-1}
-  ports:
-    - {name: memcache, port: 11211}
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: memcached-2
-spec:
-  selector: {statefulset.kubernetes.io/pod-name: memcached-2}
   ports:
     - {name: memcache, port: 11211}

@@ -10,7 +10,9 @@ data:
     watch: true
     pools:
       main:
-        servers: [memcached-0, memcached-1, memcached-2]
+        servers:
+          # The port and the Service of memcached.yaml, in this pod's namespace.
+          - discover_srv: _memcache._tcp.memcached
 ---
 apiVersion: apps/v1
 kind: Deployment

@@ -109,19 +109,19 @@ def manifests(name, kind):
     return {each["metadata"]["name"]: each for each in documents if each["kind"] == kind}
 
 
-def check_config(mcring, path, hosts):
+def check_config(mcring, path):
     result = mcring("check", "-c", path, **IMAGE_VARIABLES)
     assert (result.returncode, result.stderr) == (0, "")
     config = yaml.safe_load(path.read_text())
     assert config["watch"] is True
-    assert set(config["pools"]["main"]["servers"]) <= set(hosts)
+    return config["pools"]["main"]["servers"]
 
 
 def test_the_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring):
     services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
     source, target, _ = services["mcring"]["volumes"][0].split(":")
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(target)
-    check_config(mcring, DOCKER / source / file, services)
+    assert set(check_config(mcring, DOCKER / source / file)) <= set(services)
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in published} == {"127.0.0.1"}
 
@@ -136,7 +136,12 @@ def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(mcring, tmp_
     files = manifests(name, "ConfigMap")[volume["configMap"]["name"]]["data"]
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(mount["mountPath"])
     (tmp_path / file).write_text(files[str(file)])
-    check_config(mcring, tmp_path / file, manifests("memcached.yaml", "Service"))
+    [servers] = manifests("memcached.yaml", "StatefulSet").values()
+    service_name = servers["spec"]["serviceName"]
+    service = manifests("memcached.yaml", "Service")[service_name]["spec"]
+    assert service["clusterIP"] == "None"
+    record = f"_{service['ports'][0]['name']}._tcp.{service_name}"
+    assert check_config(mcring, tmp_path / file) == [{"discover_srv": record}]
 
     ports = {port["name"]: port["containerPort"] for port in proxy["ports"]}
     for probe, path in [("livenessProbe", "/healthz"), ("readinessProbe", "/readyz")]:
