@@ -267,6 +267,17 @@ def test_a_name_that_does_not_resolve_has_a_state(rig):
     assert metrics.by("requests_total", "outcome", pool="main") == {"failed": 1}
 
 
+def test_a_server_that_has_gone_from_dns_is_leaving(rig):
+    kept = rig.memcached()
+    gone = rig.memcached(f"127.0.0.2:{kept.port}")
+    dns = rig.dns({"cache.test": ["127.0.0.1", "127.0.0.2"]})
+    proxy = start(rig, [{"discover": f"cache.test:{kept.port}"}], resolver=dns.address)
+    wait_for_metric(proxy, "server_state", "state", {"up": 2})
+    dns.publish({"cache.test": ["127.0.0.1"]})
+    wait_for_metric(proxy, "server_state", "server", {gone.address: 1}, state="leaving")
+    assert scrape(proxy).by("server_state", "state") == {"up": 1, "leaving": 1}
+
+
 # The process
 
 
