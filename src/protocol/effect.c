@@ -45,13 +45,29 @@ static void limit(int32_t *lifetime, int32_t seconds)
         *lifetime = seconds;
 }
 
+/* A server refuses a line with a flag too many, and then runs its value as a command. A full line
+ * therefore gives up a flag that `ms` ignores. If it has none, it has some that no server knows. */
+static void spell_out_lifetime(struct request *request)
+{
+    if (request->flag_count + request->base64 < META_FLAGS_MAX) {
+        request_add_lifetime(request, 'T', 0);
+        return;
+    }
+    for (unsigned i = 0; i < request->flag_count; i++) {
+        if (strchr("fhltuvDJR", request->flags[i].letter)) {
+            request->flags[i] = (struct meta_flag){.letter = 'T', .argument = META_LIFETIME};
+            return;
+        }
+    }
+}
+
 void effect_limit_lifetime(struct request *request, int32_t seconds)
 {
     const struct verb *verb = request->verb;
     if (verb->syntax == SYNTAX_STORE || verb->effect == EFFECT_TOUCH)
         limit(&request->exptime, seconds);
-    if (verb->id == VERB_MS && !request_flag(request, 'T') && request->flag_count < META_FLAGS_MAX)
-        request_add_lifetime(request, 'T', 0);
+    if (verb->id == VERB_MS && !request_flag(request, 'T'))
+        spell_out_lifetime(request);
     for (unsigned i = 0; i < request->flag_count; i++) {
         if (request->flags[i].letter == 'T' || request->flags[i].letter == 'N')
             limit(&request->flags[i].lifetime, seconds);
