@@ -149,17 +149,19 @@ def test_an_idle_connection_does_not_time_out(rig):
 
 
 @pytest.mark.parametrize("family", ["ipv4", "unix"])
-def test_a_server_that_restarts_while_idle_costs_no_request(rig, family):
+def test_a_server_that_restarts_while_idle_costs_no_request_once_it_is_back(rig, family):
     server = rig.memcached(rig.address(family))
     proxy = rig.proxy([server])
     client = proxy.connect()
     client.set(b"k", b"x")
-    connected = proxy.descriptors()
 
-    server.restart()
+    server.kill()
+    proxy.wait_for_log(" is out: ")
+    server.start()
 
-    wait_until(lambda: proxy.descriptors() < connected, "the proxy to notice")
+    wait_until(lambda: client.get(b"k") or server.stat("cmd_get"), "the server's return")
     client.set(b"k", b"y")
+    assert not any(" failed: " in line for line in proxy.log())
 
 
 GET = b"get k\r\n"
@@ -198,6 +200,14 @@ def failure_of(request):
     return {b"get": rb"END\r\n", b"mg": rb"EN\r\n"}.get(request.split()[0], FAILED)
 
 
+def serve_the_delete_after(server, request):
+    """Nobody knows what a failed write left behind, so its key is deleted."""
+    if failure_of(request) == FAILED:
+        delete = server.next_request()
+        assert delete.line == b"delete k\r\n"
+        delete.answer(b"DELETED\r\n")
+
+
 @pytest.mark.parametrize("fault", WRONG_REPLIES)
 def test_a_wrong_reply_is_never_passed_on(rig, fault):
     request, reply = WRONG_REPLIES[fault]
@@ -210,6 +220,7 @@ def test_a_wrong_reply_is_never_passed_on(rig, fault):
 
     assert re.fullmatch(failure_of(request), client.reply())
     wait_until(lambda: received.connection not in server.open_connections, "the proxy to hang up")
+    serve_the_delete_after(server, request)
     serve_one_get(server, client, b"next")
 
 
@@ -225,6 +236,7 @@ def test_half_a_reply_and_a_hang_up_fail_the_request_without_a_retry(rig, fault)
     received.hang_up()
 
     assert re.fullmatch(failure_of(request), client.reply())
+    serve_the_delete_after(server, request)
     serve_one_get(server, client, b"next")
 
 

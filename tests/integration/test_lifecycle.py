@@ -36,8 +36,9 @@ def test_it_starts_before_its_servers_do(rig):
     address = rig.address()
     proxy = rig.proxy([address])
     assert proxy.fetch([b"k"]) == {}
-    rig.memcached(address)
-    proxy.store({b"k": b"x"})
+    server = rig.memcached(address)
+    wait_until(lambda: proxy.exchange(storage(b"k", b"x")) == b"STORED\r\n", "the server's use")
+    assert server.fetch([b"k"]) == {b"k": b"x"}
 
 
 def test_a_bad_file_stops_the_start(rig):

@@ -11,6 +11,10 @@ unit_tests = [
   'placement',
   'stand_in',
   'ring',
+  'journal',
+  'effect',
+  'cas',
+  'key_locks',
 ]
 
 foreach name : unit_tests

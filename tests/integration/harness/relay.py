@@ -18,7 +18,14 @@ class Relay(Peer):
         self._holds = {"requests": False, "replies": False}
         self._held: dict[socket.socket, bytes] = {}
         self._sockets: set[socket.socket] = set()
-        family, target = endpoint(address)
+        self._callers: set[socket.socket] = set()
+        self._stalled: set[socket.socket] = set()
+        self._trigger: bytes | None = None
+        self.listen()
+
+    def listen(self) -> None:
+        """Ends a refusal."""
+        family, target = endpoint(self.address)
         self._listener = socket.create_server(target, family=family)
         self._accepting = in_background(self._accept)
 
@@ -28,9 +35,29 @@ class Relay(Peer):
             self._holds = {"requests": requests, "replies": replies}
             self._changed.notify_all()
 
-    def release(self) -> None:
+    def stall(self, part: bytes) -> None:
+        """Holds the requests of one connection: the next to carry `part`, from there on."""
+        with self._changed:
+            self._trigger = part
+
+    def forget(self) -> None:
+        """Stalls the connections that are open now, as a firewall does. New ones work."""
+        with self._changed:
+            self._stalled |= self._callers
+
+    def refuse(self) -> None:
+        """Refuses new connections, and closes those that are not stalled."""
+        self._stop_listening()
+        with self._changed:
+            for near in self._callers - self._stalled:
+                with contextlib.suppress(OSError):
+                    near.shutdown(socket.SHUT_RDWR)
+
+    def release(self, replies: bool = True) -> None:
         """Delivers what was held, late, even if its sender has left."""
-        self.hold(requests=False, replies=False)
+        with self._changed:
+            self._stalled.clear()
+            self.hold(requests=False, replies=not replies)
 
     def cut(self) -> None:
         """Closes every connection at both ends and drops what was held. A hold stays on."""
@@ -47,12 +74,15 @@ class Relay(Peer):
             return any(part in piece for piece in self._held.values())
 
     def close(self) -> None:
+        self._stop_listening()
+        self.cut()
+
+    def _stop_listening(self) -> None:
         if self._accepting.done():
             return
         self._listener.shutdown(socket.SHUT_RDWR)
         self._accepting.result(PATIENCE)
         self._listener.close()
-        self.cut()
 
     def _accept(self) -> None:
         with contextlib.suppress(OSError):
@@ -60,6 +90,7 @@ class Relay(Peer):
                 near, _ = self._listener.accept()
                 with self._changed:
                     self._sockets.add(near)
+                    self._callers.add(near)
                 in_background(self._join, near)
 
     def _join(self, near: socket.socket) -> None:
@@ -77,6 +108,7 @@ class Relay(Peer):
                 self._sockets.discard(far)
         with self._changed:
             self._sockets.discard(near)
+            self._callers.discard(near)
 
     def _carry(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with contextlib.suppress(OSError):
@@ -94,7 +126,10 @@ class Relay(Peer):
         """Waits out a hold. False if the connection has been cut."""
         with self._changed:
             self._held[source] = piece
-            while self._holds[direction] and source in self._sockets:
+            if self._trigger and self._trigger in piece and source in self._callers:
+                self._trigger = None
+                self._stalled.add(source)
+            while (self._holds[direction] or source in self._stalled) and source in self._sockets:
                 self._changed.wait()
             del self._held[source]
             return source in self._sockets
