@@ -284,7 +284,7 @@ struct summary {
 
 static enum presence presence_of(const struct config_server *server)
 {
-    if (!server || !server->found_by)
+    if (!server->found_by)
         return ABSENT;
     return server->left_at == 0 ? PRESENT : LEAVING;
 }
@@ -300,7 +300,8 @@ static void say(struct summary *summary, const struct config_pool *pool,
     for (size_t i = 0; i < pool->server_count; i++) {
         const char *text = pool->servers[i].address.text;
         size_t match = names_add(&others, text, SIZE_MAX);
-        enum presence elsewhere = presence_of(match == SIZE_MAX ? NULL : &other->servers[match]);
+        enum presence elsewhere =
+            other && match != SIZE_MAX ? presence_of(&other->servers[match]) : ABSENT;
         if (!(here & presence_of(&pool->servers[i])) || !(there & elsewhere))
             continue;
         if (count == 0)
