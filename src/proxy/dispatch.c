@@ -126,6 +126,7 @@ static enum step flush_all(struct client *client, const struct request *request)
     struct slot *slot = reply_queue_reserve(&client->replies, request, false);
     if (!slot)
         return STEP_ENDED;
+    client->dispatch.is_flushing = true;
     flush_start(router, client->listener, request, slot);
     return STEP_DONE;
 }
@@ -194,6 +195,9 @@ static enum step next_request(struct client *client, struct slice *input)
         return STEP_ENDED;
     if (input->size == 0)
         return STEP_NEEDS_INPUT;
+    if (dispatch->is_flushing && client->replies.first)
+        return STEP_HELD;
+    dispatch->is_flushing = false;
     if (offset == 0 && input->data[0] == BINARY_MAGIC) {
         client_complain(client, REFUSAL_WRONG_PROTOCOL,
                         "it speaks the binary protocol; set it to use the text one");

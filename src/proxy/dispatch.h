@@ -2,6 +2,7 @@
  * only. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -16,6 +17,7 @@ struct dispatch {
     size_t searched;  /* bytes at the front that are known to hold no line feed */
     size_t wanted;    /* the size of the request at the front, if it is known and unfinished */
     uint64_t stop_at; /* no request starts at or after this offset */
+    bool is_flushing; /* a flush may wait for locks, and the next request must not overtake it */
     /* A get is sent a window of keys at a time. The rest stay at the front of the input. */
     const struct verb *get;
     size_t keys_size;

@@ -271,10 +271,11 @@ def test_a_write_that_lands_after_a_whole_outage_is_never_read(site):
     site.client.set(key, b"on the owner")
     writes = owner.server.stat("cmd_set")
 
-    owner.release()
+    owner.release(replies=False)
 
     wait_until(lambda: owner.server.stat("cmd_set") > writes, "the late write")
     assert site.client.get(key) is None
+    owner.release()
     wait_until_added(site, key)
 
 
@@ -328,6 +329,26 @@ def test_a_flush_that_misses_a_server_is_made_good_without_another(rig, crawler)
         assert owner.server.fetch(keys) == {}
     assert site.proxy.fetch([fresh, guest, *keys]) == {fresh: b"new"}
     assert owner.server.stat("cmd_flush") == 0
+
+
+def test_a_flush_that_waits_for_a_replay_is_not_overtaken(site):
+    owner, other = site.links[:2]
+    (journalled,), (old, new) = site.keys(owner), site.keys(other, 2)
+    site.client.set(old, b"old")
+    site.lose(owner)
+    site.client.set(journalled, b"value")
+    owner.stall(b"delete ")
+    owner.listen()
+    wait_until(lambda: owner.is_holding(b"delete "), "the replay")
+
+    before = site.proxy.stat("bytes_read")
+    requests = b"flush_all noreply\r\nget %s\r\n%s" % (old, storage(new, b"new" * 2000))
+    site.client.send(requests)
+    wait_until(lambda: site.proxy.stat("bytes_read") > before + len(requests), "the requests")
+    owner.release()
+    assert site.client.reply() == b"END\r\n"
+    assert site.client.reply() == b"STORED\r\n"
+    assert site.client.get(new) == b"new" * 2000
 
 
 def test_a_flush_reaches_the_guests_of_a_spare_pool(site):
