@@ -6,6 +6,7 @@ hits. A seed fixes the random choices, but not the timing. Start it with `./dev 
 
 import argparse
 import contextlib
+import gc
 import io
 import random
 import signal
@@ -90,6 +91,8 @@ def main() -> int:
     print(f"seed {arguments.seed}, journal {arguments.journal}", flush=True)
     history, log = History(VALUES + LOCKS, COUNTERS), io.StringIO()
     history.is_verbose = arguments.verbose
+    # The relays stop while the collector runs, so it is spared all that has been imported.
+    gc.freeze()
     try:
         check(arguments, history, log)
     except Failure as failure:

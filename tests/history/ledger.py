@@ -12,6 +12,8 @@ from enum import Enum, auto
 
 # A counter starts at a multiple of this, which tells the write that it came from.
 COUNTER_SPAN = 10**6
+# How many requests and stale versions of a key are kept to explain a failure.
+KEPT = 24
 
 
 class Wrong(Exception):
@@ -44,7 +46,7 @@ READS = {Action.GET, Action.TOUCH, Action.INCREMENT}
 OVERWRITES = {Action.SET, Action.DELETE, Action.FLUSH}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Access:
     """One request's use of one key."""
 
@@ -75,7 +77,7 @@ class Access:
         )
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Version:
     write: Access
     increments_before: int = 0
@@ -107,10 +109,10 @@ class Ledger:
         self.is_counter = is_counter
         # A fault may lose whatever was written before this. It is infinite during one.
         self.calm_since = 0.0
-        self.recent: deque[Access] = deque(maxlen=40)
+        self.recent: deque[Access] = deque(maxlen=KEPT)
         empty = Access(key, Action.DELETE, -1, 0, "the start", start=0, end=0, outcome=Outcome.DONE)
         self._versions = [Version(empty)]
-        self._forgotten: deque[Version] = deque(maxlen=50)
+        self._forgotten: deque[Version] = deque()
         self._pending: list[Access] = []
         self._increments_sent = self._increments_ended = 0
 
@@ -240,11 +242,14 @@ class Ledger:
             if version.is_seen:
                 raise Wrong("a write was refused, yet its value had been read")
             self._versions.remove(version)
+            access.version = None
             return
         if access.action is Action.APPEND and version.bases is None:
             version.bases = [base for base in visible if not base.is_absent]
         # A client that asks for no reply cannot retry, so it must not see the old value either.
-        if version.is_acknowledged or (outcome is Outcome.SILENT and overwrites):
+        # A flush that misses a server is made up for before that server is read again.
+        is_owed = (outcome is Outcome.SILENT and overwrites) or access.action is Action.FLUSH
+        if version.is_acknowledged or is_owed:
             for other in visible:
                 if other.write.precedes(access):
                     other.replaced_by.setdefault(access.client, access)
@@ -255,6 +260,11 @@ class Ledger:
             if any(later.end < horizon for later in version.replaced_by.values()):
                 self._versions.remove(version)
                 self._forgotten.append(version)
+        while len(self._forgotten) > KEPT:
+            # A client may still hold it for a cas, and through it would hold all that came later.
+            oldest = self._forgotten.popleft()
+            oldest.replaced_by.clear()
+            oldest.claimed_by = oldest.counts = oldest.write.version = None
 
     @staticmethod
     def _story(version: Version) -> str:

@@ -4,6 +4,7 @@ import itertools
 import random
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeVar
@@ -17,12 +18,13 @@ T = TypeVar("T")
 # After this many outages in a row a server is left alone, or its hold would take up the run.
 FLAPS_MAX = 3
 # The longest hold, and the time for which an unanswered write stays in doubt, and some more.
-RECOVERY_PATIENCE = 70
+PATIENCE = 70
 
 
 class Fault(NamedTuple):
     strike: Callable[["Schedule", Node], AbstractContextManager[None]]
     needs_relay: bool = False
+    keeps_out: bool = True  # for as long as it lasts
 
 
 class Schedule:
@@ -81,15 +83,20 @@ class Schedule:
         before, self._timeouts = self._timeouts, self.stage.timeouts()
         return {server for server, count in self._timeouts.items() if count != before.get(server)}
 
-    def _recover(self) -> None:
-        deadline = time.monotonic() + RECOVERY_PATIENCE
-        before = None
-        while (rest := self.stage.rest()) is None or rest != before:
+    def _await(self, condition: Callable[[], bool], what: str) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while not condition() and not self._stop.wait(0.05):
             if time.monotonic() > deadline:
-                raise Failure(f"the proxy has not recovered:\n{self.stage.metrics().text}")
-            if self._stop.wait(0.05):
-                return
-            before = rest
+                raise Failure(f"gave up waiting for {what}:\n{self.stage.describe()}")
+
+    def _recover(self) -> None:
+        readings: deque[float | None] = deque([None], maxlen=2)
+
+        def has_rested() -> bool:
+            readings.append(self.stage.rest())
+            return readings[0] is not None and readings[0] == readings[1]
+
+        self._await(has_rested, "the proxy to recover")
         self.history.note("recovered")
 
     # Actions
@@ -123,18 +130,13 @@ class Schedule:
 
         return end
 
-    def _await_out(self, node: Node) -> None:
-        deadline = time.monotonic() + RECOVERY_PATIENCE
-        while not self.stage.is_out(node) and not self._stop.wait(0.03):
-            if time.monotonic() > deadline:
-                raise Failure(f"the proxy has not noticed the loss of {node.address}")
-
     def _storm(self, count: int, meanwhile: Callable[["Schedule"], None] | None = None) -> None:
         chosen = self._choose(count)
         ends = []
         for fault, node in chosen:
             ends.append(self._begin(fault, node))
-            self._await_out(node)
+            if fault.keeps_out:
+                self._await(lambda: not self.stage.is_up(node), f"{node.address} to fail")
             self._pause(0.3, 0.8)
         if meanwhile:
             meanwhile(self)
@@ -211,6 +213,16 @@ class Schedule:
         node.relay.cut()
         node.relay.release()
 
+    @contextmanager
+    def strand(self, node: Node) -> Iterator[None]:
+        """Only the open connections stall, so that their writes land after newer ones."""
+        assert node.relay
+        node.relay.forget()
+        yield
+        self._await(lambda: self.stage.is_up(node), f"{node.address} to return")
+        self._pause(0.2, 0.6)
+        node.relay.release()
+
 
 # Each table is dealt like a deck of cards: all of it in a random order, and then again. An action
 # that does not disturb keys allows them no miss and no error.
@@ -229,6 +241,7 @@ FAULTS = [
     Fault(Schedule.freeze),
     Fault(Schedule.delay, needs_relay=True),
     Fault(Schedule.drop, needs_relay=True),
+    Fault(Schedule.strand, needs_relay=True, keeps_out=False),
 ]
 SETTINGS: dict[str, list[Any]] = {
     "timeout": ["200ms", "250ms", "400ms"],

@@ -1,6 +1,7 @@
 """The proxy and the servers of a run, and what the proxy says about them."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -69,8 +70,12 @@ class Stage:
     def metrics(self) -> Metrics:
         return Metrics(self._admin)
 
-    def is_out(self, node: Node) -> bool:
-        return node.address not in self.metrics().by("server_state", "server", state="up")
+    def describe(self) -> str:
+        sample = r"^mcring_server_(?:state|outages|stale|guest|purge|errors).* [1-9]\d*$"
+        return "\n".join(re.findall(sample, self.metrics().text, re.MULTILINE))
+
+    def is_up(self, node: Node) -> bool:
+        return node.address in self.metrics().by("server_state", "server", state="up")
 
     def timeouts(self) -> dict[str, float]:
         return self.metrics().by("server_errors_total", "server", cause="timeout")

@@ -77,6 +77,7 @@ def play(script):
         ("fault, set a done, set b done, get done a", "stale read"),
         ("fault, set a done, delete absent, get done a", "stale read"),
         ("fault, set a done, flush done, touch done", "stale read"),
+        ("fault, set a done, flush failed, get done a", "stale read"),
         ("fault, set a done, set b silent, get done a", "stale read"),
         ("fault, set a failed, set b done, get done a", "stale read"),
         ("fault, set a done & set b done, get done a, get done b", "stale read"),
