@@ -74,8 +74,8 @@ size_t backend_weight(const struct backend *backend)
 
 void backend_shed(struct backend *backend, const char *reason)
 {
-    /* The writes that were sent leave ghosts, which cannot be shed, so no more may follow them
-     * until the server has shown that it answers. */
+    /* Or the backlog would build up again at once, as errands for the keys that are now in doubt.
+     */
     backend->failed_at = loop_now(backend->loop);
     connection_shed(backend->connection, reason);
 }

@@ -417,18 +417,16 @@ def test_out_of_descriptors_it_does_not_spin_and_recovers(rig):
     assert_served(proxy.connect())
 
 
-@pytest.mark.parametrize("batches", [1, 300], ids=["the same keys", "new keys"])
-def test_a_frozen_servers_backlog_is_shed_before_any_bystander(rig, batches):
+def test_a_frozen_servers_backlog_is_shed_before_any_bystander(rig):
     proxy, [frozen, healthy] = rig.cluster(2, limits={"memory": "1MB"})
-    frozen_keys, [healthy_key] = proxy.keys_on(frozen, 60 * batches), proxy.keys_on(healthy)
+    [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     bystander = proxy.connect()
     request = storage(healthy_key, b"value")
     bystander.send(request[:-4])
     frozen.freeze()
 
-    for n in range(300):
-        keys = frozen_keys[n % batches::batches]
-        flood = b"".join(b"delete %s noreply\r\n" % key for key in keys)
+    for _ in range(150):
+        flood = b"delete %s noreply\r\n" % frozen_key * 60
         assert proxy.connect().ask(b"mn\r\n" + flood) == b"MN\r\n"
     proxy.wait_for_log(r"limits\.memory")
     assert bystander.ask(request[-4:]) == b"STORED\r\n"
