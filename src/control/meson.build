@@ -4,6 +4,8 @@ sources += files(
   'control.c',
   'control_socket.c',
   'cpus.c',
+  'discovery.c',
+  'expansion.c',
   'handover.c',
   'health.c',
   'key_batch.c',

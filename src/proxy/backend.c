@@ -74,6 +74,9 @@ size_t backend_weight(const struct backend *backend)
 
 void backend_shed(struct backend *backend, const char *reason)
 {
+    /* Or the backlog would build up again at once, as errands for the keys that are now in doubt.
+     */
+    backend->failed_at = loop_now(backend->loop);
     connection_shed(backend->connection, reason);
 }
 

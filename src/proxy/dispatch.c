@@ -9,6 +9,7 @@
 #include "proxy/visit.h"
 #include "proxy/worker.h"
 #include "route/routing.h"
+#include "route/server.h"
 
 #define BINARY_MAGIC '\x80'
 /* After this many keys, other clients get their turn. */
@@ -44,6 +45,10 @@ static bool submit(struct client *client, struct slot *slot, const struct reques
         if (request->verb->syntax == SYNTAX_KEYS &&
             backend->timed_out_at > client->dispatch.get_started)
             return false;
+    } else if (destination->owner != VIEW_NO_ENDPOINT) {
+        /* Its owner is out with no stand-in, and is the one to be charged with the failure. */
+        slot->server_tally =
+            &router->current->endpoints[destination->owner].server->tallies[router->number];
     }
     if (visit_is_needed(router, destination, &slot->call)) {
         reply_queue_charge(
@@ -121,6 +126,7 @@ static enum step flush_all(struct client *client, const struct request *request)
     struct slot *slot = reply_queue_reserve(&client->replies, request, false);
     if (!slot)
         return STEP_ENDED;
+    client->dispatch.is_flushing = true;
     flush_start(router, client->listener, request, slot);
     return STEP_DONE;
 }
@@ -189,6 +195,9 @@ static enum step next_request(struct client *client, struct slice *input)
         return STEP_ENDED;
     if (input->size == 0)
         return STEP_NEEDS_INPUT;
+    if (dispatch->is_flushing && client->replies.first)
+        return STEP_HELD;
+    dispatch->is_flushing = false;
     if (offset == 0 && input->data[0] == BINARY_MAGIC) {
         client_complain(client, REFUSAL_WRONG_PROTOCOL,
                         "it speaks the binary protocol; set it to use the text one");
