@@ -94,6 +94,11 @@ def test_the_manual_has_every_command_option_and_setting(package, tmp_path):
     assert keys and [key for key in keys if key not in page] == []
 
 
+def test_the_examples_are_all_of_conf(tmp_path):
+    run("dpkg-deb", "--extract", os.environ["MCRING_DEB"], tmp_path)
+    run("diff", "--recursive", ROOT / "conf", tmp_path / "usr/share/doc/mcring/examples")
+
+
 def test_a_build_from_a_clone_serves_once_the_clone_is_gone(ports, tmp_path):
     clone = tmp_path / "clone"
     run("git", "clone", "--quiet", ROOT, clone)
