@@ -7,12 +7,14 @@ sources += files(
   'loader.c',
   'metrics.c',
   'names.c',
-  'pages.c', 'watch.c', 'notice.c',
+  'notice.c',
+  'pages.c',
   'share_cache.c',
   'status.c',
   'status_json.c',
   'status_page.c',
   'viewer.c',
+  'watch.c',
 )
 
 # The page as a C string. Escaping `?` keeps trigraphs out. An edit makes meson configure again.

@@ -37,6 +37,12 @@ enum state {
     STATE_HAS_CHANGE, /* at rest, with new content */
 };
 
+/* One inotify watch, and what it has heard. */
+struct ear {
+    int number; /* or -1 */
+    bool has_writer;
+};
+
 struct watch {
     const char *path;
     enum state state;
@@ -50,9 +56,11 @@ struct watch {
     void *context;
 
     int inotify;     /* or -1 */
-    int folder;      /* the inotify watch on the folder of `real_path`, or -1 */
     char *real_path; /* where the path last led, or NULL */
-    bool has_writer;
+    /* Hears a writer that makes a new file and pauses before the next poll. */
+    struct ear folder;
+    /* Hears one that uses another name, as from outside a container with only the file mounted. */
+    struct ear file;
 };
 
 static uint64_t digest_open_file(int file)
@@ -80,25 +88,46 @@ static uint64_t digest_file(const struct watch *watch)
     return digest;
 }
 
-/* Watches the folder, since a writer may make a new file and pause before the next poll. */
+static void listen_to(struct watch *watch, struct ear *ear, const char *path, uint32_t events)
+{
+    int number = inotify_add_watch(watch->inotify, path, events);
+    if (number < 0)
+        LOG_LIMITED(LOG_WARNING, "watch: cannot see writers of %s: %s; replace the file by rename",
+                    path, strerror(errno));
+    if (number == ear->number)
+        return;
+    if (ear->number >= 0)
+        inotify_rm_watch(watch->inotify, ear->number);
+    *ear = (struct ear){.number = number};
+}
+
 static void follow_path(struct watch *watch)
 {
     char *real_path = watch->inotify < 0 ? NULL : realpath(watch->path, NULL);
-    if (!real_path)
+    if (!real_path) {
+        watch->file.has_writer = false;
         return;
-    char *name = must(strndup(real_path, (size_t)(strrchr(real_path, '/') + 1 - real_path)));
-    int folder = inotify_add_watch(watch->inotify, name, WRITER_EVENTS | IN_EXCL_UNLINK);
-    if (folder < 0)
-        LOG_LIMITED(LOG_WARNING, "watch: cannot see writers in %s: %s; replace the file by rename",
-                    name, strerror(errno));
-    if (folder != watch->folder && watch->folder >= 0)
-        inotify_rm_watch(watch->inotify, watch->folder);
-    if (folder != watch->folder || (watch->real_path && strcmp(real_path, watch->real_path) != 0))
-        watch->has_writer = false;
-    free(name);
+    }
+    char *folder = must(strndup(real_path, (size_t)(strrchr(real_path, '/') + 1 - real_path)));
+    listen_to(watch, &watch->folder, folder, WRITER_EVENTS | IN_EXCL_UNLINK);
+    listen_to(watch, &watch->file, real_path, IN_MODIFY | IN_CLOSE_WRITE);
+    if (watch->real_path && strcmp(real_path, watch->real_path) != 0)
+        watch->folder.has_writer = false;
+    free(folder);
     free(watch->real_path);
     watch->real_path = real_path;
-    watch->folder = folder;
+}
+
+/* NULL if the event is not about the file. */
+static struct ear *ear_of(struct watch *watch, const struct inotify_event *event)
+{
+    if (event->mask & IN_Q_OVERFLOW)
+        return NULL;
+    if (event->wd == watch->file.number)
+        return &watch->file;
+    bool names_file = event->wd == watch->folder.number && event->len > 0 &&
+                      strcmp(event->name, strrchr(watch->real_path, '/') + 1) == 0;
+    return names_file ? &watch->folder : NULL;
 }
 
 /* Returns true if any event was about the file. */
@@ -107,13 +136,13 @@ static bool read_events(struct watch *watch)
     alignas(struct inotify_event) char bytes[16 * (sizeof(struct inotify_event) + NAME_MAX + 1)];
     bool found = false;
     ssize_t size;
-    while (watch->folder >= 0 && (size = read(watch->inotify, bytes, sizeof bytes)) > 0) {
+    while (watch->inotify >= 0 && (size = read(watch->inotify, bytes, sizeof bytes)) > 0) {
         const struct inotify_event *event;
         for (const char *at = bytes; at < bytes + size; at += sizeof *event + event->len) {
             event = (const struct inotify_event *)at;
-            if (event->wd == watch->folder && event->len > 0 &&
-                strcmp(event->name, strrchr(watch->real_path, '/') + 1) == 0) {
-                watch->has_writer = event->mask & IN_MODIFY;
+            struct ear *ear = ear_of(watch, event);
+            if (ear) {
+                ear->has_writer = event->mask & IN_MODIFY;
                 found = true;
             }
         }
@@ -143,7 +172,7 @@ static void look(struct watch *watch)
 
 static enum state judge_at_rest(const struct watch *watch)
 {
-    if (!watch->has_writer)
+    if (!watch->folder.has_writer && !watch->file.has_writer)
         return digest_file(watch) == watch->loaded_digest ? STATE_SAME : STATE_HAS_CHANGE;
     LOG_LIMITED(LOG_INFO, "watch: waiting for the writer of %s to close it; SIGHUP reads it now",
                 watch->path);
@@ -165,7 +194,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 struct watch *watch_new(const char *path)
 {
     struct watch *watch = must_calloc(1, sizeof *watch);
-    *watch = (struct watch){.path = path, .inotify = -1, .folder = -1};
+    *watch = (struct watch){.path = path, .inotify = -1, .folder.number = -1, .file.number = -1};
     watch_begin_load(watch);
     return watch;
 }
@@ -200,8 +229,8 @@ void watch_disable(struct watch *watch)
     if (watch->inotify >= 0)
         close(watch->inotify);
     watch->timer = NULL;
-    watch->inotify = watch->folder = -1;
-    watch->has_writer = false;
+    watch->inotify = -1;
+    watch->folder = watch->file = (struct ear){.number = -1};
 }
 
 bool watch_has_change(const struct watch *watch)

@@ -64,15 +64,30 @@ def test_each_edit_is_applied(rig, save):
         assert server.fetch([b"key"]) == {b"key": b"value"}
 
 
-@pytest.mark.parametrize("is_new_file", [False, True])
-def test_a_valid_half_is_not_applied_while_its_writer_pauses(rig, is_new_file):
+def the_file(path):
+    return path
+
+
+def a_new_file(path):
+    path.unlink()
+    return path
+
+
+def another_name(path):
+    """As from outside a container that has the file alone mounted: its folder hears nothing."""
+    link = path.parent / "elsewhere" / path.name
+    link.parent.mkdir()
+    link.hardlink_to(path)
+    return link
+
+
+@pytest.mark.parametrize("target", [the_file, a_new_file, another_name])
+def test_a_valid_half_is_not_applied_while_its_writer_pauses(rig, target):
     proxy, _ = rig.cluster(1, watch=True)
     servers = rig.servers(2)
     *half, rest = text_with(proxy, servers).splitlines(keepends=True)
-    if is_new_file:
-        proxy.path.unlink()
 
-    with proxy.path.open("w") as file:
+    with target(proxy.path).open("w") as file:
         file.writelines(half)
         file.flush()
         proxy.wait_for_log("waiting for the writer")
