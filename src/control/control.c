@@ -31,6 +31,7 @@
 #define THREADS_AUTO_MAX 4
 /* A little under the five seconds that the manual promises. */
 #define DRAIN_MAX (4900 * MILLISECOND)
+#define LOAD_DROPPED "the file changed while it was read; reading it again once it is at rest"
 
 struct control {
     struct loop loop;
@@ -231,6 +232,9 @@ static void on_loaded(void *context, struct layout *layout)
     control->is_loading = false;
     if (!watch_end_load(control->watch) && control->load_is_unasked) {
         layout_release(layout);
+        log_line(LOG_INFO, "watch: " LOAD_DROPPED);
+        if (!control->is_stopping)
+            notice_ready(LOAD_DROPPED);
         advance(control);
         return;
     }

@@ -57,6 +57,26 @@ def test_a_failed_reload_ends_in_readiness_and_says_so(rig, manager):
     assert ready["READY"] == "1" and ready["STATUS"].startswith("reload failed")
 
 
+def test_a_load_that_the_watch_drops_ends_in_readiness(rig, manager):
+    proxy = launch(rig, manager, watch=True)
+    notice(manager)
+    text = proxy.path.read_text()
+    absent = rig.address("unix")
+    for attempt in range(5):
+        # A large pool takes long enough to load that the next edit lands in the middle.
+        proxy.config["pools"] = {"main": pool(f"{absent}{n}" for n in range(2000 + attempt))}
+        proxy.write()
+        assert "RELOADING" in notice(manager)
+        proxy.write(text)
+        status = notice(manager).get("STATUS", "still reloading")
+        if not status.startswith("reloaded: "):
+            break
+
+    assert status.startswith("the file changed while it was read")
+    assert "RELOADING" in notice(manager)
+    assert notice(manager) == {"READY": "1", "STATUS": "reloaded: nothing changed"}
+
+
 def test_a_failed_start_is_never_ready(rig, manager):
     assert launch(rig, manager, listen=rig.memcached().address).wait() == 1
     manager.setblocking(False)
