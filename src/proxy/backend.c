@@ -172,7 +172,7 @@ static void take_replies(struct backend *backend, struct slice input)
             LOG_LIMITED(LOG_WARNING,
                         "a stored value of %zu bytes is past limits.value, so it missed",
                         reply.value_size);
-        if (backend->is_failing)
+        if (backend->is_failing || backend->server->is_failing)
             report_recovery(backend);
         backend->skip = reply.bytes.size;
     }

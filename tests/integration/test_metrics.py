@@ -189,6 +189,20 @@ def test_a_servers_state_follows_its_death_and_return(rig):
     assert scrape(proxy).by("server_state", "state") == {"up": 2}
 
 
+@pytest.mark.threaded
+def test_a_server_is_up_again_whichever_worker_hears_from_it(rig):
+    server = rig.memcached()
+    proxy = start(rig, [server], threads=2)
+    first, second = proxy.connect(), proxy.connect()
+    server.kill()
+    first.get_many([b"key"])
+    assert scrape(proxy).by("server_state", "state") == {"failing": 1}
+
+    server.start()
+    second.set(b"key", b"x")
+    assert scrape(proxy).by("server_state", "state") == {"up": 1}
+
+
 def test_a_name_that_does_not_resolve_has_a_state(rig):
     proxy = start(rig, ["absent.test:11211"], resolver=rig.dns({}).address)
     proxy.fetch([b"k"])
