@@ -13,6 +13,7 @@
 #include <unistr.h>
 
 #include "base/clock.h"
+#include "base/slice.h"
 
 #define LIMIT_PERIOD (10 * SECOND)
 #define LIMIT_LINES 10
@@ -45,8 +46,10 @@ struct entry {
 
 bool log_format_parse(const char *name, enum log_format *format)
 {
-    for (enum log_format each = LOG_FORMAT_TEXT; name && each <= LOG_FORMAT_JSON; each++) {
-        if (strcasecmp(name, format_names[each]) == 0) {
+    struct slice word = slice_trim(slice_of(name ? name : ""));
+    for (enum log_format each = LOG_FORMAT_TEXT; each <= LOG_FORMAT_JSON; each++) {
+        if (word.size == strlen(format_names[each]) &&
+            strncasecmp(word.data, format_names[each], word.size) == 0) {
             *format = each;
             return true;
         }

@@ -1,5 +1,16 @@
 #include "base/slice.h"
 
+#include <ctype.h>
+
+struct slice slice_trim(struct slice text)
+{
+    while (text.size > 0 && isspace((unsigned char)text.data[0]))
+        text = slice_after(text, 1);
+    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
 struct slice slice_next_word(struct slice *rest)
 {
     size_t start = 0;

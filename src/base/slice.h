@@ -49,6 +49,9 @@ static inline bool slice_equal(struct slice a, struct slice b)
     return a.size == b.size && slice_starts_with(a, b);
 }
 
+/* Without the white space at either end. */
+struct slice slice_trim(struct slice text);
+
 /* Takes the next space-separated word off the front of `rest`. Empty when none is left. */
 struct slice slice_next_word(struct slice *rest);
 

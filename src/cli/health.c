@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/slice.h"
 #include "cli/command.h"
 #include "config/addresses.h"
 
@@ -74,7 +75,7 @@ static bool is_healthy(const struct address *address)
 
 static const char *read_address(struct address *address, const char *text)
 {
-    if (strcasecmp(text, "off") == 0 || strcasecmp(text, "false") == 0)
+    if (address_is_off(text))
         return "the admin pages are off; turn them on to check the proxy's health";
     const char *problem = address_init(address, text, NULL);
     if (problem || address->kind == ADDRESS_IP || address_is_localhost(address))
@@ -89,16 +90,17 @@ static int health(const struct arguments *arguments)
         command_complain("health takes one address, as in `mcring health 127.0.0.1:9150`");
         return EXIT_USAGE;
     }
-    const char *text = arguments->operand_count ? arguments->operands[0] : getenv("MCRING_ADMIN");
-    if (!text || *text == '\0')
-        text = "127.0.0.1";
+    const char *given = arguments->operand_count ? arguments->operands[0] : getenv("MCRING_ADMIN");
+    struct slice word = slice_trim(slice_of(given ? given : ""));
+    char *text = must(word.size > 0 ? strndup(word.data, word.size) : strdup("127.0.0.1"));
     struct address address;
     const char *problem = read_address(&address, text);
-    if (problem) {
-        /* Not EXIT_USAGE, since Docker reserves 2 in a health check. */
+    if (problem)
         command_complain("cannot ask '%s': %s", text, problem);
+    free(text);
+    /* Not EXIT_USAGE, since Docker reserves 2 in a health check. */
+    if (problem)
         return EXIT_FAILURE;
-    }
     bool passed = is_healthy(&address);
     address_fini(&address);
     return passed ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -64,15 +64,15 @@ static void read_of_dns(struct reader *reader, const struct setting *setting, st
         reader, setting, node, DNS_PORT, "a DNS server has no unix socket; write its IP address");
 }
 
-static bool is_off(const struct node *node)
+bool address_is_off(const char *text)
 {
-    return strcasecmp(node->text, "off") == 0 || strcasecmp(node->text, "false") == 0;
+    return strcasecmp(text, "off") == 0 || strcasecmp(text, "false") == 0;
 }
 
 static void read_of_admin(struct reader *reader, const struct setting *setting, struct node *node,
                           void *value)
 {
-    if (!is_off(node))
+    if (!address_is_off(node->text))
         *(struct socket_address *)value =
             read_ip(reader, setting, node, ADMIN_PORT,
                     "the admin pages are not served on a unix socket; write an IP address");
@@ -81,7 +81,7 @@ static void read_of_admin(struct reader *reader, const struct setting *setting, 
 static void read_of_control(struct reader *reader, const struct setting *setting, struct node *node,
                             void *value)
 {
-    if (is_off(node))
+    if (address_is_off(node->text))
         return;
     struct address address;
     read_to_connect(reader, setting, node, &address);

@@ -1,6 +1,5 @@
 #include "config/node.h"
 
-#include <ctype.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -16,18 +15,9 @@ void node_fini(struct node *node)
     *node = (struct node){0};
 }
 
-static struct slice trim(struct slice text)
-{
-    while (text.size > 0 && isspace((unsigned char)text.data[0]))
-        text = slice_after(text, 1);
-    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
 void node_set_text(struct node *node, struct slice text)
 {
-    text = trim(text);
+    text = slice_trim(text);
     node->kind = text.size > 0 ? NODE_TEXT : NODE_EMPTY;
     node->text = text.size > 0 ? must(strndup(text.data, text.size)) : NULL;
 }
@@ -88,7 +78,7 @@ void node_split(struct node *node)
     for (const char *at = text; *at; at += strspn(at, ",\n")) {
         struct slice part = {at, strcspn(at, ",\n")};
         at += part.size;
-        if (trim(part).size > 0)
+        if (slice_trim(part).size > 0)
             node_set_text(node_add(node, NULL, node->position), part);
     }
     free(text);

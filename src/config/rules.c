@@ -30,28 +30,19 @@ static void check_listener(const struct config *config, size_t index, const stru
     }
 }
 
-static void check_admin(const struct config *config, const struct node *root, struct report *report)
+/* `key` is the setting that gives `address`. */
+static void check_no_listener(const struct config *config, const char *key,
+                              const struct socket_address *address, const struct node *root,
+                              struct report *report)
 {
-    for (size_t i = 0; config->admin.size > 0 && i < config->listener_count; i++) {
+    bool is_path = address->any.sa_family == AF_UNIX;
+    for (size_t i = 0; address->size > 0 && i < config->listener_count; i++) {
         const struct address *listener = &config->listeners[i].address;
-        if (socket_address_overlaps(&config->admin, &listener->socket))
-            report_error(report, node_position_of(root, "admin"),
-                         "the admin address overlaps the listener " QUOTED
-                         "; give it a port of its own",
-                         listener->text);
-    }
-}
-
-static void check_control(const struct config *config, const struct node *root,
-                          struct report *report)
-{
-    for (size_t i = 0; config->control.size > 0 && i < config->listener_count; i++) {
-        const struct address *listener = &config->listeners[i].address;
-        if (socket_address_overlaps(&config->control, &listener->socket))
-            report_error(report, node_position_of(root, "control"),
-                         "the control socket is also the listener " QUOTED
-                         "; give it a path of its own",
-                         listener->text);
+        if (socket_address_overlaps(address, &listener->socket))
+            report_error(report, node_position_of(root, key),
+                         "the %s %s the listener " QUOTED "; give it a %s of its own", key,
+                         is_path ? "socket is also" : "address overlaps", listener->text,
+                         is_path ? "path" : "port");
     }
 }
 
@@ -361,8 +352,8 @@ void rules_apply(struct config *config, const struct node *root, struct report *
 {
     for (size_t i = 0; i < config->listener_count; i++)
         check_listener(config, i, &node_find(root, "listen")->children[i], report);
-    check_admin(config, root, report);
-    check_control(config, root, report);
+    check_no_listener(config, "admin", &config->admin, root, report);
+    check_no_listener(config, "control", &config->control, root, report);
     check_pools(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     settle_default_pool(config, root, report);

@@ -221,7 +221,10 @@ static void on_request(struct evhttp_request *request, void *argument)
     evhttp_add_header(headers, "Cache-Control", "no-store");
     evhttp_add_header(headers, "Connection", "close");
     free(length);
+    struct evhttp_connection *connection = evhttp_request_get_connection(request);
     evhttp_send_reply(request, code, NULL, NULL);
+    /* evhttp would take the end of the input for a departure, and cut the page short. */
+    bufferevent_disable(evhttp_connection_get_bufferevent(connection), EV_READ);
 }
 
 /* Listening */

@@ -113,6 +113,17 @@ def test_a_connection_carries_one_request(admin, start_line):
     assert exchange(admin, request * 3).count(b"HTTP/1.1") == 1
 
 
+def test_a_visitor_that_has_stopped_sending_gets_the_whole_page(rig):
+    """As `nc` does at the end of its input. The page must take several writes."""
+    _, admin = start(rig, [rig.address("unix") for _ in range(20)])
+    with Client(admin) as client:
+        client.send(b"GET /metrics HTTP/1.0\r\n\r\n")
+        client.socket.shutdown(socket.SHUT_WR)
+        head, _, body = client.rest().partition(b"\r\n\r\n")
+    assert len(body) > 64 << 10
+    assert b"Content-Length: %d\r\n" % len(body) in head
+
+
 # Limits
 
 
@@ -173,6 +184,13 @@ def test_a_dead_cache_leaves_the_proxy_healthy_and_ready(rig):
     assert proxy.fetch([b"k"]) == {}
     assert Metrics(admin).by("server_state", "state") == {"failing": 1}
     assert probe(admin, "/healthz") == probe(admin, "/readyz") == (200, "ok\n")
+
+
+def test_health_reads_the_variable_as_the_proxy_does(rig):
+    """A file of variables that was saved with CRLF leaves a CR at the end of each."""
+    variable = ["env", f"MCRING_ADMIN= {rig.address()}\r"]
+    rig.proxy([rig.address()], variable)
+    assert subprocess.check_output([*variable, rig.binary, "health"], timeout=PATIENCE) == b"ok\n"
 
 
 def test_a_draining_proxy_is_healthy_but_not_ready(rig):

@@ -57,8 +57,9 @@ def test_a_file_with_an_error_still_chooses_the_format(rig):
     assert "unknown key 'lmits'" in only_error("\n".join(proxy.log()).encode())
 
 
-def test_wrong_usage_follows_the_variable(binary):
-    assert only_error(failed_start(binary, MCRING_LOG_FORMAT="json")).startswith("no servers")
+@pytest.mark.parametrize("name", ["json", " JSON\r"])
+def test_wrong_usage_follows_the_variable(binary, name):
+    assert only_error(failed_start(binary, MCRING_LOG_FORMAT=name)).startswith("no servers")
 
 
 def test_an_unknown_format_is_refused(rig):
