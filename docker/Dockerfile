@@ -32,5 +32,7 @@ ENV PATH=/usr/bin \
     MCRING_ADMIN=0.0.0.0:9150 \
     MCRING_CONFIG=/etc/mcring/mcring.yaml
 EXPOSE 11211 9150
+# The default, but unless it is stated, `docker kill -s HUP` cancels the restart policy.
+STOPSIGNAL SIGTERM
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5s CMD ["mcring", "health"]
 ENTRYPOINT ["mcring"]

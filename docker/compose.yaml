@@ -23,7 +23,8 @@ services:
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
-    restart: unless-stopped
+    # With unless-stopped, a proxy that was sent SIGHUP would stay down after a reboot.
+    restart: always
     depends_on: [cache-1, cache-2, cache-3]
 
   cache-1: *cache

@@ -1,5 +1,6 @@
 # The proxy of ../compose.yaml. The image supplies the addresses to listen on.
 watch: true
+control: /dev/shm/mcring.sock
 pools:
   main:
     servers:

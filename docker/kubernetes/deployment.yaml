@@ -6,6 +6,7 @@ metadata:
 data:
   mcring.yaml: |
     watch: true
+    control: /dev/shm/mcring.sock
     pools:
       main:
         servers: [memcached-0, memcached-1, memcached-2]

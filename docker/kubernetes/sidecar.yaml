@@ -8,6 +8,7 @@ data:
     listen: 127.0.0.1:11211
     threads: 1
     watch: true
+    control: /dev/shm/mcring.sock
     pools:
       main:
         servers: [memcached-0, memcached-1, memcached-2]

@@ -179,6 +179,8 @@ static char *check_fit(const struct command *command, const struct arguments *ar
 {
     if (arguments->operand_count > 0 && !command->takes_operands) {
         const char *word = arguments->operands[0];
+        if (command == &command_serve && strcmp(basename(word), "mcring") == 0)
+            return must_format("the program's name is given twice; leave out '%s'", word);
         if (arguments->options[OPTION_SERVERS])
             return must_format("unexpected '%s'; separate servers by commas, with no spaces", word);
         if (command == &command_serve && !strpbrk(word, "./"))
@@ -198,6 +200,8 @@ static char *take_source_from_environment(struct config_source *source)
     const char *path = getenv("MCRING_CONFIG");
     if (servers && *servers) {
         source->servers = servers;
+        source->servers_are_from_variable = true;
+        source->ignored_path = path && access(path, F_OK) == 0 ? path : NULL;
         return NULL;
     }
     if (!path || *path == '\0')

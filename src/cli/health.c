@@ -77,6 +77,9 @@ static const char *read_address(struct address *address, const char *text)
 {
     if (address_is_off(text))
         return "the admin pages are off; turn them on to check the proxy's health";
+    const char *mistake = address_find_admin_mistake(text);
+    if (mistake)
+        return mistake;
     const char *problem = address_init(address, text, NULL);
     if (problem || address->kind == ADDRESS_IP || address_is_localhost(address))
         return problem;

@@ -110,7 +110,8 @@ static int top(const struct arguments *arguments)
     struct socket_address control = config->control;
     config_free(config);
     if (control.size == 0) {
-        command_complain("%s has no `control` setting; add `control: /run/mcring/control.sock`, "
+        command_complain("%s has no `control` setting; add `control: /run/mcring/control.sock` "
+                         "(in a container, `control: /dev/shm/mcring.sock`), "
                          "and send the proxy SIGHUP",
                          source.path);
         return EXIT_FAILURE;

@@ -1,8 +1,11 @@
 #include "config/addresses.h"
 
+#include <fnmatch.h>
+
 #include "base/alloc.h"
 
 #define DNS_PORT 53
+#define ADMIN_REMEDY "; write an address such as 127.0.0.1:9150"
 
 bool address_is_localhost(const struct address *address)
 {
@@ -69,10 +72,34 @@ bool address_is_off(const char *text)
     return strcasecmp(text, "off") == 0 || strcasecmp(text, "false") == 0;
 }
 
+const char *address_find_admin_mistake(const char *text)
+{
+    static const struct {
+        const char *pattern;
+        const char *problem;
+    } mistakes[] = {
+        {"", "the address is empty" ADMIN_REMEDY},
+        {":[0-9]*", "the host is missing" ADMIN_REMEDY},
+        {"*://*", "an address is not a URL" ADMIN_REMEDY},
+        {"*:[0-9]*/*", "an address is not a URL" ADMIN_REMEDY},
+        {"true", "this is not a flag" ADMIN_REMEDY},
+        {"on", "this is not a flag" ADMIN_REMEDY},
+        {"yes", "this is not a flag" ADMIN_REMEDY},
+    };
+    for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
+        if (fnmatch(mistakes[i].pattern, text, FNM_CASEFOLD) == 0)
+            return mistakes[i].problem;
+    }
+    return text[strspn(text, "0123456789")] == '\0' ? "a port needs a host" ADMIN_REMEDY : NULL;
+}
+
 static void read_of_admin(struct reader *reader, const struct setting *setting, struct node *node,
                           void *value)
 {
-    if (!address_is_off(node->text))
+    const char *mistake = address_find_admin_mistake(node->text);
+    if (mistake)
+        refuse(reader, node, &(struct address){0}, mistake);
+    else if (!address_is_off(node->text))
         *(struct socket_address *)value =
             read_ip(reader, setting, node, ADMIN_PORT,
                     "the admin pages are not served on a unix socket; write an IP address");

@@ -14,5 +14,8 @@ extern const struct setting_type address_of_control; /* the same, but a unix soc
 
 /* True for the words that stand for no address. */
 bool address_is_off(const char *text);
+/* NULL, or a problem with an address of the admin pages, where address_init's advice would not fit.
+ */
+const char *address_find_admin_mistake(const char *text);
 /* True for the name that needs no resolver. */
 bool address_is_localhost(const struct address *address);

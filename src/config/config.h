@@ -70,6 +70,8 @@ struct config_source {
     const char *path;
     const char *servers;
     const char *listen;
+    bool servers_are_from_variable; /* MCRING_SERVERS, not `-s` */
+    const char *ignored_path; /* a file of MCRING_CONFIG that lost to that variable, or NULL */
 };
 
 /* What loading has to say, in file order. */

@@ -90,6 +90,20 @@ static void untab_blank_lines(char *text)
     }
 }
 
+/* Joining two files leaves one in the middle, where libyaml reads it as part of a key. */
+static bool check_byte_order_marks(const struct file *file)
+{
+    struct position position = {file->path, 2, 1};
+    for (const char *line = next_line(file->text); *line; line = next_line(line), position.line++) {
+        if (strncmp(line, "\ufeff", strlen("\ufeff")) == 0) {
+            report_error(file->report, position,
+                         "this line starts with an invisible byte order mark (BOM); remove it");
+            return false;
+        }
+    }
+    return true;
+}
+
 /* libyaml names the rule that broke. The look of the line says more about what to do. */
 static const char *remedy_for_line(const char *start)
 {
@@ -284,7 +298,7 @@ bool syntax_load(yaml_document_t *document, const char *path, enum syntax_dialec
 {
     struct file file = {.path = path, .dialect = dialect, .report = report};
     yaml_parser_t parser;
-    bool valid = read_file(&file);
+    bool valid = read_file(&file) && check_byte_order_marks(&file);
     if (valid) {
         if (dialect == SYNTAX_MCRING)
             untab_blank_lines(file.text);

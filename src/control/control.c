@@ -51,7 +51,7 @@ struct control {
     char *announcement;       /* for the log, once every worker has the routing */
     unsigned threads_setting; /* as it was at the start */
     struct status_history history;
-    bool has_file;
+    const struct config_source *source;
     bool wants_reload;
     bool is_loading;
     bool load_is_unasked; /* the watch began it, not a signal */
@@ -138,8 +138,10 @@ static char *describe_reload(struct control *control, const struct config *confi
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  control->crew->worker_count);
     char *changes = config_changes(control->routing->config, config);
-    const char *nothing =
-        control->has_file ? "nothing changed" : "nothing changed, as -s has no file";
+    const char *nothing = control->source->path ? "nothing changed"
+                          : control->source->servers_are_from_variable
+                              ? "nothing changed, as no file is read while MCRING_SERVERS is set"
+                              : "nothing changed, as -s has no file";
     char *text = must_format("reloaded: %s", changes ? changes : nothing);
     record_reload(&control->history, false, changes ? changes : must(strdup(nothing)));
     return text;
@@ -372,7 +374,7 @@ int control_run(const struct config_source *source)
         return EXIT_FAILURE;
     }
     const struct config *config = layout_config(layout);
-    struct control control = {.threads_setting = config->threads, .has_file = source->path != NULL};
+    struct control control = {.threads_setting = config->threads, .source = source};
     control.watch = watch;
     if (signals >= 0 && loop_init(&control.loop))
         control.loader = loader_new(&control.loop, source, on_loaded, &control);

@@ -88,7 +88,7 @@ bool control_socket_prepare(struct control_socket *control, const struct socket_
     int socket = socket_listen(address, OWNER_ONLY);
     if (socket < 0) {
         log_line(LOG_ERROR, "cannot open the control socket %s: %s; give `control` another path",
-                 address->local.sun_path, strerror(errno));
+                 address->local.sun_path, socket_listen_problem(address));
         return false;
     }
     control->next.address = *address;

@@ -107,7 +107,7 @@ static bool open_listener(struct listener *listener, int mode)
     char name[SOCKET_ADDRESS_TEXT_SIZE];
     int socket = socket_listen(&listener->address, mode);
     if (socket < 0) {
-        const char *cause = strerror(errno);
+        const char *cause = socket_listen_problem(&listener->address);
         log_line(LOG_ERROR, "cannot listen on %s: %s; choose another address",
                  socket_address_format(&listener->address, name), cause);
         return false;

@@ -26,6 +26,9 @@ static struct layout *load(const struct config_source *source, bool is_start)
     struct config *config = config_load(source, &notes);
     if (is_start)
         log_set_format(notes.log_format);
+    if (is_start && source->ignored_path)
+        log_line(LOG_WARNING, "%s is ignored, as MCRING_SERVERS is set; unset it to use the file",
+                 source->ignored_path);
     for (size_t i = 0; i < notes.count; i++)
         log_line(notes.notes[i].is_error ? LOG_ERROR : LOG_WARNING, "%s", notes.notes[i].text);
     config_notes_fini(&notes);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -71,6 +72,16 @@ int socket_listen(const struct socket_address *address, int mode)
         listen(socket, BACKLOG) != 0)
         return give_up(socket);
     return socket;
+}
+
+const char *socket_listen_problem(const struct socket_address *address)
+{
+    int error = errno;
+    struct stat file;
+    if (error == EADDRINUSE && address->any.sa_family == AF_UNIX &&
+        lstat(address->local.sun_path, &file) == 0 && !S_ISSOCK(file.st_mode))
+        return "the path exists and is not a socket";
+    return strerror(error);
 }
 
 const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])

@@ -8,6 +8,8 @@ int socket_connect(const struct socket_address *address);
 
 /* A unix socket's file gets `mode`, unless that is -1, and replaces one that nobody listens on. */
 int socket_listen(const struct socket_address *address, int mode);
+/* For the log: why socket_listen has just failed. Reads errno. */
+const char *socket_listen_problem(const struct socket_address *address);
 
 /* For the log: who is at the other end or, for a unix socket, its path. Returns `text`. */
 const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE]);

@@ -299,8 +299,11 @@ def test_the_variable_is_a_default_that_the_file_overrides(rig):
         ("admin.example:9150", "a host name cannot be used here"),
         ("127.0.0.1:11211", "overlaps the listener"),
         ("0.0.0.0:11211", "overlaps the listener"),
-        ("9150", "a port needs a host"),
-        ("true", "write an IP address"),
+        ("9150", "a port needs a host; write an address such as 127.0.0.1:9150"),
+        *[
+            (value, "write an address such as 127.0.0.1:9150")
+            for value in (":9150", "true", "On", "http://127.0.0.1:9150", "127.0.0.1:9150/metrics")
+        ],
     ],
 )
 def test_check_says_what_is_wrong_with_an_address(binary, tmp_path, value, complaint):

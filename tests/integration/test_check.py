@@ -211,6 +211,8 @@ MISTAKES = [
     (POOL + "routes: [{prefix: a\u00a0, pool: main}]", "4:19", "non-breaking"),
     (POOL + "routes: [{prefix: a\u200b, pool: main}]", "4:19", "invisible"),
     (POOL.replace("  ", "\u00a0\u00a0"), "2:1", "non-breaking"),
+    (POOL.replace("\n", "\n\ufeff", 1), "2:1", "byte order mark"),
+    (POOL + "\ufeff# note\nthreads: 1", "4:1", "byte order mark"),
     (POOL + "limits:\n  line:\u00a01MB\n  value: 1MB", "6:8", "non-breaking"),
     (POOL + "threads:\u00a01\n\n# note\nlimits:", "6:1", "non-breaking"),
     ("```yaml\n" + POOL + "```", "1:1", "Markdown"),

@@ -1,6 +1,7 @@
 """What a container relies on, tested without one. image_checks.py runs the image itself."""
 
 import re
+import signal
 import socket
 import subprocess
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -8,8 +9,8 @@ from pathlib import Path
 
 import pytest
 import yaml
-from harness import PATIENCE, in_background
-from harness.wire import endpoint
+from harness import PATIENCE, in_background, wait_until
+from harness.wire import accepts, endpoint
 from test_cli import environment_with
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +82,37 @@ def test_health_names_a_bad_address(mcring, address, cause):
     assert result.returncode == 1 and cause in result.stderr
 
 
-# MCRING_CONFIG
+def test_a_bare_port_draws_an_example_of_an_admin_address(mcring):
+    for result in (mcring("health", "9150"), mcring("check", "-s", "a", MCRING_ADMIN="9150")):
+        assert result.returncode == 1 and "such as 127.0.0.1:9150" in result.stderr
+
+
+# The command line and MCRING_CONFIG
+
+
+@pytest.mark.parametrize("words", [[], ["check"], ["check", "--connect", "-s", "./a.sock"]])
+def test_the_programs_name_is_not_a_command(mcring, words):
+    result = mcring("mcring", *words)
+    assert result.returncode == 2 and "leave out 'mcring'" in result.stderr
+
+
+@pytest.mark.parametrize("is_mounted", [False, True])
+def test_the_log_says_that_the_variable_hides_the_file(rig, binary, tmp_path, is_mounted):
+    path, log = tmp_path / "hidden.yaml", tmp_path / "hidden.log"
+    if is_mounted:
+        path.touch()
+    variables = dict(MCRING_CONFIG=path, MCRING_SERVERS=rig.address(), MCRING_LISTEN=rig.address())
+    with log.open("w") as output:
+        process = subprocess.Popen([binary], env=environment_with(variables), stderr=output)
+    try:
+        wait_until(lambda: accepts(variables["MCRING_LISTEN"]), "mcring to listen")
+        process.send_signal(signal.SIGHUP)
+        wait_until(lambda: "reloaded: " in log.read_text(), "the reload")
+    finally:
+        process.terminate()
+        assert process.wait(PATIENCE) == 0
+    assert log.read_text().count(f"{path} is ignored, as MCRING_SERVERS is set") == is_mounted
+    assert re.search("reloaded: nothing changed.*MCRING_SERVERS", log.read_text())
 
 
 def test_the_file_in_the_environment_is_the_last_resort(mcring, tmp_path):
@@ -114,6 +145,7 @@ def check_config(mcring, path, hosts):
     assert (result.returncode, result.stderr) == (0, "")
     config = yaml.safe_load(path.read_text())
     assert config["watch"] is True
+    assert config["control"] == "/dev/shm/mcring.sock"
     assert set(config["pools"]["main"]["servers"]) <= set(hosts)
 
 
@@ -124,6 +156,12 @@ def test_the_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring):
     check_config(mcring, DOCKER / source / file, services)
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in published} == {"127.0.0.1"}
+
+
+def test_sighup_leaves_the_restart_policy_in_force():
+    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+    assert services["mcring"]["restart"] == "always"
+    assert "STOPSIGNAL SIGTERM" in DOCKERFILE.splitlines()
 
 
 @pytest.mark.parametrize("name", ["deployment.yaml", "sidecar.yaml"])

@@ -200,7 +200,7 @@ def test_an_unknown_request_is_refused(rig):
 @pytest.mark.threaded
 def test_reloads_open_move_and_close_a_socket_for_its_owner_alone(rig):
     proxy = rig.proxy([rig.address()], wrapper=["sh", "-c", 'umask 0; exec "$@"', "sh"])
-    assert "has no `control` setting" in top(proxy)[2]
+    assert re.search("has no `control` setting.*/dev/shm/mcring.sock", top(proxy)[2])
     first, second = rig.address("unix"), rig.address("unix")
     proxy.config["control"] = first
     proxy.write()
@@ -223,7 +223,9 @@ def test_a_failed_reload_leaves_the_socket_where_it_was(rig):
     unused, occupied = rig.address("unix"), rig.directory / "notes"
     occupied.write_text("kept")
     for changes, cause in [
-        ({"control": "./notes"}, "cannot open the control socket"),
+        ({"control": "./notes"}, "cannot open the control socket.*is not a socket"),
+        ({"control": str(rig.directory)}, "cannot open the control socket.*is not a socket"),
+        ({"listen": "./notes"}, "cannot listen.*is not a socket"),
         ({"control": unused, "listen": rig.memcached().address}, "already in use"),
     ]:
         proxy.config = {**working, **changes}
