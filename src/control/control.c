@@ -35,6 +35,7 @@
 #define THREADS_AUTO_MAX 4
 /* A little under the five seconds that the manual promises. */
 #define DRAIN_MAX (4900 * MILLISECOND)
+#define LOAD_DROPPED "the file changed while it was read; reading it again once it is at rest"
 
 /* How far a change of layout has come. One that discovery begins starts at STAGE_BUILDING. */
 enum stage {
@@ -67,7 +68,7 @@ struct control {
     char *discoveries;        /* the same */
     unsigned threads_setting; /* as it was at the start */
     struct status_history history;
-    bool has_file;
+    const struct config_source *source;
     bool wants_reload;
     enum stage stage;
     bool is_load;         /* the change comes from the file, not from DNS */
@@ -173,8 +174,10 @@ static char *describe_reload(struct control *control, const struct config *confi
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  control->crew->worker_count);
     char *changes = config_changes(layout_written(control->routing->view.layout), config);
-    const char *nothing =
-        control->has_file ? "nothing changed" : "nothing changed, as -s has no file";
+    const char *nothing = control->source->path ? "nothing changed"
+                          : control->source->servers_are_from_variable
+                              ? "nothing changed, as no file is read while MCRING_SERVERS is set"
+                              : "nothing changed, as -s has no file";
     char *text = must_format("reloaded: %s", changes ? changes : nothing);
     record_reload(&control->history, false, changes ? changes : must(strdup(nothing)));
     return text;
@@ -331,6 +334,9 @@ static void on_loaded(void *context, struct layout *layout)
     } else if (!watch_end_load(control->watch) && control->load_is_unasked) {
         layout_release(layout);
         control->stage = STAGE_NONE;
+        log_line(LOG_INFO, "watch: " LOAD_DROPPED);
+        if (!control->is_stopping)
+            notice_ready(LOAD_DROPPED);
     } else {
         if (layout)
             names_request(control->names, layout);
@@ -485,7 +491,7 @@ int control_run(const struct config_source *source)
         return EXIT_FAILURE;
     }
     const struct config *config = layout_config(layout);
-    struct control control = {.threads_setting = config->threads, .has_file = source->path != NULL};
+    struct control control = {.threads_setting = config->threads, .source = source};
     control.watch = watch;
     if (signals >= 0 && loop_init(&control.loop))
         control.loader = loader_new(&control.loop, source, on_loaded, &control);

@@ -113,6 +113,17 @@ def test_a_connection_carries_one_request(admin, start_line):
     assert exchange(admin, request * 3).count(b"HTTP/1.1") == 1
 
 
+def test_a_visitor_that_has_stopped_sending_gets_the_whole_page(rig):
+    """As `nc` does at the end of its input. The page must take several writes."""
+    _, admin = start(rig, [rig.address("unix") for _ in range(20)])
+    with Client(admin) as client:
+        client.send(b"GET /metrics HTTP/1.0\r\n\r\n")
+        client.socket.shutdown(socket.SHUT_WR)
+        head, _, body = client.rest().partition(b"\r\n\r\n")
+    assert len(body) > 64 << 10
+    assert b"Content-Length: %d\r\n" % len(body) in head
+
+
 # Limits
 
 
@@ -173,6 +184,13 @@ def test_a_dead_cache_leaves_the_proxy_healthy_and_ready(rig):
     assert proxy.fetch([b"k"]) == {}
     assert Metrics(admin).by("server_state", "state") == {"failing": 1}
     assert probe(admin, "/healthz") == probe(admin, "/readyz") == (200, "ok\n")
+
+
+def test_health_reads_the_variable_as_the_proxy_does(rig):
+    """A file of variables that was saved with CRLF leaves a CR at the end of each."""
+    variable = ["env", f"MCRING_ADMIN= {rig.address()}\r"]
+    rig.proxy([rig.address()], variable)
+    assert subprocess.check_output([*variable, rig.binary, "health"], timeout=PATIENCE) == b"ok\n"
 
 
 def test_a_draining_proxy_is_healthy_but_not_ready(rig):
@@ -281,8 +299,11 @@ def test_the_variable_is_a_default_that_the_file_overrides(rig):
         ("admin.example:9150", "a host name cannot be used here"),
         ("127.0.0.1:11211", "overlaps the listener"),
         ("0.0.0.0:11211", "overlaps the listener"),
-        ("9150", "a port needs a host"),
-        ("true", "write an IP address"),
+        ("9150", "a port needs a host; write an address such as 127.0.0.1:9150"),
+        *[
+            (value, "write an address such as 127.0.0.1:9150")
+            for value in (":9150", "true", "On", "http://127.0.0.1:9150", "127.0.0.1:9150/metrics")
+        ],
     ],
 )
 def test_check_says_what_is_wrong_with_an_address(binary, tmp_path, value, complaint):
