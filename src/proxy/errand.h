@@ -37,7 +37,8 @@ struct errand {
     journal_ticket ticket;
     errand_step *after_cleaning;
     bool is_home_clean;
-    bool keeps_key; /* it is about to be used at its home */
+    bool skips_cleaning; /* it overwrites a copy that may be stale */
+    bool keeps_key;      /* it is about to be used at its home */
     errand_step *after_moving;
     unsigned other;      /* the one that is being visited */
     bool has_looked;     /* beyond its home */

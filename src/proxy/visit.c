@@ -64,6 +64,16 @@ static void fail(struct errand *errand)
     errand_end(errand, NULL);
 }
 
+/* Takes `bytes` as a reply from the key's home. */
+static void reparse(const struct errand *errand, struct reply *reply, struct slice bytes,
+                    unsigned tag)
+{
+    reply_parse(reply, bytes, errand->request.base64 ? errand->request.key : SLICE(""));
+    reply->cas_offset = errand->routing->endpoints[errand->destination.home].server->cas_offset;
+    if (tag != 0)
+        reply_find_tag(reply, tag);
+}
+
 /* After a write, while other proxies may be moving the key */
 
 static void mop_up(struct errand *errand);
@@ -83,11 +93,7 @@ static void mop_up(struct errand *errand)
         return;
     }
     struct reply reply;
-    reply_parse(&reply, block_bytes(errand->held_reply),
-                errand->request.base64 ? errand->request.key : SLICE(""));
-    reply.cas_offset = errand->routing->endpoints[errand->destination.home].server->cas_offset;
-    if (errand->held_tag != 0)
-        reply_find_tag(&reply, errand->held_tag);
+    reparse(errand, &reply, block_bytes(errand->held_reply), errand->held_tag);
     errand_end(errand, &reply);
 }
 
@@ -112,11 +118,38 @@ static void conclude_write(struct errand *errand, const struct reply *reply)
 
 /* At home */
 
+static bool has_deleted_stale_copy(const struct errand *errand, const struct reply *reply)
+{
+    enum verb_id verb = errand->request.verb->id;
+    return errand->skips_cleaning && (verb == VERB_DELETE || verb == VERB_MD) &&
+           is_hit(errand, reply);
+}
+
+/* Reads miss such a copy, so a delete must too, or one item could be claimed by two deletes. */
+static void conclude_as_miss(struct errand *errand, const struct reply *reply)
+{
+    char text[REPLY_LINE_MAX];
+    struct slice line = SLICE("NOT_FOUND\r\n");
+    if (reply->bytes.size > sizeof text) {
+        conclude_write(errand, NULL);
+        return;
+    }
+    if (reply->kind == REPLY_HD) {
+        put_slice(put_slice(text, SLICE("NF")), slice_after(reply->bytes, strlen("HD")));
+        line = (struct slice){text, reply->bytes.size};
+    }
+    struct reply miss;
+    reparse(errand, &miss, line, errand->call.tag);
+    conclude_write(errand, &miss);
+}
+
 static void on_home_reply(struct errand *errand, const struct reply *reply)
 {
     const struct destination *destination = &errand->destination;
     bool is_miss = reply && (errand->request.verb->misses & REPLY_BIT(reply->kind));
-    if (is_write(errand)) {
+    if (has_deleted_stale_copy(errand, reply)) {
+        conclude_as_miss(errand, reply);
+    } else if (is_write(errand)) {
         conclude_write(errand, reply);
     } else if (!is_miss || destination->readable_count == 0 || errand->has_looked) {
         errand_end(errand, reply);
@@ -186,6 +219,7 @@ static void after_cleaning(struct errand *errand)
         ask_home(errand);
     } else if (errand->owner->effect == EFFECT_OVERWRITE) {
         /* It needs nothing that is there, and the key stays in the journal. */
+        errand->skips_cleaning = true;
         condemn_others(errand, false);
         ask_home(errand);
     } else {

@@ -279,6 +279,19 @@ def test_a_write_that_lands_after_a_whole_outage_is_never_read(site):
     wait_until_added(site, key)
 
 
+@pytest.mark.parametrize("command", [b"delete K", b"md K", b"md K Oabc k", b"md K q"])
+def test_a_delete_does_not_find_the_old_copy_of_a_key_in_doubt(rig, reference, command):
+    site = Site(rig, 1)
+    [owner] = site.links
+    [key] = site.keys(owner)
+    site.client.set(key, b"old")
+    time_out(site, owner, storage(key, b"late"))
+
+    request = command.replace(b"K", key) + b"\r\n"
+    assert site.proxy.exchange(request) == reference.exchange(request)
+    assert owner.server.fetch([key]) == {}
+
+
 def test_a_doubt_ends_when_the_server_closes_the_connection(rig):
     site = Site(rig, 1)
     [owner] = site.links
