@@ -24,9 +24,9 @@ from stage import Stage
 from visitor import COUNTERS, LOCKS, VALUES, Visitor
 
 CLIENTS = 6
-# The least share of hits among reads of keys that had been stored. In calm, the only misses allowed
-# are of values that an earlier fault took.
-HITS_LEAST = {"calm": 0.7, "faults": 0.1}
+# For each limits.journal, the least share of hits among reads of keys that were stored. In calm,
+# only values that an earlier fault took may miss. A journal that overflows loses most guests.
+HITS_LEAST = {"32MB": {"calm": 0.7, "faults": 0.2}, "1KB": {"calm": 0.7, "faults": 0.02}}
 
 
 def keep_visiting(visitor: Visitor, stop: threading.Event) -> None:
@@ -51,8 +51,8 @@ def play(stage: Stage, history: History, seconds: float, seed: int) -> None:
             visit.result()
 
 
-def check_hits(tally: Counter[str]) -> None:
-    for weather, least in HITS_LEAST.items():
+def check_hits(tally: Counter[str], journal: str) -> None:
+    for weather, least in HITS_LEAST[journal].items():
         hits, reads = tally[f"hits in {weather}"], tally[f"reads in {weather}"]
         if hits <= least * reads:
             raise Failure(f"too few hits in {weather}: {hits} of {reads} reads of stored keys")
@@ -74,7 +74,7 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
         play(Stage(rig, arguments.journal, history.now), history, arguments.seconds, arguments.seed)
-    check_hits(history.tally)
+    check_hits(history.tally, arguments.journal)
 
 
 def main() -> int:
@@ -82,7 +82,7 @@ def main() -> int:
     add = parser.add_argument
     add("--seconds", type=float, default=60, help="start no action after this long (default: 60)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
-    add("--journal", default="32MB", help="limits.journal; 1KB overflows at once (default: 32MB)")
+    add("--journal", choices=HITS_LEAST, default="32MB", help="limits.journal (default: 32MB)")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()
