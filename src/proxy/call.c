@@ -106,6 +106,9 @@ void call_queue_cut(struct call_queue *queue, uint64_t sent, uint64_t end)
         ghost->finish(ghost, NULL);
     }
     *place = NULL;
+    /* The cut may fall inside a get's line, and answer_get stops only at the end of one. */
+    if (queue->last)
+        queue->last->ends_line = true;
 }
 
 static void finish_ghost(struct call *call, const struct reply *reply)

@@ -14,6 +14,7 @@ unit_tests = [
   'journal',
   'effect',
   'cas',
+  'call',
   'key_locks',
 ]
 
