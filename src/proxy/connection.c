@@ -326,6 +326,9 @@ static void finish_heartbeat(struct call *call, const struct reply *reply)
 static void finish_enquiry(struct call *call, const struct reply *reply)
 {
     CONTAINER_OF(call, struct connection, enquiry)->identity = reply ? reply_identity(reply) : 0;
+    /* The connection may outlive a timeout, and is then asked again. */
+    if (!reply)
+        call->verb = NULL;
 }
 
 void connection_identify(struct connection *connection, int64_t timeout)

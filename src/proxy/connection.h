@@ -45,7 +45,7 @@ void connection_free(struct connection *connection);
 /* Returns false once the stream has failed. */
 bool connection_submit(struct connection *connection, struct call *call,
                        const struct request *request, int64_t timeout);
-/* Asks once. */
+/* Asks, unless it has an answer or awaits one. */
 void connection_identify(struct connection *connection, int64_t timeout);
 /* Fails its calls at once, and gives it up. */
 void connection_shed(struct connection *connection, const char *reason);
