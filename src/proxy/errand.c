@@ -168,6 +168,11 @@ enum journal_verdict errand_check(struct errand *errand, int endpoint)
                          JOURNAL_POOL(errand->destination.pool), &errand->ticket);
 }
 
+void errand_condemn(const struct errand *errand, int endpoint)
+{
+    journal_mark(errand_journal(errand, endpoint), errand->owner->key, errand->destination.pool);
+}
+
 void errand_limit_lifetime(const struct errand *errand, struct request *request)
 {
     int64_t longest = errand_pool(errand)->failover_ttl;

@@ -100,6 +100,8 @@ void errand_unlock(struct errand *errand);
 struct journal *errand_journal(const struct errand *errand, int endpoint);
 /* What the journal of a server says of the key. It sets `ticket`. */
 enum journal_verdict errand_check(struct errand *errand, int endpoint);
+/* Puts the key in the journal of a server. */
+void errand_condemn(const struct errand *errand, int endpoint);
 /* Applies failover_ttl, if the home is a stand-in. */
 void errand_limit_lifetime(const struct errand *errand, struct request *request);
 const struct config_pool *errand_pool(const struct errand *errand);

@@ -15,10 +15,11 @@ static int source_of(const struct errand *errand)
     return errand->destination.others[errand->other].endpoint;
 }
 
+/* Its copy had to go, and may still be there. */
 static void condemn_source(struct errand *errand)
 {
-    journal_mark(errand_journal(errand, source_of(errand)), errand->owner->key,
-                 errand->destination.pool);
+    errand_condemn(errand, source_of(errand));
+    errand->result = MOVE_UNSURE;
 }
 
 int move_next_readable(struct errand *errand)
@@ -86,7 +87,8 @@ static void on_home_emptied(struct errand *errand, const struct reply *reply)
 static void on_undone(struct errand *errand, const struct reply *reply)
 {
     errand->result = MOVE_UNSURE;
-    if (!reply) {
+    if (!reply || reply_is_error(reply)) {
+        errand_condemn(errand, errand->destination.home);
         errand->is_home_clean = false;
         errand->after_moving(errand);
     } else if (errand->must_vacate) {
@@ -105,10 +107,10 @@ static void on_removed(struct errand *errand, const struct reply *reply)
         errand_send(errand, errand->destination.home, &undo, on_undone);
         return;
     }
-    if (!reply || reply->kind != REPLY_HD)
-        condemn_source(errand);
     counter_add(&errand_tally(errand)->handovers[HANDOVER_MOVED], 1);
     errand->result = MOVE_DONE;
+    if (!reply || reply->kind != REPLY_HD)
+        condemn_source(errand);
     next_source(errand);
 }
 
@@ -210,12 +212,22 @@ static void conclude(struct errand *errand)
         errand_end(errand, errand->result == MOVE_TWICE ? &twice : &reply_ok);
 }
 
+static void only_discard(struct errand *errand)
+{
+    errand->is_home_clean = true;
+    errand->after_moving = conclude;
+    discard(errand);
+}
+
+/* A move would pass over a condemned copy, and the journal may not outlast the sweep. */
 static void after_cleaning(struct errand *errand)
 {
-    if (errand->is_home_clean)
-        move_home(errand, conclude);
-    else
+    if (!errand->is_home_clean)
         conclude(errand);
+    else if (errand_check(errand, source_of(errand)) != JOURNAL_CLEAN)
+        only_discard(errand);
+    else
+        move_home(errand, conclude);
 }
 
 static void clean(struct errand *errand)
@@ -226,13 +238,6 @@ static void clean(struct errand *errand)
 static void bring(struct errand *errand)
 {
     errand_lock(errand, clean);
-}
-
-static void only_discard(struct errand *errand)
-{
-    errand->is_home_clean = true;
-    errand->after_moving = conclude;
-    discard(errand);
 }
 
 bool move_start(struct router *router, struct call *owner, const struct destination *destination,

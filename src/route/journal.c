@@ -42,6 +42,7 @@ struct journal {
     size_t bucket_count; /* a power of two */
     struct list lists[STATE_COUNT];
     size_t counts[STATE_COUNT];
+    size_t doubts;
     size_t bytes;
 
     uint64_t *bitmap; /* or NULL */
@@ -302,6 +303,7 @@ void journal_begin_doubt(struct journal *journal, struct slice key, unsigned poo
     struct entry *entry = record(journal, key, pool);
     if (entry) {
         entry->doubts++;
+        journal->doubts++;
         set_state(journal, entry, STATE_STALE);
     }
     unlock(journal);
@@ -312,6 +314,7 @@ void journal_end_doubt(struct journal *journal, struct slice key)
     lock(journal);
     struct entry *entry = *find(journal, key);
     if (entry) {
+        journal->doubts -= entry->doubts > 0;
         entry->doubts -= entry->doubts > 0;
         set_state(journal, entry, STATE_STALE);
     } else {
@@ -371,7 +374,7 @@ struct journal_summary journal_summarise(struct journal *journal)
 {
     lock(journal);
     struct journal_summary summary = {journal->counts[STATE_STALE], journal->counts[STATE_GUEST],
-                                      needs_purge(journal), journal->clock};
+                                      journal->doubts, needs_purge(journal), journal->clock};
     unlock(journal);
     return summary;
 }

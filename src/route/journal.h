@@ -16,6 +16,8 @@ struct journal;
 /* A set of pools, in which the pools after the 64th share bits with earlier ones. */
 #define JOURNAL_POOL(index) (UINT64_C(1) << ((unsigned)(index) % 64))
 #define JOURNAL_EVERY_POOL UINT64_MAX
+/* No bitmap holds for it, so only the keys that are kept exactly are found. */
+#define JOURNAL_NO_POOL 0
 
 /* What all journals share. Starts zeroed. */
 struct journal_budget {
@@ -66,6 +68,7 @@ void journal_note_deleted(struct journal *journal, struct slice key, journal_tic
 struct journal_summary {
     size_t stale; /* keys that wait for their delete, doubtful ones included */
     size_t guests;
+    size_t doubts; /* writes that have timed out and may yet run */
     bool needs_purge;
     journal_ticket ticket;
 };
