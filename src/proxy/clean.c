@@ -14,6 +14,10 @@ static void on_deleted(struct errand *errand, const struct reply *reply)
 void clean_home(struct errand *errand, errand_step *then)
 {
     enum journal_verdict verdict = errand_check(errand, errand->destination.home);
+    if (verdict == JOURNAL_STALE && errand->keeps_key &&
+        !journal_note_deleting(errand_journal(errand, errand->destination.home),
+                               errand->owner->key))
+        verdict = JOURNAL_CLEAN;
     errand->is_home_clean = verdict == JOURNAL_CLEAN;
     errand->after_cleaning = then;
     if (verdict == JOURNAL_STALE)

@@ -22,8 +22,8 @@ enum state {
 
 struct entry {
     struct entry *next;
-    struct list link; /* among those of its state, unless it has doubts */
-    journal_ticket changed;
+    struct list link;       /* among those of its state, unless it has doubts */
+    journal_ticket changed; /* or 0 while it only stands for a match of the bitmap */
     uint32_t hash;
     uint32_t doubts;
     int listener;
@@ -160,7 +160,7 @@ static void remove_all(struct journal *journal, enum state state, bool folds)
 {
     LIST_EACH (link, &journal->lists[state]) {
         struct entry *entry = CONTAINER_OF(link, struct entry, link);
-        if (folds)
+        if (folds && entry->changed != 0)
             bitmap_add(journal, key_of(entry));
         remove_at(journal, find(journal, key_of(entry)));
     }
@@ -354,6 +354,20 @@ enum journal_verdict journal_check(struct journal *journal, struct slice key, ui
         *ticket = journal->clock;
     unlock(journal);
     return verdict;
+}
+
+bool journal_note_deleting(struct journal *journal, struct slice key)
+{
+    lock(journal);
+    bool is_listed = *find(journal, key) != NULL;
+    bool is_matched = !is_listed && bitmap_matches(journal, key);
+    struct entry *entry = is_matched ? find_or_add(journal, key) : NULL;
+    if (entry) {
+        set_state(journal, entry, STATE_STALE);
+        entry->changed = 0;
+    }
+    unlock(journal);
+    return is_listed || is_matched;
 }
 
 void journal_note_deleted(struct journal *journal, struct slice key, journal_ticket ticket,

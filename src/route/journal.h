@@ -58,6 +58,9 @@ typedef uint64_t journal_ticket;
 /* `pools` are those to which the key may belong. `ticket` may be NULL. */
 enum journal_verdict journal_check(struct journal *journal, struct slice key, uint64_t pools,
                                    journal_ticket *ticket);
+/* A stale key is about to be deleted. It stays stale until then even if a purge ends meanwhile, so
+ * that no write overtakes the delete. Returns false if one has just ended. */
+bool journal_note_deleting(struct journal *journal, struct slice key);
 /* A delete that was sent after the check which gave `ticket` has been answered. `is_in_use` says
  * that the key is worth the memory to tell it from the bitmap. */
 void journal_note_deleted(struct journal *journal, struct slice key, journal_ticket ticket,
