@@ -1,4 +1,4 @@
-"""Checks every reply that concurrent clients get from mcring while its servers fail and return.
+"""Checks every reply that concurrent clients get from mcring through outages and resizes.
 
 It fails on a stale or wrong reply, on a miss or an error that no fault explains, and on too few
 hits. A seed fixes the random choices, but not the timing. Start it with `./dev history`.
@@ -19,8 +19,8 @@ from pathlib import Path
 
 from harness import Ports, Rig, in_background
 from history import Failure, History
-from schedule import Schedule
-from stage import Stage
+from schedule import ACTIONS, Schedule
+from stage import WORKERS, Stage
 from visitor import COUNTERS, LOCKS, VALUES, Visitor
 
 CLIENTS = 6
@@ -37,14 +37,12 @@ def keep_visiting(visitor: Visitor, stop: threading.Event) -> None:
         stop.set()
 
 
-def play(stage: Stage, history: History, seconds: float, seed: int) -> None:
+def play(stage: Stage, history: History, seconds: float, seed: int, actions: str) -> None:
     stop = threading.Event()
-    flusher, *visitors = (
-        Visitor(number, stage.proxy.connect(), history, seed) for number in range(1 + CLIENTS)
-    )
-    visits = [in_background(keep_visiting, visitor, stop) for visitor in visitors]
+    visitors = [Visitor(n, stage.proxy.connect(), history, seed) for n in range(WORKERS + CLIENTS)]
+    visits = [in_background(keep_visiting, visitor, stop) for visitor in visitors[WORKERS:]]
     try:
-        Schedule(stage, history, flusher, stop, seed).run(seconds)
+        Schedule(stage, history, visitors[:WORKERS], stop, seed).run(seconds, ACTIONS[actions])
     finally:
         stop.set()
         for visit in visits:
@@ -54,7 +52,7 @@ def play(stage: Stage, history: History, seconds: float, seed: int) -> None:
 def check_hits(tally: Counter[str], journal: str) -> None:
     for weather, least in HITS_LEAST[journal].items():
         hits, reads = tally[f"hits in {weather}"], tally[f"reads in {weather}"]
-        if hits <= least * reads:
+        if hits <= least * reads and (reads or weather == "calm"):
             raise Failure(f"too few hits in {weather}: {hits} of {reads} reads of stored keys")
 
 
@@ -73,7 +71,8 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         # The rig prints the end of the proxy's log as it stops.
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
-        play(Stage(rig, arguments.journal, history.now), history, arguments.seconds, arguments.seed)
+        stage = Stage(rig, arguments.journal, history)
+        play(stage, history, arguments.seconds, arguments.seed, arguments.actions)
     check_hits(history.tally, arguments.journal)
 
 
@@ -82,13 +81,15 @@ def main() -> int:
     add = parser.add_argument
     add("--seconds", type=float, default=60, help="start no action after this long (default: 60)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
+    add("--actions", choices=ACTIONS, default="all", help="mixed: both at once (default: all)")
     add("--journal", choices=HITS_LEAST, default="32MB", help="limits.journal (default: 32MB)")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    print(f"seed {arguments.seed}, journal {arguments.journal}", flush=True)
+    print(f"seed {arguments.seed}, journal {arguments.journal}, actions {arguments.actions}",
+          flush=True)
     history, log = History(VALUES + LOCKS, COUNTERS), io.StringIO()
     history.is_verbose = arguments.verbose
     # The relays stop while the collector runs, so it is spared all that has been imported.

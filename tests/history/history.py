@@ -22,6 +22,7 @@ class History:
         self.events: deque[str] = deque(maxlen=30)
         self.is_verbose = False
         self.restarted_at = 0.0  # when a server last began to count CAS numbers afresh
+        self.asleep: frozenset[bytes] = frozenset()  # keys that clients leave to the sweep
         self._complaint: str | None = None
         self._lock = threading.Lock()
         self._origin = time.monotonic()
@@ -88,11 +89,19 @@ class History:
             for key in keys:
                 self.ledgers[key].calm_since = math.inf
 
+    def unsettle(self, keys: Iterable[bytes]) -> None:
+        """Until `calm`, these keys may move, which excuses only the refusal of a cas."""
+        with self._lock:
+            for key in keys:
+                self.ledgers[key].still_since = math.inf
+
     def calm(self) -> None:
         with self._lock:
             for ledger in self.ledgers.values():
                 if ledger.calm_since == math.inf:
                     ledger.calm_since = self.now()
+                if ledger.still_since == math.inf:
+                    ledger.still_since = self.now()
 
     def take_complaint(self) -> str | None:
         """The first miss or error, since the last call, of a key that was not disturbed."""

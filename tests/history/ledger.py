@@ -57,6 +57,7 @@ class Access:
     text: str = ""
     data: bytes | None = None  # what it writes
     expects: "Version | None" = None  # a cas: where its token came from
+    token_asked_at: float = math.inf  # a cas: when the read that got its token was sent
     start: float = math.inf
     end: float = math.inf
     outcome: Outcome = Outcome.PENDING
@@ -109,6 +110,8 @@ class Ledger:
         self.is_counter = is_counter
         # A fault may lose whatever was written before this. It is infinite during one.
         self.calm_since = 0.0
+        # A move gives the item a new token. This is infinite while the key may move.
+        self.still_since = 0.0
         self.recent: deque[Access] = deque(maxlen=KEPT)
         empty = Access(key, Action.DELETE, -1, 0, "the start", start=0, end=0, outcome=Outcome.DONE)
         self._versions = [Version(empty)]
@@ -155,7 +158,8 @@ class Ledger:
         elif access.expects and outcome is Outcome.DONE:
             self._judge_swap(access, access.expects, visible)
         elif visible == [access.expects] and self._is_calm(visible):
-            return "a cas was refused, though nothing had changed"
+            if access.token_asked_at > self.still_since:
+                return "a cas was refused, though nothing had changed"
         return None
 
     def _is_calm(self, visible: list[Version]) -> bool:

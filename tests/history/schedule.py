@@ -10,8 +10,9 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
 from history import Failure, History
+from layouts import CHANGES, LASTING, RUNNING_OUT, Layout, Tempo
 from stage import Node, Stage
-from visitor import Visitor
+from visitor import COUNTERS, VALUES, Visitor
 
 T = TypeVar("T")
 
@@ -29,20 +30,27 @@ class Fault(NamedTuple):
 
 class Schedule:
     def __init__(
-        self, stage: Stage, history: History, flusher: Visitor, stop: threading.Event, seed: int
+        self, stage: Stage, history: History, crowd: list[Visitor], stop: threading.Event, seed: int
     ) -> None:
         self.stage = stage
         self.history = history
         self.random = random.Random(seed)
-        self._flusher = flusher
+        self._crowd = crowd  # clients that act only when told to
         self._stop = stop
         self._faults = self._deal(FAULTS)
-        self._timeouts = stage.timeouts()
+        self._changes = self._deal(CHANGES)
+        self._lasting = self._deal(LASTING)
+        self._tempos = self._deal(LASTING + RUNNING_OUT)
+        self._running_out = self._deal(RUNNING_OUT)
+        self._earlier = stage.layout
+        # Since the last calm: the servers that were struck, and all that each key has belonged to.
+        self._victims: set[str] = set()
+        self._owners = {key: {owner} for key, owner in stage.owners().items()}
 
-    def run(self, seconds: float) -> None:
-        """The action that is under way at the end is finished. The first is always an outage."""
+    def run(self, seconds: float, deck: Sequence[Callable[["Schedule"], None]]) -> None:
+        """The action that is under way at the end is finished. The deck's first comes first."""
         deadline = self.history.now() + seconds
-        actions = itertools.chain(ACTIONS[:1], self._deal(ACTIONS))
+        actions = itertools.chain(deck[:1], self._deal(deck))
         while self.history.now() < deadline and not self._stop.is_set():
             next(actions)(self)
             self._pause(0.2, 0.6)
@@ -62,13 +70,24 @@ class Schedule:
 
     # Telling calm from faults
 
-    def _review(self, victims: Sequence[Node] = ()) -> None:
+    def _excuse(self) -> None:
+        """Only keys that a victim has owned may suffer, and those whose handover runs out."""
+        moving = [key for key, owners in self._owners.items() if len(owners) > 1]
+        self.history.unsettle(moving)
+        if self.stage.tempo.runs_out:
+            self.history.disturb(moving)
+        self.history.disturb(key for key, owners in self._owners.items() if owners & self._victims)
+
+    def _review(self) -> None:
         """Fails on a miss or an error that no fault explains, and ends in calm."""
-        if victims:
+        if any(len(owners) > 1 for owners in self._owners.values()) or self.stage.is_handing_over:
+            self._finish_handover()
+            self._recover()
+        elif self._victims:
             self._recover()
         complaint = self.history.take_complaint()
         # A busy machine makes timeouts of its own.
-        while late := self._newly_late() - {node.address for node in victims}:
+        while late := self.stage.take_late() - self._victims:
             self._note("unplanned timeout", " ".join(sorted(late)))
             self.history.disturb(self.history.ledgers)
             self.history.take_complaint()
@@ -76,12 +95,22 @@ class Schedule:
             self._recover()
         if complaint:
             raise Failure(complaint)
+        self._victims.clear()
         if not self._stop.is_set():
             self.history.calm()
 
-    def _newly_late(self) -> set[str]:
-        before, self._timeouts = self._timeouts, self.stage.timeouts()
-        return {server for server, count in self._timeouts.items() if count != before.get(server)}
+    def _finish_handover(self) -> None:
+        def is_complete() -> bool:
+            self._switch_off()
+            return not self.stage.is_handing_over
+
+        if not is_complete():
+            self._set_tempo(Tempo(handover=self.stage.tempo.handover))
+            self.stage.write()
+            self.stage.hang_up()
+        self._await(is_complete, "the handover to end")
+        self._owners = {key: {owner} for key, owner in self.stage.owners().items()}
+        self.history.asleep = frozenset()
 
     def _await(self, condition: Callable[[], bool], what: str) -> None:
         deadline = time.monotonic() + PATIENCE
@@ -99,7 +128,7 @@ class Schedule:
         self._await(has_rested, "the proxy to recover")
         self.history.note("recovered")
 
-    # Actions
+    # Outages
 
     def _choose(self, count: int) -> list[tuple[Fault, Node]]:
         chosen: dict[Node, Fault] = {}
@@ -117,9 +146,9 @@ class Schedule:
         return [(fault, node) for node, fault in chosen.items()]
 
     def _begin(self, fault: Fault, node: Node) -> Callable[[], object]:
-        """Returns what ends the fault. Only the keys that the server owns may suffer."""
-        owners = self.stage.proxy.locate(list(self.history.ledgers))
-        self.history.disturb(key for key, owner in owners.items() if owner == node.address)
+        """Returns what ends the fault."""
+        self._victims.add(node.address)
+        self._excuse()
         self._note(fault.strike.__name__, node.address)
         strike = fault.strike(self, node)
         strike.__enter__()
@@ -131,12 +160,11 @@ class Schedule:
         return end
 
     def _storm(self, count: int, meanwhile: Callable[["Schedule"], None] | None = None) -> None:
-        chosen = self._choose(count)
         ends = []
-        for fault, node in chosen:
+        for fault, node in self._choose(count):
             ends.append(self._begin(fault, node))
             if fault.keeps_out:
-                self._await(lambda: not self.stage.is_up(node), f"{node.address} to fail")
+                self._await(lambda: self.stage.state(node) != "up", f"{node.address} to fail")
             self._pause(0.3, 0.8)
         if meanwhile:
             meanwhile(self)
@@ -144,7 +172,7 @@ class Schedule:
         for end in self.random.sample(ends, len(ends)):
             end()
             self._pause(0, 0.5)
-        self._review([node for _, node in chosen])
+        self._review()
 
     def outage(self) -> None:
         self._storm(1)
@@ -166,20 +194,153 @@ class Schedule:
                 self._pause(0.05, 0.6)
                 end()
                 self._pause(0, 0.3)
-            self._review([node])
+            self._review()
 
     def reload(self) -> None:
         self._note("reload")
-        self.stage.reload()
+        self.stage.write()
+        self.stage.hang_up()
 
     def change_settings(self) -> None:
         self.stage.settings |= {name: self.random.choice(among) for name, among in SETTINGS.items()}
         self._note("settings", self.stage.settings)
-        self.stage.reload()
+        self.stage.write()
+        self.stage.hang_up()
 
     def flush(self) -> None:
         self._note("flush")
-        self._flusher.flush()
+        self._crowd[0].flush()
+
+    # Resizes
+
+    def _set_tempo(self, tempo: Tempo) -> None:
+        """It applies from the next reload, also to the handovers that are under way."""
+        self.stage.tempo = tempo
+        self.history.note(str(tempo))
+        self._excuse()
+
+    def _prepare(self, tempos: Iterator[Tempo]) -> None:
+        """Clients would move every key at once, so some are left alone for the time being."""
+        self._set_tempo(next(tempos))
+        self.history.asleep = frozenset((VALUES + COUNTERS)[self.random.randrange(3)::3])
+
+    def _switch_off(self) -> None:
+        """A few are left running, with whatever they still hold."""
+        self.stage.follow_log()
+        while self.stage.released:
+            node = self.stage.released.pop()
+            if node.address not in self._victims and self.random.random() < 0.6:
+                self._note("switch off", node.address)
+                node.server.kill()
+                node.is_off = True
+
+    def _apply(self, kind: str, layout: Layout) -> None:
+        self._switch_off()
+        self._earlier, self.stage.layout = self.stage.layout, layout
+        self.stage.write()
+        for key, owner in self.stage.owners().items():
+            self._owners[key].add(owner)
+        self._excuse()
+        self._note(kind, layout)
+        self.stage.hang_up()
+        if self.random.random() < 0.5:
+            self._stampede()
+
+    def _stampede(self) -> None:
+        unmoved = [key for key in sorted(self.history.asleep) if len(self._owners[key]) > 1]
+        self._note("stampede")
+        Visitor.stampede(self._crowd, self.random.sample(unmoved, len(unmoved) // 2))
+
+    def _change(self) -> None:
+        for change in self._changes:
+            if (layout := change(self.stage.layout, self.random)) != self.stage.layout:
+                self._apply(change.__name__.replace("_", " "), layout)
+                return
+
+    def _undo(self) -> None:
+        self._apply("undo", self._earlier)
+
+    def _change_and_undo(self) -> None:
+        self._change()
+        for _ in range(self.random.choice((1, 1, 2, 3))):
+            self._pause(0.05, 0.5)
+            self._undo()
+
+    def _change_often(self, tempos: Iterator[Tempo]) -> None:
+        """The longest runs have more changes than are handed over at leisure."""
+        for _ in range(self.random.choice((2, 3, 5, 8, 20))):
+            if self.random.random() < 0.15:
+                self._set_tempo(next(tempos))
+            self.random.choice((self._change, self._change, self._undo))()
+            if self.random.random() < 0.05:
+                self.flush()
+            self._pause(0, 0.1)
+
+    @contextmanager
+    def _without_faults(self, tempos: Iterator[Tempo]) -> Iterator[None]:
+        """With so long a timeout, a busy machine excuses nothing."""
+        self.stage.overrides = {"timeout": "10s"}
+        self._prepare(tempos)
+        yield
+        self._pause(0.2, 0.7)
+        self._review()
+        self.stage.overrides = {}
+        self.stage.write()
+        self.stage.hang_up()
+
+    def resize(self) -> None:
+        with self._without_faults(self._lasting):
+            self._change()
+
+    def resize_and_undo(self) -> None:
+        with self._without_faults(self._lasting):
+            self._change_and_undo()
+
+    def resize_often(self) -> None:
+        with self._without_faults(self._lasting):
+            self._change_often(self._lasting)
+
+    def flush_in_handover(self) -> None:
+        with self._without_faults(self._lasting):
+            self._change()
+            self.flush()
+            self._pause(0, 0.3)
+            self._undo()
+
+    def run_out_and_undo(self) -> None:
+        with self._without_faults(self._running_out):
+            self._change_and_undo()
+
+    def run_out_often(self) -> None:
+        with self._without_faults(self._running_out):
+            self._change_often(self._tempos)
+
+    def _resize_somehow(self) -> None:
+        if self.random.random() < 0.3:
+            self._change_often(self._tempos)
+        else:
+            self.random.choice((self._change, self._change_and_undo))()
+
+    def resize_in_outage(self) -> None:
+        self._prepare(self._tempos)
+        self._storm(self.random.choice((1, 1, 2)), Schedule._resize_somehow)
+
+    def outage_in_handover(self) -> None:
+        self._prepare(self._tempos)
+        self._change()
+        meanwhile = (None, Schedule._undo, Schedule._change, Schedule.flush)
+        self._storm(self.random.choice((1, 1, 2)), self.random.choice(meanwhile))
+
+    def resize_in_blip(self) -> None:
+        """The change comes before the fault is noticed, and is undone as the server returns."""
+        self._prepare(self._tempos)
+        for fault, node in self._choose(1):
+            end = self._begin(fault, node)
+            self._change()
+            self._pause(0.05, 0.6)
+            end()
+            self._undo()
+        self._review()
 
     # Faults
 
@@ -187,9 +348,7 @@ class Schedule:
     def kill(self, node: Node) -> Iterator[None]:
         node.server.kill()
         yield
-        self.history.restarted_at = float("inf")
-        node.server.start()
-        self.history.restarted_at = self.history.now()
+        self.stage.start(node)
 
     @contextmanager
     def freeze(self, node: Node) -> Iterator[None]:
@@ -219,14 +378,14 @@ class Schedule:
         assert node.relay
         node.relay.forget()
         yield
-        self._await(lambda: self.stage.is_up(node), f"{node.address} to return")
+        self._await(lambda: self.stage.state(node) != "out", f"{node.address} to return")
         self._pause(0.2, 0.6)
         node.relay.release()
 
 
 # Each table is dealt like a deck of cards: all of it in a random order, and then again. An action
 # that does not disturb keys allows them no miss and no error.
-ACTIONS: list[Callable[[Schedule], None]] = [
+OUTAGES: list[Callable[[Schedule], None]] = [
     Schedule.outage,
     Schedule.double_outage,
     Schedule.reload_in_outage,
@@ -236,6 +395,25 @@ ACTIONS: list[Callable[[Schedule], None]] = [
     Schedule.change_settings,
     Schedule.flush,
 ]
+RESIZES: list[Callable[[Schedule], None]] = [
+    Schedule.resize_often,
+    Schedule.resize,
+    Schedule.resize_and_undo,
+    Schedule.flush_in_handover,
+    Schedule.run_out_and_undo,
+    Schedule.run_out_often,
+]
+MIXTURES: list[Callable[[Schedule], None]] = [
+    Schedule.resize_in_outage,
+    Schedule.outage_in_handover,
+    Schedule.resize_in_blip,
+]
+ACTIONS = {
+    "all": 2 * MIXTURES + OUTAGES + RESIZES,
+    "faults": OUTAGES,
+    "resizes": RESIZES,
+    "mixed": MIXTURES,
+}
 FAULTS = [
     Fault(Schedule.kill),
     Fault(Schedule.freeze),

@@ -3,7 +3,7 @@
 import itertools
 import random
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from harness import Client
@@ -79,7 +79,7 @@ class Visitor:
         self._history = history
         self._random = random.Random(f"{seed} {number}")
         self._numbers = itertools.count(1)
-        self._tokens: dict[bytes, tuple[bytes, Version]] = {}
+        self._tokens: dict[bytes, tuple[bytes, Version, float]] = {}
         self._locks: set[bytes] = set()  # that it holds, or may
 
     def visit(self) -> None:
@@ -94,6 +94,16 @@ class Visitor:
         flush = Request(b"flush_all\r\n", FORMS[Action.FLUSH][0].replies, accesses)
         self._exchange([before, flush, self.read_many(), self.write()])
 
+    @staticmethod
+    def stampede(crowd: Sequence["Visitor"], keys: list[bytes]) -> None:
+        """All use the same keys at the same instant, which clients left to chance seldom do."""
+        plans = [(visitor, [visitor._use(key) for key in keys]) for visitor in crowd]
+        wires = [visitor._announce(requests) for visitor, requests in plans]
+        for visitor, wire in zip(crowd, wires):
+            visitor._client.send(wire)
+        for visitor, requests in plans:
+            visitor._collect(requests)
+
     # Habits
 
     def read(self) -> Request:
@@ -102,6 +112,7 @@ class Visitor:
     def read_many(self) -> Request:
         verb = self._random.choice(("get", "gets", "gat 900"))
         keys = self._random.sample(VALUES + COUNTERS, self._random.randint(2, 10))
+        keys = [key for key in keys if key not in self._history.asleep] or keys
         accesses = [self._access(key, Action.GET, f"{verb} of {len(keys)} keys") for key in keys]
         return Request(b" ".join([verb.encode(), *keys]) + b"\r\n", ITEMS, accesses)
 
@@ -114,6 +125,8 @@ class Visitor:
         if not self._tokens:
             return self.read()
         key = self._random.choice(list(self._tokens)[-self._random.choice((1, 5, len(VALUES))):])
+        if key in self._history.asleep:
+            return self.read()
         request = self._request(Action.CAS, key)
         if self._random.random() < 0.8:
             del self._tokens[key]
@@ -130,9 +143,15 @@ class Visitor:
 
     # Requests
 
+    def _use(self, key: bytes) -> Request:
+        among = COUNTING if key in COUNTERS else WRITES | {Action.GET: 20}
+        return self._request(self._random.choices(list(among), list(among.values()))[0], key)
+
     def _pick(self, keys: list[bytes]) -> bytes:
         """A few keys are fought over, and many rest for long enough to meet the next fault."""
-        return keys[int(len(keys) * self._random.random() ** 3)]
+        while (key := keys[int(len(keys) * self._random.random() ** 3)]) in self._history.asleep:
+            pass
+        return key
 
     def _access(self, key: bytes, action: Action, text: str) -> Access:
         return Access(key, action, self._number, next(self._numbers), text)
@@ -151,7 +170,7 @@ class Visitor:
             form = Form(FORMS[action][0].text + " noreply", {})
         token = b""
         if action is Action.CAS:
-            token, access.expects = self._tokens[key]
+            token, access.expects, access.token_asked_at = self._tokens[key]
         data = access.data = self._data(access) if action in STORES else None
         line = form.text.format(key=key.decode(), size=len(data or b""), token=token.decode())
         access.text = f"{line} {data[:20]!r}" if data else line
@@ -161,8 +180,14 @@ class Visitor:
     # Replies
 
     def _exchange(self, requests: list[Request]) -> None:
+        self._client.send(self._announce(requests))
+        self._collect(requests)
+
+    def _announce(self, requests: list[Request]) -> bytes:
         self._history.begin([access for request in requests for access in request.accesses])
-        self._client.send(b"".join(request.wire for request in requests) + b"mn\r\n")
+        return b"".join(request.wire for request in requests) + b"mn\r\n"
+
+    def _collect(self, requests: list[Request]) -> None:
         results = [result for request in requests for result in self._receive(request)]
         if (line := self._client.line()) != b"MN\r\n":
             raise Failure(f"{line!r} followed the replies to {[r.wire[:80] for r in requests]}")
@@ -209,7 +234,7 @@ class Visitor:
         key = access.key
         if access.token and access.version and key not in COUNTERS:
             self._tokens.pop(key, None)
-            self._tokens[key] = access.token, access.version
+            self._tokens[key] = access.token, access.version, access.start
         if key in LOCKS and access.action is Action.ADD and outcome is not PRESENT:
             self._locks.add(key)
         elif access.action is Action.DELETE and outcome is not Outcome.FAILED:

@@ -24,33 +24,42 @@ def check(program, *arguments):
 
 
 @pytest.mark.threaded
-@pytest.mark.parametrize("seed, journal", [("1", "32MB"), ("2", "1KB")])
-def test_no_reply_is_stale_while_servers_fail_and_return(binary, seed, journal):
-    result = check(binary, "--seconds", "5", "--seed", seed, "--journal", journal)
+@pytest.mark.parametrize(
+    "actions, seed, journal",
+    [("faults", 1, "32MB"), ("faults", 2, "1KB"), ("resizes", 1, "32MB"), ("mixed", 1, "32MB")],
+)
+def test_no_reply_is_stale_through_outages_and_resizes(binary, actions, seed, journal):
+    result = check(binary, "--seconds=4", f"--actions={actions}", f"--seed={seed}",
+                   f"--journal={journal}")
     assert result.returncode == 0, result.stdout
 
 
 def test_a_journal_that_forgets_is_caught(binary):
     """The run ends at its first finding, which is as soon as a server returns with its memory."""
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
-    result = check(forgetful, "--seconds", "60", "--seed", "1")
+    result = check(forgetful, "--seconds", "60", "--seed", "1", "--actions", "faults")
     assert result.returncode == 1
     assert "FAILED: stale read" in result.stdout
 
 
 def play(script):
-    """Steps are `ACTION [DATA] OUTCOME [VALUE]`, each from a client of its own, or `fault`.
+    """Steps are `ACTION [DATA] OUTCOME [VALUE]`, each from a client of its own, or an event.
 
     Those joined by & overlap. A cas has the token of the first read. Returns what was found.
     """
     is_counter = "000000" in script
     history = History([], [b"key"]) if is_counter else History([b"key"], [])
     ending = b"" if is_counter else b"\n"
+    events = {
+        "fault": lambda: history.disturb([b"key"]),
+        "resize": lambda: history.unsettle([b"key"]),
+        "calm": history.calm,
+    }
     played = []
     try:
         for group in script.split(","):
-            if group.strip() == "fault":
-                history.disturb([b"key"])
+            if group.strip() in events:
+                events[group.strip()]()
                 continue
             results = []
             for step in group.split("&"):
@@ -60,7 +69,8 @@ def play(script):
                     access.data = words.pop(0).encode() + ending
                 access.value = b"".join(word.encode() + ending for word in words[1:]) or None
                 if action == "cas":
-                    access.expects = next(a.version for a in played if a.action is Action.GET)
+                    read = next(a for a in played if a.action is Action.GET)
+                    access.expects, access.token_asked_at = read.version, read.start
                 played.append(access)
                 history.begin([access])
                 results.append((access, Outcome[words[0].upper()]))
@@ -94,6 +104,9 @@ def play(script):
         ("set a done, get absent", "a miss"),
         ("set a failed", "an error"),
         ("set a done, get done a, cas b present", "a cas was refused"),
+        ("resize, calm, set a done, get done a, cas b present", "a cas was refused"),
+        ("set a done, resize, get absent", "a miss"),
+        ("add a done, resize, add b done", "two holders"),
         ("add a done, add b done", "two holders"),
         ("delete absent, add a done & add b done", "two holders"),
     ],
@@ -112,6 +125,7 @@ def test_a_wrong_history_is_refused(script, finding):
         "set a done, set b done & get done a, get done b",
         "set a done, append b done & append c done, get done a c b",
         "add a done, delete done & add b done",
+        "set a done, get done a, resize, calm, cas b present",
     ],
 )
 def test_a_possible_history_is_accepted(script):
