@@ -1,8 +1,5 @@
 #include "protocol/request.h"
 
-/* Base64 makes a longer key too long. */
-#define BINARY_KEY_SIZE_MAX 186
-
 static bool needs_base64(struct slice key)
 {
     return memchr(key.data, ' ', key.size) || memchr(key.data, '\n', key.size) ||

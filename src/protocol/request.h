@@ -8,6 +8,8 @@
 #include "protocol/verb.h"
 
 #define KEY_SIZE_MAX 250
+/* Base64 makes a longer key too long. */
+#define BINARY_KEY_SIZE_MAX 186
 #define META_FLAGS_MAX 16
 /* Of a flag with its letter. This is memcached's limit on an opaque. */
 #define META_TOKEN_MAX 32

@@ -151,6 +151,8 @@ static bool describe_copy(struct request *add, const struct reply *reply)
     if (left > LIFETIME_RELATIVE_MAX)
         left += (uint64_t)time(NULL);
     add->value = (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
+    /* An item remembers that it was stored under base64, and names itself that way in replies. */
+    add->base64 |= reply_flag(reply, 'b').data && add->key.size <= BINARY_KEY_SIZE_MAX;
     request_add_text(add, 'M', SLICE("E"));
     request_add_number(add, 'F', flags);
     request_add_lifetime(add, 'T', left < INT32_MAX ? (int32_t)left : INT32_MAX);
@@ -189,7 +191,7 @@ static void fetch(struct errand *errand)
         return;
     }
     struct request request;
-    request_init_meta(&request, VERB_MG, errand->owner->key, "vftcu");
+    request_init_meta(&request, VERB_MG, errand->owner->key, "vftcuk");
     errand_send(errand, source, &request, on_fetched);
 }
 
