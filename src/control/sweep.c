@@ -189,7 +189,6 @@ static void on_listing_end(struct listing *listing, enum listing_result result)
     sweep->listed = result;
     if (!is_abandoned(sweep))
         report_listing(sweep, &sweep->records[sweep->endpoint]);
-    sweep->chore.rate = routing_of(sweep)->config->limits.sweep_rate;
     chore_run(&sweep->chore);
 }
 
@@ -290,6 +289,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 void sweep_review(struct sweep *sweep)
 {
     const struct routing *routing = routing_of(sweep);
+    sweep->chore.rate = routing->config->limits.sweep_rate;
     while (sweep->record_count < routing->endpoint_count)
         sweep->records = must_grow(sweep->records, sweep->record_count++, sizeof *sweep->records);
     if (sweep->endpoint != VIEW_NO_ENDPOINT)
