@@ -10,6 +10,7 @@ unit_tests = [
   'libmemcached',
   'placement',
   'stand_in',
+  'era',
   'ring',
   'journal',
   'effect',

@@ -1,0 +1,163 @@
+/* Which servers a change leaves keys on, and the phases that follow it. */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "config/config.h"
+#include "route/era.h"
+
+#define MAIN(settings) "pools:\n  main: {" settings "}\n"
+#define BOTH(main, other) "default_pool: main\n" MAIN(main) "  other: {" other "}\n"
+#define ROUTED "routes: [{prefix: x, pool: other}]\n"
+#define ONE "servers: [a:1]"
+#define TWO "servers: [a:1, a:2]"
+#define THREE "servers: [a:1, a:2, a:3]"
+#define SPARE "servers: [a:9]"
+#define OFF CONFIG_OFF
+
+/* A server's endpoint is its port, and the one listener follows the routes. */
+static void load(struct view *view, const char *text)
+{
+    char path[] = "/tmp/mcring-test-XXXXXX";
+    int file = mkstemp(path);
+    assert_int_equal(write(file, text, strlen(text)), strlen(text));
+    close(file);
+    struct config_notes notes = {0};
+    struct config *config = config_load(&(struct config_source){.path = path}, &notes);
+    unlink(path);
+    if (!config)
+        fail_msg("%s", notes.notes[0].text);
+    config_notes_fini(&notes);
+
+    struct layout *layout = layout_new(config);
+    view_init(view, layout, (int[]){CONFIG_NO_POOL}, 1);
+    layout_release(layout);
+    for (size_t pool = 0; pool < view->config->pool_count; pool++) {
+        for (size_t i = 0; i < view->config->pools[pool].server_count; i++)
+            view->endpoints[pool][i] = view->config->pools[pool].servers[i].address.port;
+    }
+}
+
+static void change(struct era *era, struct view *next, const char *before, const char *after)
+{
+    struct view view;
+    load(&view, before);
+    load(next, after);
+    era_init(era, &view, next, 7);
+    view_fini(&view);
+}
+
+static void assert_members(const struct era *era, const char *expected)
+{
+    char found[10] = "";
+    size_t count = 0;
+    ERA_EACH_MEMBER (era, at)
+        found[count++] = (char)('0' + view_endpoint(&era->view, at));
+    assert_string_equal(found, expected);
+    for (int endpoint = 0; endpoint < 10; endpoint++)
+        assert_int_equal(era_has_member(era, endpoint), strchr(expected, '0' + endpoint) != NULL);
+}
+
+static void an_era_has_the_servers_that_may_lose_keys(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *before, *after, *members;
+        bool concerns_main;
+    } cases[] = {
+        {MAIN(TWO), MAIN(TWO ", timeout: 2s"), "", false},
+        {MAIN(TWO), MAIN(THREE), "12", true},
+        {MAIN(THREE), MAIN(TWO), "123", true},
+        {MAIN(TWO), MAIN("servers: [a:1, {address: a:2, weight: 2}]"), "12", true},
+        {MAIN(TWO), MAIN("servers: [a:1, {address: a:2, name: b}]"), "12", true},
+        {MAIN(TWO), MAIN("servers: [a:1, {address: a:3, name: a:2}]"), "2", true},
+        {MAIN(TWO), MAIN(TWO ", placement: twemproxy-modula"), "12", true},
+        {MAIN(TWO), BOTH(TWO, SPARE), "", false},
+        {MAIN(TWO), ROUTED BOTH(TWO, SPARE), "12", true},
+        {ROUTED BOTH(TWO, SPARE), ROUTED BOTH(TWO, ONE), "9", false},
+        {ROUTED BOTH(TWO, SPARE), ROUTED BOTH(ONE, SPARE), "12", true},
+        {ROUTED BOTH(TWO, SPARE), MAIN(TWO), "129", true},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct era era;
+        struct view next;
+        change(&era, &next, cases[i].before, cases[i].after);
+        assert_members(&era, cases[i].members);
+        assert_int_equal(era_concerns(&era, &next, 0), cases[i].concerns_main);
+        era_fini(&era);
+        view_fini(&next);
+    }
+}
+
+static void an_era_covers_only_one_that_placed_keys_alike(void **state)
+{
+    (void)state;
+    const char *files[] = {MAIN(TWO), MAIN(THREE), MAIN(TWO ", placement: twemproxy-modula"),
+                           ROUTED BOTH(TWO, SPARE)};
+    struct era eras[COUNT_OF(files)];
+    struct view next;
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        change(&eras[i], &next, files[i], MAIN(ONE));
+        view_fini(&next);
+    }
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        for (size_t j = 0; j < COUNT_OF(files); j++)
+            assert_int_equal(era_covers(&eras[i], &eras[j]), i == j);
+    }
+
+    struct era half_swept;
+    era_init_copy(&half_swept, &eras[0]);
+    half_swept.view.endpoints[0][0] = VIEW_NO_ENDPOINT;
+    assert_int_equal(half_swept.ended, 7);
+    assert_members(&eras[0], "12");
+    assert_true(era_covers(&eras[0], &half_swept));
+    assert_false(era_covers(&half_swept, &eras[0]));
+
+    era_fini(&half_swept);
+    for (size_t i = 0; i < COUNT_OF(files); i++)
+        era_fini(&eras[i]);
+}
+
+static void phases_follow_the_settings(void **state)
+{
+    (void)state;
+    static const char letters[] = {
+        [ERA_IGNORED] = '-',  [ERA_HOME] = 'h',   [ERA_READABLE] = 'r',
+        [ERA_SWEEPING] = 's', [ERA_CLOSED] = 'c', [ERA_DELETING] = 'd',
+    };
+    static const struct {
+        int64_t rollout, handover, sweep_after;
+        const char *by_age; /* the last lasts for ever */
+    } cases[] = {
+        {0, 5, 2, "rrsssd"}, {3, 5, 2, "hhhrrsssd"}, {0, 3, 0, "sssd"}, {0, 3, 3, "rrrd"},
+        {0, 3, 9, "rrrd"},   {2, 3, OFF, "hhrrrd"},  {0, OFF, 0, "d"},  {5, OFF, 2, "ccd"},
+        {0, OFF, 2, "ccd"},  {5, OFF, OFF, "-"},
+    };
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        struct config_pool pool = {.rollout = cases[i].rollout,
+                                   .handover = cases[i].handover,
+                                   .sweep_after = cases[i].sweep_after};
+        for (const char *phase = cases[i].by_age; *phase; phase++) {
+            int64_t lasts;
+            assert_int_equal(letters[era_phase_at(&pool, phase - cases[i].by_age, &lasts)], *phase);
+            assert_int_equal(lasts,
+                             phase[1] ? (int64_t)strspn(phase, (char[]){*phase, 0}) : INT64_MAX);
+        }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(an_era_has_the_servers_that_may_lose_keys),
+        cmocka_unit_test(an_era_covers_only_one_that_placed_keys_alike),
+        cmocka_unit_test(phases_follow_the_settings),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
