@@ -1,5 +1,6 @@
 #include "route/journal.h"
 
+#include <assert.h>
 #include <pthread.h>
 #include <stdlib.h>
 #include <xxhash.h>
@@ -146,6 +147,7 @@ static void set_state(struct journal *journal, struct entry *entry, enum state s
 static void remove_at(struct journal *journal, struct entry **place)
 {
     struct entry *entry = *place;
+    assert(entry);
     *place = entry->next;
     list_remove(&entry->link);
     journal->counts[entry->state]--;
