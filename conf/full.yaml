@@ -23,6 +23,7 @@ limits:
   line: 8MB                           # the longest command, such as a get of many keys
   memory: 256MB                       # buffered requests and replies, in the whole process
   journal: 32MB                       # lists of the keys that an outage may have made stale
+  sweep_rate: 10000                   # keys a second that the sweep takes off earlier owners
 
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
 routes: []
@@ -43,6 +44,13 @@ pools:
     timeout: 1s                       # then a read is a miss and a write is an error
     failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}
     failover_ttl: 60s                 # the longest that an item lives on a stand-in; or off
+    handover: 10m                     # how long keys are looked for at earlier owners; or off
+    sweep_after: 2m                   # when unused keys start to be moved too; or off
+    rollout: 0s                       # with several proxies: the longest a change takes to reach all
+    # previous:                       # where the keys were before this process started
+    #   placement: ring               # default: the pool's own
+    #   servers: [127.0.0.1:11301]    # default: the pool's own
+    #   until: 2099-01-15T18:00:00Z   # after this, the block does nothing; give it an hour or so
     placement:                        # a change here moves most keys
       scheme: ring
       points: 4096                    # on the ring, for each unit of weight

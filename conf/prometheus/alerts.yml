@@ -55,6 +55,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not purged {{ $labels.server }} of its stale keys."
 
+      # Servers are swept one at a time, so progress on any of them counts.
+      - alert: McringSweepStuck
+        expr: |
+          max without (phase) (mcring_handover_phase{phase=~"sweeping|deleting"}) == 1
+            unless on (job, instance) changes(mcring_sweep_done_keys[5m]) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is getting nowhere with the sweep of pool {{ $labels.pool }}."
+
       - alert: McringJournalNearLimit
         expr: mcring_journal_bytes / mcring_journal_limit_bytes > 0.8
         labels: {severity: warning}

@@ -144,3 +144,24 @@ tests:
           - exp_labels: {severity: warning, instance: a, cause: memory}
             exp_annotations: {summary: a closes clients to stay within limits.memory.}
       - {alertname: McringClientsClosedForMemory, eval_time: 9m, exp_alerts: []}
+
+  # Instance a stays stuck as its phase changes. b is slow, and c has not begun to sweep.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_handover_phase{instance="a", pool="p", phase="sweeping"}', values: 1x8 0x21}
+      - {series: 'mcring_handover_phase{instance="a", pool="p", phase="deleting"}', values: 0x8 1x15 0x5}
+      - {series: 'mcring_sweep_done_keys{instance="a", server="s"}', values: 7x24}
+      - {series: 'mcring_handover_phase{instance="b", pool="p", phase="sweeping"}', values: 1x30}
+      - {series: 'mcring_sweep_done_keys{instance="b", server="s"}', values: 0+60x30}
+      - {series: 'mcring_sweep_done_keys{instance="b", server="t"}', values: 0x30}
+      - {series: 'mcring_handover_phase{instance="c", pool="p", phase="moving"}', values: 1x30}
+      - {series: 'mcring_handover_phase{instance="c", pool="p", phase="sweeping"}', values: 0x30}
+      - {series: 'mcring_sweep_done_keys{instance="c", server="s"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: McringSweepStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: McringSweepStuck
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p}
+            exp_annotations: {summary: a is getting nowhere with the sweep of pool p.}
+      - {alertname: McringSweepStuck, eval_time: 27m, exp_alerts: []}

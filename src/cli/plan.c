@@ -111,6 +111,7 @@ const struct command command_plan = {
              "\n"
              "Compares two configuration files. Shows the share of keys that would change server,\n"
              "from which to which, beside the least that must move and what hash % n would move.\n"
+             "Says what handover will do, and for how long removed servers must stay up.\n"
              "Uses no network, except to discover servers.\n",
     .options = OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_POOL) | OPTION_BIT(OPTION_JSON) |
                OPTION_BIT(OPTION_SVG),

@@ -128,6 +128,23 @@ bool config_pool_discovers(const struct config_pool *pool)
     return false;
 }
 
+struct config_pool config_pool_previous(const struct config_pool *pool)
+{
+    struct config_pool earlier = *pool;
+    if (pool->previous.has_placement)
+        earlier.placement = pool->previous.placement;
+    if (pool->previous.server_count > 0) {
+        earlier.servers = pool->previous.servers;
+        earlier.server_count = pool->previous.server_count;
+    }
+    return earlier;
+}
+
+bool config_previous_holds(const struct config_previous *previous, int64_t start)
+{
+    return previous->is_set && start < previous->until;
+}
+
 int config_find_pool(const struct config *config, const char *name)
 {
     for (size_t i = 0; i < config->pool_count; i++) {

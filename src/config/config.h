@@ -50,6 +50,16 @@ struct config_failover {
     int spare_pool;
 };
 
+/* Where a pool's keys were before this process started. */
+struct config_previous {
+    bool is_set;
+    bool has_placement;
+    struct placement_options placement;
+    struct config_server *servers;
+    size_t server_count; /* 0 for the pool's own */
+    int64_t until;       /* Unix time, in seconds */
+};
+
 struct config_pool {
     char *name;
     struct config_server *servers;
@@ -62,6 +72,7 @@ struct config_pool {
     int64_t handover;
     int64_t sweep_after;
     int64_t rollout;
+    struct config_previous previous;
 };
 
 struct config_route {
@@ -128,6 +139,10 @@ struct config_server config_server_copy(const struct config_server *server);
 void config_servers_free(struct config_server *servers, size_t count);
 /* True if it has a `discover` or `discover_srv` entry. */
 bool config_pool_discovers(const struct config_pool *pool);
+/* The pool with the servers and the placement of its `previous`. It borrows them. */
+struct config_pool config_pool_previous(const struct config_pool *pool);
+/* Whether there is such a block, and a process that starts at that Unix time acts on it. */
+bool config_previous_holds(const struct config_previous *previous, int64_t start);
 
 /* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
 int config_find_pool(const struct config *config, const char *name);

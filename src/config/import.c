@@ -165,6 +165,8 @@ static void add_pool(struct node *pools, const struct twemproxy_pool *pool, stru
     add_placement(to, pool, report);
     add_timeout(to, pool, report);
     add_failover(to, pool);
+    add_remark(add_text(to, "rollout", pool->node->key_position, "0s"),
+               "With several proxies, make this longer than a change takes to reach them all.");
     struct node *list = node_add(to, "servers", node_find(pool->node, "servers")->key_position);
     add_remark(list, "Each is placed by its name, or else by its address as written.");
     for (size_t i = 0; i < pool->servers.count; i++)

@@ -7,6 +7,7 @@ sources += files(
   'failover_setting.c',
   'hint.c',
   'import.c',
+  'moment.c',
   'names.c',
   'node.c',
   'report.c',

@@ -11,6 +11,7 @@
 #include "config/discover_setting.h"
 #include "config/failover_setting.h"
 #include "config/hint.h"
+#include "config/moment.h"
 #include "config/scheme_setting.h"
 #include "config/values.h"
 
@@ -78,6 +79,20 @@ static const struct setting_type servers = {
     SETTING_LIST, .members = server_settings, .item_size = sizeof(struct config_server),
     .noun = "server", .has_shorthand = true, .is_ordered = true};
 
+static const struct setting previous_settings[] = {
+    {"until", &moment_setting, offsetof(struct config_previous, until),
+     .example = "2027-01-15T18:00:00Z", .required = true},
+    {"placement", &scheme_setting, offsetof(struct config_previous, placement),
+     .example = "libmemcached-modula"},
+    {"servers", &servers, offsetof(struct config_previous, servers),
+     offsetof(struct config_previous, server_count),
+     .example = "[127.0.0.1:11301]", .max = PLACEMENT_SERVERS_MAX},
+    {0},
+};
+
+static const struct setting_type previous = {
+    SETTING_SECTION, .members = previous_settings, .is_optional = true};
+
 static const struct setting pool_settings[] = {
     {"name", &value_name, offsetof(struct config_pool, name),
      .example = "main", .max = NAME_SIZE_MAX},
@@ -98,6 +113,8 @@ static const struct setting pool_settings[] = {
      .fallback = "2m", .max = 30 * DAY},
     {"rollout", &value_duration, offsetof(struct config_pool, rollout),
      .fallback = "0s", .example = "60s", .max = DAY},
+    {"previous", &previous, offsetof(struct config_pool, previous),
+     .needs_restart = true},
     {"discover_grace", &value_duration, offsetof(struct config_pool, discover_grace),
      .fallback = "60s", .max = DAY},
     {0},

@@ -170,7 +170,8 @@ static void read_members(struct reader *reader, const struct setting *members, s
         struct node *value = node_find(node, member->key);
         if (value)
             setting_read(reader, member, value, owner);
-        else if (member->fallback || member->type->shape == SETTING_SECTION)
+        else if (member->fallback ||
+                 (member->type->shape == SETTING_SECTION && !member->type->is_optional))
             read_text(reader, member, member->fallback ? member->fallback : "", node->position,
                       owner);
         else if (member->required && is_mapping && !is_excused(members, member, node))

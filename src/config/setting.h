@@ -55,6 +55,7 @@ struct setting_type {
     size_t item_size;
     const char *noun;   /* what one item is called */
     bool has_shorthand; /* text stands for the first member, and commas separate items */
+    bool is_optional;   /* a section that is left out stays zeroed, without its defaults */
     bool is_ordered;    /* a new order is a change */
 };
 

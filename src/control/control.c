@@ -25,6 +25,7 @@
 #include "control/loader.h"
 #include "control/names.h"
 #include "control/notice.h"
+#include "control/previous.h"
 #include "control/status.h"
 #include "control/watch.h"
 #include "net/loop.h"
@@ -113,14 +114,15 @@ static void announce_handover(struct control *control, char *text)
     free(text);
 }
 
-static void publish(struct control *control, struct layout *layout)
+static struct routing *build_routing(struct control *control, struct layout *layout,
+                                     const struct routing *previous)
 {
     struct resolution resolution = {control->names, layout_config(layout)};
     size_t listener_count;
     int *listener_pools = listeners_pools(control->listeners, resolution.config, &listener_count);
     struct routing *routing = routing_new(&(struct routing_plan){
         .layout = layout,
-        .previous = control->routing,
+        .previous = previous,
         .router_count = crew_router_count(control->crew),
         .book = &control->crew->book,
         .budget = &control->crew->journals,
@@ -130,8 +132,27 @@ static void publish(struct control *control, struct layout *layout)
         .context = &resolution,
     });
     free(listener_pools);
+    return routing;
+}
+
+/* The routing of the pools' `previous` blocks, or NULL. */
+static struct routing *build_inherited(struct control *control, const struct layout *layout)
+{
+    struct layout *earlier = previous_derive(layout);
+    if (!earlier)
+        return NULL;
+    struct routing *routing = build_routing(control, earlier, NULL);
+    layout_release(earlier);
+    previous_warn_of_unresolved(routing);
+    return routing;
+}
+
+/* `before` is the routing in use, or at the start what build_inherited gave. */
+static void publish(struct control *control, struct layout *layout, const struct routing *before)
+{
+    struct routing *routing = build_routing(control, layout, before);
     names_take_change(control->names);
-    announce_handover(control, handover_prepare(control->handover, routing, control->routing));
+    announce_handover(control, handover_prepare(control->handover, routing, before));
     health_prepare(control->health, routing, control->routing);
     control->previous = control->routing;
     control->routing = routing;
@@ -173,6 +194,7 @@ static char *describe_reload(struct control *control, const struct config *confi
     if (config->threads != control->threads_setting)
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  control->crew->worker_count);
+    previous_warn_of_changes(layout_written(control->routing->view.layout), config);
     char *changes = config_changes(layout_written(control->routing->view.layout), config);
     const char *nothing = control->source->path ? "nothing changed"
                           : control->source->servers_are_from_variable
@@ -224,8 +246,10 @@ static void publish_change(struct control *control, struct layout *layout)
 {
     control->discoveries = expansion_describe(control->routing ? control->routing->config : NULL,
                                               layout_config(layout));
+    struct routing *inherited = control->routing ? NULL : build_inherited(control, layout);
     names_keep_only(control->names, layout);
-    publish(control, layout);
+    publish(control, layout, inherited ? inherited : control->routing);
+    routing_free(inherited);
 }
 
 static void apply_load(struct control *control, struct layout *layout)
@@ -315,7 +339,7 @@ static void advance(void *context)
     if (crew_is_settled(control->crew) &&
         (names_take_change(control->names) || health_take_change(control->health) ||
          handover_has_change(control->handover)))
-        publish(control, control->routing->view.layout);
+        publish(control, control->routing->view.layout, control->routing);
     if ((control->wants_reload || watch_has_change(control->watch)) &&
         control->stage == STAGE_NONE && !control->announcement)
         start_load(control);
@@ -340,6 +364,8 @@ static void on_loaded(void *context, struct layout *layout)
     } else {
         if (layout)
             names_request(control->names, layout);
+        if (layout && !control->routing)
+            names_request_previous(control->names, layout);
         propose(control, layout, STAGE_RESOLVING);
     }
     advance(control);
@@ -441,7 +467,7 @@ static struct status *gather_status(void *context)
 {
     struct control *control = context;
     control->history.lookups_failed = names_count_failures(control->names);
-    return status_new(control->crew, control->routing, &control->history);
+    return status_new(control->crew, control->routing, control->handover, &control->history);
 }
 
 /* Takes `layout`. */

@@ -1,6 +1,7 @@
 #include "control/handover.h"
 
 #include <event2/event.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -35,6 +36,7 @@ struct review {
     struct routing *routing;
     const struct routing *previous; /* it has every era's servers */
     int64_t now;
+    int64_t inherited_at; /* for the era that it begins */
 };
 
 static void remove_era(struct handover *handover, size_t index)
@@ -62,7 +64,8 @@ static enum era_phase *find_phases(const struct review *review, size_t index)
         if (!era_concerns(era, view, i))
             continue;
         int64_t lasts;
-        phases[i] = era_phase_at(&view->config->pools[i], review->now - era->ended, &lasts);
+        struct config_pool terms = era_terms(era, view, i);
+        phases[i] = era_phase_at(&terms, review->now - era->ended, &lasts);
         if (lasts < handover->next_phase - review->now)
             handover->next_phase = review->now + lasts;
         if (index >= ERAS_UNHURRIED && phases[i] == ERA_READABLE)
@@ -99,6 +102,19 @@ static bool is_still_in_pool(const struct review *review, const struct era *era,
     return false;
 }
 
+/* Whether the server's keys are given up in every era, rather than waited for. */
+static bool has_run_out(const struct review *review, int endpoint)
+{
+    for (size_t i = 0; i < review->handover->count; i++) {
+        if (!era_has_member(&review->handover->eras[i], endpoint))
+            continue;
+        enum era_phase phase = earliest_phase(review, i);
+        if (phase != ERA_IGNORED && phase != ERA_DELETING)
+            return false;
+    }
+    return true;
+}
+
 static void review_member(const struct review *review, struct era *era, struct location at,
                           enum era_phase phase)
 {
@@ -113,7 +129,8 @@ static void review_member(const struct review *review, struct era *era, struct l
                     server->name);
         server->is_swept = true;
     } else if (phase == ERA_DELETING && !review->routing->endpoints[endpoint].server &&
-               (server->is_out || sweep_is_refused(review->handover->sweep, endpoint))) {
+               (server->is_out || sweep_is_refused(review->handover->sweep, endpoint)) &&
+               has_run_out(review, endpoint)) {
         journal_mark_all(server->journal);
     } else {
         return;
@@ -136,7 +153,8 @@ static void on_swept(void *context, int endpoint, int64_t ended_before)
     handover->on_news(handover->context);
 }
 
-static void release(struct handover *handover, const struct server *server)
+static void release(struct handover *handover, const struct server *server,
+                    const struct config_server *written)
 {
     struct handover_history *history = &handover->history;
     bool is_swept = server->is_swept && !journal_summarise(server->journal).needs_purge;
@@ -145,21 +163,33 @@ static void release(struct handover *handover, const struct server *server)
             (history->release_count - 1) * sizeof *history->releases);
     history->releases[0] = (struct handover_release){.time = time(NULL), .is_swept = is_swept};
     memcpy(history->releases[0].name, server->name, sizeof server->name);
+    (void)snprintf(history->releases[0].address, HANDOVER_ADDRESS_SIZE, "%s",
+                   written->address.text);
     log_line(LOG_INFO, "server %s can be switched off: %s", server->name,
              is_swept ? "it holds no more keys" : "the keys that it still has are given up");
+}
+
+/* As the latest era that has the endpoint lists it, or NULL. */
+static const struct config_server *find_member(const struct routing *routing, int endpoint)
+{
+    for (const struct era *era = routing->eras; era < routing->eras + routing->era_count; era++) {
+        ERA_EACH_MEMBER (era, at) {
+            if (view_endpoint(&era->view, at) == endpoint)
+                return &era->view.config->pools[at.pool].servers[at.server];
+        }
+    }
+    return NULL;
 }
 
 static void note_releases(const struct review *review)
 {
     const struct routing *previous = review->previous;
     for (size_t i = 0; i < previous->endpoint_count; i++) {
-        bool was_member = false;
         if (!previous->endpoints[i].server || review->routing->endpoints[i].server)
             continue;
-        for (size_t j = 0; j < previous->era_count && !was_member; j++)
-            was_member = era_has_member(&previous->eras[j], (int)i);
-        if (was_member)
-            release(review->handover, previous->endpoints[i].server);
+        const struct config_server *member = find_member(previous, (int)i);
+        if (member)
+            release(review->handover, previous->endpoints[i].server, member);
     }
 }
 
@@ -171,6 +201,7 @@ static bool begin_era(const struct review *review)
     struct handover *handover = review->handover;
     memmove(&handover->eras[1], &handover->eras[0], handover->count++ * sizeof(struct era));
     era_init(&handover->eras[0], &review->previous->view, &review->routing->view, review->now);
+    handover->eras[0].inherited_at = review->inherited_at;
     if (is_empty(&handover->eras[0]) || earliest_phase(review, 0) == ERA_IGNORED) {
         remove_era(handover, 0);
         return false;
@@ -218,12 +249,12 @@ static char *describe_beginning(const struct routing *routing)
 {
     int64_t rollout = 0;
     int64_t longest = 0;
-    for (size_t i = 0; i < routing->config->pool_count; i++) {
-        const struct config_pool *pool = &routing->config->pools[i];
+    for (unsigned i = 0; i < routing->config->pool_count; i++) {
         if (!era_phase_is_readable(routing->eras[0].phases[i]))
             continue;
-        rollout = pool->rollout > rollout ? pool->rollout : rollout;
-        longest = pool->handover > longest ? pool->handover : longest;
+        struct config_pool terms = era_terms(&routing->eras[0], &routing->view, i);
+        rollout = terms.rollout > rollout ? terms.rollout : rollout;
+        longest = terms.handover > longest ? terms.handover : longest;
     }
     if (longest == 0)
         return NULL;
@@ -246,7 +277,10 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
 {
     if (!previous)
         return NULL;
-    struct review review = {handover, routing, previous, clock_now()};
+    struct review review = {handover, routing, previous, clock_now(), 0};
+    /* Rounded up, so that nothing is looked for after `until`. */
+    if (!handover->router->current)
+        review.inherited_at = time(NULL) + 1;
     handover->has_changed = false;
     bool has_begun = begin_era(&review);
     review_eras(&review);

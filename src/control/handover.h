@@ -19,7 +19,8 @@ struct handover *handover_new(struct router *router, void (*on_news)(void *conte
 void handover_free(struct handover *handover);
 
 /* Gives its eras to a routing that is about to be installed. Returns what that change begins, for
- * the log, or NULL. The caller frees it. */
+ * the log, or NULL. The caller frees it. Before the first routing, `previous` is NULL or that of
+ * the pools' `previous` blocks, which was never installed. */
 char *handover_prepare(struct handover *handover, struct routing *routing,
                        const struct routing *previous);
 /* It has settled. */
@@ -28,10 +29,12 @@ void handover_settle(struct handover *handover);
 bool handover_has_change(const struct handover *handover);
 
 #define HANDOVER_RELEASES_MAX 16
+#define HANDOVER_ADDRESS_SIZE 272
 
 /* A server that has left its pools, and that this proxy has finished with. */
 struct handover_release {
     char name[SOCKET_ADDRESS_TEXT_SIZE];
+    char address[HANDOVER_ADDRESS_SIZE]; /* as it was written */
     time_t time;
     bool is_swept; /* otherwise its remaining keys were given up */
 };

@@ -109,13 +109,16 @@ static void of_pools(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++) {
         const struct status_pool *pool = &series.status->pools[i];
-        write_of(labelled(series, "pool", pool->config->name), &pool->tally);
+        write_of(labelled(series, "pool", pool->config->name), pool);
     }
 }
 
 static void of_pools_and_none(struct series series)
 {
-    of_pools(series);
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        write_of(labelled(series, "pool", pool->config->name), &pool->tally);
+    }
     write_of(series, &series.status->counters.poolless);
 }
 
@@ -142,6 +145,38 @@ static void of_servers(struct series series)
 static void of_entries(struct series series)
 {
     write_of_servers(series, true);
+}
+
+/* One name can have stood for several addresses. */
+static struct series at_address(struct series series, const char *written, const char *resolved)
+{
+    return labelled(labelled(series, "server", written), "resolved", resolved);
+}
+
+static void of_owners(struct series series)
+{
+    const struct status_handover *handover = &series.status->handover;
+    for (size_t i = 0; i < handover->owner_count; i++) {
+        const struct status_owner *owner = &handover->owners[i];
+        struct series in_pool = labelled(series, "pool", owner->pool);
+        write_of(at_address(in_pool, owner->config->address.text, owner->resolved), owner);
+    }
+}
+
+/* The subject is whether the server is still needed. */
+static void of_removed(struct series series)
+{
+    const struct status_handover *handover = &series.status->handover;
+    for (size_t i = 0; i < handover->owner_count; i++) {
+        const struct status_owner *owner = &handover->owners[i];
+        if (owner->is_removed)
+            write_of(at_address(series, owner->config->address.text, owner->resolved),
+                     &(bool){true});
+    }
+    for (size_t i = 0; i < handover->release_count; i++) {
+        const struct handover_release *release = handover->releases[i];
+        write_of(at_address(series, release->address, release->name), &(bool){false});
+    }
 }
 
 /* Fields, by their type */
@@ -174,7 +209,7 @@ static void as_counters(struct series series)
 static void as_state(struct series series)
 {
     const struct metric *metric = series.metric;
-    enum server_state state = *(const enum server_state *)series.field;
+    unsigned state = *(const unsigned *)series.field; /* any enum */
     for (size_t i = 0; i < metric->value_count; i++)
         put_sample(labelled(series, metric->label, metric->values[i]), "", i == state);
 }
@@ -219,10 +254,11 @@ static void as_version(struct series series)
 #define PROCESS(field) of_process, offsetof(struct status, field)
 #define HISTORY(field) of_history, offsetof(struct status_history, field)
 #define CONFIG(field) of_config, offsetof(struct config, field)
-#define POOL(field) of_pools, offsetof(struct pool_tally, field)
+#define POOL(field) of_pools, offsetof(struct status_pool, field)
 #define POOL_OR_NONE(field) of_pools_and_none, offsetof(struct pool_tally, field)
 #define ENTRY(field) of_entries, offsetof(struct status_server, field)
 #define SERVER(field) of_servers, offsetof(struct status_server, field)
+#define OWNER(field) of_owners, offsetof(struct status_owner, field)
 #define BY(label, names) label, names, COUNT_OF(names)
 
 static const struct metric metrics[] = {
@@ -231,7 +267,7 @@ static const struct metric metrics[] = {
     {"request_duration_seconds", "histogram", "From routing a key to its server's reply.",
      POOL_OR_NONE(latencies), .write = as_histogram},
     {"failovers_total", "counter", "Keys that were sent to a stand-in.",
-     POOL(failovers), .write = as_counter},
+     POOL(tally.failovers), .write = as_counter},
     {"client_errors_total", "counter", "Requests refused and clients closed by the proxy itself.",
      PROCESS(counters.refusals), as_counters, BY("cause", refusal_names)},
 
@@ -257,6 +293,23 @@ static const struct metric metrics[] = {
      SERVER(tally.bytes_sent), .write = as_counter},
     {"server_received_bytes_total", "counter", "Bytes received from the server.",
      SERVER(tally.bytes_received), .write = as_counter},
+
+    {"handovers_total", "counter", "Changes of placement that began a handover.",
+     PROCESS(handover.begun), .write = as_uint64},
+    {"handover_phase", "gauge", "1 for the phase that the pool's latest handover is in.",
+     POOL(phase), as_state, BY("phase", era_phase_names)},
+    {"handover_remaining_seconds", "gauge", "How much longer keys are looked for at earlier owners.",
+     POOL(handover_left), .write = as_uint64},
+    {"handover_keys_total", "counter", "Copies taken off earlier owners, by what became of each.",
+     POOL(tally.handovers), as_counters, BY("result", handover_names)},
+    {"sweep_state", "gauge", "1 for the state that the sweep of an earlier owner is in.",
+     OWNER(sweep.state), as_state, BY("state", sweep_state_names)},
+    {"sweep_found_keys", "gauge", "Keys that the sweep has found to take off the server.",
+     OWNER(sweep.found), .write = as_uint64},
+    {"sweep_done_keys", "gauge", "Those of them that it has dealt with.",
+     OWNER(sweep.done), .write = as_uint64},
+    {"removed_server_needed", "gauge", "1 until a removed server can be switched off, and then 0.",
+     of_removed, .write = as_bool},
 
     {"clients", "gauge", "Clients that are connected.",
      PROCESS(clients), .write = as_size},

@@ -318,6 +318,19 @@ void names_request(struct names *names, const struct layout *layout)
         ask_at(CONTAINER_OF(link, struct name, link), loop_now(names->loop));
 }
 
+void names_request_previous(struct names *names, const struct layout *layout)
+{
+    const struct config *config = layout_written(layout);
+    for (size_t p = 0; p < config->pool_count; p++) {
+        const struct config_previous *previous = &config->pools[p].previous;
+        size_t count = config_previous_holds(previous, time(NULL)) ? previous->server_count : 0;
+        for (size_t s = 0; s < count; s++) {
+            if (previous->servers[s].address.kind == ADDRESS_NAME)
+                follow(names, previous->servers[s].address.host, false, USE_SERVER);
+        }
+    }
+}
+
 bool names_are_ready(const struct names *names)
 {
     LIST_EACH (link, &names->all) {

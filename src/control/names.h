@@ -20,6 +20,8 @@ void names_free(struct names *names);
 
 /* Starts to look up the names of a layout, beside those already known. */
 void names_request(struct names *names, const struct layout *layout);
+/* The same for the servers of its `previous` blocks. The next names_keep_only forgets them. */
+void names_request_previous(struct names *names, const struct layout *layout);
 /* False while a name that is new has not had its first answer, for up to a second. */
 bool names_are_ready(const struct names *names);
 /* Forgets the names of every other layout. */

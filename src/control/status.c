@@ -60,7 +60,7 @@ static void gather_pool(struct status_pool *pool, const struct routing *routing,
 }
 
 struct status *status_new(const struct crew *crew, const struct routing *routing,
-                          const struct status_history *history)
+                          const struct handover *handover, const struct status_history *history)
 {
     struct status *status = must_calloc(1, sizeof *status);
     status->history = history;
@@ -85,6 +85,7 @@ struct status *status_new(const struct crew *crew, const struct routing *routing
     for (size_t i = 0; i < status->pool_count; i++)
         gather_pool(&status->pools[i], routing, i, crew_router_count(crew), seen);
     free(seen);
+    status_handover_gather(status, routing, handover);
     return status;
 }
 
@@ -93,5 +94,6 @@ void status_free(struct status *status)
     for (size_t i = 0; i < status->pool_count; i++)
         free(status->pools[i].servers);
     free(status->pools);
+    free(status->handover.owners);
     free(status);
 }

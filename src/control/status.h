@@ -6,7 +6,9 @@
 #include <stddef.h>
 #include <time.h>
 
+#include "control/status_handover.h"
 #include "proxy/counters.h"
+#include "route/era.h"
 #include "route/journal.h"
 
 struct config;
@@ -57,6 +59,9 @@ struct status_pool {
     struct pool_tally tally;
     struct status_server *servers;
     size_t server_count;
+    enum era_phase phase;   /* of its latest change */
+    uint64_t phase_left;    /* in seconds; 0 if the phase has no set end */
+    uint64_t handover_left; /* the seconds for which keys are still looked for */
 };
 
 struct status {
@@ -77,9 +82,10 @@ struct status {
 
     struct status_pool *pools; /* in the order of config->pools */
     size_t pool_count;
+    struct status_handover handover;
 };
 
 /* `routing` may be NULL. */
 struct status *status_new(const struct crew *crew, const struct routing *routing,
-                          const struct status_history *history);
+                          const struct handover *handover, const struct status_history *history);
 void status_free(struct status *status);

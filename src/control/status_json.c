@@ -97,6 +97,49 @@ static json_t *server_json(const struct status_server *server, const struct shar
         "purge_pending", server->journal.needs_purge));
 }
 
+static json_t *pool_handover_json(const struct status_pool *pool)
+{
+    return must(json_pack("{ss so? sI sI sI}",
+        "phase", era_phase_names[pool->phase],
+        "phase_remaining_seconds",
+            pool->phase_left > 0 ? json_integer((json_int_t)pool->phase_left) : NULL,
+        "remaining_seconds", (json_int_t)pool->handover_left,
+        "moved", (json_int_t)pool->tally.handovers[HANDOVER_MOVED],
+        "discarded", (json_int_t)pool->tally.handovers[HANDOVER_DISCARDED]));
+}
+
+static json_t *owners_json(const struct status_handover *handover)
+{
+    json_t *owners = must(json_array());
+    for (size_t i = 0; i < handover->owner_count; i++) {
+        const struct status_owner *owner = &handover->owners[i];
+        json_array_append_new(owners, must(json_pack("{so so so so sb ss sI sI}",
+            "address", json_of_text(owner->config->address.text),
+            "name", json_of_text(owner->config->name),
+            "resolved", json_of_text(owner->resolved),
+            "pool", json_of_text(owner->pool),
+            "removed", owner->is_removed,
+            "sweep", sweep_state_names[owner->sweep.state],
+            "found", (json_int_t)owner->sweep.found,
+            "done", (json_int_t)owner->sweep.done)));
+    }
+    return owners;
+}
+
+static json_t *releases_json(const struct status_handover *handover)
+{
+    json_t *releases = must(json_array());
+    for (size_t i = 0; i < handover->release_count; i++) {
+        const struct handover_release *release = handover->releases[i];
+        json_array_append_new(releases, must(json_pack("{so so sb sI}",
+            "address", json_of_text(release->address),
+            "resolved", json_of_text(release->name),
+            "swept", release->is_swept,
+            "age_seconds", seconds_since(release->time))));
+    }
+    return releases;
+}
+
 static json_t *pool_json(const struct status_pool *pool, const struct cached_shares *cached)
 {
     const struct shares *shares = cached ? &cached->shares : NULL;
@@ -106,11 +149,12 @@ static json_t *pool_json(const struct status_pool *pool, const struct cached_sha
                               server_json(&pool->servers[i], shares ? &shares->servers[i] : NULL));
     }
     char *placement = placement_options_describe(&pool->config->placement);
-    json_t *json = must(json_pack("{so ss? so? sI so so?}",
+    json_t *json = must(json_pack("{so ss? so? sI so so so?}",
         "placement", json_of_text(placement),
         "method", shares ? method_name(shares->method) : NULL,
         "skew", shares ? json_real(shares->skew) : NULL,
         "failovers", (json_int_t)pool->tally.failovers,
+        "handover", pool_handover_json(pool),
         "servers", servers,
         "ring", cached ? ring_json(cached) : NULL));
     free(placement);
@@ -148,7 +192,7 @@ static json_t *status_json(const struct status *status)
     const struct config *config = status->config;
     /* Read before pools_json may wait, so that it is the time of the counts. */
     double clock = (double)clock_now() / SECOND;
-    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so so so}",
+    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so sI so so so so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "started", (json_int_t)history->started,
@@ -162,6 +206,9 @@ static json_t *status_json(const struct status *status)
         "reloads_applied", (json_int_t)history->reloads_applied,
         "reloads_failed", (json_int_t)history->reloads_failed,
         "last_reload", last_reload_json(history),
+        "handovers", (json_int_t)status->handover.begun,
+        "earlier_owners", owners_json(&status->handover),
+        "can_switch_off", releases_json(&status->handover),
         "latency_bounds_seconds", bounds_json(),
         "pools", pools_json(status)));
 }

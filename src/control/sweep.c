@@ -10,6 +10,7 @@
 #include "control/chore.h"
 #include "control/listing.h"
 #include "protocol/reply.h"
+#include "proxy/clean.h"
 #include "proxy/move.h"
 #include "proxy/router.h"
 #include "route/server.h"
@@ -20,6 +21,11 @@
 /* A key in two places may be in the hands of another proxy, which gets this long to finish. */
 #define SECOND_LOOK SECOND
 #define REPORT_PERIOD (30 * SECOND)
+
+const char *const sweep_state_names[SWEEP_STATE_COUNT] = {
+    [SWEEP_WAITING] = "waiting", [SWEEP_RUNNING] = "running", [SWEEP_BUSY] = "busy",
+    [SWEEP_REFUSED] = "refused", [SWEEP_FAILED] = "failed",   [SWEEP_OUT] = "out",
+};
 
 /* How far it has got with one server. */
 struct record {
@@ -69,6 +75,14 @@ static bool is_abandoned(struct sweep *sweep)
 {
     sweep->is_abandoned |= !routing_of(sweep)->endpoints[sweep->endpoint].server;
     return sweep->is_abandoned;
+}
+
+/* The journal of a server that has left its pools ends with the sweep, which therefore must not
+ * leave a key that it lists, nor end before a write that is in doubt. NULL for other servers. */
+static struct journal *departing_journal(struct sweep *sweep)
+{
+    const struct endpoint *endpoint = &routing_of(sweep)->endpoints[sweep->endpoint];
+    return is_abandoned(sweep) || endpoint->is_listed ? NULL : endpoint->server->journal;
 }
 
 /* Choosing a server */
@@ -133,12 +147,15 @@ static void begin_pass(struct sweep *sweep)
     evtimer_del(sweep->timer);
     sweep->endpoint = endpoint;
     sweep->ended_before = first_unready_era(routing_of(sweep), endpoint);
-    sweep->failures = 0;
     sweep->is_second_look = sweep->is_abandoned = false;
+    struct journal *journal = departing_journal(sweep);
+    sweep->failures = journal ? journal_summarise(journal).doubts : 0;
     sweep->reported_at = now_of(sweep);
     if (!record->has_begun)
         LOG_LIMITED(LOG_INFO, "sweeping server %s", name_of(sweep));
     record->has_begun = true;
+    if (record->progress.state == SWEEP_WAITING)
+        record->progress.state = SWEEP_RUNNING;
     listing_start(&sweep->listing, routing_of(sweep)->endpoints[endpoint].server);
 }
 
@@ -155,11 +172,19 @@ static bool judge(struct sweep *sweep, struct stray *stray, struct slice key)
     return stray->fate >= STRAY_MOVES;
 }
 
+/* Such as a guest, which no era put there. */
+static bool is_left_to_replay(struct sweep *sweep, struct slice key)
+{
+    struct journal *journal = departing_journal(sweep);
+    return journal && journal_check(journal, key, JOURNAL_NO_POOL, NULL) != JOURNAL_CLEAN;
+}
+
 static bool on_listed_key(struct listing *listing, struct slice key)
 {
     struct sweep *sweep = CONTAINER_OF(listing, struct sweep, listing);
     struct stray stray;
-    return !judge(sweep, &stray, key) || key_batch_add(&sweep->chore.keys, key);
+    bool is_wanted = judge(sweep, &stray, key) || is_left_to_replay(sweep, key);
+    return !is_wanted || key_batch_add(&sweep->chore.keys, key);
 }
 
 static void report_listing(struct sweep *sweep, struct record *record)
@@ -196,10 +221,15 @@ static enum chore_start start_key(struct chore *chore, struct call *call)
 {
     struct sweep *sweep = CONTAINER_OF(chore, struct sweep, chore);
     struct stray stray;
-    if (!judge(sweep, &stray, call->key))
+    bool is_stray = judge(sweep, &stray, call->key);
+    if (!is_stray && !is_left_to_replay(sweep, call->key))
         return CHORE_SKIPPED;
-    if (routing_of(sweep)->endpoints[sweep->endpoint].is_out)
+    const struct endpoint *endpoint = &routing_of(sweep)->endpoints[sweep->endpoint];
+    if (endpoint->is_out)
         return CHORE_FAILED;
+    if (!is_stray)
+        return clean_start(sweep->router, call, endpoint->pool, sweep->endpoint) ? CHORE_STARTED
+                                                                                 : CHORE_FAILED;
     enum move_job job = sweep->is_second_look ? MOVE_JOB_SETTLE : MOVE_JOB_BRING;
     return move_start(sweep->router, call, &stray.destination, sweep->endpoint,
                       stray.fate == STRAY_MOVES ? job : MOVE_JOB_DISCARD)

@@ -30,8 +30,11 @@ enum sweep_state {
     SWEEP_BUSY,    /* the server's crawler had another job */
     SWEEP_REFUSED, /* it is switched off */
     SWEEP_FAILED,
+    SWEEP_OUT, /* the server is; only a status has this */
     SWEEP_STATE_COUNT,
 };
+
+extern const char *const sweep_state_names[SWEEP_STATE_COUNT];
 
 struct sweep_progress {
     enum sweep_state state;

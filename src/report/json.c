@@ -3,7 +3,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "report/text.h"
+#include "route/forecast.h"
 
 json_t *json_of_text(const char *bytes)
 {
@@ -83,7 +85,33 @@ static json_t *moves_json(const struct movement *movement)
     return moves;
 }
 
-static json_t *flow_json(const struct flow *flow)
+static json_t *forecast_json(const struct plan *plan, const struct flow *flow)
+{
+    struct forecast forecast;
+    if (!forecast_init(&forecast, plan, flow))
+        return json_null();
+    json_t *phases = must(json_array());
+    for (size_t i = 0; i < forecast.phase_count; i++) {
+        const struct forecast_phase *phase = &forecast.phases[i];
+        json_array_append_new(phases, must(json_pack("{ss sf so?}",
+            "phase", era_phase_names[phase->phase],
+            "from_seconds", (double)phase->from / SECOND,
+            "to_seconds", phase->to != INT64_MAX ? json_real((double)phase->to / SECOND) : NULL)));
+    }
+    json_t *removed = must(json_array());
+    for (size_t i = 0; i < forecast.removed_count; i++)
+        json_array_append_new(removed, json_of_text(forecast.removed[i]->address.text));
+    json_t *json = must(json_pack("{sb so si so sf}",
+        "keeps_keys", forecast.keeps_keys,
+        "phases", phases,
+        "sweep_rate", (int)forecast.sweep_rate,
+        "removed", removed,
+        "keep_removed_seconds", (double)forecast.removed_are_read_for / SECOND));
+    forecast_fini(&forecast);
+    return json;
+}
+
+static json_t *flow_json(const struct plan *plan, const struct flow *flow)
 {
     json_t *selectors = must(json_array());
     for (size_t i = 0; i < flow->selector_count; i++) {
@@ -93,7 +121,7 @@ static json_t *flow_json(const struct flow *flow)
     }
     const struct movement *movement = &flow->movement;
     bool sampled = movement->method == METHOD_SAMPLED;
-    return must(json_pack("{so so so ss so* so* so* sf sf sf so so}",
+    return must(json_pack("{so so so ss so* so* so* sf sf sf so so so}",
         "from_pool", json_of_text(movement->before.pool->name),
         "to_pool", json_of_text(movement->after.pool->name),
         "selectors", selectors,
@@ -105,7 +133,8 @@ static json_t *flow_json(const struct flow *flow)
         "least", movement->least,
         "modulo", movement->modulo,
         "servers", servers_json(movement),
-        "moves", moves_json(movement)));
+        "moves", moves_json(movement),
+        "handover", forecast_json(plan, flow)));
 }
 
 static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *pool)
@@ -113,7 +142,7 @@ static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *p
     json_t *flows = must(json_array());
     for (size_t i = 0; i < plan->flow_count; i++) {
         if (plan_pool_has(pool, &plan->flows[i]))
-            json_array_append_new(flows, flow_json(&plan->flows[i]));
+            json_array_append_new(flows, flow_json(plan, &plan->flows[i]));
     }
     return must(json_pack("{sf sf sf ss so* sb ss so}",
         "moved", pool->moved,

@@ -3,9 +3,12 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
+#include "config/values.h"
 #include "report/table.h"
 #include "report/text.h"
 #include "report/wording.h"
+#include "route/forecast.h"
 
 #define MOVES_SHOWN_MAX 20
 
@@ -119,6 +122,78 @@ static void write_moves(FILE *out, const struct movement *movement)
     table_write(&table, out);
 }
 
+static void write_phases(FILE *out, const struct forecast *forecast)
+{
+    static const char *const meanings[ERA_PHASE_COUNT] = {
+        [ERA_HOME] = "the old servers go on serving, while other proxies get the change",
+        [ERA_READABLE] = "a key is found on its old server, and moves when it is used",
+        [ERA_SWEEPING] = "keys move when they are used, and the sweep moves the rest",
+        [ERA_CLOSED] = "keys that move miss, and their old copies are never used",
+        [ERA_DELETING] = "keys that have not moved miss, and their old copies are deleted",
+    };
+    struct table table = {.columns = "lrl"};
+    table_add_all(&table, (const char *[]){"handover", "from", "", NULL});
+    for (size_t i = 0; i < forecast->phase_count; i++) {
+        char *from = value_duration.describe(&forecast->phases[i].from, NULL);
+        table_add(&table, "%s", era_phase_names[forecast->phases[i].phase]);
+        table_add(&table, "%s", from);
+        table_add(&table, "%s", meanings[forecast->phases[i].phase]);
+        free(from);
+    }
+    table_write(&table, out);
+}
+
+static void write_sweep(FILE *out, const struct forecast *forecast)
+{
+    if (!forecast->sweep_moves_keys) {
+        fputs("  no sweep comes in time, so keys that nobody uses are lost\n", out);
+        return;
+    }
+    const struct forecast_phase *phase = forecast->phases;
+    while (phase->phase != ERA_SWEEPING)
+        phase++;
+    fprintf(out, "  at %u keys a second, the sweep has time for at most %.0f keys\n",
+            forecast->sweep_rate,
+            forecast->sweep_rate * ((double)(phase->to - phase->from) / SECOND));
+}
+
+static void write_removed(FILE *out, const struct forecast *forecast)
+{
+    char *length = value_duration.describe(&forecast->removed_are_read_for, NULL);
+    for (size_t i = 0; i < forecast->removed_count && i < MOVES_SHOWN_MAX; i++) {
+        const char *server = forecast->removed[i]->address.text;
+        write_line(out, "  ",
+                   !forecast->keeps_keys
+                       ? must_format("%s can be switched off after the reload", server)
+                       : must_format("keep %s running for %s%s", server, length,
+                                     forecast->sweep_moves_keys
+                                         ? ", or until the log says that it can be switched off"
+                                         : ""));
+    }
+    if (forecast->removed_count > MOVES_SHOWN_MAX)
+        fprintf(out, "  and likewise %zu more (see --json)\n",
+                forecast->removed_count - MOVES_SHOWN_MAX);
+    free(length);
+}
+
+static void write_forecast(FILE *out, const struct plan *plan, const struct flow *flow)
+{
+    struct forecast forecast;
+    if (!forecast_init(&forecast, plan, flow))
+        return;
+    fputc('\n', out);
+    if (forecast.phase_count > 0)
+        write_phases(out, &forecast);
+    else
+        fputs("  no handover: keys that move miss, and undoing the change can bring old values "
+              "back\n",
+              out);
+    if (forecast.keeps_keys)
+        write_sweep(out, &forecast);
+    write_removed(out, &forecast);
+    forecast_fini(&forecast);
+}
+
 static void write_flow(FILE *out, const struct plan *plan, const struct flow *flow)
 {
     const struct movement *movement = &flow->movement;
@@ -140,6 +215,7 @@ static void write_flow(FILE *out, const struct plan *plan, const struct flow *fl
         fputc('\n', out);
         write_moves(out, movement);
     }
+    write_forecast(out, plan, flow);
 }
 
 static const char *remark_on(const struct plan *plan, const struct plan_pool *pool)

@@ -2,7 +2,13 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "config/config.h"
+
+const char *const era_phase_names[ERA_PHASE_COUNT] = {
+    [ERA_IGNORED] = "none",      [ERA_HOME] = "rollout",  [ERA_READABLE] = "moving",
+    [ERA_SWEEPING] = "sweeping", [ERA_CLOSED] = "closed", [ERA_DELETING] = "deleting",
+};
 
 static bool is_same_server(const struct placement_options *options, const struct config_server *a,
                            const struct config_server *b)
@@ -56,7 +62,7 @@ void era_init(struct era *era, const struct view *view, const struct view *next,
 
 void era_init_copy(struct era *era, const struct era *original)
 {
-    *era = (struct era){.ended = original->ended};
+    *era = (struct era){.ended = original->ended, .inherited_at = original->inherited_at};
     view_init_copy(&era->view, &original->view);
 }
 
@@ -113,6 +119,39 @@ bool era_covers(const struct era *era, const struct era *other)
             return false;
     }
     return true;
+}
+
+/* Once the routes have changed, a pool's keys can have come from any other. */
+static int64_t find_until(const struct era *era, const struct view *view, unsigned pool)
+{
+    const struct config *config = era->view.config;
+    bool is_any = !view_routes_alike(&era->view, view);
+    int same = config_find_pool(config, view->config->pools[pool].name);
+    int64_t until = INT64_MAX;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct config_previous *previous = &config->pools[i].previous;
+        if ((is_any || (int)i == same) && config_previous_holds(previous, era->inherited_at) &&
+            previous->until < until)
+            until = previous->until;
+    }
+    return until == INT64_MAX ? era->inherited_at : until;
+}
+
+struct config_pool era_terms(const struct era *era, const struct view *view, unsigned pool)
+{
+    struct config_pool terms = view->config->pools[pool];
+    if (era->inherited_at == 0)
+        return terms;
+    int64_t left = (find_until(era, view, pool) - era->inherited_at) * SECOND;
+    terms.rollout = 0;
+    if (terms.handover != CONFIG_OFF && left < terms.handover)
+        terms.handover = left;
+    return terms;
+}
+
+int64_t era_readable_for(const struct config_pool *pool)
+{
+    return pool->handover == CONFIG_OFF ? 0 : pool->rollout + pool->handover;
 }
 
 enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts)

@@ -16,7 +16,10 @@ enum era_phase {
     ERA_SWEEPING, /* and the sweep moves them */
     ERA_CLOSED,   /* copies there are only kept from being used */
     ERA_DELETING, /* and the sweep deletes them */
+    ERA_PHASE_COUNT,
 };
+
+extern const char *const era_phase_names[ERA_PHASE_COUNT];
 
 static inline bool era_phase_is_readable(enum era_phase phase)
 {
@@ -31,6 +34,7 @@ static inline bool era_phase_is_swept(enum era_phase phase)
 struct era {
     struct view view;       /* a server that holds no moving keys has no endpoint here */
     int64_t ended;          /* when the next view came, by clock_now; no two share it */
+    int64_t inherited_at;   /* for the era of `previous`, `ended` as Unix time; otherwise 0 */
     enum era_phase *phases; /* by pool of the present view, in a routing; otherwise NULL */
 };
 
@@ -53,6 +57,11 @@ bool era_concerns(const struct era *era, const struct view *view, unsigned pool)
 /* Whether `era` looks for every key wherever `other` does. */
 bool era_covers(const struct era *era, const struct era *other);
 
+/* A pool of `view`, with the settings that hold for this era. The era of `previous` has no rollout,
+ * and its handover ends by `until`. */
+struct config_pool era_terms(const struct era *era, const struct view *view, unsigned pool);
+/* For how long after an era has ended a pool's keys are looked for there. */
+int64_t era_readable_for(const struct config_pool *pool);
 /* The phase of a pool's keys `age` after the era ended. `*lasts` is how much longer that holds, or
  * INT64_MAX. */
 enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts);

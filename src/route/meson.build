@@ -1,6 +1,7 @@
 sources += files(
   'destination.c',
   'era.c',
+  'forecast.c',
   'journal.c',
   'layout.c',
   'movement.c',

@@ -62,7 +62,7 @@ def test_an_example_is_valid_with_no_warning_and_the_manual_links_it(run, path):
 def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check):
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
-    assert count == 12
+    assert count == 16
     result = check(text + "  sessions: {servers: b.example}\n")
     assert (result.returncode, result.stderr) == (0, "")
 

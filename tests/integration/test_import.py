@@ -121,6 +121,7 @@ def test_twemproxys_defaults_are_written_out(convert):
                 "placement": {"scheme": "twemproxy-ketama", "hash": "fnv1a_64"},
                 "timeout": "400ms",
                 "failover": "none",
+                "rollout": "0s",
                 "servers": ["a.example:11211"],
             }
         },

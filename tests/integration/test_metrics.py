@@ -411,7 +411,11 @@ def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
     def named_in(path):
         return set(re.findall(r"\bmcring_\w+", path.read_text()))
 
-    page = scrape(start(rig, [rig.address()])).text
+    # Some have samples only during a handover.
+    proxy = start(rig, [rig.address()])
+    proxy.reload_servers([rig.address()], handover="10m")
+    page = scrape(proxy).text
+    promtool("check", "metrics", text=page)
     families = set(re.findall(r"^# TYPE (\w+)", page, re.M))
     samples = set(re.findall(r"^\w+", page, re.M))
     for path in RULES, DASHBOARD:

@@ -258,3 +258,65 @@ def test_the_picture_never_replaces_a_file_that_was_read(binary, tmp_path, comma
 
     assert b"which this command reads" in result.stderr
     assert {name: (tmp_path / name).read_text() for name in files} == files
+
+
+# Handover
+
+THREE = ["a.example", "b.example", "c.example"]
+EARLY = ", or until the log says that it can be switched off"
+
+
+def shrunk(**settings):
+    return {"pools": {"main": {**pool(THREE[:2]), **settings}}}
+
+
+@pytest.mark.parametrize(
+    "settings, starts, kept_for, advice",
+    [
+        ({}, dict(moving=0, sweeping=120, deleting=600), 600, "running for 10m" + EARLY),
+        ({"rollout": "1m"}, dict(rollout=0, moving=60, sweeping=180, deleting=660), 660,
+         "running for 11m" + EARLY),
+        ({"sweep_after": "0s"}, dict(sweeping=0, deleting=600), 600, "running for 10m" + EARLY),
+        ({"sweep_after": "off"}, dict(moving=0, deleting=600), 600, "running for 10m"),
+        ({"handover": "90s"}, dict(moving=0, deleting=90), 90, "running for 90s"),
+        ({"handover": "off", "rollout": "1m"}, dict(closed=0, deleting=120), 0, None),
+        ({"handover": "off", "sweep_after": "0s"}, dict(deleting=0), 0, None),
+        ({"handover": "off", "sweep_after": "off"}, {}, 0, None),
+    ],
+)  # fmt: skip
+def test_the_handover_follows_the_new_settings(change, settings, starts, kept_for, advice):
+    planned = change(main(THREE), shrunk(**settings))
+    times = [*starts.values(), None]
+    assert planned.pools()["main"]["flows"][0]["handover"] == {
+        "keeps_keys": kept_for > 0,
+        "phases": [
+            {"phase": phase, "from_seconds": times[n], "to_seconds": times[n + 1]}
+            for n, phase in enumerate(starts)
+        ],
+        "sweep_rate": 10000,
+        "removed": ["c.example"],
+        "keep_removed_seconds": kept_for,
+    }
+    section = planned.plan().stdout.decode().split("\n\n")[-1]
+    lines = section.splitlines()
+    assert [line.split()[0] for line in lines[1:][: len(starts)]] == list(starts)
+    at_once = "  c.example can be switched off after the reload"
+    assert lines[-1] == (f"  keep c.example {advice}" if advice else at_once)
+    assert ("nobody uses are lost" in section) == (kept_for > 0 and "sweeping" not in starts)
+    assert ("can bring old values back" in section) == (not starts)
+
+
+def test_the_sweeps_reach_follows_its_rate(change):
+    planned = change(main(THREE), {**shrunk(handover="3m"), "limits": {"sweep_rate": 50}})
+    assert b"at 50 keys a second, the sweep has time for at most 3000 keys" in planned.plan().stdout
+
+
+def test_a_server_that_another_pool_has_is_not_removed_and_no_move_is_no_handover(change):
+    new = {
+        "pools": {"main": pool(THREE), "other": {**pool(["d.example"]), "handover": "1h"}},
+        "routes": [{"prefix": "o:", "pool": "other"}],
+    }
+    pools = change(main(THREE), new).pools()
+    assert pools["main"]["flows"][0]["handover"] is None
+    handover = pools["other"]["flows"][0]["handover"]
+    assert (handover["removed"], handover["keep_removed_seconds"]) == ([], 3600)

@@ -1,6 +1,7 @@
 """/status.json, and the page at / as Chromium shows it."""
 
 import json
+import math
 import os
 import subprocess
 import threading
@@ -11,6 +12,7 @@ import html5lib
 import pytest
 
 from harness import PATIENCE, SANITIZER, pool, wait_until
+from harness.admin import Metrics
 
 MARKUP = "</script><img/src=x/onerror=alert(1)>&amp;\"'<b>é"
 POLL_MS = 2000
@@ -248,3 +250,111 @@ def test_page_shows_recent_traffic_and_says_when_the_proxy_stops_answering(rig):
     assert traffic.items() <= figures_of(page).items()
     assert {"Requests/s": "0", "Hit ratio": "–"}.items() <= rows_of(page)[idle.address].items()
     assert "The proxy is not answering" in text_of(page.find(".//*[@id='silence']"))
+
+
+# Handover
+
+ITEMS = {b"key%d" % n: b"v" for n in range(300)}
+
+
+def removing_one(rig, removed, **settings):
+    """A proxy whose pool has just lost that server, and the server that stays."""
+    kept = rig.memcached()
+    proxy = start(rig, [kept, removed])
+    proxy.store(ITEMS)
+    proxy.reload_servers([kept], handover="10m", **settings)
+    return proxy, kept
+
+
+def owner_of(proxy, server):
+    """Its entry among the earlier owners, or None."""
+    owners = status_of(proxy)["earlier_owners"]
+    return next((owner for owner in owners if owner["address"] == server.address), None)
+
+
+def test_status_and_metrics_follow_a_handover_through_its_phases(rig):
+    removed = rig.memcached()
+    proxy, kept = removing_one(rig, removed, rollout="1h", sweep_after="2m")
+    moving = list(removed.fetch(list(ITEMS)))
+
+    def handover():
+        shown, metrics = status_of(proxy)["pools"]["main"]["handover"], Metrics(admin)
+        assert metrics.by("handover_phase", "phase") == {shown["phase"]: 1}
+        assert 0 <= shown["remaining_seconds"] - metrics.total("handover_remaining_seconds") < 60
+        for result in "moved", "discarded":
+            assert metrics.total("handover_keys_total", result=result) == shown[result]
+        times = shown["phase_remaining_seconds"] or 0, shown["remaining_seconds"]
+        minutes = [math.ceil(seconds / 60) for seconds in times]
+        return shown["phase"], *minutes, shown["moved"], shown["discarded"]
+
+    admin = proxy.config["admin"]
+    assert handover() == ("rollout", 60, 70, 0, 0)
+    proxy.reload_servers([kept], handover="10m", sweep_after="2m")
+    assert len(proxy.fetch(moving[:5])) == 5
+    assert handover() == ("moving", 2, 10, 5, 0)
+    owners = [(owner["removed"], owner["sweep"]) for owner in status_of(proxy)["earlier_owners"]]
+    assert owners == [(False, "waiting"), (True, "waiting")]
+    assert Metrics(admin).total("removed_server_needed", server=removed.address) == 1
+    assert status_of(proxy)["can_switch_off"] == []
+
+    proxy.reload_servers([kept], handover="off", sweep_after="2m")
+    assert handover() == ("closed", 2, 0, 5, 0)
+    proxy.reload_servers([kept], handover="1ms")
+    proxy.wait_for_log("the handover is complete")
+    assert handover() == ("none", 0, 0, 5, len(moving) - 5)
+    status = status_of(proxy)
+    assert (status["handovers"], status["earlier_owners"]) == (1, [])
+    assert [(each["address"], each["swept"]) for each in status["can_switch_off"]] == [
+        (removed.address, True)
+    ]
+    assert Metrics(admin).total("removed_server_needed", server=removed.address) == 0
+
+
+def test_a_server_that_is_listed_again_cannot_be_switched_off(rig):
+    removed = rig.memcached()
+    proxy, kept = removing_one(rig, removed, sweep_after="0s")
+    for _ in range(2):
+        wait_until(lambda: status_of(proxy)["can_switch_off"], "the release")
+        assert len(status_of(proxy)["can_switch_off"]) == 1
+        proxy.reload_servers([kept, removed], handover="10m")
+        assert status_of(proxy)["can_switch_off"] == []
+        proxy.reload_servers([kept], handover="10m", sweep_after="0s")
+
+
+@pytest.mark.parametrize("state", ["refused", "out"])
+def test_status_says_why_a_sweep_is_stuck_and_that_keys_were_given_up(rig, state):
+    removed = rig.memcached(options=["-o", "no_lru_crawler"])
+    proxy, kept = removing_one(rig, removed, sweep_after="0s")
+    if state == "out":
+        removed.kill()
+    wait_until(lambda: owner_of(proxy, removed)["sweep"] == state, state)
+    metrics = Metrics(proxy.config["admin"])
+    assert metrics.by("sweep_state", "state", server=removed.address) == {state: 1}
+    proxy.reload_servers([kept], handover="1ms")
+    (release,) = wait_until(lambda: status_of(proxy)["can_switch_off"], "the release")
+    assert (release["address"], release["swept"]) == (removed.address, False)
+
+
+@needs_browser
+def test_page_shows_a_sweep_and_then_that_the_server_can_be_switched_off(rig):
+    removed = rig.memcached()
+    proxy, kept = removing_one(rig, removed)
+    count = removed.stat("curr_items")
+    pools = {"main": pool([kept], handover="10m", sweep_after="0s")}
+    proxy.reload(pools=pools, limits={"sweep_rate": 1})
+    wait_until(lambda: owner_of(proxy, removed)["done"], "the sweep")
+    metrics = Metrics(proxy.config["admin"])
+    assert metrics.total("sweep_found_keys", server=removed.address) == count
+    assert 0 < metrics.total("sweep_done_keys", server=removed.address) < count
+
+    section = browse(rig, proxy.config["admin"]).find(".//*[@id='handover']")
+    row = rows_of(section)[removed.address]
+    assert (row["Sweep"], row["Server"]) == ("running", "removed: keep it running")
+    assert f" of {count} found" in row["Keys done"]
+    assert "Pool main: sweeping" in text_of(section) and "switched off" not in text_of(section)
+
+    proxy.reload(limits={})
+    proxy.wait_for_log("the handover is complete")
+    text = text_of(browse(rig, proxy.config["admin"]).find(".//*[@id='handover']"))
+    assert f"Pool main: complete. {count} keys moved and 0 discarded" in text
+    assert f"{removed.address} can be switched off: it holds no more keys" in text

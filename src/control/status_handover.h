@@ -1,0 +1,29 @@
+/* The part of a status that tells how far handover has come. The control thread only. */
+#pragma once
+
+#include "control/handover.h"
+#include "control/sweep.h"
+
+struct config_server;
+struct status;
+
+/* A server that may still hold keys that are no longer its own. */
+struct status_owner {
+    const char *pool; /* that it was in, which may itself be gone */
+    const struct config_server *config;
+    const char *resolved;
+    bool is_removed; /* no pool lists it now */
+    struct sweep_progress sweep;
+};
+
+struct status_handover {
+    uint64_t begun;
+    struct status_owner *owners;
+    size_t owner_count;
+    const struct handover_release *releases[HANDOVER_RELEASES_MAX]; /* the latest first */
+    size_t release_count;
+};
+
+/* Fills status->handover, and the phases of the pools. */
+void status_handover_gather(struct status *status, const struct routing *routing,
+                            const struct handover *handover);

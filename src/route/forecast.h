@@ -1,0 +1,27 @@
+/* What handover would do for one flow of a plan, by the settings of the pool that it ends in. Any
+ * thread. */
+#pragma once
+
+#include "route/era.h"
+#include "route/plan.h"
+
+/* Times are counted from the reload. It borrows from the plan. */
+struct forecast {
+    bool keeps_keys; /* otherwise those that move miss */
+    unsigned sweep_rate;
+    struct forecast_phase {
+        enum era_phase phase;
+        int64_t from;
+        int64_t to; /* INT64_MAX for the last */
+    } phases[ERA_PHASE_COUNT];
+    size_t phase_count; /* 0 if the change is not remembered */
+    bool sweep_moves_keys;
+
+    const struct config_server **removed; /* the old pool's servers that no new pool has */
+    size_t removed_count;
+    int64_t removed_are_read_for; /* at the most */
+};
+
+/* False, with nothing to finish, if the flow leaves nothing to hand over. */
+bool forecast_init(struct forecast *forecast, const struct plan *plan, const struct flow *flow);
+void forecast_fini(struct forecast *forecast);
