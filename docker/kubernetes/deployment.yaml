@@ -9,6 +9,8 @@ data:
     control: /dev/shm/mcring.sock
     pools:
       main:
+        # Longer than an edit of this ConfigMap, or a change in DNS, takes to reach every pod.
+        rollout: 3m
         servers:
           # The port and the Service of memcached.yaml, in this pod's namespace.
           - discover_srv: _memcache._tcp.memcached
