@@ -1,8 +1,8 @@
 #!/usr/bin/python3
-"""Counts misses and stale reads while several proxies, before the same servers, go through outages.
+"""Counts misses and stale reads while several proxies go through outages and resizes.
 
-Each proxy has one client, which reads and writes random keys, and refills those that miss. A value
-is its key's version number.
+Each proxy's clients read and write random keys, and refill those that miss. A value is its key's
+version number.
 """
 
 import argparse
@@ -14,7 +14,8 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from processes import BenchError
@@ -22,12 +23,13 @@ from run import choose, find_program, run_as_main
 
 sys.path.append(str(Path(__file__).parents[1] / "integration"))
 from harness import PATIENCE, Client, Ports, Proxy, Rig, in_background, storage  # noqa: E402
+from harness.proxy import Config  # noqa: E402
 
-SERVERS = 3
 KEYS = [b"key:%d" % number for number in range(3000)]
 REQUESTS_A_SECOND = 500  # of each client, not counting refills
 WRITE_SHARE = 0.1
-SECONDS_AFTER = 10  # of load, once a scenario's last step is done
+
+Settings = dict[str, str | float]  # of a pool; a number is seconds, which --scale stretches
 
 
 @dataclass
@@ -106,9 +108,12 @@ class Ledger:
 
 
 class Load:
-    """One proxy's client, which has one request in flight at a time."""
+    """One client of a proxy, which has one request in flight at a time."""
 
-    def __init__(self, proxy: Proxy, ledger: Ledger, chance: random.Random) -> None:
+    def __init__(
+        self, proxy: Proxy, ledger: Ledger, keys: list[bytes], chance: random.Random
+    ) -> None:
+        self._keys = keys
         self._stopping = threading.Event()
         self._running = in_background(self._run, proxy.connect(), ledger, chance)
 
@@ -116,9 +121,9 @@ class Load:
         due = time.monotonic()
         while not self._stopping.wait(due - time.monotonic()):
             if chance.random() < WRITE_SHARE:
-                ledger.write(client, chance.choice(KEYS))
+                ledger.write(client, chance.choice(self._keys))
             else:
-                ledger.read(client, chance.choice(KEYS))
+                ledger.read(client, chance.choice(self._keys))
             # A client catches up after a hiccup, but not after a timeout.
             due = max(due + 1 / REQUESTS_A_SECOND, time.monotonic() - 0.1)
 
@@ -127,31 +132,51 @@ class Load:
         self._running.result(PATIENCE)
 
 
+@dataclass(frozen=True)
+class Shape:
+    proxies: int = 2
+    clients: int = 1  # of each proxy
+    servers: int = 3  # in the pool at the start
+    keys: int = len(KEYS)  # that the clients use
+
+
 class Fleet:
     """Warm servers, and proxies under load. Each reaches the first server by a link of its own."""
 
-    def __init__(self, rig: Rig, size: int, settings: dict[str, str], seed: int) -> None:
+    def __init__(self, rig: Rig, shape: Shape, settings: dict[str, str], seed: int) -> None:
         self.rig = rig
+        self.shape = shape
         self.settings = settings
         self.ledger = Ledger()
-        self.servers = rig.servers(SERVERS)
-        self.links = [rig.relay(self.servers[0]) for _ in range(size)]
-        self.proxies = [self._start(number) for number in range(size)]
+        self.servers = rig.servers(shape.servers + 1)
+        numbers = range(shape.proxies)
+        self.links = [rig.relay(self.servers[0]) for _ in numbers]
+        self.proxies = [rig.proxy(pools=self._pools(n, shape.servers)) for n in numbers]
         self.proxies[0].store(dict.fromkeys(KEYS, b"0"))
-        self._chances = [random.Random(f"{seed}/{number}") for number in range(size)]
-        self._loads = [self._load(number) for number in range(size)]
+        self._seeds = random.Random(seed)
+        self._loads = [self._load(number) for number in numbers]
 
-    def _start(self, number: int) -> Proxy:
-        peers = [self.links[number], *self.servers[1:]]
-        servers = [{"address": peer.address, "name": f"cache-{n}"} for n, peer in enumerate(peers)]
-        return self.rig.proxy(pools={"main": {"servers": servers, **self.settings}})
+    def _servers(self, number: int, count: int) -> list[Config]:
+        peers = [self.links[number], *self.servers[1:count]]
+        return [{"address": peer.address, "name": f"cache-{n}"} for n, peer in enumerate(peers)]
 
-    def _load(self, number: int) -> Load:
-        return Load(self.proxies[number], self.ledger, self._chances[number])
+    def _pools(self, number: int, count: int) -> Config:
+        return {"main": {"servers": self._servers(number, count), **self.settings}}
+
+    def _load(self, number: int) -> list[Load]:
+        keys = KEYS[: self.shape.keys]
+        return [
+            Load(self.proxies[number], self.ledger, keys, random.Random(self._seeds.random()))
+            for _ in range(self.shape.clients)
+        ]
+
+    def _unload(self, number: int) -> None:
+        for load in self._loads[number]:
+            load.stop()
 
     def finish(self) -> Counts:
-        for load in self._loads:
-            load.stop()
+        for number in range(self.shape.proxies):
+            self._unload(number)
         self.ledger.audit(self.proxies)
         return self.ledger.counts
 
@@ -178,27 +203,61 @@ class Fleet:
             link.release()
 
     def restart_first(self) -> None:
-        self._loads[0].stop()
+        self._unload(0)
         self.proxies[0].process.terminate()
         self.proxies[0].wait()
-        self.proxies[0] = self._start(0)
+        self.proxies[0] = self.rig.proxy(pools=self.proxies[0].config["pools"])
         self._loads[0] = self._load(0)
+
+    def restart_first_with_previous(self) -> None:
+        until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 3600))
+        previous = {"servers": self._servers(0, self.shape.servers), "until": until}
+        self.proxies[0].config["pools"]["main"]["previous"] = previous
+        self.restart_first()
+
+    def resize(self, count: int, turn: int) -> None:
+        """Reloads every third proxy, from number `turn` on, with that many servers."""
+        for number in range(turn, self.shape.proxies, 3):
+            self.proxies[number].reload(pools=self._pools(number, count))
+
+
+Steps = dict[float, Callable[[Fleet], None]]  # by seconds from the start
 
 
 @dataclass(frozen=True)
 class Scenario:
-    steps: dict[float, Callable[[Fleet], None]]  # by seconds from the start
-    variants: dict[str, dict[str, str]]  # the pool's settings in each row
+    steps: Steps
+    variants: dict[str, Settings]  # one for each row
+    shape: Shape = Shape()
+    seconds: float = 21  # of load
 
 
-FAILOVERS = {"next": {"failover": "next"}, "none": {"failover": "none"}}
-BRIEF_TTL = {"next, 2s": {"failover": "next", "failover_ttl": "2s"}}
+def resize(count: int, steps: Steps, variants: dict[str, Settings], shape: Shape) -> Scenario:
+    """The reloads span 5 s. The load lasts through the rollout and the sweep of the last proxy."""
+    reloads: Steps = {1 + 2.5 * n: partial(Fleet.resize, count=count, turn=n) for n in range(3)}
+    return Scenario(reloads | steps, variants, shape, seconds=24)
+
+
+FAILOVERS: dict[str, Settings] = {"next": {"failover": "next"}, "none": {"failover": "none"}}
+BRIEF_TTL: dict[str, Settings] = {"next, 2s": {"failover": "next", "failover_ttl": "2s"}}
+ROLLOUT: dict[str, Settings] = {"rollout": {"sweep_after": 7, "rollout": 8}}
+HANDOVERS: dict[str, Settings] = {
+    "off": {"sweep_after": 7, "handover": "off"},
+    "on": {"sweep_after": 7},
+    **ROLLOUT,
+}
+THREE = Shape(proxies=3, clients=2)
 SCENARIOS = {
     "crash": Scenario({1: Fleet.kill_server, 11: Fleet.start_server}, FAILOVERS),
     "outage": Scenario({1: Fleet.cut_off_all, 11: Fleet.heal}, FAILOVERS),
     "uneven": Scenario({1: Fleet.cut_off_all, 10: Fleet.heal_first, 11: Fleet.heal}, FAILOVERS),
     "partition": Scenario({1: Fleet.cut_off_first, 11: Fleet.heal}, FAILOVERS | BRIEF_TTL),
     "restart": Scenario({1: Fleet.cut_off_all, 8: Fleet.restart_first, 11: Fleet.heal}, FAILOVERS),
+    "grow": resize(4, {}, HANDOVERS, THREE),
+    "shrink": resize(3, {}, HANDOVERS, replace(THREE, servers=4)),
+    "hot": resize(4, {}, HANDOVERS, replace(THREE, keys=20)),
+    "forget": resize(4, {7: Fleet.restart_first}, ROLLOUT, THREE),
+    "previous": resize(4, {7: Fleet.restart_first_with_previous}, ROLLOUT, THREE),
 }
 
 ROW = "{:<11}{:<9}{:>8}{:>8}{:>15}{:>7}{:>10}{:>8}{:>6}"
@@ -207,19 +266,28 @@ HEADING = ROW.format(
 )
 
 
-def play(scenario: Scenario, settings: dict[str, str], arguments: argparse.Namespace) -> Counts:
+def play(scenario: Scenario, settings: Settings, arguments: argparse.Namespace) -> Counts:
+    shape = replace(scenario.shape, proxies=arguments.proxies or scenario.shape.proxies)
+    scaled = {
+        name: value if isinstance(value, str) else f"{value * arguments.scale * 1000:.0f}ms"
+        for name, value in settings.items()
+    }
     with (
         contextlib.redirect_stdout(io.StringIO()),  # A proxy prints its log as it stops.
         tempfile.TemporaryDirectory(prefix="mcring-bench-") as directory,
         Ports() as ports,
         Rig(Path(find_program(arguments.mcring)), ports, Path(directory)) as rig,
     ):
-        fleet = Fleet(rig, arguments.proxies, settings, arguments.seed)
+        fleet = Fleet(rig, shape, scaled, arguments.seed)
         start = time.monotonic()
-        for seconds, step in scenario.steps.items():
+
+        def wait_for(seconds: float) -> None:
             time.sleep(max(0, start + seconds * arguments.scale - time.monotonic()))
+
+        for seconds, step in scenario.steps.items():
+            wait_for(seconds)
             step(fleet)
-        time.sleep(SECONDS_AFTER * arguments.scale)
+        wait_for(scenario.seconds)
         return fleet.finish()
 
 
@@ -234,11 +302,11 @@ def main() -> None:
     add = parser.add_argument
     add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
     add("--scenarios", metavar="A,B", default=",".join(SCENARIOS), help="default: %(default)s")
-    add("--proxies", metavar="N", type=int, default=2, help="default: %(default)s")
+    add("--proxies", metavar="N", type=int, help="default: 2 for an outage, 3 for a resize")
     add("--seed", metavar="N", type=int, default=1, help="of the load; default: %(default)s")
     add("--scale", metavar="X", type=float, default=1, help="stretches each scenario's times")
     arguments = parser.parse_args()
-    if not 1 <= arguments.proxies <= 16 or not 0.01 <= arguments.scale <= 100:
+    if arguments.proxies not in (None, *range(1, 17)) or not 0.01 <= arguments.scale <= 100:
         parser.error("--proxies must be from 1 to 16, and --scale from 0.01 to 100")
     names = choose("scenario", arguments.scenarios, SCENARIOS)
 
