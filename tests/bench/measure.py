@@ -56,13 +56,14 @@ class Rig:
 
 
 @contextlib.contextmanager
-def running_rig(memcached: str) -> Iterator[Rig]:
+def running_rig(memcached: str, megabytes: int = 256) -> Iterator[Rig]:
     cores = os.sched_getaffinity(0)
     if len(cores) == 1:
         print("warning: with one core, the proxy competes with its load", file=sys.stderr)
     with contextlib.ExitStack() as stack:
         servers = [
-            stack.enter_context(running_server(memcached, min(cores))) for _ in range(SERVER_COUNT)
+            stack.enter_context(running_server(memcached, min(cores), megabytes))
+            for _ in range(SERVER_COUNT)
         ]
         yield Rig(servers, proxy_core=max(cores), load_core=min(cores))
 

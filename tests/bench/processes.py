@@ -1,6 +1,7 @@
 """Runs programs on one core each, and ends them however the benchmark ends."""
 
 import contextlib
+import os
 import socket
 import subprocess
 import tempfile
@@ -20,6 +21,17 @@ class BenchError(Exception):
 class Service:
     pid: int
     port: int
+    output: int  # the descriptor of a file that has all it has printed
+
+    def has_logged(self, text: str) -> bool:
+        return text.encode() in os.pread(self.output, os.fstat(self.output).st_size, 0)
+
+    def wait_for_log(self, text: str) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while not self.has_logged(text):
+            if time.monotonic() > deadline:
+                raise BenchError(f"no '{text}' in the log within {START_SECONDS} seconds")
+            time.sleep(0.005)
 
 
 def pinned(command: list[str], core: int) -> list[str]:
@@ -57,7 +69,7 @@ def serving(name: str, command: list[str], port: int, core: int) -> Iterator[Ser
         )
         try:
             wait_until_listening(name, process, port)
-            yield Service(process.pid, port)
+            yield Service(process.pid, port, log.fileno())
         except BenchError as error:
             log.seek(0)
             for line in log.read().splitlines()[-10:]:

@@ -1,16 +1,19 @@
 """How the servers and each proxy are configured: one worker thread, on loopback only."""
 
 import contextlib
+import os
 import shutil
+import signal
 import tempfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from processes import LOOPBACK, Service, reserved_port, serving
 
 MCRING = "mcring"
 BASELINE = "baseline"
+HANDOVER = "handover"
 TWEMPROXY = "twemproxy"
 MEMCACHED_PROXY = "memcached-proxy"
 PEERS = (TWEMPROXY, MEMCACHED_PROXY)
@@ -42,16 +45,29 @@ def memcached_arguments(port: int) -> list[str]:
     return ["-l", LOOPBACK, "-p", str(port), "-U", "0", "-t", "1", "-u", "root"]
 
 
-def mcring_arguments(site: Site) -> list[str]:
+def mcring_arguments(site: Site, pool_settings: Sequence[str] = ()) -> list[str]:
     lines = [
         f"listen: {LOOPBACK}:{site.port}",
         "threads: 1",
         "pools:",
         "  main:",
+        *(f"    {setting}" for setting in pool_settings),
         "    servers:",
         *(f"      - {LOOPBACK}:{port}" for port in site.server_ports),
     ]
     return ["-c", site.write("mcring.yml", lines)]
+
+
+def without_last_server(site: Site) -> list[str]:
+    return mcring_arguments(replace(site, server_ports=site.server_ports[:-1]))
+
+
+def add_last_server(mcring: Service, site: Site, sweep_after: str) -> None:
+    """Begins a handover that outlasts any measurement, unless a sweep ends it."""
+    mcring.wait_for_log("ready: ")
+    mcring_arguments(site, ["handover: 24h", f"sweep_after: {sweep_after}"])
+    os.kill(mcring.pid, signal.SIGHUP)
+    mcring.wait_for_log("keys are handed over")
 
 
 def twemproxy_arguments(site: Site) -> list[str]:
@@ -90,27 +106,35 @@ def memcached_proxy_arguments(site: Site) -> list[str]:
 ARGUMENTS: dict[str, Callable[[Site], list[str]]] = {
     MCRING: mcring_arguments,
     BASELINE: mcring_arguments,
+    HANDOVER: without_last_server,
     TWEMPROXY: twemproxy_arguments,
     MEMCACHED_PROXY: memcached_proxy_arguments,
 }
 
 
 @contextlib.contextmanager
-def running_server(program: str, core: int) -> Iterator[Service]:
+def running_server(program: str, core: int, megabytes: int = 256) -> Iterator[Service]:
     with reserved_port() as port:
-        command = [program, *memcached_arguments(port), "-m", "256"]
+        command = [program, *memcached_arguments(port), "-m", str(megabytes)]
         with serving("memcached", command, port, core) as server:
             yield server
 
 
 @contextlib.contextmanager
-def running_proxy(proxy: Proxy, servers: list[Service], core: int) -> Iterator[Service]:
+def prepared_site(servers: list[Service]) -> Iterator[Site]:
     with (
         tempfile.TemporaryDirectory(prefix="mcring-bench-") as directory,
         reserved_port() as port,
         reserved_port() as stats_port,
     ):
-        site = Site(Path(directory), port, stats_port, [server.port for server in servers])
+        yield Site(Path(directory), port, stats_port, [server.port for server in servers])
+
+
+@contextlib.contextmanager
+def running_proxy(proxy: Proxy, servers: list[Service], core: int) -> Iterator[Service]:
+    with prepared_site(servers) as site:
         command = [proxy.program, *ARGUMENTS[proxy.name](site)]
-        with serving(proxy.name, command, port, core) as service:
+        with serving(proxy.name, command, site.port, core) as service:
+            if proxy.name == HANDOVER:
+                add_last_server(service, site, sweep_after="off")
             yield service

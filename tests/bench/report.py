@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from measure import Sample
-from programs import BASELINE, MCRING, PEERS
+from programs import BASELINE, HANDOVER, MCRING, PEERS
 
 ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}"
 HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us")
@@ -52,12 +52,12 @@ def paired_ratio(ours: list[Sample], theirs: list[Sample]) -> Ratio:
 
 
 def rivals(medians: dict[str, Medians]) -> list[str]:
-    """The peer with the better median, and the baseline, as far as they ran beside mcring."""
+    """The peer with the better median, and mcring's variants, as far as they ran beside it."""
     if MCRING not in medians:
         return []
     peers = [name for name in PEERS if name in medians]
     peers.sort(key=lambda name: medians[name].keys_per_cpu_second, reverse=True)
-    return peers[:1] + ([BASELINE] if BASELINE in medians else [])
+    return peers[:1] + [name for name in (BASELINE, HANDOVER) if name in medians]
 
 
 def summarise(workload: str, samples: list[Sample]) -> Summary:

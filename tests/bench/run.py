@@ -26,6 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--load", metavar="BIN", required=True, help="the load generator")
     add("--memcached-proxy", metavar="BIN", help="a memcached built with its proxy, as a peer")
     add("--baseline", metavar="BIN", help="another build of mcring, to compare with")
+    add("--handover", action="store_true", help="also measure mcring with a server just added")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--seconds", metavar="S", type=float, default=2, help="of a sample; default: %(default)s")
     add("--workloads", metavar="A,B", help="default: all")
@@ -59,6 +60,7 @@ def choose_proxies(arguments: argparse.Namespace) -> list[programs.Proxy]:
     paths = {
         programs.MCRING: arguments.mcring,
         programs.BASELINE: arguments.baseline,
+        programs.HANDOVER: arguments.mcring if arguments.handover else None,
         programs.TWEMPROXY: "nutcracker",
         programs.MEMCACHED_PROXY: arguments.memcached_proxy,
     }
@@ -66,7 +68,7 @@ def choose_proxies(arguments: argparse.Namespace) -> list[programs.Proxy]:
     names = choose("proxy", arguments.proxies, paths) if arguments.proxies else given
     for name in names:
         if name not in given:
-            raise BenchError(f"the proxy {name} needs its path; give --{name}")
+            raise BenchError(f"to measure the proxy {name}, give --{name}")
     return [programs.Proxy(name, find_program(paths[name])) for name in names]
 
 

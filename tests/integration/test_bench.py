@@ -192,6 +192,26 @@ def test_load_fails_when_a_connection_is_closed(rig, load):
     assert "the connection was closed" in result.stderr
 
 
+def test_a_handover_is_measured_beside_the_plain_proxy(bench):
+    options = ["--proxies=mcring,handover", "--workloads=multiget", "--rounds=1", "--seconds=0.02"]
+    result = run(*bench, "--handover", *options)
+
+    assert result.returncode == 0, result.stderr
+    assert "mcring / handover: " in result.stdout
+
+
+def test_sweep_runs_at_two_sizes_and_loses_no_key(binary):
+    options = ["--keys=4000", "--seconds=0.05"]
+    result = run(sys.executable, RUN.with_name("sweep.py"), "--mcring", binary, *options)
+
+    assert result.returncode == 0, result.stderr
+    rows = [line.replace(",", "").split() for line in result.stdout.splitlines()[1:3]]
+    assert [row[0] for row in rows] == ["400", "4000"]
+    for keys, moved, lost, misses, *_ in rows:
+        assert 0.15 < int(moved) / int(keys) < 0.35
+        assert lost == misses == "0"
+
+
 def test_fleet_plays_each_variant_of_a_scenario(binary):
     options = ["--scenarios=crash", "--proxies=1", "--scale=0.02"]
     result = run(sys.executable, RUN.with_name("fleet.py"), "--mcring", binary, *options)
