@@ -1,24 +1,35 @@
-"""Stores keys through mcring, adds a server with SIGHUP, and counts the keys that moved.
+"""Adds a server under load, and shows the hit rate with modulo, a plain ring, and handover.
 
-Every figure comes from asking the servers themselves. Start it with `./dev demo`.
+Every figure is counted from real replies. Start it with `./dev demo`.
 """
 
 import argparse
 import os
+import random
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
 import time
-import zlib
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
+import chart
+from chart import Curve
+
 HOST = "127.0.0.1"
-KEYS = [f"user:{number}" for number in range(1, 1001)]
+KEYS = [f"user:{number}" for number in range(1, 10_001)]
+ROUND = 1000  # reads
+ROUNDS_BEFORE = 5
+ROUNDS_AFTER = 30
+WAYS: dict[str, list[str]] = {  # the pool's settings
+    "hash % n": ["placement: libmemcached-modula", "handover: off"],
+    "plain ring": ["handover: off"],
+    "handover": [],
+}
 PATIENCE = 20.0
 
 
@@ -47,14 +58,20 @@ def ask(port: int, requests: str) -> list[str]:
             return replies.read().splitlines()
 
 
+def ask_each(port: int, template: str, keys: list[str]) -> list[str]:
+    """A round at a time, so that the replies never fill a socket while we are still sending."""
+    rounds = (keys[first:first + ROUND] for first in range(0, len(keys), ROUND))
+    return [line for some in rounds for line in ask(port, "".join(map(template.format, some)))]
+
+
 def store(port: int, keys: list[str]) -> None:
-    replies = ask(port, "".join(f"set {key} 0 0 5\r\nhello\r\n" for key in keys))
+    replies = ask_each(port, "set {} 0 0 5\r\nhello\r\n", keys)
     if replies != ["STORED"] * len(keys):
         raise Failure(f"not every key was stored: {dict(Counter(replies))}")
 
 
-def keys_at(port: int) -> set[str]:
-    replies = ask(port, f"get {' '.join(KEYS)}\r\n")
+def found_at(port: int, keys: list[str]) -> set[str]:
+    replies = ask_each(port, "get {}\r\n", keys)
     return {line.split()[1] for line in replies if line.startswith("VALUE ")}
 
 
@@ -91,15 +108,29 @@ class Pool:
         self.spawn(["memcached", "-l", HOST, "-p", str(port), "-U", "0", "-t", "1", *user])
         wait_until(lambda: accepts(port), f"memcached on port {port}")
         self.servers[name] = port
-        lines = [f"listen: {HOST}:{self.port}", "pools:", "  main:", "    servers:"]
-        lines += [f'      - {{address: "{HOST}:{p}", name: {n}}}' for n, p in self.servers.items()]
+
+    def empty(self) -> None:
+        for name, port in self.servers.items():
+            if ask(port, "flush_all\r\n") != ["OK"]:
+                raise Failure(f"{name} was not emptied")
+
+    def configure(self, server_count: int, settings: list[str]) -> None:
+        lines = [f"listen: {HOST}:{self.port}", "pools:", "  main:"]
+        lines += [f"    {line}" for line in [*settings, "servers:"]]
+        for name, port in list(self.servers.items())[:server_count]:
+            lines.append(f'      - {{address: "{HOST}:{port}", name: {name}}}')
         self.config.write_text("\n".join(lines) + "\n")
 
     def start_proxy(self) -> None:
         with self.log.open("wb") as log:
             self.proxy = self.spawn([str(self.mcring), "-c", str(self.config)], log.fileno())
+        self.wait_for_log("ready: ")
 
-    def show_log(self, marker: str) -> None:
+    def stop_proxy(self) -> None:
+        self.proxy.kill()
+        self.proxy.wait()
+
+    def wait_for_log(self, marker: str) -> str:
         def logged() -> list[str]:
             running = self.proxy.poll() is None
             log = self.log.read_text()
@@ -108,59 +139,65 @@ class Pool:
             return [line for line in log.split("\n")[:-1] if marker in line]
 
         wait_until(lambda: bool(logged()), f"mcring to log {marker!r}")
-        print(f"   mcring logs: {logged()[0]}")
-
-    def holdings(self) -> dict[str, set[str]]:
-        return {name: keys_at(port) for name, port in self.servers.items()}
+        return logged()[0]
 
 
-def show_shares(holdings: dict[str, set[str]]) -> None:
-    for name, keys in holdings.items():
-        print(f"   {name}  {len(keys):4} keys  {'#' * round(len(keys) / 10)}")
+def read_and_refill(port: int, keys: list[str]) -> float:
+    """Does as an application would, and returns the hit rate."""
+    missing = sorted(set(keys) - found_at(port, keys))
+    store(port, missing)
+    return 1 - len(missing) / len(keys)
 
 
 def start(pool: Pool) -> None:
-    print("1. Start three memcached servers, and mcring in front of them.\n")
-    for _ in range(3):
+    print("1. Start three memcached servers, and a fourth to add later.\n")
+    for _ in range(4):
         pool.add_server()
-    for line in pool.config.read_text().splitlines():
-        print(f"   {line}")
-    print()
+    for name, port in pool.servers.items():
+        print(f"   {name}  {HOST}:{port}")
+
+
+def resize(pool: Pool, name: str, settings: list[str]) -> Curve:
+    """Leaves the proxy running. Each call makes the same reads."""
+    pool.empty()
+    pool.configure(3, settings)
     pool.start_proxy()
-    pool.show_log("ready: ")
-
-
-def fill(pool: Pool) -> dict[str, set[str]]:
-    print(f"\n2. Store {len(KEYS)} keys through mcring, then ask each server which it has.\n")
     store(pool.port, KEYS)
-    holdings = pool.holdings()
-    for key in KEYS[:6]:
-        print(f"   {key} is on", *(name for name, keys in holdings.items() if key in keys))
-    print("   ...\n")
-    show_shares(holdings)
-    return holdings
+    chance = random.Random(1)
 
+    def play(rounds: int) -> list[float]:
+        return [read_and_refill(pool.port, chance.sample(KEYS, ROUND)) for _ in range(rounds)]
 
-def grow(pool: Pool, before: dict[str, set[str]]) -> None:
-    print("\n3. Add a fourth server to the file, and send mcring SIGHUP.\n")
-    pool.add_server()
+    before = play(ROUNDS_BEFORE)
+    pool.configure(4, settings)
     pool.proxy.send_signal(signal.SIGHUP)
-    pool.show_log("reloaded: ")
+    pool.wait_for_log("reloaded: ")
+    return Curve(name, ROUND, before, play(ROUNDS_AFTER))
 
-    print("\n4. Empty the servers, store the same keys again, and compare.\n")
-    if ask(pool.port, "flush_all\r\n") != ["OK"]:
-        raise Failure("the servers were not emptied")
-    store(pool.port, KEYS)
-    after = pool.holdings()
-    show_shares(after)
-    arrivals = {name: len(keys - before.get(name, set())) for name, keys in after.items()}
-    moved = sum(arrivals.values())
-    among_old = sum(arrivals[name] for name in before)
-    hashes = [zlib.crc32(key.encode()) for key in KEYS]
-    by_modulo = sum(value % len(before) != value % len(after) for value in hashes)
-    print(f"\n   {moved} of {len(KEYS)} keys moved: {moved - among_old} to the new server, "
-          f"and {among_old} between the old ones.")
-    print(f"   With hash % n in place of a ring, {by_modulo} would have moved.")
+
+def compare(pool: Pool) -> list[Curve]:
+    print(f"""
+2. Store {len(KEYS):,} keys through mcring, read them at random, and refill each miss.
+   Meanwhile add cache-4 to the file, and send SIGHUP. Do it three ways.
+
+   {'':{10 + ROUNDS_BEFORE + 2}}v cache-4 is added""")
+    curves: list[Curve] = []
+    for name, settings in WAYS.items():
+        if curves:
+            pool.stop_proxy()
+        curves.append(resize(pool, name, settings))
+        print(f"   {name:<12}{chart.as_text(curves[-1])}", flush=True)
+    print(f"\n   Each bar is the hit rate of {ROUND:,} reads. The figure is that of the first"
+          " after the change.")
+    return curves
+
+
+def explain(pool: Pool) -> None:
+    print("\n3. With handover, a key that has a new owner is found on its old one, and moved.\n")
+    print(f"   mcring logs: {pool.wait_for_log('reloaded: ')}\n")
+    for name, port in pool.servers.items():
+        count = len(found_at(port, KEYS))
+        print(f"   {name}  {count:5,} keys  {'#' * round(count / 100)}")
 
 
 def stay_up(pool: Pool) -> None:
@@ -180,6 +217,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mcring", type=Path, required=True, help="the proxy to run")
     parser.add_argument("--keep", action="store_true", help="stay up until interrupted")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="write the chart here")
     arguments = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -188,7 +226,10 @@ def main() -> None:
         with ExitStack() as cleanup:
             pool = Pool(arguments.mcring, cleanup)
             start(pool)
-            grow(pool, fill(pool))
+            curves = compare(pool)
+            explain(pool)
+            if arguments.svg:
+                arguments.svg.write_text(chart.as_svg(curves))
             if arguments.keep:
                 stay_up(pool)
     except KeyboardInterrupt:

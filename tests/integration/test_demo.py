@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 from pathlib import Path
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -44,17 +45,22 @@ class Demo:
         assert not list(self.scratch.iterdir())
 
 
-def test_the_demo_shows_a_quarter_of_the_keys_moving_to_the_new_server(binary, tmp_path):
-    with Demo(binary, tmp_path) as demo:
+def test_the_demo_shows_and_draws_what_each_way_of_resizing_loses(binary, tmp_path):
+    with Demo(binary, tmp_path, "--svg", tmp_path / "a chart.svg") as demo:
         assert demo.process.wait(PATIENCE) == 0
-    output = demo.output()
-    assert re.search(r"user:1 is on cache-[123]\n", output)
+    output = demo.output().replace(",", "")
+    rows = re.findall(r" +(.+?) +█{5}[▁-█]{30} +([\d.]+)% +(\d+) misses", output)
+    assert [name for name, _, _ in rows] == ["hash % n", "plain ring", "handover"]
+    assert [float(rate) for _, rate, _ in rows] == pytest.approx([25, 75, 100], abs=5)
+    assert [int(misses) for _, _, misses in rows] == pytest.approx([7200, 2400, 0], rel=0.1)
     counts = [int(count) for count in re.findall(r"cache-\d +(\d+) keys", output)]
-    before, after = counts[:3], counts[3:]
-    assert sum(before) == sum(after) == 1000
-    moved = after[3]
-    assert 200 < moved < 300
-    assert f"{moved} of 1000 keys moved: {moved} to the new server, and 0 between" in output
+    assert sum(counts) == 10_000
+    assert 2000 < counts[3] < 3000
+
+    drawing = ElementTree.parse(tmp_path / "a chart.svg").getroot()
+    assert len(drawing.findall("{*}polyline")) == 3
+    for _, _, misses in rows:
+        assert f" {int(misses):,} misses" in "".join(drawing.itertext())
     demo.assert_nothing_is_left()
 
 
@@ -100,7 +106,9 @@ def test_a_proxy_that_fails_ends_the_demo_and_its_servers(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["dmeo"], ["demo", "--kep"], ["test", "--sanitize", "memory"]], ids=" ".join
+    "words",
+    [[], ["dmeo"], ["demo", "--kep"], ["demo", "--svg"], ["test", "--sanitize", "memory"]],
+    ids=" ".join,
 )
 def test_dev_refuses_wrong_usage(words):
     result = subprocess.run([DEV, *words], capture_output=True, text=True, timeout=PATIENCE)

@@ -1,0 +1,87 @@
+"""Draws hit rates through a resize, for a terminal and as SVG."""
+
+from dataclasses import dataclass
+from html import escape
+
+BARS = "▁▂▃▄▅▆▇█"
+COLOURS = ["#cf222e", "#9a6700", "#0969da"]
+WIDTH, HEIGHT = 960, 360
+LEFT, RIGHT, TOP, BOTTOM = 64, 700, 72, 304  # the edges of the plot
+
+
+@dataclass(frozen=True)
+class Curve:
+    name: str
+    reads: int  # in each round
+    before: list[float]  # the hit rate of each round
+    after: list[float]
+
+    @property
+    def misses(self) -> int:
+        return round(sum(1 - rate for rate in self.after) * self.reads)
+
+
+def as_text(curve: Curve) -> str:
+    """Only a round without a miss gets a full bar."""
+    bars = "".join(BARS[int(rate * (len(BARS) - 1))] for rate in curve.before + curve.after)
+    return f"{bars} {curve.after[0]:7.1%} {curve.misses:6,} misses"
+
+
+def text(x: float, y: float, words: str, style: str = "") -> str:
+    return f"<text x='{x:.1f}' y='{y:.1f}' {style}>{escape(words)}</text>"
+
+
+def x_of(curve: Curve, rounds: int) -> float:
+    """The place of the moment that many rounds after the change."""
+    share = (len(curve.before) + rounds) / (len(curve.before) + len(curve.after))
+    return LEFT + share * (RIGHT - LEFT)
+
+
+def y_of(rate: float) -> float:
+    return BOTTOM - rate * (BOTTOM - TOP)
+
+
+def axes(curve: Curve) -> list[str]:
+    parts = []
+    for rate in (0, 0.25, 0.5, 0.75, 1):
+        parts.append(f"<path stroke='#d1d9e0' d='M{LEFT} {y_of(rate)}H{RIGHT}'/>")
+        parts.append(text(LEFT - 8, y_of(rate) + 4, f"{rate:.0%}", "text-anchor='end'"))
+    centred = "text-anchor='middle'"
+    for rounds in range(0, len(curve.after) + 1, 5):
+        parts.append(text(x_of(curve, rounds), BOTTOM + 20, f"{rounds * curve.reads:,}", centred))
+    change = x_of(curve, 0)
+    return [
+        *parts,
+        f"<path stroke='#59636e' stroke-dasharray='4' d='M{change:.1f} {TOP - 8}V{BOTTOM}'/>",
+        text(change, TOP - 14, "a fourth server is added", centred),
+        text((LEFT + RIGHT) / 2, BOTTOM + 42, "reads since the change", centred),
+    ]
+
+
+def line(curve: Curve, colour: str) -> list[str]:
+    """Its label is level with its first round after the change."""
+    rates = [*enumerate(curve.before, -len(curve.before)), (0, curve.before[-1])]
+    rates += [*enumerate(curve.after), (len(curve.after), curve.after[-1])]
+    points = " ".join(f"{x_of(curve, rounds):.1f},{y_of(rate):.1f}" for rounds, rate in rates)
+    x, y = RIGHT + 24, y_of(curve.after[0])
+    return [
+        f"<polyline fill='none' stroke='{colour}' stroke-width='3' points='{points}'/>",
+        text(x, y, curve.name, f"font-size='16' font-weight='bold' fill='{colour}'"),
+        text(x, y + 19, f"{curve.after[0]:.0%} hits at first, {curve.misses:,} misses"),
+    ]
+
+
+def as_svg(curves: list[Curve]) -> str:
+    title = "Hit rate while a pool grows from three servers to four"
+    parts = [
+        f"<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{HEIGHT}'"
+        f" viewBox='0 0 {WIDTH} {HEIGHT}' role='img' font-family='Helvetica, Arial, sans-serif'"
+        f" font-size='14' fill='#1f2328'><title>{title}</title>",
+        f"<rect x='.5' y='.5' width='{WIDTH - 1}' height='{HEIGHT - 1}' rx='8' fill='#fff'"
+        " stroke='#d1d9e0'/>",
+        text(24, 32, title, "font-size='16' font-weight='bold'"),
+        *axes(curves[0]),
+    ]
+    for curve, colour in zip(curves, COLOURS, strict=True):
+        parts += line(curve, colour)
+    return "\n".join([*parts, "</svg>\n"])
