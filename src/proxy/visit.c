@@ -39,17 +39,12 @@ static bool is_hit(const struct errand *errand, const struct reply *reply)
     return reply && (errand->request.verb->hits & REPLY_BIT(reply->kind));
 }
 
-static void condemn(struct errand *errand, int endpoint)
-{
-    journal_mark(errand_journal(errand, endpoint), errand->owner->key, errand->destination.pool);
-}
-
 static void condemn_others(struct errand *errand, bool has_vacated_readable)
 {
     for (unsigned i = 0; i < errand->destination.other_count; i++) {
         const struct other *other = &errand->destination.others[i];
         if (!other->is_readable || !has_vacated_readable)
-            condemn(errand, other->endpoint);
+            errand_condemn(errand, other->endpoint);
     }
 }
 
@@ -59,7 +54,7 @@ static void fail(struct errand *errand)
     if (errand->owner->effect == EFFECT_OVERWRITE) {
         condemn_others(errand, false);
         if (errand->destination.home != VIEW_NO_ENDPOINT)
-            condemn(errand, errand->destination.home);
+            errand_condemn(errand, errand->destination.home);
     }
     errand_end(errand, NULL);
 }
@@ -118,6 +113,20 @@ static void conclude_write(struct errand *errand, const struct reply *reply)
 
 /* At home */
 
+/* For one more `rollout` after ours has ended, another proxy's may not have. Its writes take keys
+ * back to their old owners, and a move that crossed one would lose the key. */
+static bool may_move_for_read(const struct errand *errand)
+{
+    const struct config_pool *pool = errand_pool(errand);
+    const struct routing *routing = errand->routing;
+    if (errand->destination.home != errand->destination.owner)
+        return false;
+    /* Half of a short handover is left for reads to move keys in. */
+    int64_t pause = pool->rollout < pool->handover / 2 ? pool->rollout : pool->handover / 2;
+    return pool->rollout == 0 || routing->era_count == 0 ||
+           loop_now(errand->router->loop) - routing->eras[0].ended >= pool->rollout + pause;
+}
+
 static bool has_deleted_stale_copy(const struct errand *errand, const struct reply *reply)
 {
     enum verb_id verb = errand->request.verb->id;
@@ -155,7 +164,7 @@ static void on_home_reply(struct errand *errand, const struct reply *reply)
         errand_end(errand, reply);
     } else {
         errand->has_looked = true;
-        if (destination->home == destination->owner)
+        if (may_move_for_read(errand))
             errand_lock(errand, prepare);
         else
             peek(errand);
@@ -175,8 +184,8 @@ static void ask_home(struct errand *errand)
     errand_send(errand, errand->destination.home, request, on_home_reply);
 }
 
-/* A key is never moved to a home that is not its owner, just to be read. It is read where it is,
- * and then at home once more, in case a write has brought it there meanwhile. */
+/* A key that may not be moved is read where it is, and then at home once more, in case a write has
+ * brought it there meanwhile. */
 
 static void on_peeked(struct errand *errand, const struct reply *reply)
 {
