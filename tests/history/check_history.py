@@ -9,6 +9,7 @@ import contextlib
 import gc
 import io
 import random
+import resource
 import signal
 import sys
 import tempfile
@@ -104,7 +105,8 @@ def main() -> int:
         print("FAILED:", traceback.format_exc())
     else:
         summarise(history)
-        print(f"passed in {history.now():.0f} s")
+        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
+        print(f"passed in {history.now():.0f} s; the checker itself took {peak} MB")
         return 0
     print("The latest actions:", *history.events, sep="\n")
     print(f"The end of the proxy's log:\n{log.getvalue()}")

@@ -15,6 +15,8 @@ from layouts import CAST, SPARE, Layout, Tempo
 SERVERS = 5
 WORKERS = 3
 SETTINGS_AT_FIRST: dict[str, Any] = {"timeout": "250ms", "failover": "next"}
+# Under a sanitizer, a ring of the default size takes longer to build than a handover lasts.
+SMALL_RING = {"scheme": "ring", "points": 64}
 # As in control/monitor.c: a server that fails this soon after its return is held out for longer.
 FLAP_WINDOW = 60
 
@@ -81,11 +83,12 @@ class Stage:
         weights = self.layout.weights.items()
         main = [{"address": self.cast[n].address, "weight": weight} for n, weight in weights]
         spare = [self.cast[n].address for n in SPARE]
+        placement = SMALL_RING if self.layout.scheme == "ring" else self.layout.scheme
         prefixes = ["spare:", *sorted(self.layout.routed)]
         return {
             "pools": {
-                "main": pool(main, placement=self.layout.scheme, **self.settings | shared),
-                "spare": pool(spare, **SETTINGS_AT_FIRST | shared),
+                "main": pool(main, placement=placement, **self.settings | shared),
+                "spare": pool(spare, placement=SMALL_RING, **SETTINGS_AT_FIRST | shared),
             },
             "routes": [{"prefix": prefix, "pool": "spare"} for prefix in prefixes],
             "limits": limits,
