@@ -349,17 +349,16 @@ def test_in_a_rollout_the_new_owner_serves_while_the_old_is_out(rig):
 def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(rig):
     swap = Swap(rig, {})
     # By its next probe, the proxy has asked which process this is.
-    stop_at(swap.old, b"version", lambda: None).release()
+    stop_at(swap.old, b"version", lambda: None)
     swap.begin()
-    swap.old.stall(b"version")
-    swap.old.server.restart()
+    swap.old.server = rig.memcached()
     theirs = {b"k": b"theirs", b"j": b"theirs"}
     swap.old.server.store(theirs)
 
     assert swap.client.get(b"k") is None
     swap.client.set(b"j", b"ours")
 
-    swap.old.release()
+    swap.old.cut()
     swap.proxy.wait_for_log(f"another process now has the address of server {swap.old.address}")
     swap.begin(**SWEEPING)
     assert swap.client.ask(b"flush_all\r\n") == b"OK\r\n"
