@@ -1,5 +1,6 @@
 sources += files(
   'admin.c',
+  'announcer.c',
   'chore.c',
   'control.c',
   'control_socket.c',
@@ -18,6 +19,8 @@ sources += files(
   'notice.c',
   'pages.c',
   'previous.c',
+  'publisher.c',
+  'reload.c',
   'replay.c',
   'share_cache.c',
   'status.c',

@@ -11,6 +11,11 @@ static int64_t seconds_left(int32_t lifetime)
     return lifetime > LIFETIME_RELATIVE_MAX ? lifetime - time(NULL) : lifetime;
 }
 
+int64_t effect_expiry(int32_t lifetime)
+{
+    return lifetime > LIFETIME_RELATIVE_MAX ? lifetime : time(NULL) + lifetime;
+}
+
 /* A lifetime that is already over deletes the item. */
 static enum effect effect_of_touch(int32_t lifetime)
 {

@@ -23,5 +23,8 @@ static inline bool effect_is_write(enum effect effect)
 
 enum effect effect_of(const struct request *request);
 
+/* The Unix time at which a lifetime that starts now ends. For 0, that is now. */
+int64_t effect_expiry(int32_t lifetime);
+
 /* Cuts every lifetime that the request gives, or leaves unlimited, to `seconds`. */
 void effect_limit_lifetime(struct request *request, int32_t seconds);

@@ -55,6 +55,8 @@ static void finish_part(struct call *call, const struct reply *reply)
     /* A server that refuses has flush_all switched off, and is meant to keep its keys. */
     if (!reply)
         journal_mark_all(part->server->journal);
+    else if (reply->kind == REPLY_OK)
+        part->server->flush_due = effect_expiry(part->flush->delay);
     part->flush->has_failed |= !reply || reply->kind != REPLY_OK;
     count_down(part->flush);
 }

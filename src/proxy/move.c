@@ -7,6 +7,7 @@
 #include "proxy/backend.h"
 #include "proxy/clean.h"
 #include "proxy/router.h"
+#include "route/server.h"
 
 static void fetch(struct errand *errand);
 
@@ -179,6 +180,10 @@ static void on_fetched(struct errand *errand, const struct reply *reply)
         return;
     }
     errand_limit_lifetime(errand, &add);
+    /* Its new home may not have been there for a delayed flush_all. */
+    int64_t reprieve = errand->routing->endpoints[source_of(errand)].server->flush_due - time(NULL);
+    if (reprieve > 0 && reprieve <= LIFETIME_RELATIVE_MAX)
+        effect_limit_lifetime(&add, (int32_t)reprieve);
     errand->old_cas = reply_cas(reply);
     errand_send(errand, errand->destination.home, &add, on_added);
 }

@@ -27,6 +27,7 @@ struct server {
     _Atomic bool is_failing;         /* from a worker's failure until a probe is answered */
     _Atomic int64_t confirmed_at;    /* when the last probe that it answered was sent */
     _Atomic int64_t answering_since; /* or 0 after a failed probe */
+    _Atomic int64_t flush_due; /* the Unix time of the last delayed flush_all that it agreed to */
 
     /* The control thread only. */
     unsigned references;

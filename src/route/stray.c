@@ -3,10 +3,12 @@
 static enum stray_fate fate_in(enum era_phase phase, const struct destination *destination,
                                int endpoint)
 {
+    /* A change of routing waits for an errand by its home. */
+    if (destination->home == VIEW_NO_ENDPOINT)
+        return STRAY_WAITS;
     if (phase == ERA_DELETING && destination->home != endpoint)
         return STRAY_IS_DELETED;
-    bool can_move =
-        destination->home == destination->owner && destination->home != VIEW_NO_ENDPOINT;
+    bool can_move = destination->home == destination->owner;
     return phase == ERA_SWEEPING && can_move ? STRAY_MOVES : STRAY_WAITS;
 }
 

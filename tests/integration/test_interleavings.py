@@ -204,3 +204,16 @@ def test_a_delete_that_outlasts_its_purge_is_not_overtaken(rig):
     for request in server.next_request(), server.next_request():
         request.answer(b"STORED\r\n" if request.data else b"END\r\n")
     assert (reader.reply(), locker.reply()) == (b"END\r\n", b"STORED\r\n")
+
+
+def test_a_key_that_moves_does_not_escape_a_delayed_flush(rig):
+    old, new = rig.servers(2)
+    proxy = rig.proxy(pools={"main": pool([old], **UNSWEPT)})
+    client = proxy.connect()
+    client.set(b"k", b"v")
+    assert client.ask(b"flush_all 1000\r\n") == b"OK\r\n"
+
+    proxy.reload_servers([new], **UNSWEPT)
+
+    assert client.get(b"k") == b"v"
+    assert 900 < int(new.exchange(b"mg k t\r\n").split(b" t")[1]) <= 1000

@@ -1,0 +1,123 @@
+#include "control/announcer.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/log.h"
+#include "config/changes.h"
+#include "config/config.h"
+#include "control/expansion.h"
+#include "control/notice.h"
+#include "control/previous.h"
+#include "route/layout.h"
+
+#define RELOAD_FAILED "reload failed; the previous configuration goes on serving"
+#define LOAD_DROPPED "the file changed while it was read; reading it again once it is at rest"
+
+static char *describe_start(const struct config *config, unsigned threads)
+{
+    size_t servers = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        servers += config->pools[i].server_count;
+    char *addresses = must(strdup(config->listeners[0].address.text));
+    for (size_t i = 1; i < config->listener_count; i++) {
+        char *longer = must_format("%s, %s", addresses, config->listeners[i].address.text);
+        free(addresses);
+        addresses = longer;
+    }
+    char *text =
+        must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
+                    "%u thread%s",
+                    MCRING_VERSION, addresses, servers, servers == 1 ? "" : "s", config->pool_count,
+                    config->pool_count == 1 ? "" : "s", threads, threads == 1 ? "" : "s");
+    free(addresses);
+    return text;
+}
+
+/* Takes `text`. */
+static void record_reload(struct status_history *history, bool has_failed, char *text)
+{
+    *(has_failed ? &history->reloads_failed : &history->reloads_applied) += 1;
+    history->last_reload = time(NULL);
+    history->last_reload_failed = has_failed;
+    free(history->last_reload_text);
+    history->last_reload_text = text;
+}
+
+static char *describe_reload(struct announcer *announcer, const struct config *before,
+                             const struct config *config)
+{
+    if (config->threads != announcer->threads_setting)
+        log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
+                 announcer->threads);
+    previous_warn_of_changes(before, config);
+    char *changes = config_changes(before, config);
+    const char *nothing = announcer->source->path ? "nothing changed"
+                          : announcer->source->servers_are_from_variable
+                              ? "nothing changed, as no file is read while MCRING_SERVERS is set"
+                              : "nothing changed, as -s has no file";
+    char *text = must_format("reloaded: %s", changes ? changes : nothing);
+    record_reload(&announcer->history, false, changes ? changes : must(strdup(nothing)));
+    return text;
+}
+
+void announcer_note_load(struct announcer *announcer, const struct layout *before,
+                         const struct layout *layout)
+{
+    announcer->load =
+        before ? describe_reload(announcer, layout_written(before), layout_written(layout))
+               : describe_start(layout_config(layout), announcer->threads);
+}
+
+void announcer_note_change(struct announcer *announcer, const struct layout *before,
+                           const struct layout *layout, char *handover)
+{
+    announcer->discoveries =
+        expansion_describe(before ? layout_config(before) : NULL, layout_config(layout));
+    char **line = announcer->load ? &announcer->load : &announcer->discoveries;
+    if (handover && *line) {
+        char *longer = must_format("%s; %s", *line, handover);
+        free(*line);
+        *line = longer;
+    }
+    free(handover);
+}
+
+static void tell_ready(const struct announcer *announcer, const char *text)
+{
+    if (!announcer->history.is_draining)
+        notice_ready(text);
+}
+
+void announcer_speak(struct announcer *announcer)
+{
+    if (announcer->discoveries)
+        LOG_LIMITED(LOG_INFO, "discovered: %s", announcer->discoveries);
+    if (announcer->load) {
+        log_line(LOG_INFO, "%s", announcer->load);
+        tell_ready(announcer, announcer->load);
+    }
+    free(announcer->discoveries);
+    free(announcer->load);
+    announcer->discoveries = announcer->load = NULL;
+}
+
+void announcer_fail_reload(struct announcer *announcer)
+{
+    record_reload(&announcer->history, true, log_take_errors());
+    log_line(LOG_ERROR, RELOAD_FAILED);
+    tell_ready(announcer, RELOAD_FAILED);
+}
+
+void announcer_drop_load(const struct announcer *announcer)
+{
+    log_line(LOG_INFO, "watch: " LOAD_DROPPED);
+    tell_ready(announcer, LOAD_DROPPED);
+}
+
+void announcer_fini(struct announcer *announcer)
+{
+    free(announcer->load);
+    free(announcer->discoveries);
+    free(announcer->history.last_reload_text);
+}

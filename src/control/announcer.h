@@ -1,0 +1,32 @@
+/* Tells the log, the service manager and the status pages of the start and of each change. News of
+ * a change waits until every worker has it. The control thread only. */
+#pragma once
+
+#include "control/status.h"
+
+struct config_source;
+
+/* Starts zeroed, but for the first three fields. */
+struct announcer {
+    const struct config_source *source;
+    unsigned threads;
+    unsigned threads_setting; /* as it was at the start */
+    struct status_history history;
+    char *load; /* these two wait to be said */
+    char *discoveries;
+};
+
+void announcer_fini(struct announcer *announcer);
+
+/* `before` is the layout that is being replaced, or NULL at the start. */
+void announcer_note_load(struct announcer *announcer, const struct layout *before,
+                         const struct layout *layout);
+/* The same for any change. Takes `handover`, which may be NULL. */
+void announcer_note_change(struct announcer *announcer, const struct layout *before,
+                           const struct layout *layout, char *handover);
+/* Every worker has the change. */
+void announcer_speak(struct announcer *announcer);
+
+/* These speak at once. */
+void announcer_fail_reload(struct announcer *announcer);
+void announcer_drop_load(const struct announcer *announcer);

@@ -1,0 +1,49 @@
+/* Takes each change of layout, from the file or from DNS, through its stages to the publisher. The
+ * start is the first such change. The control thread only. */
+#pragma once
+
+#include <stdbool.h>
+
+struct config;
+struct layout;
+
+/* A change that discovery begins starts at STAGE_BUILDING. */
+enum reload_stage {
+    STAGE_NONE,
+    STAGE_LOADING,
+    STAGE_RESOLVING, /* the candidate waits for its names */
+    STAGE_BUILDING,  /* the loader builds the rings of discovered servers */
+    STAGE_READY,     /* the candidate waits for the crew */
+};
+
+struct reload {
+    /* The owner sets these, and has their news run reload_advance. */
+    struct loop *loop;
+    struct loader *loader;
+    struct watch *watch;
+    struct names *names;
+    struct discovery *discovery;
+    struct publisher *publisher;
+    struct announcer *announcer;
+    /* Opens all of a configuration's sockets, or none. */
+    bool (*listen)(struct reload *reload, const struct config *config);
+
+    bool is_wanted;        /* by a signal */
+    bool has_failed_start; /* nothing was ever published, and nothing will be */
+    enum reload_stage stage;
+    enum {
+        CAUSE_ORDER,
+        CAUSE_WATCH,
+        CAUSE_DNS
+    } cause;
+    struct layout *candidate;
+};
+
+/* Takes `layout`. */
+void reload_start(struct reload *reload, struct layout *layout);
+void reload_fini(struct reload *reload);
+
+/* These two take a struct reload. The first takes whichever steps have become possible, and the
+ * second is the loader's callback. */
+void reload_advance(void *context);
+void reload_take_layout(void *context, struct layout *layout);
