@@ -11,6 +11,8 @@
 #define IN_FLIGHT_PACED 32
 /* How far a chore with a rate may catch up after a delay. */
 #define ARREARS_MAX (8 * MILLISECOND)
+/* It starts this long's worth of keys at once. More cost less CPU, and hold clients up longer. */
+#define BURST (MILLISECOND / 4)
 #define SKIPS_IN_A_TURN 4096
 
 struct job {
@@ -55,20 +57,36 @@ static void start_next(struct chore *chore)
     }
 }
 
+/* Returns how long to wait before starting more keys, or 0 to wait for a reply. */
+static int64_t start_some(struct chore *chore, int64_t now)
+{
+    if (chore->router->previous)
+        return MILLISECOND;
+    if (chore->next_due > now)
+        return chore->next_due - now;
+    if (chore->next_due < now - ARREARS_MAX)
+        chore->next_due = now - ARREARS_MAX;
+    int64_t burst_end = chore->next_due + BURST;
+    unsigned most = chore->rate > 0 ? IN_FLIGHT_PACED : IN_FLIGHT_MAX;
+    for (unsigned count = 0; chore->offset < chore->keys.size && chore->in_flight < most; count++) {
+        if (chore->next_due >= burst_end || count == SKIPS_IN_A_TURN)
+            return chore->next_due - now > BURST / 2 ? chore->next_due - now : BURST / 2;
+        start_next(chore);
+    }
+    return 0;
+}
+
 static void go_on(struct task *task)
 {
     struct chore *chore = CONTAINER_OF(task, struct chore, task);
-    int64_t now = loop_now(chore->router->loop);
-    if (chore->next_due < now - ARREARS_MAX)
-        chore->next_due = now - ARREARS_MAX;
-    unsigned most = chore->rate > 0 ? IN_FLIGHT_PACED : IN_FLIGHT_MAX;
-    for (unsigned count = 0; chore->offset < chore->keys.size && chore->in_flight < most; count++) {
-        if (chore->router->previous || chore->next_due > now || count == SKIPS_IN_A_TURN) {
-            int64_t wait = chore->next_due - now;
-            loop_set_timer(chore->timer, wait > MILLISECOND ? wait : MILLISECOND);
+    if (chore->offset < chore->keys.size) {
+        int64_t wait = evtimer_pending(chore->timer, NULL)
+                           ? 0
+                           : start_some(chore, loop_now(chore->router->loop));
+        if (wait > 0)
+            loop_set_timer(chore->timer, wait);
+        if (chore->offset < chore->keys.size)
             return;
-        }
-        start_next(chore);
     }
     if (chore->in_flight > 0)
         return;

@@ -214,7 +214,7 @@ int control_run(const struct config_source *source)
     const struct config *config = layout_config(layout);
     control.announcer = (struct announcer){
         .source = source, .threads = count_threads(config), .threads_setting = config->threads};
-    if (signals >= 0 && loop_init(&control.loop))
+    if (signals >= 0 && loop_init_precise(&control.loop))
         reload->loader = loader_new(&control.loop, source, reload_take_layout, reload);
     if (reload->loader)
         control.crew = crew_new(&control.loop, control.announcer.threads, on_crew_report, &control);

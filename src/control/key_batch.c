@@ -2,19 +2,15 @@
 
 #include <stdlib.h>
 
-#define CAPACITY_LEAST 4096
-#define CAPACITY_MAX (4U << 20)
+/* Only the pages that keys are written to take any memory. */
+#define CAPACITY (4U << 20)
 
 bool key_batch_add(struct key_batch *batch, struct slice key)
 {
-    if (batch->size + 1 + key.size > batch->capacity) {
-        size_t capacity = batch->capacity > 0 ? 2 * batch->capacity : CAPACITY_LEAST;
-        char *bytes = capacity <= CAPACITY_MAX ? realloc(batch->bytes, capacity) : NULL;
-        if (!bytes)
-            return false;
-        batch->bytes = bytes;
-        batch->capacity = capacity;
-    }
+    if (!batch->bytes)
+        batch->bytes = malloc(CAPACITY);
+    if (!batch->bytes || batch->size + 1 + key.size > CAPACITY)
+        return false;
     batch->bytes[batch->size] = (char)key.size;
     put_slice(batch->bytes + batch->size + 1, key);
     batch->size += 1 + key.size;

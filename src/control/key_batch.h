@@ -9,11 +9,10 @@
 struct key_batch {
     char *bytes;
     size_t size;
-    size_t capacity;
     size_t count;
 };
 
-/* Returns false if it is full. Earlier keys may move. */
+/* Returns false if it is full. */
 bool key_batch_add(struct key_batch *batch, struct slice key);
 /* The key at `*offset`, which starts at 0 and is below `size`. Moves `*offset` past it. */
 struct slice key_batch_next(const struct key_batch *batch, size_t *offset);

@@ -6,10 +6,10 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 
-bool loop_init(struct loop *loop)
+static bool init(struct loop *loop, int flags)
 {
     struct event_config *config = must(event_config_new());
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV | flags);
     *loop = (struct loop){.base = event_base_new_with_config(config)};
     event_config_free(config);
     if (!loop->base)
@@ -18,6 +18,16 @@ bool loop_init(struct loop *loop)
     for (size_t i = 0; i < PHASE_COUNT; i++)
         list_init(&loop->tasks[i]);
     return true;
+}
+
+bool loop_init(struct loop *loop)
+{
+    return init(loop, 0);
+}
+
+bool loop_init_precise(struct loop *loop)
+{
+    return init(loop, EVENT_BASE_FLAG_PRECISE_TIMER);
 }
 
 void loop_fini(struct loop *loop)

@@ -36,6 +36,9 @@ struct loop {
 
 /* Returns false, with errno set and nothing to free, when out of descriptors. */
 bool loop_init(struct loop *loop);
+/* The same, with timers that are not rounded to a few milliseconds, for one more system call a
+ * turn. */
+bool loop_init_precise(struct loop *loop);
 void loop_fini(struct loop *loop);
 void loop_turn(struct loop *loop);
 
