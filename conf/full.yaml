@@ -23,7 +23,7 @@ limits:
   line: 8MB                           # the longest command, such as a get of many keys
   memory: 256MB                       # buffered requests and replies, in the whole process
   journal: 32MB                       # lists of the keys that an outage may have made stale
-  sweep_rate: 10000                   # keys a second that the sweep takes off earlier owners
+  sweep_rate: 4000                    # keys a second that the sweep takes off earlier owners
 
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
 routes: []

@@ -162,7 +162,7 @@ static const struct setting limit_settings[] = {
     {"journal", &value_size, offsetof(struct config_limits, journal),
      .fallback = "32MB", .min = KILOBYTE, .max = TERABYTE},
     {"sweep_rate", &value_unsigned, offsetof(struct config_limits, sweep_rate),
-     .fallback = "10000", .min = 1, .max = 1000000},
+     .fallback = "4000", .min = 1, .max = 1000000},
     {0},
 };
 
