@@ -293,7 +293,7 @@ def test_the_handover_follows_the_new_settings(change, settings, starts, kept_fo
             {"phase": phase, "from_seconds": times[n], "to_seconds": times[n + 1]}
             for n, phase in enumerate(starts)
         ],
-        "sweep_rate": 10000,
+        "sweep_rate": 4000,
         "removed": ["c.example"],
         "keep_removed_seconds": kept_for,
     }
