@@ -1,7 +1,6 @@
 #include "config/hint.h"
 
 #include <ctype.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
@@ -60,6 +59,11 @@ void hint_offer(struct hint *hint, const char *allowed)
         hint->nearest = allowed;
         hint->distance = distance;
     }
+}
+
+bool hint_is_close(const struct hint *hint)
+{
+    return hint->nearest && hint->distance <= EDIT;
 }
 
 char *hint_finish(struct hint *hint)

@@ -1,6 +1,7 @@
 /* The remedy for a word that is none of those allowed. One thread at a time. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Starts zeroed, but for `word`. */
@@ -14,5 +15,7 @@ struct hint {
 
 /* Call it for each allowed word. `allowed` must outlive the hint. */
 void hint_offer(struct hint *hint, const char *allowed);
+/* Whether an offered word is at most one keystroke away. */
+bool hint_is_close(const struct hint *hint);
 /* "did you mean 'x'?" or "use one of: x, y". Ends the hint. The caller frees the text. */
 char *hint_finish(struct hint *hint);

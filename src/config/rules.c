@@ -202,6 +202,14 @@ static uint64_t check_points(const struct config_pool *pool, const struct node *
     return total;
 }
 
+static void warn_of_idle_rollout(const struct config_pool *pool, const struct node *node,
+                                 struct report *report)
+{
+    if (pool->rollout > 0 && pool->handover == CONFIG_OFF)
+        report_warning(report, node_position_of(node, "rollout"),
+                       "'rollout' does nothing while 'handover' is off; give that a duration");
+}
+
 static void check_pools(const struct config *config, const struct node *pools,
                         struct report *report)
 {
@@ -209,6 +217,7 @@ static void check_pools(const struct config *config, const struct node *pools,
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct node *node = &pools->children[i];
         check_servers(config, &config->pools[i], node_find(node, "servers"), report);
+        warn_of_idle_rollout(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;
         points += check_points(&config->pools[i], node_find(node, "servers"),

@@ -30,7 +30,7 @@ static char *choose_remedy(const struct reader *reader, const struct setting *me
     char *remedy = hint_finish(&hint);
     const struct setting *parent = find_parent(reader->settings, key);
     bool is_outermost = setting_find(reader->settings, key) != NULL;
-    if (hint.nearest || (!parent && !is_outermost))
+    if (hint_is_close(&hint) || (!parent && !is_outermost))
         return remedy;
     free(remedy);
     if (is_outermost)

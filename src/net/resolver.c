@@ -33,6 +33,7 @@ struct watched_socket {
 struct lookup {
     struct resolver *resolver;
     char *host;
+    bool wants_targets;
     bool expects_ipv4;
     bool expects_ipv6;
     bool is_confirming; /* that an expected family has no records */
@@ -139,6 +140,14 @@ static struct lookup *lookup_new(struct resolver *resolver, const char *host,
     return lookup;
 }
 
+static const char *describe_failure(const struct lookup *lookup, int status)
+{
+    if (status != ARES_ENODATA)
+        return ares_strerror(status);
+    return lookup->wants_targets ? "the name has no SRV record"
+                                 : "the name has no A or AAAA record";
+}
+
 static void lookup_finish(struct lookup *lookup, int status)
 {
     struct resolver_answer *answer = &lookup->answer;
@@ -146,7 +155,7 @@ static void lookup_finish(struct lookup *lookup, int status)
         status = ARES_ENODATA;
     if (status != ARES_SUCCESS) {
         resolver_answer_fini(answer);
-        answer->error = ares_strerror(status);
+        answer->error = describe_failure(lookup, status);
     }
     if (status != ARES_EDESTRUCTION)
         lookup->callback(lookup->context, answer);
@@ -292,8 +301,9 @@ static void on_targets(void *argument, int status, int timeouts, unsigned char *
 void resolver_find_targets(struct resolver *resolver, const char *name, resolver_callback *callback,
                            void *context)
 {
-    ares_search(resolver->channel, name, ns_c_in, ns_t_srv, on_targets,
-                lookup_new(resolver, name, callback, context));
+    struct lookup *lookup = lookup_new(resolver, name, callback, context);
+    lookup->wants_targets = true;
+    ares_search(resolver->channel, name, ns_c_in, ns_t_srv, on_targets, lookup);
     set_timer(resolver);
 }
 

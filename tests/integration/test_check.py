@@ -208,6 +208,8 @@ MISTAKES = [
     (POOL + "    failover_ttl: never", "4:19", "as in 60s, or off"),
     (POOL + "    failover_ttl: 500ms", "4:19", "from 1s to 30d"),
     (POOL + "    failover_ttl: 31d", "4:19", "from 1s to 30d"),
+    (POOL + "    sweep_rate: 100", "4:5", "it belongs under 'limits'"),
+    (POOL + "pool: main", "4:1", "did you mean 'pools'?"),
     (POOL + "limits: {journal: 1000B}", "4:19", "from 1KB to 1TB"),
     (POOL + "limits: {journal: off}", "4:19", "not a size"),
     # Routes
@@ -277,6 +279,7 @@ def test_a_flood_of_errors_ends_in_a_count(check):
         (POOL + "routes: [{prefix: a*, pool: main}]", "4:19: the '*'"),
         (POOL + "routes: {prefix: a, pool: main}\nlisten: {address: /a, pool: main}", "4:1: the r"),
         (POOL + "limits: {value: 2MB, memory: 1MB}", "4:17: a value this large"),
+        (POOL + "    rollout: 1m\n    handover: off", "4:14: 'rollout' does nothing"),
     ],
 )
 def test_a_setting_with_no_effect_draws_a_warning(check, text, warning):

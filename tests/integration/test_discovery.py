@@ -332,6 +332,15 @@ def test_a_subcommand_fails_if_a_name_gives_no_servers(rig, run, write, entry, w
 
 
 @pytest.mark.parametrize(
+    "mistake, lacking", [({"discover_srv": NAME}, "SRV"), ({"discover": SERVICE}, "A or AAAA")]
+)
+def test_a_name_with_the_other_kind_of_record_says_so(rig, run, write, mistake, lacking):
+    dns = rig.dns({NAME: ips(1)}, srv([f"{NAME}:1"]))
+    result = run("ring", "-c", write([mistake], dns))
+    assert result.stderr.endswith(f": the name has no {lacking} record\n")
+
+
+@pytest.mark.parametrize(
     "entry, cause",
     [
         ("{discover: 127.0.0.1}", "only a name in DNS"),
