@@ -11,6 +11,8 @@ data:
       main:
         # Longer than an edit of this ConfigMap, or a change in DNS, takes to reach every pod.
         rollout: 3m
+        # As long, so that the sweep moves no key while a pod is still in its rollout.
+        sweep_after: 3m
         servers:
           # The port and the Service of memcached.yaml, in this pod's namespace.
           - discover_srv: _memcache._tcp.memcached
