@@ -29,6 +29,7 @@ libraries = [
   dependency('libmemcached'),
   dependency('libxxhash'),
   dependency('libcrypto'),
+  dependency('libssl'),
   dependency('zlib'),
   dependency('jansson'),
   dependency('libsystemd'),

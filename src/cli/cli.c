@@ -29,6 +29,8 @@ static const struct option_text {
     [OPTION_SERVERS] = {'s', "servers", "A,B,C", "one pool of these servers, in place of a file"},
     [OPTION_LISTEN] = {'l', "listen", "ADDRESS",
                        "with -s, where to listen (default 127.0.0.1:11211)"},
+    [OPTION_TLS] = {0, "tls", NULL, "with -s, reach the servers over TLS"},
+    [OPTION_TLS_CA] = {0, "tls-ca", "FILE", "the same, trusting these CAs and not the system's"},
     [OPTION_CONNECT] = {0, "connect", NULL, "also ask each server for its version"},
     [OPTION_POOL] = {0, "pool", "NAME", "use this pool, whatever the routes say"},
     [OPTION_KEYS] = {0, "keys", "FILE", "your keys, one a line or a metadump; - is standard input"},
@@ -221,11 +223,16 @@ static char *choose_source(struct arguments *arguments)
     source->path = arguments->options[OPTION_CONFIG];
     source->servers = arguments->options[OPTION_SERVERS];
     source->listen = arguments->options[OPTION_LISTEN];
+    source->tls_ca = arguments->options[OPTION_TLS_CA];
+    source->tls = source->tls_ca || arguments->options[OPTION_TLS];
     if (source->path && source->servers)
         return must_format("-c and -s cannot be used together; list the servers in the file");
     if (source->path && source->listen)
         return must_format("-c and -l cannot be used together; set `listen` in the file");
-    return source->path || source->servers ? NULL : take_source_from_environment(source);
+    char *problem = source->path || source->servers ? NULL : take_source_from_environment(source);
+    if (!problem && source->path && source->tls)
+        return must_format("--tls and --tls-ca go with -s; set the pool's `tls` in the file");
+    return problem;
 }
 
 /* Takes `problem`. */

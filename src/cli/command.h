@@ -15,6 +15,8 @@ enum option_id {
     OPTION_CONFIG,
     OPTION_SERVERS,
     OPTION_LISTEN,
+    OPTION_TLS,
+    OPTION_TLS_CA,
     OPTION_CONNECT,
     OPTION_POOL,
     OPTION_KEYS,
@@ -31,7 +33,8 @@ enum option_id {
 
 #define OPTION_BIT(id) (1U << (id))
 #define OPTIONS_OF_SOURCE                                                                          \
-    (OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_SERVERS) | OPTION_BIT(OPTION_LISTEN))
+    (OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_SERVERS) | OPTION_BIT(OPTION_LISTEN) |          \
+     OPTION_BIT(OPTION_TLS) | OPTION_BIT(OPTION_TLS_CA))
 
 struct arguments {
     const char *options[OPTION_COUNT]; /* NULL if absent; empty for one that takes no value */

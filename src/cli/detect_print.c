@@ -3,6 +3,7 @@
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "cli/command.h"
@@ -91,6 +92,30 @@ static void print_server(struct placement_server server)
         printf("        weight: %u\n", server.weight);
 }
 
+/* In full, since the output may be saved in any folder. */
+static void print_path(const char *start, const char *path)
+{
+    if (!path)
+        return;
+    char *directory = *path == '/' ? NULL : getcwd(NULL, 0);
+    char *whole = directory ? must_format("%s/%s", directory, path) : must(strdup(path));
+    print_text(start, whole);
+    free(whole);
+    free(directory);
+}
+
+static void print_tls(const struct config_tls *tls)
+{
+    if (!tls->profile)
+        return;
+    printf("    tls:\n      verify: %s\n", tls->verify ? "true" : "false");
+    print_path("      ca: ", tls->ca);
+    print_path("      cert: ", tls->cert);
+    print_path("      key: ", tls->key);
+    if (tls->server_name)
+        print_text("      server_name: ", tls->server_name);
+}
+
 /* The first port on loopback, from the default, that none of the servers has. */
 static unsigned free_port(const struct sample *sample)
 {
@@ -121,6 +146,7 @@ void detect_print_config(const struct match *match, const struct sample *sample,
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++)
         print_option(option, &match->options.values[option->id]);
+    print_tls(&sample->pool->tls);
     puts("    servers:");
     for (size_t i = 0; i < match->roster->count; i++)
         print_server(roster_server(match->roster, match->order, i));

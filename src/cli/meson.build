@@ -10,6 +10,7 @@ sources += files(
   'discover.c',
   'health.c',
   'import.c',
+  'inquiry.c',
   'key_list.c',
   'locate.c',
   'plan.c',

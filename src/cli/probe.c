@@ -1,21 +1,17 @@
 #include "cli/probe.h"
 
-#include <libmemcached/memcached.h>
-#include <limits.h>
-#include <netdb.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/tls_profile.h"
+#include "cli/inquiry.h"
 #include "net/loop.h"
 #include "net/resolver.h"
 
 #define PROBES_AT_ONCE 64
-
-/* What libmemcached reports for a server whose version it does not know. */
-#define NO_VERSION UINT8_MAX
 
 struct probe_queue {
     struct probe *probes;
@@ -57,55 +53,40 @@ static bool find_targets(struct probe *probes, size_t count, const struct socket
     return can_resolve;
 }
 
-static void add_server(memcached_st *client, const struct probe *probe)
+static bool take_version(void *context, const char *line)
 {
-    const struct socket_address *target = &probe->target;
-    char ip[NI_MAXHOST] = "";
-    if (target->any.sa_family == AF_UNIX) {
-        memcached_server_add_unix_socket(client, target->local.sun_path);
-    } else {
-        getnameinfo(&target->any, target->size, ip, sizeof ip, NULL, 0, NI_NUMERICHOST);
-        memcached_server_add(client, ip, probe->server->address.port);
-    }
-}
-
-/* libmemcached's own messages name its pointers and source files, and lose a connect's errno. */
-static char *describe_failure(const memcached_st *client, int milliseconds)
-{
-    switch (memcached_last_error(client)) {
-    case MEMCACHED_TIMEOUT:
-        return must_format("no answer within %d ms", milliseconds);
-    case MEMCACHED_ERRNO:
-        return must(strdup(strerror(memcached_last_error_errno(client))));
-    case MEMCACHED_CONNECTION_FAILURE:
-        return must_format("the connection was refused or closed; is memcached running there?");
-    case MEMCACHED_CLIENT_ERROR:
-        return must_format("it refused the command; does it require authentication?");
-    default:
-        return must_format("its reply is no version; is it memcached, with a connection to spare?");
-    }
+    struct probe *probe = context;
+    struct slice rest = slice_of(line);
+    struct slice word = slice_next_word(&rest);
+    struct slice version = slice_next_word(&rest);
+    probe->answered = slice_equal(word, SLICE("VERSION")) && version.size > 0;
+    if (probe->answered)
+        probe->outcome = must_format("%.*s", (int)version.size, version.data);
+    else if (slice_equal(word, SLICE("CLIENT_ERROR")))
+        probe->outcome = must_format("it refused the command; does it require authentication?");
+    else
+        probe->outcome =
+            must_format("its reply is no version; is it memcached, with a connection to spare?");
+    return false;
 }
 
 static void ask_for_version(struct probe *probe)
 {
-    int64_t rounded_up = (probe->pool->timeout + MILLISECOND - 1) / MILLISECOND;
-    int milliseconds = rounded_up < INT_MAX ? (int)rounded_up : INT_MAX;
-    memcached_st *client = must(memcached_create(NULL));
-    memcached_behavior_set(client, MEMCACHED_BEHAVIOR_CONNECT_TIMEOUT, (uint64_t)milliseconds);
-    memcached_behavior_set(client, MEMCACHED_BEHAVIOR_POLL_TIMEOUT, (uint64_t)milliseconds);
-    add_server(client, probe);
-
-    memcached_return_t result = memcached_version(client);
-    const memcached_instance_st *server = memcached_server_instance_by_position(client, 0);
-    probe->answered =
-        memcached_success(result) && memcached_server_major_version(server) != NO_VERSION;
-    if (probe->answered)
-        probe->outcome = must_format("%u.%u.%u", memcached_server_major_version(server),
-                                     memcached_server_minor_version(server),
-                                     memcached_server_micro_version(server));
-    else
-        probe->outcome = describe_failure(client, milliseconds);
-    memcached_free(client);
+    int64_t timeout = probe->pool->timeout;
+    struct tls_profile *tls = config_server_tls(probe->pool, probe->server);
+    struct inquiry inquiry = {&probe->target, tls, "version\r\n", timeout, take_version, probe};
+    char *problem;
+    enum inquiry_result result = inquiry_run(&inquiry, &problem);
+    if (result == INQUIRY_FAILED)
+        probe->outcome = problem;
+    else if (result == INQUIRY_SILENT)
+        probe->outcome = must_format("no answer within %lld ms",
+                                     (long long)((timeout + MILLISECOND - 1) / MILLISECOND));
+    else if (result == INQUIRY_CLOSED)
+        probe->outcome = must_format("the connection was refused or closed; is memcached running "
+                                     "there, and does it require %s?",
+                                     tls ? "a client certificate" : "TLS");
+    tls_profile_release(tls);
 }
 
 static void *work_through(void *argument)

@@ -1,5 +1,5 @@
-/* Asks servers for their versions through libmemcached, a client that shares no code with the
- * proxy. Names resolve as they do in the proxy. It blocks. Main thread only. */
+/* Asks servers for their versions. Names resolve, and TLS works, as in the proxy. It blocks. Main
+ * thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,7 +9,7 @@
 
 /* Set `pool` and `server`, and zero the rest. */
 struct probe {
-    const struct config_pool *pool; /* whose timeout applies */
+    const struct config_pool *pool; /* whose timeout and TLS apply */
     const struct config_server *server;
 
     struct socket_address target;

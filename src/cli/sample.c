@@ -1,16 +1,14 @@
 #include "cli/sample.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/tls_profile.h"
 #include "cli/command.h"
+#include "cli/inquiry.h"
 #include "cli/probe.h"
-#include "net/socket.h"
 #include "protocol/metadump.h"
 
 #define KEYS_IN_ALL 3000
@@ -27,25 +25,8 @@ struct dump {
     int64_t patience;
     size_t room; /* for more keys */
     bool busy;
+    char *problem; /* with a line of the reply, or NULL */
 };
-
-/* The only place that connects. Returns the reply's stream, or NULL with errno set. */
-static FILE *send_request(const struct socket_address *target, int64_t patience)
-{
-    int socket = socket_connect(target);
-    if (socket < 0)
-        return NULL;
-    struct timeval limit = clock_timeval(patience);
-    fcntl(socket, F_SETFL, 0);
-    setsockopt(socket, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
-    setsockopt(socket, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
-    if (send(socket, METADUMP_REQUEST, strlen(METADUMP_REQUEST), MSG_NOSIGNAL) >= 0)
-        return must(fdopen(socket, "r"));
-    int error = errno;
-    close(socket);
-    errno = error;
-    return NULL;
-}
 
 static void keep(struct dump *dump, struct slice key)
 {
@@ -54,16 +35,6 @@ static void keep(struct dump *dump, struct slice key)
     dump->sample->keys[dump->sample->key_count++] =
         (struct sample_key){{copy, key.size}, dump->server};
     dump->room--;
-}
-
-/* The functions that follow return NULL, or a problem that the caller frees. */
-
-static char *describe_errno(const struct dump *dump)
-{
-    if (errno == EAGAIN)
-        return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
-                           (long long)(dump->patience / MILLISECOND));
-    return must(strdup(strerror(errno)));
 }
 
 static char *describe_refusal(const char *line)
@@ -77,26 +48,42 @@ static char *describe_refusal(const char *line)
     return must_format("it will not list its keys (%.100s); %s", line, remedy);
 }
 
-static char *read_keys(struct dump *dump, FILE *reply)
+static bool take_line(void *context, const char *line)
 {
-    char line[METADUMP_LINE_MAX];
-    while (dump->room > 0) {
-        if (!fgets(line, sizeof line, reply) || ferror(reply) || feof(reply))
-            return ferror(reply) ? describe_errno(dump)
-                                 : must_format("it hung up before the end of its keys");
-        line[strcspn(line, "\r\n")] = '\0';
-        struct metadump_item item;
-        enum metadump_line kind = metadump_parse(slice_of(line), &item);
-        dump->busy = kind == METADUMP_BUSY;
-        if (kind == METADUMP_REFUSED)
-            return describe_refusal(line);
-        if (kind == METADUMP_MALFORMED)
-            return must_format("'%.100s' is no list of keys; is it memcached?", line);
-        if (kind != METADUMP_ITEM)
-            break;
+    struct dump *dump = context;
+    struct metadump_item item;
+    enum metadump_line kind = metadump_parse(slice_of(line), &item);
+    dump->busy = kind == METADUMP_BUSY;
+    if (kind == METADUMP_REFUSED)
+        dump->problem = describe_refusal(line);
+    if (kind == METADUMP_MALFORMED)
+        dump->problem = must_format("'%.100s' is no list of keys; is it memcached?", line);
+    if (kind == METADUMP_ITEM)
         keep(dump, metadump_key(&item));
-    }
-    return NULL;
+    return kind == METADUMP_ITEM && dump->room > 0;
+}
+
+/* The functions that follow return NULL, or a problem that the caller frees. */
+
+static char *read_keys(struct dump *dump)
+{
+    const struct config_pool *pool = dump->sample->pool;
+    struct tls_profile *tls = config_server_tls(pool, &pool->servers[dump->server]);
+    struct inquiry inquiry = {&dump->sample->targets[dump->server],
+                              tls,
+                              METADUMP_REQUEST,
+                              dump->patience,
+                              take_line,
+                              dump};
+    char *problem;
+    enum inquiry_result result = inquiry_run(&inquiry, &problem);
+    tls_profile_release(tls);
+    if (result == INQUIRY_SILENT)
+        return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
+                           (long long)(dump->patience / MILLISECOND));
+    if (result == INQUIRY_CLOSED)
+        return must_format("it hung up before the end of its keys");
+    return result == INQUIRY_FAILED ? problem : dump->problem;
 }
 
 /* A server can stall while its listing waits for a reader. So servers are read one at a time,
@@ -105,11 +92,7 @@ static char *list_keys(struct dump *dump)
 {
     int64_t deadline = clock_now() + dump->patience;
     for (;;) {
-        FILE *reply = send_request(&dump->sample->targets[dump->server], dump->patience);
-        if (!reply)
-            return describe_errno(dump);
-        char *problem = read_keys(dump, reply);
-        fclose(reply);
+        char *problem = read_keys(dump);
         if (problem || !dump->busy)
             return problem;
         if (clock_now() >= deadline)

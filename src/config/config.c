@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/tls_profile.h"
 #include "config/document.h"
 #include "config/rules.h"
 #include "config/schema.h"
@@ -13,12 +14,16 @@ static void add_text(struct node *mapping, const char *key, const char *text, co
     node_set_text(node_add(mapping, key, (struct position){.origin = origin}), slice_of(text));
 }
 
-/* The tree of the file that `-s` and `-l` stand for. */
+/* The tree of the file that `-s` and its options stand for. */
 static void build_from_options(struct node *root, const struct config_source *source)
 {
     root->position = root->key_position = (struct position){.origin = "the server list"};
     struct node *pool = node_add(node_add(root, "pools", root->position), "main", root->position);
     add_text(pool, "servers", source->servers ? source->servers : "", root->position.origin);
+    if (source->tls_ca)
+        add_text(node_add(pool, "tls", root->position), "ca", source->tls_ca, "--tls-ca");
+    else if (source->tls)
+        add_text(pool, "tls", "true", "--tls");
     if (source->listen)
         add_text(root, "listen", source->listen, "--listen");
 }
@@ -126,6 +131,15 @@ bool config_pool_discovers(const struct config_pool *pool)
             return true;
     }
     return false;
+}
+
+struct tls_profile *config_server_tls(const struct config_pool *pool,
+                                      const struct config_server *server)
+{
+    const struct config_server *entry = server->found_by;
+    const struct address *address =
+        entry && entry->discovery == DISCOVERY_ADDRESSES ? &entry->address : &server->address;
+    return tls_profile_for(pool->tls.profile, address->kind == ADDRESS_UNIX ? "" : address->host);
 }
 
 struct config_pool config_pool_previous(const struct config_pool *pool)

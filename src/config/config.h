@@ -11,16 +11,29 @@
 
 struct node;
 struct report;
+struct tls_profile;
 
 /* In place of a pool's index. */
 #define CONFIG_NO_POOL (-1)
 /* In place of a duration. */
 #define CONFIG_OFF (-1)
 
+/* A listener's or a pool's. Any of the texts may be NULL. */
+struct config_tls {
+    struct tls_profile *profile; /* NULL for plain text */
+    char *cert;
+    char *key;
+    char *ca; /* for the other side's certificate */
+    char *server_name;
+    bool verify;
+    int64_t handshake_timeout;
+};
+
 struct config_listener {
     struct address address; /* always has a socket address */
     int mode;               /* of a unix socket; -1 leaves it to the umask */
     int pool; /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
+    struct config_tls tls;
 };
 
 enum config_discovery {
@@ -73,6 +86,7 @@ struct config_pool {
     int64_t sweep_after;
     int64_t rollout;
     struct config_previous previous;
+    struct config_tls tls;
 };
 
 struct config_route {
@@ -107,11 +121,13 @@ struct config {
     size_t pool_count;
 };
 
-/* Where a configuration comes from: `-c`, or `-s` with an optional `-l`. */
+/* Where a configuration comes from: `-c`, or `-s` with its options. */
 struct config_source {
     const char *path;
     const char *servers;
     const char *listen;
+    bool tls;
+    const char *tls_ca;             /* implies `tls` */
     bool servers_are_from_variable; /* MCRING_SERVERS, not `-s` */
     const char *ignored_path; /* a file of MCRING_CONFIG that lost to that variable, or NULL */
 };
@@ -139,6 +155,9 @@ struct config_server config_server_copy(const struct config_server *server);
 void config_servers_free(struct config_server *servers, size_t count);
 /* True if it has a `discover` or `discover_srv` entry. */
 bool config_pool_discovers(const struct config_pool *pool);
+/* How to connect to one of the pool's servers: NULL for plain text. The caller releases it. */
+struct tls_profile *config_server_tls(const struct config_pool *pool,
+                                      const struct config_server *server);
 /* The pool with the servers and the placement of its `previous`. It borrows them. */
 struct config_pool config_pool_previous(const struct config_pool *pool);
 /* Whether there is such a block, and a process that starts at that Unix time acts on it. */

@@ -17,6 +17,8 @@ sources += files(
   'setting.c',
   'slips.c',
   'syntax.c',
+  'tls_context.c',
+  'tls_setting.c',
   'twemproxy.c',
   'values.c',
   'variables.c',

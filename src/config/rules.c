@@ -8,6 +8,7 @@
 #include "config/addresses.h"
 #include "config/failover_setting.h"
 #include "config/names.h"
+#include "config/tls_setting.h"
 
 /* Listeners */
 
@@ -433,6 +434,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
     check_no_listener(config, "control", &config->control, root, report);
     check_pools(config, node_find(root, "pools"), report);
     settle_previous_blocks(config, node_find(root, "pools"), report);
+    tls_check_servers(config, node_find(root, "pools"), report);
     failover_find_spares(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     settle_default_pool(config, root, report);

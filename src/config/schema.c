@@ -13,6 +13,7 @@
 #include "config/hint.h"
 #include "config/moment.h"
 #include "config/scheme_setting.h"
+#include "config/tls_setting.h"
 #include "config/values.h"
 
 #define NAME_SIZE_MAX 250
@@ -117,6 +118,8 @@ static const struct setting pool_settings[] = {
      .needs_restart = true},
     {"discover_grace", &value_duration, offsetof(struct config_pool, discover_grace),
      .fallback = "60s", .max = DAY},
+    {"tls", &pool_tls_setting, offsetof(struct config_pool, tls),
+     .example = "{ca: ca.pem}"},
     {0},
 };
 
@@ -131,6 +134,8 @@ static const struct setting listener_settings[] = {
      .example = "\"0660\""},
     {"pool", &pool_index, offsetof(struct config_listener, pool),
      .example = "main"},
+    {"tls", &listener_tls_setting, offsetof(struct config_listener, tls),
+     .example = "{cert: server.pem, key: server.key}"},
     {0},
 };
 

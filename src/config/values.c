@@ -241,6 +241,12 @@ bool value_is_off(const char *text)
     return false;
 }
 
+bool value_is_on(const char *text)
+{
+    return strcasecmp(text, "on") == 0 || strcasecmp(text, "true") == 0 ||
+           strcasecmp(text, "yes") == 0;
+}
+
 static void read_duration_or_off(struct reader *reader, const struct setting *setting,
                                  struct node *node, void *value)
 {
@@ -326,6 +332,24 @@ static void read_key_part(struct reader *reader, const struct setting *setting, 
         read_name(reader, setting, node, value);
 }
 
+static void read_path(struct reader *reader, const struct setting *setting, struct node *node,
+                      void *value)
+{
+    char **path = value;
+    /* The message would quote it, and it may be a private key. */
+    if (strstr(node->text, "-----BEGIN")) {
+        report_error(reader->report, node->position,
+                     "'%s' takes a path, not a file's content; save that, and name the file",
+                     setting->key);
+        return;
+    }
+    read_name(reader, setting, node, path);
+    if (*path && **path != '/' && reader->directory) {
+        free(*path);
+        *path = must_format("%s/%s", reader->directory, node->text);
+    }
+}
+
 static char *describe_text(const void *value, const void *root)
 {
     (void)root;
@@ -340,5 +364,7 @@ static void fini_text(void *value)
 
 const struct setting_type value_name = {
     .read = read_name, .describe = describe_text, .fini = fini_text};
+const struct setting_type value_path = {
+    .read = read_path, .describe = describe_text, .fini = fini_text};
 const struct setting_type value_key_part = {
     .read = read_key_part, .describe = describe_text, .fini = fini_text};

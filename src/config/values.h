@@ -17,9 +17,12 @@ extern const struct setting_type value_duration; /* int64_t, in microseconds */
 extern const struct setting_type value_mode;     /* int, a file's permissions; -1 if not set */
 extern const struct setting_type value_name;     /* char *, with no control characters */
 extern const struct setting_type value_key_part; /* char *, with no spaces either */
+extern const struct setting_type value_path;     /* char *, taken from the reader's directory */
 
 extern const struct setting_type value_duration_or_off; /* int64_t; `off` is CONFIG_OFF */
 extern const struct setting_type value_log_format;      /* enum log_format */
 
 /* `off`, `none`, `false` or `no`, in any letter case. */
 bool value_is_off(const char *text);
+/* `on`, `true` or `yes`. */
+bool value_is_on(const char *text);

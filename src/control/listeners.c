@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/tls_profile.h"
 #include "config/config.h"
 #include "control/admin.h"
 #include "net/loop.h"
@@ -29,8 +30,9 @@ struct listener {
     int number;
     struct socket_address address;
     int mode;
-    char *pool;          /* its name, or NULL to follow the routes */
-    struct event *event; /* NULL while it does not listen */
+    char *pool;              /* its name, or NULL to follow the routes */
+    struct tls_profile *tls; /* for new clients; NULL for plain text */
+    struct event *event;     /* NULL while it does not listen */
     struct event *pause;
     bool was_open; /* before the change that is being applied */
 };
@@ -53,15 +55,17 @@ static size_t clients_allowed(const struct listeners *listeners)
     return limit.rlim_cur - (reserved < limit.rlim_cur / 2 ? reserved : limit.rlim_cur / 2);
 }
 
-static void refuse(struct listeners *listeners, int socket, size_t clients)
+static void refuse(const struct listener *listener, int socket, size_t clients)
 {
+    struct listeners *listeners = listener->listeners;
     char peer[SOCKET_ADDRESS_TEXT_SIZE];
     LOG_LIMITED(LOG_WARNING, "refused client %s: %zu are connected, which is all that %s allows",
                 socket_peer(socket, peer), clients,
                 clients >= listeners->clients_max ? "limits.clients"
                                                   : "the descriptor limit (ulimit -n)");
     counter_add(&listeners->crew->rejected, 1);
-    send(socket, REFUSAL, sizeof REFUSAL - 1, MSG_NOSIGNAL);
+    if (!listener->tls)
+        send(socket, REFUSAL, sizeof REFUSAL - 1, MSG_NOSIGNAL);
     shutdown(socket, SHUT_WR);
     close(socket);
 }
@@ -83,9 +87,9 @@ static bool accept_some(struct listener *listener)
             return false;
         size_t clients = crew_client_count(listeners->crew);
         if (clients >= listeners->clients_max || clients >= allowed)
-            refuse(listeners, socket, clients);
+            refuse(listener, socket, clients);
         else
-            crew_adopt(listeners->crew, socket, listener->number);
+            crew_adopt(listeners->crew, socket, listener->number, listener->tls);
     }
     return true;
 }
@@ -200,6 +204,8 @@ static void roll_back(struct listeners *listeners)
 static void take_settings(struct listener *listener, const struct config_listener *settings,
                           const struct config *config)
 {
+    tls_profile_release(listener->tls);
+    listener->tls = tls_profile_retain(settings->tls.profile);
     free(listener->pool);
     listener->pool =
         settings->pool == CONFIG_NO_POOL ? NULL : must(strdup(config->pools[settings->pool].name));
@@ -277,6 +283,7 @@ void listeners_free(struct listeners *listeners)
     for (size_t i = 0; i < listeners->count; i++) {
         event_free(listeners->all[i]->pause);
         free(listeners->all[i]->pool);
+        tls_profile_release(listeners->all[i]->tls);
         free(listeners->all[i]);
     }
     free(listeners->all);

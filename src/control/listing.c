@@ -8,6 +8,7 @@
 #include "net/socket.h"
 #include "protocol/metadump.h"
 #include "protocol/request.h"
+#include "route/routing.h"
 #include "route/server.h"
 
 /* A crawler is silent while it walks empty buckets. */
@@ -33,7 +34,8 @@ static void end(struct listing *listing, enum listing_result result, struct slic
 static void end_for_error(struct listing *listing)
 {
     int error = listing->stream.error;
-    end(listing, LISTING_FAILED, slice_of(error ? strerror(error) : "it closed the connection"));
+    end(listing, LISTING_FAILED,
+        slice_of(error ? stream_problem(&listing->stream) : "it closed the connection"));
 }
 
 /* Returns false if that ended the listing. */
@@ -89,7 +91,10 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
 static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    end(argument, LISTING_FAILED, SLICE("it has stopped sending"));
+    struct listing *listing = argument;
+    end(listing, LISTING_FAILED,
+        slice_of(stream_awaits_handshake(&listing->stream) ? STREAM_HANDSHAKE_TIMEOUT
+                                                           : "it has stopped sending"));
 }
 
 static void attend(struct task *task)
@@ -112,14 +117,14 @@ void listing_fini(struct listing *listing)
     event_free(listing->timer);
 }
 
-void listing_start(struct listing *listing, const struct server *server)
+void listing_start(struct listing *listing, const struct endpoint *endpoint)
 {
-    int socket = socket_connect(&server->address);
+    int socket = socket_connect(&endpoint->server->address);
     if (socket < 0) {
         stream_fail(&listing->stream, errno);
         return;
     }
-    stream_open(&listing->stream, socket, on_readable);
+    stream_open(&listing->stream, socket, endpoint->tls, on_readable);
     stream_write(&listing->stream, SLICE(METADUMP_REQUEST), SLICE(""));
     loop_set_timer(listing->timer, PATIENCE);
 }

@@ -5,7 +5,7 @@
 
 #include "net/stream.h"
 
-struct server;
+struct endpoint;
 
 enum listing_result {
     LISTING_COMPLETE,
@@ -22,10 +22,10 @@ struct listing {
     bool (*on_key)(struct listing *listing, struct slice key);
     /* Runs once, never inside listing_start. */
     void (*on_end)(struct listing *listing, enum listing_result result);
-    char reason[96]; /* of the last three results */
+    char reason[160]; /* of the last three results */
 };
 
 /* The caller sets the two functions. */
 void listing_init(struct listing *listing, struct loop *loop);
 void listing_fini(struct listing *listing);
-void listing_start(struct listing *listing, const struct server *server);
+void listing_start(struct listing *listing, const struct endpoint *endpoint);

@@ -42,7 +42,7 @@ struct monitor {
     bool wants_probe; /* another, as soon as this one ends */
     int64_t sent_at;
     enum fault fault;
-    char reason[128];
+    char reason[256];
     unsigned failures; /* probes in a row */
     bool is_accused;   /* by a worker, since it last answered */
 
@@ -262,6 +262,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     monitor->is_probing = true;
     monitor->wants_probe = false;
     monitor->sent_at = clock_now();
+    backend_set_tls(monitor->backend, endpoint_of(monitor)->tls);
     monitor->knows_process &= monitor->backend->connection != NULL;
     send_probe(monitor, VERB_VERSION, monitor->server->is_out ? TIMEOUT_OUT : INT64_MAX,
                finish_version);

@@ -140,7 +140,7 @@ static void purge(struct replay *replay)
     replay->has_announced = true;
     replay->is_purging = true;
     replay->ticket = summary.ticket;
-    listing_start(&replay->listing, replay->server);
+    listing_start(&replay->listing, endpoint);
 }
 
 static void on_listing_end(struct listing *listing, enum listing_result result)

@@ -156,7 +156,7 @@ static void begin_pass(struct sweep *sweep)
     record->has_begun = true;
     if (record->progress.state == SWEEP_WAITING)
         record->progress.state = SWEEP_RUNNING;
-    listing_start(&sweep->listing, routing_of(sweep)->endpoints[endpoint].server);
+    listing_start(&sweep->listing, &routing_of(sweep)->endpoints[endpoint]);
 }
 
 /* A pass */

@@ -1,1 +1,10 @@
-sources += files('linger.c', 'loop.c', 'mailbox.c', 'resolver.c', 'socket.c', 'stream.c')
+sources += files(
+  'linger.c',
+  'loop.c',
+  'mailbox.c',
+  'resolver.c',
+  'socket.c',
+  'stream.c',
+  'tls.c',
+  'tls_failure.c',
+)

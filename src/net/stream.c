@@ -4,6 +4,8 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "net/tls.h"
+
 /* A remainder up to this size goes back to the scratch buffer for the next read. */
 #define CARRY_MAX (16U << 10)
 /* Held input gets room for this many times what has arrived, whatever length the peer declared. */
@@ -21,17 +23,24 @@ static void on_writable(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct stream *stream = argument;
+    if (stream->tls) {
+        tls_on_writable(stream->tls);
+        return;
+    }
     stream->blocked = false;
     stream_wake(stream);
 }
 
-void stream_open(struct stream *stream, int socket, event_callback_fn on_readable)
+void stream_open(struct stream *stream, int socket, const struct tls_profile *tls,
+                 event_callback_fn on_readable)
 {
     struct event_base *base = stream->loop->base;
     stream->socket = socket;
     event_assign(&stream->readable, base, socket, EV_READ | EV_PERSIST, on_readable, stream);
     event_assign(&stream->writable, base, socket, EV_WRITE, on_writable, stream);
     stream_set_reading(stream, true);
+    if (tls)
+        tls_start(stream, tls);
 }
 
 static void release_input(struct stream *stream)
@@ -43,6 +52,8 @@ static void release_input(struct stream *stream)
 int stream_detach(struct stream *stream)
 {
     int socket = stream->socket;
+    if (stream->tls)
+        tls_free(stream->tls);
     if (socket >= 0) {
         event_del(&stream->readable);
         event_del(&stream->writable);
@@ -56,7 +67,24 @@ int stream_detach(struct stream *stream)
 
 size_t stream_weight(const struct stream *stream)
 {
-    return stream->output.size + (stream->held ? stream->held->capacity : 0);
+    return stream->output.size + (stream->held ? stream->held->capacity : 0) +
+           (stream->tls ? tls_unsent(stream->tls) : 0);
+}
+
+const char *stream_tls_problem(const struct stream *stream)
+{
+    return stream->tls ? tls_problem(stream->tls) : NULL;
+}
+
+const char *stream_problem(const struct stream *stream)
+{
+    const char *problem = stream_tls_problem(stream);
+    return problem ? problem : strerror(stream->error);
+}
+
+bool stream_awaits_handshake(const struct stream *stream)
+{
+    return stream->tls && !tls_is_established(stream->tls);
 }
 
 void stream_fail(struct stream *stream, int error)
@@ -84,6 +112,11 @@ static void hold(struct stream *stream, struct slice rest)
 
 static enum stream_read receive(struct stream *stream, char *to, size_t room, size_t *size)
 {
+    if (stream->tls) {
+        enum stream_read outcome = tls_receive(stream->tls, to, room, size);
+        stream->received += *size;
+        return outcome;
+    }
     ssize_t result = recv(stream->socket, to, room, 0);
     if (result > 0) {
         *size = (size_t)result;
@@ -148,12 +181,15 @@ void stream_set_reading(struct stream *stream, bool reading)
     stream->reading = reading;
     if ((reading ? event_add(&stream->readable, NULL) : event_del(&stream->readable)) != 0)
         stream_fail(stream, ENOMEM);
+    if (stream->tls)
+        tls_resume_reading(stream->tls);
 }
 
 size_t stream_unread(const struct stream *stream)
 {
     int size = 0;
-    return ioctl(stream->socket, FIONREAD, &size) == 0 ? (size_t)size : 0;
+    size_t unread = ioctl(stream->socket, FIONREAD, &size) == 0 ? (size_t)size : 0;
+    return unread + (stream->tls ? tls_unread(stream->tls) : 0);
 }
 
 char *stream_reserve(struct stream *stream, size_t size)
@@ -175,6 +211,11 @@ void stream_commit(struct stream *stream, const char *end)
 /* Returns how much the socket took. */
 static size_t transmit(struct stream *stream, struct iovec *parts, size_t count)
 {
+    if (stream->tls) {
+        size_t sealed = tls_transmit(stream->tls, parts, count);
+        stream->sent += sealed;
+        return sealed;
+    }
     size_t offered = 0;
     for (size_t i = 0; i < count; i++)
         offered += parts[i].iov_len;
@@ -239,6 +280,11 @@ void stream_write_block(struct stream *stream, struct block *block)
     }
     stream_write(stream, bytes, SLICE(""));
     block_free(&stream->loop->heap, block);
+}
+
+bool stream_is_flushed(const struct stream *stream)
+{
+    return stream->output.size == 0 && (!stream->tls || tls_unsent(stream->tls) == 0);
 }
 
 void stream_flush(struct stream *stream)

@@ -13,19 +13,25 @@
 /* From this size, bytes are offered to the socket before they are copied. */
 #define STREAM_LARGE (16U << 10)
 
+/* For an owner whose deadline passes while stream_awaits_handshake. */
+#define STREAM_HANDSHAKE_TIMEOUT "the TLS handshake timed out; is it up, and does it speak TLS?"
+
+struct tls_profile;
+
 struct stream {
     struct loop *loop;
-    int socket; /* -1 while closed */
-    int error;  /* the errno of the first failure; output is discarded from then on */
+    struct tls *tls; /* NULL for plain text */
+    int socket;      /* -1 while closed */
+    int error;       /* the errno of the first failure; output is discarded from then on */
     enum phase phase;
     bool reading;
-    bool blocked; /* the socket took less than it was offered */
+    bool blocked; /* the socket took less than it was offered, or TLS is not ready */
     struct task task;
     struct block *held; /* unparsed input, or NULL */
     size_t wanted;      /* how long that input must get before it can be parsed, if known */
     struct buffer output;
-    uint64_t received;
-    uint64_t sent;
+    uint64_t received; /* these two count plain text */
+    uint64_t sent;     /* never less than what may have reached the peer */
     struct event readable;
     struct event writable;
 };
@@ -34,8 +40,9 @@ struct stream {
  * stream_wake was called. It should call stream_flush. */
 void stream_init(struct stream *stream, struct loop *loop, enum phase phase,
                  void (*attend)(struct task *task));
-/* Takes `socket`. `on_readable` gets the stream as its argument. */
-void stream_open(struct stream *stream, int socket, event_callback_fn on_readable);
+/* Takes `socket`. `tls` is NULL for plain text. `on_readable` gets the stream as its argument. */
+void stream_open(struct stream *stream, int socket, const struct tls_profile *tls,
+                 event_callback_fn on_readable);
 /* Frees the buffers and hands the socket back. The stream may be opened again. */
 int stream_detach(struct stream *stream);
 
@@ -46,6 +53,12 @@ static inline void stream_wake(struct stream *stream)
 
 /* The memory in its buffers. */
 size_t stream_weight(const struct stream *stream);
+
+/* Why its TLS has failed, or NULL. It lasts until stream_detach. */
+const char *stream_tls_problem(const struct stream *stream);
+/* The same for any `error`. */
+const char *stream_problem(const struct stream *stream);
+bool stream_awaits_handshake(const struct stream *stream);
 
 /* Input */
 
@@ -63,7 +76,8 @@ struct slice stream_input(const struct stream *stream);
 /* Keeps `rest`, the end of the input, for later. `wanted` is the size that it must reach, or 0. */
 void stream_keep(struct stream *stream, struct slice rest, size_t wanted);
 void stream_set_reading(struct stream *stream, bool reading);
-/* How many bytes wait in the socket. */
+/* How many bytes wait in the socket. With TLS it is an upper bound, which falls as they are read.
+ */
 size_t stream_unread(const struct stream *stream);
 
 /* Output */
@@ -77,5 +91,7 @@ void stream_write(struct stream *stream, struct slice bytes, struct slice traile
 void stream_write_block(struct stream *stream, struct block *block);
 /* Sends what the socket will take, and waits for it to take the rest. */
 void stream_flush(struct stream *stream);
+/* Whether the socket has taken all of the output. */
+bool stream_is_flushed(const struct stream *stream);
 /* Records a failure, such as ENOMEM, for `attend` to find. */
 void stream_fail(struct stream *stream, int error);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/tls_profile.h"
 #include "proxy/connection.h"
 #include "route/journal.h"
 #include "route/server.h"
@@ -80,6 +81,15 @@ void backend_shed(struct backend *backend, const char *reason)
     connection_shed(backend->connection, reason);
 }
 
+void backend_set_tls(struct backend *backend, struct tls_profile *tls)
+{
+    struct tls_profile *old = backend->tls;
+    backend->tls = tls_profile_retain(tls);
+    if (backend->connection && !tls_profile_agrees(old, tls))
+        connection_retire(backend->connection);
+    tls_profile_release(old);
+}
+
 struct backend *backend_new(struct loop *loop, struct server *server, unsigned router)
 {
     struct backend *backend = must_calloc(1, sizeof *backend);
@@ -96,5 +106,6 @@ void backend_free(struct backend *backend)
     backend->failed_at = INT64_MAX;
     LIST_EACH (link, &backend->connections)
         connection_free(CONTAINER_OF(link, struct connection, link));
+    tls_profile_release(backend->tls);
     free(backend);
 }

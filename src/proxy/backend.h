@@ -14,15 +14,17 @@ struct loop;
 struct request;
 struct server;
 struct task;
+struct tls_profile;
 
 struct backend {
     struct connection *connection; /* or NULL */
     struct loop *loop;
     struct server *server;
     struct server_tally *tally;
-    size_t value_max;  /* a larger value from the server is dropped, and its call fails */
-    unsigned strikes;  /* faults since the last reply to a real request */
-    int64_t failed_at; /* if set, requests fail until a later probe has been answered */
+    struct tls_profile *tls; /* for its next connection; NULL for plain text */
+    size_t value_max;        /* a larger value from the server is dropped, and its call fails */
+    unsigned strikes;        /* faults since the last reply to a real request */
+    int64_t failed_at;       /* if set, requests fail until a later probe has been answered */
     int64_t timed_out_at;
     struct list connections; /* those that have been given up too */
     struct list waiters;
@@ -39,6 +41,10 @@ struct backend {
 struct backend *backend_new(struct loop *loop, struct server *server, unsigned router);
 /* Fails its calls. Freeing NULL does nothing. */
 void backend_free(struct backend *backend);
+
+/* Retains `tls`. A connection that was made by other settings closes once it owes nothing; new
+ * content in the same files closes none. */
+void backend_set_tls(struct backend *backend, struct tls_profile *tls);
 
 /* Sends a request with one key or none. `call` finishes later, never inside this function. Returns
  * false, and leaves `call` alone, while the server is known to be failing. A write that fails in

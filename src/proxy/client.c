@@ -30,6 +30,8 @@ static int detach(struct client *client)
 {
     if (client->stream.error == ENOMEM)
         client_complain(client, REFUSAL_MEMORY, "out of memory");
+    else if (stream_tls_problem(&client->stream))
+        client_complain(client, REFUSAL_TLS, stream_tls_problem(&client->stream));
     count_output(client);
     client->state = CLIENT_CLOSED;
     task_cancel(&client->resume);
@@ -77,6 +79,18 @@ static void run_input(struct client *client, struct slice input)
     enter(client, states[result]);
 }
 
+/* Lets no request start beyond what has arrived. With TLS, that shows only as it is decrypted. */
+__attribute__((noinline)) static void narrow_stop(struct client *client)
+{
+    struct stream *stream = &client->stream;
+    uint64_t end = stream->received + stream_unread(stream);
+    if (end >= client->dispatch.stop_at)
+        return;
+    client->dispatch.stop_at = end;
+    if (client->state == CLIENT_READING)
+        run_input(client, stream_input(stream));
+}
+
 static void on_readable(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
@@ -98,6 +112,8 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
         run_input(client, input);
         budget_review(client->worker);
     }
+    if (client->dispatch.stop_at != UINT64_MAX && client->state < CLIENT_FINISHING)
+        narrow_stop(client);
 }
 
 static void resume(struct task *task)
@@ -118,7 +134,7 @@ static void attend(struct task *task)
     if (stream->error != 0)
         client_close(client);
     else if (client->state == CLIENT_FINISHING && !client->replies.first &&
-             stream->output.size == 0)
+             stream_is_flushed(stream))
         linger_close(stream->loop, &client->worker->lingering, detach(client));
 
     if (client->state == CLIENT_CLOSED && !client->replies.first)
@@ -127,7 +143,7 @@ static void attend(struct task *task)
         resume(&client->resume);
 }
 
-bool client_start(struct worker *worker, int socket, int listener)
+bool client_start(struct worker *worker, int socket, int listener, const struct tls_profile *tls)
 {
     struct client *client = calloc(1, sizeof *client);
     if (!client) {
@@ -141,18 +157,14 @@ bool client_start(struct worker *worker, int socket, int listener)
     dispatch_init(&client->dispatch);
     task_init(&client->resume, resume);
     list_append(&worker->clients, &client->link);
-    stream_open(&client->stream, socket, on_readable);
+    stream_open(&client->stream, socket, tls, on_readable);
     return true;
 }
 
 void client_retire(struct client *client)
 {
-    struct stream *stream = &client->stream;
-    if (client->state >= CLIENT_FINISHING || client->dispatch.stop_at != UINT64_MAX)
-        return;
-    client->dispatch.stop_at = stream->received + stream_unread(stream);
-    if (client->state == CLIENT_READING)
-        run_input(client, stream_input(stream));
+    if (client->state < CLIENT_FINISHING)
+        narrow_stop(client);
 }
 
 size_t client_weight(const struct client *client)

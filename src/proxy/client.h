@@ -31,7 +31,7 @@ struct client {
 };
 
 /* Takes `socket`, even on failure. Returns false when out of memory. */
-bool client_start(struct worker *worker, int socket, int listener);
+bool client_start(struct worker *worker, int socket, int listener, const struct tls_profile *tls);
 /* Answers what the client has sent so far, then closes. */
 void client_retire(struct client *client);
 /* Closes at once, and drops what the client is owed. */

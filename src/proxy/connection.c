@@ -93,7 +93,7 @@ static void drop_for_error(struct connection *connection)
     if (error == 0)
         drop(connection, FAULT_BROKEN, "it closed the connection");
     else
-        drop(connection, fault_of(error), strerror(error));
+        drop(connection, fault_of(error), stream_problem(&connection->stream));
 }
 
 /* Nobody waits for any of its calls now. */
@@ -150,7 +150,8 @@ static void await_more(struct connection *connection, struct slice rest, size_t 
         stream_wake(&connection->stream);
     if (connection->has_reported)
         connection->has_reported = call_queue_is_overdue(&connection->calls);
-    if (connection->orphaned_at != 0 && connection->calls.doubts == 0)
+    if ((connection->orphaned_at != 0 && connection->calls.doubts == 0) ||
+        (connection->is_retiring && !next))
         hang_up(connection);
     /* Bytes that nobody asked for must not become the start of the next reply. */
     else if (rest.size > 0 && !awaits_replies(connection) && !connection->calls.awaits_end)
@@ -356,7 +357,9 @@ static void expire(struct connection *connection, int64_t now)
     close_line(connection); /* Its first call may be about to go. */
     if (!connection->has_reported && connection->calls.first->deadline <= now) {
         connection->has_reported = true;
-        report(backend, FAULT_TIMEOUT, "no reply within the timeout");
+        report(backend, FAULT_TIMEOUT,
+               stream_awaits_handshake(&connection->stream) ? STREAM_HANDSHAKE_TIMEOUT
+                                                            : "no reply within the timeout");
     }
     int64_t next = call_queue_expire(&connection->calls, &backend->loop->heap, now);
     if (call_queue_is_overdue(&connection->calls)) {
@@ -391,6 +394,13 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         expire(connection, now);
 }
 
+void connection_retire(struct connection *connection)
+{
+    connection->is_retiring = true;
+    if (!connection->calls.first)
+        hang_up(connection);
+}
+
 void connection_shed(struct connection *connection, const char *reason)
 {
     report(connection->backend, FAULT_LOCAL, reason);
@@ -416,7 +426,7 @@ __attribute__((noinline)) bool connection_open(struct backend *backend)
     connection->heartbeat = (struct call){.finish = finish_heartbeat, .key = SLICE("")};
     connection->enquiry = (struct call){.finish = finish_enquiry, .key = SLICE("")};
     stream_init(&connection->stream, backend->loop, PHASE_SERVERS, attend);
-    stream_open(&connection->stream, socket, on_readable);
+    stream_open(&connection->stream, socket, backend->tls, on_readable);
     list_append(&backend->connections, &connection->link);
     backend->connection = connection;
     return true;

@@ -29,6 +29,7 @@ struct connection {
     uint64_t idle_end;   /* connection_end when the timer last found no call */
     int64_t orphaned_at; /* or 0 */
     bool was_paused;
+    bool is_retiring;
     bool has_reported; /* that its oldest call is overdue */
 
     struct call heartbeat;
@@ -47,6 +48,8 @@ bool connection_submit(struct connection *connection, struct call *call,
                        const struct request *request, int64_t timeout);
 /* Asks, unless it has an answer or awaits one. */
 void connection_identify(struct connection *connection, int64_t timeout);
+/* Closes it when it next owes nothing, so that no request overtakes another. */
+void connection_retire(struct connection *connection);
 /* Fails its calls at once, and gives it up. */
 void connection_shed(struct connection *connection, const char *reason);
 

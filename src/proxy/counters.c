@@ -6,4 +6,5 @@ const char *const refusal_names[REFUSAL_COUNT] = {
     [REFUSAL_LINE_TOO_LONG] = "line_too_long",
     [REFUSAL_WRONG_PROTOCOL] = "wrong_protocol",
     [REFUSAL_MEMORY] = "memory",
+    [REFUSAL_TLS] = "tls",
 };

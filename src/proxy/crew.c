@@ -115,7 +115,7 @@ bool crew_is_settled(const struct crew *crew)
     return crew->awaited[CREW_SETTLED] == 0;
 }
 
-void crew_adopt(struct crew *crew, int socket, int listener)
+void crew_adopt(struct crew *crew, int socket, int listener, struct tls_profile *tls)
 {
     struct worker *idlest = crew->workers[0];
     for (unsigned i = 1; i < crew->worker_count; i++) {
@@ -123,7 +123,7 @@ void crew_adopt(struct crew *crew, int socket, int listener)
             idlest = crew->workers[i];
     }
     counter_add(&crew->accepted, 1);
-    worker_adopt(idlest, socket, listener);
+    worker_adopt(idlest, socket, listener, tls);
 }
 
 void crew_retire(struct crew *crew)

@@ -12,6 +12,7 @@
 
 struct loop;
 struct routing;
+struct tls_profile;
 
 /* What the crew waits for every worker to report. */
 enum crew_report {
@@ -58,8 +59,8 @@ void crew_install(struct crew *crew, struct routing *routing);
 bool crew_is_settled(const struct crew *crew);
 /* Whether every worker has answered within the last few seconds. */
 bool crew_is_turning(const struct crew *crew);
-/* Takes `socket`, for the worker with the fewest clients. */
-void crew_adopt(struct crew *crew, int socket, int listener);
+/* Takes `socket`, for the worker with the fewest clients. `tls` is NULL for plain text. */
+void crew_adopt(struct crew *crew, int socket, int listener, struct tls_profile *tls);
 void crew_retire(struct crew *crew);
 
 /* Any thread. */

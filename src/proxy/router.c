@@ -24,11 +24,20 @@ void router_init(struct router *router, struct loop *loop, struct mailbox *mailb
     errands_init(&router->errands);
 }
 
+static void link_server(struct router_link *link, const struct endpoint *endpoint)
+{
+    link->server = endpoint->server;
+    link->tls = endpoint->tls;
+    if (link->backend)
+        backend_set_tls(link->backend, link->tls);
+}
+
 static void unlink_server(struct router_link *link)
 {
     struct backend *backend = link->backend;
     link->backend = NULL;
     link->server = NULL;
+    link->tls = NULL;
     backend_free(backend);
 }
 
@@ -71,7 +80,7 @@ void router_install(struct router *router, struct routing *routing)
         router->links = must_grow(router->links, router->link_count++, sizeof *router->links);
     for (size_t i = 0; i < router->link_count; i++) {
         if (routing->endpoints[i].server)
-            router->links[i].server = routing->endpoints[i].server;
+            link_server(&router->links[i], &routing->endpoints[i]);
     }
     crew_report(router->crew, CREW_INSTALLED);
 }
@@ -141,6 +150,7 @@ __attribute__((noinline)) static void add_backend(struct router *router, struct 
     link->backend->value_max = router->current->config->limits.value;
     link->backend->on_fault = on_fault;
     link->backend->context = router;
+    backend_set_tls(link->backend, link->tls);
 }
 
 struct backend *router_backend(struct router *router, int endpoint)

@@ -23,6 +23,7 @@ struct router {
     struct routing *previous; /* until the change has settled */
     struct router_link {
         struct backend *backend; /* NULL until it is needed */
+        struct tls_profile *tls; /* of the latest routing that has the server */
         struct server *server;
         unsigned errands;         /* whose home it is, under the current routing */
         unsigned earlier_errands; /* and under the previous */

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/tls_profile.h"
 #include "net/linger.h"
 #include "net/mailbox.h"
 #include "proxy/client.h"
@@ -89,17 +90,19 @@ void worker_stop(struct worker *worker)
 static void on_adopt(void *owner, const struct letter *letter)
 {
     struct worker *worker = owner;
-    if (!client_start(worker, letter->numbers[0], letter->numbers[1])) {
+    if (!client_start(worker, letter->numbers[0], letter->numbers[1], letter->pointer)) {
         LOG_LIMITED(LOG_ERROR, "refused a client: out of memory");
         atomic_fetch_sub(&worker->client_count, 1);
     }
+    tls_profile_release(letter->pointer);
 }
 
-void worker_adopt(struct worker *worker, int socket, int listener)
+void worker_adopt(struct worker *worker, int socket, int listener, struct tls_profile *tls)
 {
     atomic_fetch_add(&worker->client_count, 1);
-    mailbox_post(worker->mailbox,
-                 (struct letter){.deliver = on_adopt, .numbers = {socket, listener}});
+    mailbox_post(worker->mailbox, (struct letter){.deliver = on_adopt,
+                                                  .pointer = tls_profile_retain(tls),
+                                                  .numbers = {socket, listener}});
 }
 
 static void on_install(void *owner, const struct letter *letter)

@@ -10,6 +10,7 @@
 #include "proxy/router.h"
 
 struct crew;
+struct tls_profile;
 
 /* The worker's own thread only, except where it says otherwise. */
 struct worker {
@@ -43,8 +44,8 @@ void worker_free(struct worker *worker);
 
 /* Each of these posts a letter. */
 
-/* Takes `socket`. */
-void worker_adopt(struct worker *worker, int socket, int listener);
+/* Takes `socket`, and retains `tls`. */
+void worker_adopt(struct worker *worker, int socket, int listener, struct tls_profile *tls);
 /* It reports CREW_INSTALLED, then CREW_DRAINED. */
 void worker_install(struct worker *worker, struct routing *routing);
 /* It reports CREW_SETTLED. */

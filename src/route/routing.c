@@ -5,6 +5,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
+#include "base/tls_profile.h"
 #include "config/config.h"
 #include "route/server.h"
 
@@ -38,13 +40,32 @@ static void occupy(struct endpoint *endpoint, struct server *server)
     endpoint->replaced_at = server->replaced_at;
 }
 
-static int number_endpoint(struct numbering *numbering, struct server *sought)
+/* Takes `tls`. Names in pools whose settings differ may turn out to have one address. What was
+ * meant for TLS then never goes in plain text. */
+static void share_tls(struct endpoint *endpoint, struct tls_profile *tls)
+{
+    if (!tls_profile_agrees(endpoint->tls, tls))
+        LOG_LIMITED(LOG_ERROR,
+                    "server %s is in pools whose `tls` differs; the first that has one applies to "
+                    "all, so give them the same",
+                    endpoint->server->name);
+    if (endpoint->tls)
+        tls_profile_release(tls);
+    else
+        endpoint->tls = tls;
+}
+
+/* Takes `tls`. */
+static int number_endpoint(struct numbering *numbering, struct server *sought,
+                           struct tls_profile *tls)
 {
     const struct endpoint *wanted = &(struct endpoint){.server = sought};
     struct routing *routing = numbering->routing;
     struct endpoint **found = tfind(wanted, &numbering->new_tree, compare_endpoints);
-    if (found)
+    if (found) {
+        share_tls(*found, tls);
         return (int)(*found - routing->endpoints);
+    }
 
     size_t number;
     found = tfind(wanted, &numbering->old_tree, compare_endpoints);
@@ -59,6 +80,7 @@ static int number_endpoint(struct numbering *numbering, struct server *sought)
     occupy(&routing->endpoints[number],
            found ? server_retain((*found)->server)
                  : server_new(&sought->address, plan->router_count, plan->budget));
+    routing->endpoints[number].tls = tls;
     must(tsearch(&routing->endpoints[number], &numbering->new_tree, compare_endpoints));
     if (number >= routing->endpoint_count)
         routing->endpoint_count = number + 1;
@@ -72,7 +94,8 @@ static void resolve_pool(struct numbering *numbering, const struct config_pool *
     for (size_t i = 0; i < pool->server_count; i++) {
         struct server wanted;
         if (plan->resolve(plan->context, &pool->servers[i].address, &wanted.address))
-            endpoints[i] = number_endpoint(numbering, &wanted);
+            endpoints[i] =
+                number_endpoint(numbering, &wanted, config_server_tls(pool, &pool->servers[i]));
     }
 }
 
@@ -174,6 +197,7 @@ void routing_add_era(struct routing *routing, const struct routing *previous, co
             continue;
         occupy(&routing->endpoints[number], server_retain(previous->endpoints[number].server));
         routing->endpoints[number].timeout = previous->endpoints[number].timeout;
+        routing->endpoints[number].tls = tls_profile_retain(previous->endpoints[number].tls);
     }
 }
 
@@ -185,8 +209,10 @@ void routing_free(struct routing *routing)
         era_fini(&routing->eras[i]);
     for (size_t i = 0; i < routing->config->pool_count; i++)
         free(routing->homes[i]);
-    for (size_t i = 0; i < routing->endpoint_count; i++)
+    for (size_t i = 0; i < routing->endpoint_count; i++) {
         server_release(routing->endpoints[i].server);
+        tls_profile_release(routing->endpoints[i].tls);
+    }
     view_fini(&routing->view);
     free(routing->eras);
     free(routing->homes);

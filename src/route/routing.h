@@ -11,6 +11,7 @@
 
 struct journal_budget;
 struct tally_book;
+struct tls_profile;
 
 #define ROUTING_ERAS_MAX 64
 
@@ -27,6 +28,7 @@ struct endpoint {
     int64_t timeout;   /* the longest of those pools' */
     uint64_t identity; /* these two are the server's, when the routing was built */
     int64_t replaced_at;
+    struct tls_profile *tls; /* NULL for plain text */
 };
 
 struct routing {

@@ -1,0 +1,221 @@
+#include "config/tls_setting.h"
+
+#include <arpa/inet.h>
+#include <limits.h>
+#include <openssl/ssl.h>
+#include <stdlib.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/tls_profile.h"
+#include "config/addresses.h"
+#include "config/names.h"
+#include "config/tls_context.h"
+#include "config/values.h"
+
+#define HOST_SIZE_MAX 253
+
+/* clang-format off */
+
+static const struct setting listener_members[] = {
+    {"cert", &value_path, offsetof(struct config_tls, cert),
+     .example = "server.pem", .required = true, .max = PATH_MAX},
+    {"key", &value_path, offsetof(struct config_tls, key),
+     .example = "server.key", .max = PATH_MAX},
+    {"client_ca", &value_path, offsetof(struct config_tls, ca),
+     .example = "ca.pem", .max = PATH_MAX},
+    {"handshake_timeout", &value_duration, offsetof(struct config_tls, handshake_timeout),
+     .fallback = "5s", .min = MILLISECOND, .max = 3600 * SECOND},
+    {0},
+};
+
+static const struct setting pool_members[] = {
+    {"ca", &value_path, offsetof(struct config_tls, ca),
+     .example = "ca.pem", .max = PATH_MAX},
+    {"cert", &value_path, offsetof(struct config_tls, cert),
+     .example = "client.pem", .max = PATH_MAX},
+    {"key", &value_path, offsetof(struct config_tls, key),
+     .example = "client.key", .max = PATH_MAX},
+    {"server_name", &value_name, offsetof(struct config_tls, server_name),
+     .example = "cache.example", .max = HOST_SIZE_MAX},
+    {"verify", &value_flag, offsetof(struct config_tls, verify),
+     .fallback = "true"},
+    {0},
+};
+
+/* clang-format on */
+
+/* Describing */
+
+/* Takes `text`. */
+static char *append(char *text, const char *key, const char *value)
+{
+    char *longer = must_format("%s%s%s %s", text, *text ? ", " : "", key, value);
+    free(text);
+    return longer;
+}
+
+static char *describe_members(const struct setting *members, const struct config_tls *tls)
+{
+    char *text = must(strdup(""));
+    for (const struct setting *member = members; member->key; member++) {
+        char *value = member->type->describe((const char *)tls + member->offset, NULL);
+        if (*value)
+            text = append(text, member->key, value);
+        free(value);
+    }
+    return text;
+}
+
+/* With the start of the certificate's SHA-256 fingerprint, so that a renewal shows as a change. */
+static char *describe(const struct setting *members, const struct config_tls *tls)
+{
+    if (!tls->profile)
+        return must(strdup(""));
+    char *text = describe_members(members, tls);
+    X509 *certificate = SSL_CTX_get0_certificate(tls->profile->context);
+    unsigned char digest[EVP_MAX_MD_SIZE];
+    if (certificate && X509_digest(certificate, EVP_sha256(), digest, NULL)) {
+        char *start =
+            must_format("%02X:%02X:%02X:%02X", digest[0], digest[1], digest[2], digest[3]);
+        text = append(text, "fingerprint", start);
+        free(start);
+    }
+    char *whole = must_format("{%s}", text);
+    free(text);
+    return whole;
+}
+
+static char *describe_for_listener(const void *value, const void *root)
+{
+    (void)root;
+    return describe(listener_members, value);
+}
+
+static char *describe_for_pool(const void *value, const void *root)
+{
+    (void)root;
+    return describe(pool_members, value);
+}
+
+/* Reading */
+
+static bool is_host(const char *text)
+{
+    struct in6_addr ip;
+    char *written = must_format(strchr(text, ':') ? "[%s]" : "%s", text);
+    struct address address;
+    bool is_valid = !address_init(&address, written, NULL);
+    free(written);
+    if (!is_valid)
+        return false;
+    /* OpenSSL takes a leading dot for any name below it. */
+    is_valid = address.kind != ADDRESS_UNIX && *text != '.' &&
+               (!strchr(text, ':') || inet_pton(AF_INET6, text, &ip) == 1);
+    address_fini(&address);
+    return is_valid;
+}
+
+static void check_pool_members(const struct config_tls *tls, const struct node *node,
+                               struct report *report)
+{
+    if (tls->key && !node_find(node, "cert"))
+        report_error(report, node_position_of(node, "key"),
+                     "'key' has no certificate to go with; add cert: client.pem");
+    if (tls->server_name && !is_host(tls->server_name))
+        report_error(report, node_position_of(node, "server_name"),
+                     QUOTED " is not a host name or an IP address; write one, with no port",
+                     tls->server_name);
+    if (tls->ca && !tls->verify && !report->failed)
+        report_warning(report, node_position_of(node, "ca"),
+                       "'ca' does nothing while 'verify' is false; remove one of them");
+}
+
+static void read_tls(struct reader *reader, const struct setting *setting, struct node *node,
+                     void *value)
+{
+    struct config_tls *tls = value;
+    bool is_listener = setting->type == &listener_tls_setting;
+    struct setting_type section = {SETTING_SECTION,
+                                   .members = is_listener ? listener_members : pool_members};
+    struct node defaults = {.position = node->position, .key_position = node->key_position};
+    if (node->kind == NODE_TEXT && value_is_off(node->text))
+        return;
+    if (node->kind == NODE_TEXT && value_is_on(node->text))
+        node = &defaults;
+    setting_read(reader, &(struct setting){setting->key, .type = &section}, node, tls);
+    if (!is_listener)
+        check_pool_members(tls, node, reader->report);
+
+    tls->profile = tls_profile_new(tls_context_new(tls, is_listener, node, reader->report),
+                                   tls->server_name ? tls->server_name : "");
+    tls->profile->handshake_timeout = tls->handshake_timeout;
+    char *text = describe_members(section.members, tls);
+    tls->profile->digest = XXH3_64bits(text, strlen(text));
+    free(text);
+}
+
+static void fini_tls(void *value)
+{
+    struct config_tls *tls = value;
+    settings_fini(pool_members, tls); /* They include all that a listener allocates. */
+    tls_profile_release(tls->profile);
+}
+
+static bool listener_has_key(const char *key)
+{
+    return setting_find(listener_members, key) != NULL;
+}
+
+static bool pool_has_key(const char *key)
+{
+    return setting_find(pool_members, key) != NULL;
+}
+
+const struct setting_type listener_tls_setting = {SETTING_CUSTOM, .read = read_tls,
+                                                  .describe = describe_for_listener,
+                                                  .fini = fini_tls, .has_key = listener_has_key};
+const struct setting_type pool_tls_setting = {SETTING_CUSTOM, .read = read_tls,
+                                              .describe = describe_for_pool, .fini = fini_tls,
+                                              .has_key = pool_has_key};
+
+/* Rules */
+
+/* `seen` has the first pool of each address. */
+static void check_server(const struct config *config, size_t index, const struct address *address,
+                         struct position position, struct names *seen, struct report *report)
+{
+    const struct config_tls *tls = &config->pools[index].tls;
+    if (!address->text)
+        return;
+    if (address->kind == ADDRESS_UNIX && tls->verify && !tls->server_name)
+        report_error(report, position,
+                     "the unix socket " QUOTED " has no name to verify; add 'server_name' to 'tls'",
+                     address->text);
+    char *identity = address_identify(address);
+    const struct config_pool *first = &config->pools[names_add(seen, identity, index)];
+    free(identity);
+    if (first->name && !tls_profile_agrees(first->tls.profile, tls->profile))
+        report_error(report, position,
+                     "the server " QUOTED " is also in pool " QUOTED
+                     ", whose 'tls' differs; give both the same, since they share its connections",
+                     address->text, first->name);
+}
+
+void tls_check_servers(const struct config *config, const struct node *pools, struct report *report)
+{
+    struct names seen = {0};
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct config_pool *pool = &config->pools[i];
+        const struct node *list = node_find(&pools->children[i], "servers");
+        for (size_t j = 0; j < pool->server_count; j++)
+            check_server(config, i, &pool->servers[j].address, list->children[j].position, &seen,
+                         report);
+        list = node_find(node_find(&pools->children[i], "previous"), "servers");
+        for (size_t j = 0; j < pool->previous.server_count; j++)
+            check_server(config, i, &pool->previous.servers[j].address, list->children[j].position,
+                         &seen, report);
+    }
+    names_fini(&seen);
+}

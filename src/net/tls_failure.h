@@ -1,0 +1,8 @@
+/* Puts the failure of a TLS connection into an operator's words. Any thread. */
+#pragma once
+
+struct ssl_st;
+
+/* Straight after the call that failed, since it reads the thread's error queue. In the text, "it"
+ * is the peer. The caller frees it. */
+char *tls_failure_describe(struct ssl_st *ssl);
