@@ -1,4 +1,7 @@
 sources += files(
+  'binary.c',
+  'binary_parse.c',
+  'binary_write.c',
   'effect.c',
   'meta_parse.c',
   'metadump.c',

@@ -181,6 +181,19 @@ struct slice reply_flag(const struct reply *reply, char letter)
     return find_word(reply, 1, (struct slice){&letter, 1});
 }
 
+uint32_t reply_client_flags(const struct reply *reply)
+{
+    uint64_t flags = 0;
+    if (reply->kind == REPLY_VALUE) {
+        const char *start = reply->key.data + reply->key.size + 1;
+        struct slice rest = slice_between(start, reply->bytes.data + reply->line_size - 2);
+        take_number(&rest, &flags);
+    } else {
+        slice_to_number(reply_flag(reply, 'f'), UINT32_MAX, &flags);
+    }
+    return (uint32_t)flags;
+}
+
 struct slice reply_cas_digits(const struct reply *reply)
 {
     if (reply->kind == REPLY_VALUE)

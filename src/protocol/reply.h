@@ -75,6 +75,8 @@ bool reply_find_tag(struct reply *reply, unsigned tag);
 
 /* What follows `letter` in a flag of a meta reply. Its data is NULL if there is no such flag. */
 struct slice reply_flag(const struct reply *reply, char letter);
+/* The client's flags in a VALUE, or in a meta reply to `f`. */
+uint32_t reply_client_flags(const struct reply *reply);
 /* The digits of the CAS number, in any kind of reply. Empty if it has none. */
 struct slice reply_cas_digits(const struct reply *reply);
 /* That number as clients see it, or 0. */

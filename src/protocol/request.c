@@ -1,6 +1,6 @@
 #include "protocol/request.h"
 
-static bool needs_base64(struct slice key)
+bool request_needs_base64(struct slice key)
 {
     return memchr(key.data, ' ', key.size) || memchr(key.data, '\n', key.size) ||
            memchr(key.data, '\0', key.size);
@@ -8,21 +8,21 @@ static bool needs_base64(struct slice key)
 
 bool request_can_name(struct slice key)
 {
-    return key.size <= BINARY_KEY_SIZE_MAX || !needs_base64(key);
+    return key.size <= BINARY_KEY_SIZE_MAX || !request_needs_base64(key);
 }
 
 void request_init_meta(struct request *request, enum verb_id verb, struct slice key,
                        const char *letters)
 {
     request_init(request, &verbs[verb], key);
-    request->base64 = needs_base64(key);
+    request->base64 = request_needs_base64(key);
     for (; *letters; letters++)
         request->flags[request->flag_count++] = (struct meta_flag){.letter = *letters};
 }
 
 void request_init_delete(struct request *request, struct slice key)
 {
-    request_init_meta(request, needs_base64(key) ? VERB_MD : VERB_DELETE, key, "");
+    request_init_meta(request, request_needs_base64(key) ? VERB_MD : VERB_DELETE, key, "");
 }
 
 void request_add_number(struct request *request, char letter, uint64_t number)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/slice.h"
+#include "protocol/binary.h"
 #include "protocol/verb.h"
 
 #define KEY_SIZE_MAX 250
@@ -39,6 +40,7 @@ struct request {
     uint64_t number;    /* a cas unique or a delta */
     uint32_t client_flags;
     int32_t exptime; /* or flush_all's delay */
+    struct binary_echo echo;
     bool noreply;
     bool quiet;  /* the meta flag `q`, which is not among `flags` */
     bool base64; /* the meta flag `b`, likewise; `key` holds the decoded bytes */
@@ -65,11 +67,12 @@ static inline const struct meta_flag *request_flag(const struct request *request
     return NULL;
 }
 
+bool request_needs_base64(struct slice key);
 /* Whether a request can carry this key. Only a server's binary clients can store one that it
  * cannot. */
 bool request_can_name(struct slice key);
 
-/* These start a request of the proxy's own, for a key of any bytes. `letters` are flags that take
+/* These start a request for a key of any bytes. `letters` are flags that take
  * no argument. */
 void request_init_meta(struct request *request, enum verb_id verb, struct slice key,
                        const char *letters);

@@ -8,7 +8,6 @@
 #define ERROR_DELETE "CLIENT_ERROR bad command line format.  Usage: delete <key> [noreply]\r\n"
 #define ERROR_CHUNK "CLIENT_ERROR bad data chunk\r\n"
 #define ERROR_LINE "CLIENT_ERROR line too long\r\n"
-#define ERROR_TOO_LARGE "SERVER_ERROR object too large for cache\r\n"
 
 /* Past this, memcached takes a length for a malformed number. */
 #define LENGTH_MAX (INT32_MAX - 2)

@@ -8,6 +8,7 @@
 
 #define ERROR_UNKNOWN "ERROR\r\n"
 #define ERROR_FORMAT "CLIENT_ERROR bad command line format\r\n"
+#define ERROR_TOO_LARGE "SERVER_ERROR object too large for cache\r\n"
 
 bool word_is_key(struct slice word);
 /* As in memcached, a number may have a plus sign and leading zeros. */

@@ -18,6 +18,8 @@ struct dispatch {
     size_t wanted;    /* the size of the request at the front, if it is known and unfinished */
     uint64_t stop_at; /* no request starts at or after this offset */
     bool is_flushing; /* a flush may wait for locks, and the next request must not overtake it */
+    bool is_binary;   /* as its first byte showed */
+    bool is_in_multi_get; /* the frame at the front came together with a quiet get before it */
     /* A get is sent a window of keys at a time. The rest stay at the front of the input. */
     const struct verb *get;
     size_t keys_size;

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "net/stream.h"
+#include "protocol/binary_write.h"
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "proxy/counters.h"
@@ -79,7 +80,7 @@ static void mark_whole(struct reply_queue *queue)
 static void remove_first(struct reply_queue *queue)
 {
     struct slot *slot = queue->first;
-    if (slot->ends_get || !slot->call.verb || slot->call.verb->syntax != SYNTAX_KEYS)
+    if (slot->ends_get || !slot->is_in_get)
         mark_whole(queue);
     queue->first = slot->next;
     if (!queue->first)
@@ -185,14 +186,14 @@ static void count(const struct slot *slot, const struct reply *reply)
         latencies_add(&server->latencies, duration);
 }
 
-static void finish_slot(struct call *call, const struct reply *reply)
+/* Counts the call, and takes it out of the window. */
+static inline void settle(struct slot *slot, const struct reply *reply)
 {
-    struct slot *slot = CONTAINER_OF(call, struct slot, call);
     struct reply_queue *queue = slot->queue;
     if (!slot->verdict)
         count(slot, reply);
     if (!list_is_empty(&queue->windows->samplers))
-        samplers_offer(&queue->windows->samplers, call->key, reply ? reply->value_size : 0,
+        samplers_offer(&queue->windows->samplers, slot->call.key, reply ? reply->value_size : 0,
                        slot->written);
     queue->copied_bytes -= slot->copied;
     if (slot->is_fetch) {
@@ -202,7 +203,12 @@ static void finish_slot(struct call *call, const struct reply *reply)
         queue->fetches--;
         queue->windows->expected -= slot->expected;
     }
+}
 
+static void finish_slot(struct call *call, const struct reply *reply)
+{
+    struct slot *slot = CONTAINER_OF(call, struct slot, call);
+    settle(slot, reply);
     if (slot->verdict)
         fill(slot, SLICE(""), slice_of(slot->verdict));
     else if (!reply)
@@ -215,6 +221,38 @@ static void finish_slot(struct call *call, const struct reply *reply)
         fill(slot, SLICE(""), reply->bytes);
 }
 
+static void finish_binary_slot(struct call *call, const struct reply *reply)
+{
+    struct slot *slot = CONTAINER_OF(call, struct slot, call);
+    struct reply_queue *queue = slot->queue;
+    settle(slot, reply);
+    struct reply own;
+    if (slot->verdict || !reply) {
+        own = (struct reply){.kind = REPLY_SERVER_ERROR,
+                             .bytes = slot->verdict ? slice_of(slot->verdict) : slot->failure};
+        reply = &own;
+    }
+    char room[BINARY_WRITE_MAX];
+    struct slice value;
+    struct slice head =
+        slice_between(room, binary_write_reply(room, slot->echo, call->key, reply, &value));
+    if (value.size > 0)
+        fill(slot, head, value);
+    else
+        fill(slot, SLICE(""), head);
+    /* Nothing obliges a client to end its quiet gets with another command. */
+    if (!queue->first)
+        mark_whole(queue);
+}
+
+static void make_binary(struct slot *slot, struct binary_echo echo)
+{
+    slot->call.finish = finish_binary_slot;
+    slot->echo = echo;
+    slot->failure = SLICE(REPLY_SERVER_FAILED);
+    slot->is_in_get = binary_is_quiet_read(echo);
+}
+
 static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
 {
     size_t size = sizeof(struct slot) + text_size;
@@ -223,12 +261,12 @@ static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
         stream_fail(queue->stream, ENOMEM);
         return NULL;
     }
-    slot->call.verb = NULL;
     slot->next = NULL;
     slot->queue = queue;
     slot->early = NULL;
     slot->verdict = NULL;
     slot->size = (unsigned short)size;
+    slot->is_in_get = false;
     slot->ends_get = false;
     slot->is_filled = false;
     if (queue->last)
@@ -285,6 +323,9 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
         slot->failure = SLICE(REPLY_SERVER_FAILED);
     slot->shows_cas = verb->shows_cas || request_flag(request, 'c');
     slot->copied = 0;
+    slot->is_in_get = verb->syntax == SYNTAX_KEYS;
+    if (request->echo.is_binary)
+        make_binary(slot, request->echo);
     slot->is_fetch = is_fetch;
     if (is_fetch) {
         queue->fetches++;

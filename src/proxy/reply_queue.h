@@ -7,6 +7,7 @@
 #include <stddef.h>
 
 #include "base/list.h"
+#include "protocol/binary.h"
 #include "proxy/call.h"
 
 struct block;
@@ -54,10 +55,12 @@ struct slot {
     unsigned expected;    /* its part of windows->expected */
     unsigned written;     /* the size of the request's value */
     size_t copied;        /* its part of copied_bytes */
+    struct binary_echo echo;
     unsigned short size;
     bool is_fetch; /* a value may pass through for it */
     bool shows_cas;
-    bool ends_get; /* END follows its reply */
+    bool is_in_get; /* its reply is one part of a multi-get's */
+    bool ends_get;  /* END follows its reply */
     bool is_filled;
     char text[];
 };

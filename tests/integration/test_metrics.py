@@ -152,7 +152,7 @@ def test_a_reply_falls_in_the_bucket_of_its_delay(rig, name):
         ("malformed", b"incr k many\r\n"),
         ("value_too_large", storage(b"k", b"x" * 2000)),
         ("line_too_long", b"get" + b" k" * 2000),
-        ("wrong_protocol", b"\x80" + bytes(23)),
+        ("wrong_protocol", b"GET / HTTP/1.1\r\n"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -223,13 +223,6 @@ def test_noreply_writes_land_though_the_client_has_closed(cluster, key):
     wait_until(lambda: cluster.proxy.fetch(list(items)) == items, "every write to land")
 
 
-def test_a_binary_client_is_closed_and_the_log_says_why(cluster):
-    client = cluster.proxy.connect()
-    client.send(b"\x80\x0b" + bytes(22))
-    assert client.rest() == b""
-    cluster.proxy.wait_for_log("binary protocol")
-
-
 # Requests that reach no server
 
 

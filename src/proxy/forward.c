@@ -1,0 +1,92 @@
+#include "proxy/forward.h"
+
+#include "config/config.h"
+#include "protocol/request.h"
+#include "proxy/backend.h"
+#include "proxy/client.h"
+#include "proxy/flush.h"
+#include "proxy/visit.h"
+#include "proxy/worker.h"
+#include "route/routing.h"
+#include "route/server.h"
+
+/* A smaller value is sent however long its server's backlog is. The window bounds those. */
+#define VALUE_SMALL 1024
+
+/* Returns false if the request fails at once. */
+static bool submit(struct client *client, struct slot *slot, const struct request *request,
+                   const struct destination *destination, struct backend *backend)
+{
+    struct router *router = &client->worker->router;
+    slot->call.effect = effect_of(request);
+    slot->call.pool = destination->pool;
+    slot->pool_tally = &router->current->pool_tallies[destination->pool][router->number];
+    if (destination->is_guest)
+        counter_add(&slot->pool_tally->failovers, 1);
+    if (backend) {
+        slot->server_tally = backend->tally;
+        /* However many windows a get takes, it waits for a failed server only once. */
+        if (request->verb->syntax == SYNTAX_KEYS &&
+            backend->timed_out_at > client->dispatch.get_started)
+            return false;
+    } else if (destination->owner != VIEW_NO_ENDPOINT) {
+        /* Its owner is out with no stand-in, and is the one to be charged with the failure. */
+        slot->server_tally =
+            &router->current->endpoints[destination->owner].server->tallies[router->number];
+    }
+    if (visit_is_needed(router, destination, &slot->call)) {
+        reply_queue_charge(
+            slot, visit_start(router, client->listener, destination, &slot->call, request));
+        return slot->copied > 0;
+    }
+    return backend && backend_submit(backend, &slot->call, request,
+                                     router->current->config->pools[destination->pool].timeout);
+}
+
+enum step forward_key(struct client *client, const struct request *request, bool ends_get,
+                      const char *verdict)
+{
+    struct router *router = &client->worker->router;
+    bool is_fetch = request->verb->fetches_value;
+    if (!reply_queue_admits(&client->replies, is_fetch))
+        return STEP_HELD;
+    struct destination destination;
+    enum router_answer answer =
+        router_find(router, client->listener, request->key, &client->resume, &destination);
+    if (answer == ROUTER_WAIT)
+        return STEP_HELD;
+    struct backend *backend = NULL;
+    if (answer == ROUTER_FOUND) {
+        backend = router_backend(router, destination.home);
+        /* Any request for a key that is being handed over may have to fetch it. */
+        if (destination.readable_count > 0 && !reply_queue_admits(&client->replies, true))
+            return STEP_HELD;
+        is_fetch |= destination.readable_count > 0;
+    }
+    if (request->value.size > VALUE_SMALL && backend &&
+        backend_holds_back(backend, &client->resume))
+        return STEP_HELD;
+
+    struct slot *slot = reply_queue_reserve(&client->replies, request, is_fetch);
+    if (!slot)
+        return STEP_ENDED;
+    slot->ends_get = ends_get;
+    slot->verdict = verdict;
+    if (answer != ROUTER_FOUND || !submit(client, slot, request, &destination, backend))
+        slot->call.finish(&slot->call, NULL);
+    return STEP_DONE;
+}
+
+enum step forward_flush(struct client *client, const struct request *request)
+{
+    struct router *router = &client->worker->router;
+    if (client->replies.first || !reply_queue_admits(&client->replies, false) ||
+        !router_is_settled(router, &client->resume))
+        return STEP_HELD;
+    struct slot *slot = reply_queue_reserve(&client->replies, request, false);
+    if (!slot)
+        return STEP_ENDED;
+    client->dispatch.is_flushing = true;
+    flush_start(router, client->listener, request, slot);
+    return STEP_DONE;
+}

@@ -1,0 +1,21 @@
+/* Starts a client's request on its servers, whichever protocol it came in. The worker's thread
+ * only. */
+#pragma once
+
+#include <stdbool.h>
+
+struct client;
+struct request;
+
+enum step {
+    STEP_DONE,
+    STEP_NEEDS_INPUT,
+    STEP_HELD, /* nothing has started; offer the same request again */
+    STEP_ENDED,
+};
+
+/* Sends a request with one key to the key's server. See struct slot for the last two arguments. */
+enum step forward_key(struct client *client, const struct request *request, bool ends_get,
+                      const char *verdict);
+/* Sends a flush_all to every server, once the client's earlier requests have finished. */
+enum step forward_flush(struct client *client, const struct request *request);
