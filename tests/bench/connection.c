@@ -5,6 +5,7 @@
 #include <err.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -24,6 +25,7 @@ struct sent {
 
 struct connection {
     int socket;
+    SSL *tls; /* or NULL */
     char *output;
     char *output_end;
 
@@ -65,8 +67,20 @@ struct connection *connection_new(uint16_t port, unsigned depth_max, size_t requ
     return connection;
 }
 
+void connection_start_tls(struct connection *connection)
+{
+    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    setsockopt(connection->socket, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
+    SSL_CTX *context = must(SSL_CTX_new(TLS_client_method()));
+    connection->tls = must(SSL_new(context));
+    SSL_CTX_free(context);
+    if (SSL_set_fd(connection->tls, connection->socket) != 1 || SSL_connect(connection->tls) != 1)
+        errx(EXIT_FAILURE, "the TLS handshake failed");
+}
+
 void connection_free(struct connection *connection)
 {
+    SSL_free(connection->tls);
     close(connection->socket);
     free(connection->queue);
     free(connection->output);
@@ -95,8 +109,10 @@ void connection_flush(struct connection *connection)
 {
     struct slice rest = slice_between(connection->output, connection->output_end);
     while (rest.size > 0) {
-        ssize_t size = send(connection->socket, rest.data, rest.size, MSG_NOSIGNAL);
-        if (size < 0)
+        ssize_t size = connection->tls
+                           ? SSL_write(connection->tls, rest.data, (int)rest.size)
+                           : send(connection->socket, rest.data, rest.size, MSG_NOSIGNAL);
+        if (size <= 0)
             err(EXIT_FAILURE, "cannot send");
         rest = slice_after(rest, (size_t)size);
     }
@@ -133,18 +149,19 @@ static bool match_reply(struct connection *connection, struct slice *input)
 {
     const struct request *request = &connection->queue[connection->oldest].request;
     for (;; connection->part++, connection->offset = 0) {
-        struct slice expected =
-            slice_after(request_reply_part(request, connection->part), connection->offset);
-        if (expected.size == 0) {
+        struct slice part = request_reply_part(request, connection->part);
+        size_t left = part.size - connection->offset;
+        if (left == 0) {
             connection->part = 0;
             return true;
         }
-        size_t size = expected.size < input->size ? expected.size : input->size;
-        if (memcmp(input->data, expected.data, size) != 0)
-            fail_on_mismatch(request_reply_key(request, connection->part), expected, *input);
+        size_t size = left < input->size ? left : input->size;
+        if (part.data && memcmp(input->data, part.data + connection->offset, size) != 0)
+            fail_on_mismatch(request_reply_key(request, connection->part),
+                             slice_after(part, connection->offset), *input);
         *input = slice_after(*input, size);
         connection->offset += size;
-        if (size < expected.size)
+        if (size < left)
             return false;
     }
 }
@@ -152,7 +169,9 @@ static bool match_reply(struct connection *connection, struct slice *input)
 void connection_receive(struct connection *connection, struct tally *tally)
 {
     char buffer[RECEIVE_SIZE];
-    ssize_t size = recv(connection->socket, buffer, sizeof(buffer), MSG_DONTWAIT);
+    /* OpenSSL reads one record and no further, so the rest still wakes epoll. */
+    ssize_t size = connection->tls ? SSL_read(connection->tls, buffer, sizeof(buffer))
+                                   : recv(connection->socket, buffer, sizeof(buffer), MSG_DONTWAIT);
     if (size < 0)
         err(EXIT_FAILURE, "cannot receive");
     if (size == 0)

@@ -18,6 +18,8 @@ struct tally {
 
 /* Connects to 127.0.0.1. It will have at most `depth_max` requests in flight. */
 struct connection *connection_new(uint16_t port, unsigned depth_max, size_t request_size_max);
+/* Before the first request. It accepts any certificate. */
+void connection_start_tls(struct connection *connection);
 void connection_free(struct connection *connection);
 
 int connection_socket(const struct connection *connection);

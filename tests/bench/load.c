@@ -14,7 +14,7 @@
 #include "connection.h"
 
 #define USAGE                                                                                      \
-    "usage: load WORKLOAD PORT MILLISECONDS PID\n"                                                 \
+    "usage: load WORKLOAD PORT MILLISECONDS PID [tls]\n"                                           \
     "       load --list\n"                                                                         \
     "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"
 #define EXIT_USAGE 2
@@ -191,13 +191,16 @@ int main(int argc, char **argv)
             puts(workloads[i].name);
         return EXIT_SUCCESS;
     }
-    if (argc != 5) {
+    bool uses_tls = argc == 6 && strcmp(argv[5], "tls") == 0;
+    if (argc != 5 && !uses_tls) {
         fputs(USAGE, stderr);
         return EXIT_USAGE;
     }
     struct options options = parse_options(argv);
     struct load load;
     load_init(&load, options.workload, options.port);
+    for (unsigned i = 0; uses_tls && i < options.workload->connections; i++)
+        connection_start_tls(load.connections[i]);
     fill(&load);
     warm_up(&load, options.duration / WARM_UP_DIVISOR);
     measure(&load, &options);

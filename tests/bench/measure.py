@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from processes import BenchError, Service, pinned
-from programs import Proxy, running_proxy, running_server
+from programs import TLS, Proxy, running_proxy, running_server
 
 SERVER_COUNT = 4
 
@@ -77,6 +77,7 @@ def take_sample(plan: Plan, rig: Rig, workload: str, proxy: Proxy, round_number:
     with running_proxy(proxy, rig.servers, rig.proxy_core) as service:
         milliseconds = round(plan.seconds * 1000)
         command = [plan.load, workload, str(service.port), str(milliseconds), str(service.pid)]
+        command += ["tls"] if proxy.name == TLS else []
         result = subprocess.run(pinned(command, rig.load_core), capture_output=True, text=True)
         if result.returncode != 0:
             cause = result.stderr.strip() or f"the load ended with status {result.returncode}"

@@ -4,6 +4,7 @@ import contextlib
 import os
 import shutil
 import signal
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from processes import LOOPBACK, Service, reserved_port, serving
 MCRING = "mcring"
 BASELINE = "baseline"
 HANDOVER = "handover"
+TLS = "tls"
 TWEMPROXY = "twemproxy"
 MEMCACHED_PROXY = "memcached-proxy"
 PEERS = (TWEMPROXY, MEMCACHED_PROXY)
@@ -45,9 +47,10 @@ def memcached_arguments(port: int) -> list[str]:
     return ["-l", LOOPBACK, "-p", str(port), "-U", "0", "-t", "1", "-u", "root"]
 
 
-def mcring_arguments(site: Site, pool_settings: Sequence[str] = ()) -> list[str]:
+def mcring_arguments(site: Site, pool_settings: Sequence[str] = (), tls: str = "") -> list[str]:
+    address = f"{LOOPBACK}:{site.port}"
     lines = [
-        f"listen: {LOOPBACK}:{site.port}",
+        f"listen: {{address: '{address}', tls: {tls}}}" if tls else f"listen: {address}",
         "threads: 1",
         "pools:",
         "  main:",
@@ -56,6 +59,13 @@ def mcring_arguments(site: Site, pool_settings: Sequence[str] = ()) -> list[str]
         *(f"      - {LOOPBACK}:{port}" for port in site.server_ports),
     ]
     return ["-c", site.write("mcring.yml", lines)]
+
+
+def with_tls_listener(site: Site) -> list[str]:
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -subj /CN=bench"
+    files = ["-out", "bench.pem", "-keyout", "bench.key"]
+    subprocess.run([*make.split(), *files], cwd=site.directory, capture_output=True, check=True)
+    return mcring_arguments(site, tls="{cert: bench.pem, key: bench.key}")
 
 
 def without_last_server(site: Site) -> list[str]:
@@ -107,6 +117,7 @@ ARGUMENTS: dict[str, Callable[[Site], list[str]]] = {
     MCRING: mcring_arguments,
     BASELINE: mcring_arguments,
     HANDOVER: without_last_server,
+    TLS: with_tls_listener,
     TWEMPROXY: twemproxy_arguments,
     MEMCACHED_PROXY: memcached_proxy_arguments,
 }

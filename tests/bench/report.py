@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from measure import Sample
-from programs import BASELINE, HANDOVER, MCRING, PEERS
+from programs import BASELINE, HANDOVER, MCRING, PEERS, TLS
 
 ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}"
 HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us")
@@ -57,7 +57,7 @@ def rivals(medians: dict[str, Medians]) -> list[str]:
         return []
     peers = [name for name in PEERS if name in medians]
     peers.sort(key=lambda name: medians[name].keys_per_cpu_second, reverse=True)
-    return peers[:1] + [name for name in (BASELINE, HANDOVER) if name in medians]
+    return peers[:1] + [name for name in (BASELINE, HANDOVER, TLS) if name in medians]
 
 
 def summarise(workload: str, samples: list[Sample]) -> Summary:

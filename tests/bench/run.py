@@ -27,6 +27,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--memcached-proxy", metavar="BIN", help="a memcached built with its proxy, as a peer")
     add("--baseline", metavar="BIN", help="another build of mcring, to compare with")
     add("--handover", action="store_true", help="also measure mcring with a server just added")
+    add("--tls", action="store_true", help="also measure mcring with TLS from its clients")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--seconds", metavar="S", type=float, default=2, help="of a sample; default: %(default)s")
     add("--workloads", metavar="A,B", help="default: all")
@@ -61,6 +62,7 @@ def choose_proxies(arguments: argparse.Namespace) -> list[programs.Proxy]:
         programs.MCRING: arguments.mcring,
         programs.BASELINE: arguments.baseline,
         programs.HANDOVER: arguments.mcring if arguments.handover else None,
+        programs.TLS: arguments.mcring if arguments.tls else None,
         programs.TWEMPROXY: "nutcracker",
         programs.MEMCACHED_PROXY: arguments.memcached_proxy,
     }

@@ -1,10 +1,12 @@
 #include "traffic.h"
 
+#include <endian.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "protocol/binary.h"
 
 #define REQUESTS_PER_SET 11
 #define KEY_SIZE 20
@@ -19,12 +21,29 @@ enum hit_part {
     HIT_PART_COUNT,
 };
 
+enum binary_hit_part {
+    BINARY_HIT_HEADER,
+    BINARY_HIT_CAS,
+    BINARY_HIT_FLAGS_AND_KEY,
+    BINARY_HIT_VALUE,
+    BINARY_HIT_PART_COUNT,
+};
+
+enum opcode {
+    OPCODE_SET = 0x01,
+    OPCODE_NOOP = 0x0a,
+    OPCODE_GETKQ = 0x0d,
+};
+
+#define BEFORE_CAS offsetof(struct binary_header, cas)
+
 struct item {
+    bool is_binary;
     char key[KEY_SIZE + 1];
     uint32_t flags;
     struct slice value;
     size_t hit_line_size;
-    char hit_line[LINE_SIZE_MAX];
+    char hit_line[LINE_SIZE_MAX]; /* or all of a binary hit that comes before the value */
 };
 
 struct traffic {
@@ -36,7 +55,30 @@ struct traffic {
     unsigned short seed[3];
 };
 
-static void item_init(struct item *item, uint32_t number, struct slice value)
+static struct slice item_key(const struct item *item)
+{
+    return (struct slice){item->key, KEY_SIZE};
+}
+
+/* Writes a binary frame as far as its key. The extras, if any, are the item's flags and zeros. */
+static char *put_frame(char *to, uint8_t magic, enum opcode opcode, const struct item *item,
+                       uint8_t extras_size)
+{
+    const uint32_t extras[] = {htobe32(item->flags), 0};
+    size_t value_size = extras_size > 0 ? item->value.size : 0;
+    const struct binary_header header = {
+        .magic = magic,
+        .opcode = opcode,
+        .key_size = htobe16(KEY_SIZE),
+        .extras_size = extras_size,
+        .body_size = htobe32((uint32_t)(extras_size + KEY_SIZE + value_size)),
+    };
+    to = put_slice(to, (struct slice){(const char *)&header, sizeof(header)});
+    to = put_slice(to, (struct slice){(const char *)extras, extras_size});
+    return put_slice(to, item_key(item));
+}
+
+static void item_init(struct item *item, uint32_t number, struct slice value, bool is_binary)
 {
     /* Multiplying by an odd number keeps keys distinct, and makes neighbours differ throughout, so
      * that a weak hash spreads them over the servers as evenly as a strong one. */
@@ -47,6 +89,11 @@ static void item_init(struct item *item, uint32_t number, struct slice value)
     item->hit_line_size =
         (size_t)snprintf(item->hit_line, sizeof(item->hit_line), "VALUE %s %" PRIu32 " %zu\r\n",
                          item->key, item->flags, value.size);
+    item->is_binary = is_binary;
+    if (is_binary) {
+        char *end = put_frame(item->hit_line, BINARY_RESPONSE_MAGIC, OPCODE_GETKQ, item, 4);
+        item->hit_line_size = (size_t)(end - item->hit_line);
+    }
 }
 
 struct traffic *traffic_new(const struct workload *workload)
@@ -59,7 +106,8 @@ struct traffic *traffic_new(const struct workload *workload)
         traffic->noise[i] = (char)(nrand48(traffic->seed) >> 16);
     traffic->items = must_calloc(workload->key_count, sizeof(struct item));
     for (unsigned i = 0; i < workload->key_count; i++)
-        item_init(&traffic->items[i], i, (struct slice){traffic->noise + i, workload->value_size});
+        item_init(&traffic->items[i], i, (struct slice){traffic->noise + i, workload->value_size},
+                  workload->is_binary);
     return traffic;
 }
 
@@ -92,11 +140,6 @@ size_t request_size_max(const struct workload *workload)
     return (size_t)workload->keys_per_get * LINE_SIZE_MAX + workload->value_size;
 }
 
-static struct slice item_key(const struct item *item)
-{
-    return (struct slice){item->key, KEY_SIZE};
-}
-
 static char *put_set(char *to, const struct item *item)
 {
     to = put_slice(to, SLICE("set "));
@@ -110,8 +153,22 @@ static char *put_set(char *to, const struct item *item)
     return put_slice(to, SLICE("\r\n"));
 }
 
+static char *put_binary(char *to, const struct request *request)
+{
+    static const char noop[sizeof(struct binary_header)] = {(char)BINARY_REQUEST_MAGIC,
+                                                            OPCODE_NOOP};
+    if (request->is_set)
+        return put_slice(put_frame(to, BINARY_REQUEST_MAGIC, OPCODE_SET, request->items, 8),
+                         request->items->value);
+    for (unsigned i = 0; i < request->count; i++)
+        to = put_frame(to, BINARY_REQUEST_MAGIC, OPCODE_GETKQ, &request->items[i], 0);
+    return put_slice(to, (struct slice){noop, sizeof(noop)});
+}
+
 char *request_put(char *to, const struct request *request)
 {
+    if (request->items->is_binary)
+        return put_binary(to, request);
     if (request->is_set)
         return put_set(to, request->items);
     to = put_slice(to, SLICE("get"));
@@ -122,8 +179,35 @@ char *request_put(char *to, const struct request *request)
     return put_slice(to, SLICE("\r\n"));
 }
 
+static struct slice binary_reply_part(const struct request *request, unsigned part)
+{
+    static const char stored[BEFORE_CAS] = {(char)BINARY_RESPONSE_MAGIC, OPCODE_SET};
+    static const char noop[BEFORE_CAS] = {(char)BINARY_RESPONSE_MAGIC, OPCODE_NOOP};
+    const struct slice any_cas = {NULL, sizeof(uint64_t)};
+    unsigned closing_part = request->is_set ? 0 : request->count * BINARY_HIT_PART_COUNT;
+    if (part == closing_part)
+        return (struct slice){request->is_set ? stored : noop, BEFORE_CAS};
+    if (part > closing_part)
+        return part == closing_part + 1 ? any_cas : SLICE("");
+
+    const struct item *item = &request->items[part / BINARY_HIT_PART_COUNT];
+    switch (part % BINARY_HIT_PART_COUNT) {
+    case BINARY_HIT_HEADER:
+        return (struct slice){item->hit_line, BEFORE_CAS};
+    case BINARY_HIT_CAS:
+        return any_cas;
+    case BINARY_HIT_FLAGS_AND_KEY:
+        return slice_after((struct slice){item->hit_line, item->hit_line_size},
+                           sizeof(struct binary_header));
+    default:
+        return item->value;
+    }
+}
+
 struct slice request_reply_part(const struct request *request, unsigned part)
 {
+    if (request->items->is_binary)
+        return binary_reply_part(request, part);
     unsigned closing_part = request->is_set ? 0 : request->count * HIT_PART_COUNT;
     if (part > closing_part)
         return SLICE("");
@@ -143,6 +227,6 @@ struct slice request_reply_part(const struct request *request, unsigned part)
 
 struct slice request_reply_key(const struct request *request, unsigned part)
 {
-    unsigned hit = part / HIT_PART_COUNT;
+    unsigned hit = part / (request->items->is_binary ? BINARY_HIT_PART_COUNT : HIT_PART_COUNT);
     return item_key(&request->items[hit < request->count ? hit : request->count - 1]);
 }

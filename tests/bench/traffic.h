@@ -29,7 +29,8 @@ bool traffic_next_mixed(struct traffic *traffic, struct request *request);
 size_t request_size_max(const struct workload *workload);
 /* Returns the end of what it wrote. */
 char *request_put(char *to, const struct request *request);
-/* The right reply, in parts numbered from 0. Empty past the last. */
+/* The right reply, in parts numbered from 0. Empty past the last. A part whose data is NULL
+ * may hold any bytes: it is a CAS number. */
 struct slice request_reply_part(const struct request *request, unsigned part);
 /* The key that this part of the reply is about; for the closing part, the last key. */
 struct slice request_reply_key(const struct request *request, unsigned part);

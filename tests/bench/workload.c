@@ -6,12 +6,13 @@
 
 /* clang-format off */
 const struct workload workloads[] = {
-    /* name      connections  depth  keys_per_get  value_size  key_count */
-    {"single",   1,           1,     1,            100,        10000},
-    {"rpc",      64,          1,     1,            100,        10000},
-    {"pipeline", 16,          32,    1,            100,        10000},
-    {"multiget", 16,          1,     50,           100,        10000},
-    {"large",    16,          1,     1,            100000,     256},
+    /* name      connections  depth  keys_per_get  value_size  key_count  is_binary */
+    {"single",   1,           1,     1,            100,        10000,     false},
+    {"rpc",      64,          1,     1,            100,        10000,     false},
+    {"pipeline", 16,          32,    1,            100,        10000,     false},
+    {"multiget", 16,          1,     50,           100,        10000,     false},
+    {"large",    16,          1,     1,            100000,     256,       false},
+    {"binary",   16,          1,     50,           100,        10000,     true},
 };
 /* clang-format on */
 const size_t workload_count = COUNT_OF(workloads);

@@ -1,6 +1,7 @@
 /* The shapes of load that the benchmark knows. Any thread. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct workload {
@@ -10,6 +11,7 @@ struct workload {
     unsigned keys_per_get;
     unsigned value_size;
     unsigned key_count; /* all are stored first, so every get hits */
+    bool is_binary;     /* a get is then a run of quiet gets, and a noop */
 };
 
 extern const struct workload workloads[];
