@@ -8,6 +8,12 @@ listen:
   # - address: /run/mcring/mcring.sock
   #   mode: "0660"                    # who may connect to the socket
   #   pool: main                      # serve only this pool, whatever the routes say
+  # - address: 127.0.0.1:11212
+  #   tls:
+  #     cert: server.pem              # with any intermediates after it
+  #     key: server.key               # default: in the same file
+  #     client_ca: ca.pem             # clients must show a certificate from it; default: none
+  #     handshake_timeout: 5s
 
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
@@ -47,6 +53,12 @@ pools:
     handover: 10m                     # how long keys are looked for at earlier owners; or off
     sweep_after: 2m                   # when unused keys start to be moved too; or off
     rollout: 0s                       # with several proxies: the longest a change takes to reach all
+    # tls:                            # towards the servers; `tls: true` takes these defaults
+    #   ca: ca.pem                    # default: the system's CAs
+    #   cert: client.pem              # for servers that ask for one; default: none
+    #   key: client.key               # default: in the same file
+    #   server_name: cache.example    # verified, and sent as SNI; default: each server's own
+    #   verify: true                  # false accepts any certificate
     # previous:                       # where the keys were before this process started
     #   placement: ring               # default: the pool's own
     #   servers: [127.0.0.1:11301]    # default: the pool's own

@@ -5,7 +5,7 @@ FROM $BASE AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
         gcc libc6-dev meson ninja-build pkgconf libevent-dev libyaml-dev libc-ares-dev \
         libmemcached-dev libhashkit-dev libxxhash-dev libssl-dev zlib1g-dev libjansson-dev \
-        libunistring-dev libsystemd-dev
+        libunistring-dev libsystemd-dev ca-certificates
 WORKDIR /source
 COPY . .
 RUN meson setup /build && meson compile -C /build mcring \
@@ -21,6 +21,11 @@ RUN set -e; \
         dpkg-query -s "$package" >"/image/var/lib/dpkg/status.d/$package"; \
     done; \
     cp --parents -RL /etc/os-release /usr/share/common-licenses /image
+
+# The CAs that `tls: true` trusts, where OpenSSL looks for them.
+RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/usr/lib/ssl/cert.pem \
+    && cp --parents /usr/share/doc/ca-certificates/copyright /image \
+    && dpkg-query -s ca-certificates >/image/var/lib/dpkg/status.d/ca-certificates
 
 FROM scratch
 COPY --from=build /image /

@@ -105,10 +105,11 @@ SSL_CTX *tls_context_new(const struct config_tls *tls, bool is_listener, const s
                          struct report *report)
 {
     SSL_CTX *context = start_context(is_listener);
+    bool has_key = node_find(node, "key") != NULL;
+    const char *key = has_key ? tls->key : tls->cert; /* NULL after a mistake */
     if (tls->cert &&
-        load(context, load_certificate, tls->cert, node_position_of(node, "cert"), report))
-        load(context, load_key, tls->key ? tls->key : tls->cert,
-             node_position_of(node, tls->key ? "key" : "cert"), report);
+        load(context, load_certificate, tls->cert, node_position_of(node, "cert"), report) && key)
+        load(context, load_key, key, node_position_of(node, has_key ? "key" : "cert"), report);
 
     if (tls->ca) {
         load(context, is_listener ? load_client_authorities : load_authorities, tls->ca,

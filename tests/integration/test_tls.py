@@ -1,0 +1,363 @@
+"""TLS on listeners and towards real memcached, on certificates that the tests make."""
+
+import fcntl
+import os
+import random
+import socket
+import ssl
+import subprocess
+import termios
+from pathlib import Path
+
+import pytest
+import yaml
+
+from harness import PATIENCE, hit, in_background, pool, storage, wait_until
+from harness.certificates import Authority, TlsClient
+from harness.wire import Peer, endpoint
+
+KEYS = [b"key%d" % n for n in range(200)]
+ZERO = bytes(4)
+
+
+@pytest.fixture
+def ca(tmp_path):
+    return Authority(tmp_path, "ca")
+
+
+@pytest.fixture
+def stranger(tmp_path):
+    return Authority(tmp_path, "stranger")
+
+
+def secure_server(rig, identity, *options, address=None):
+    """A memcached with TLS. Its `door` is a port without, for the test to look through."""
+    door = Peer()
+    door.address = rig.address()
+    files = f"ssl_chain_cert={identity['cert']},ssl_key={identity['key']}"
+    server = rig.memcached(address, ["-Z", "-o", files, "-l", f"notls:{door.address}", *options])
+    server.door = door
+    return server
+
+
+def secure_proxy(rig, tls, servers=None, **config):
+    listen = [{"address": rig.address(), "tls": tls}]
+    return rig.proxy(servers or rig.servers(1), listen=listen, **config)
+
+
+def run(rig, *arguments, **variables):
+    return subprocess.run(
+        [rig.binary, *arguments],
+        capture_output=True,
+        text=True,
+        timeout=PATIENCE,
+        env={**os.environ, **variables},
+    )
+
+
+def check(rig, config, *options, **variables):
+    path = rig.directory / "checked.yaml"
+    path.write_text(yaml.safe_dump(config))
+    return run(rig, "check", "-c", path, *options, **variables)
+
+
+def try_server(rig, server, tls, **variables):
+    return check(rig, {"pools": {"main": pool([server], tls=tls)}}, "--connect", **variables)
+
+
+def is_refused(proxy, context):
+    try:
+        with TlsClient(proxy.address, context) as client:
+            client.send(b"version\r\n")
+            return client.line() == b""
+    except (ssl.SSLError, ConnectionError):
+        return True
+
+
+# Traffic
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_values_of_every_size_pass_through_tls_on_both_sides(rig, ca, version):
+    servers = [secure_server(rig, ca.issue("server")) for _ in range(2)]
+    pools = {"main": pool(servers, tls={"ca": ca.path})}
+    proxy = secure_proxy(rig, ca.issue("proxy"), servers, pools=pools, threads=2)
+    context = ca.context()
+    context.maximum_version = version
+    sizes = [0, 1, 16383, 16384, 16385, 65536, 262144, 300001] + [1000000] * 8
+    items = {key: random.Random(key).randbytes(size) for key, size in zip(KEYS, sizes)}
+    with TlsClient(proxy.address, context) as client:
+        client.send(b"".join(storage(key, value) for key, value in items.items()))
+        assert [client.line() for _ in items] == [b"STORED\r\n"] * len(items)
+        # More than the sockets hold, and then a close that must cut none of it off.
+        client.send(b"get %s\r\nquit\r\n" % b" ".join(items))
+        assert client.rest() == b"".join(hit(*item) for item in items.items()) + b"END\r\n"
+    assert servers[0].door.fetch(KEYS) | servers[1].door.fetch(KEYS) == items
+
+
+def test_a_value_that_ends_inside_a_record_leaves_no_request_unread(rig, ca):
+    proxy = secure_proxy(rig, ca.issue("proxy"))
+    value = b"v" * 100000
+    with TlsClient(proxy.address, ca.context()) as client:
+        client.send(storage(b"a", value)[:20000])
+        wait_until(lambda: read_so_far(proxy, ca) >= 20000, "the start to be read")
+        client.send(storage(b"a", value)[20000:] + b"get a\r\n")
+        assert [client.reply(), client.reply()] == [b"STORED\r\n", hit(b"a", value) + b"END\r\n"]
+
+
+def read_so_far(proxy, ca):
+    with TlsClient(proxy.address, ca.context()) as client:
+        return int(client.stats()["bytes_read"])
+
+
+def test_a_stop_answers_what_was_sent_and_waits_for_no_more(rig, ca):
+    server = rig.memcached()
+    proxy = secure_proxy(rig, ca.issue("proxy"), [server])
+    with TlsClient(proxy.address, ca.context()) as client:
+        client.set(b"a", b"1")
+        server.freeze()
+        client.send(b"get a\r\n" * 2000)
+        wait_until(lambda: read_so_far(proxy, ca) >= 14000, "the client's window to fill")
+        for _ in range(10):
+            client.send(b"get a\r\n" * 100)
+        wait_until(lambda: fcntl.ioctl(client.socket, termios.TIOCOUTQ, ZERO) == ZERO, "delivery")
+        proxy.process.terminate()
+        proxy.wait_for_log("stopping")
+        server.thaw()
+        assert client.rest() == (hit(b"a", b"1") + b"END\r\n") * 3000
+    assert proxy.wait() == 0
+    assert not [line for line in proxy.log() if "warning" in line]
+
+
+def test_a_write_that_times_out_half_sent_leaves_no_stale_value(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path}, timeout="300ms")})
+    client = proxy.connect()
+    keys = KEYS[:12]
+
+    def stores(key, value):
+        return client.ask(storage(key, value)) == b"STORED\r\n"
+
+    wait_until(lambda: stores(b"a", b"1"), "a connection")
+    server.freeze()
+    client.send(b"".join(storage(key, b"o" * 1000000) for key in keys))
+    assert all(client.line().startswith(b"SERVER_ERROR") for _ in keys)
+    server.thaw()
+    for key in keys:
+        wait_until(lambda: stores(key, b"new"), "the server to be back")
+    assert client.get_many(keys) == server.door.fetch(keys) == dict.fromkeys(keys, b"new")
+
+
+# Listeners
+
+
+def test_a_listener_names_why_it_refuses_a_client(rig, ca, stranger):
+    proxy = secure_proxy(rig, {**ca.issue("proxy"), "client_ca": ca.path})
+    assert not is_refused(proxy, ca.context(ca.issue("good")))
+    for context, cause in [
+        (ca.context(), "it sent no client certificate"),
+        (ca.context(ca.issue("old", days=-1)), "its certificate has expired"),
+        (ca.context(stranger.issue("alien")), "its certificate has an unknown issuer"),
+        (stranger.context(), "it refused our certificate for an unknown issuer"),
+    ]:
+        assert is_refused(proxy, context)
+        proxy.wait_for_log(f"closing client .*{cause}")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_plain_text_and_old_versions_are_refused(rig, ca):
+    proxy = secure_proxy(rig, ca.issue("proxy"))
+    assert proxy.exchange(b"") == b""
+    client = proxy.connect()
+    client.send(b"mn\r\n")
+    assert client.rest() == b""
+    proxy.wait_for_log("closing client .*plain text to a TLS port")
+    context = ca.context()
+    context.set_ciphers("ALL:@SECLEVEL=0")
+    context.minimum_version = context.maximum_version = ssl.TLSVersion.TLSv1_1
+    assert is_refused(proxy, context)
+    proxy.wait_for_log("closing client .*TLS 1.2 or later")
+    assert sum("closing client" in line for line in proxy.log()) == 2
+
+
+def test_a_stalled_handshake_times_out_and_holds_up_nobody(rig, ca):
+    tls = ca.issue("proxy")
+    proxy = secure_proxy(rig, {**tls, "handshake_timeout": "60s"})
+    proxy.connect().send(b"\x16\x03\x01")
+    with TlsClient(proxy.address, ca.context()) as client:
+        client.set(b"a", b"1")
+    proxy.reload(listen=[{"address": proxy.address, "tls": {**tls, "handshake_timeout": "50ms"}}])
+    silent, halting = proxy.connect(), proxy.connect()
+    halting.send(b"\x16\x03\x01")
+    assert silent.rest() == halting.rest() == b""
+    proxy.wait_for_log("closing client .*handshake timed out")
+
+
+@pytest.mark.threaded
+def test_a_reload_renews_the_certificate_and_a_bad_one_leaves_the_old(rig, ca, stranger):
+    tls = ca.issue("proxy")
+    proxy = secure_proxy(rig, tls)
+    with TlsClient(proxy.address, ca.context()) as early:
+        early.set(b"a", b"1")
+        Path(tls["cert"]).write_text("half a file")
+        assert "reload failed" in proxy.hang_up()
+        assert not is_refused(proxy, ca.context())
+        stranger.issue("proxy")
+        assert "fingerprint" in proxy.hang_up()
+        assert not is_refused(proxy, stranger.context())
+        assert early.get(b"a") == b"1"
+
+
+# Servers
+
+
+@pytest.mark.parametrize("cause", ["has expired", "the wrong name", "an unknown issuer"])
+def test_a_server_with_a_bad_certificate_gets_nothing(rig, ca, stranger, cause):
+    issuer = stranger if "issuer" in cause else ca
+    names = ["other.test" if "name" in cause else "127.0.0.1"]
+    identity = issuer.issue("server", names, days=-1 if "expired" in cause else 1)
+    server = secure_server(rig, identity)
+    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path})})
+    client = proxy.connect()
+    assert client.ask(storage(b"a", b"1")).startswith(b"SERVER_ERROR")
+    proxy.wait_for_log(f"server {server.address} is out: .*{cause}")
+    assert server.door.stat("cmd_set") == 0
+    result = try_server(rig, server, {"ca": ca.path})
+    assert result.returncode == 1 and cause in result.stdout
+
+    proxy.reload_servers([server], tls={"verify": False})
+    wait_until(lambda: client.ask(storage(b"a", b"1")) == b"STORED\r\n", "the new settings")
+    proxy.reload_servers([server], tls={"ca": ca.path})
+    wait_until(lambda: client.get(b"a") is None, "the unverified connection to close")
+
+
+def test_a_server_may_require_a_client_certificate(rig, ca):
+    demand = f"ssl_verify_mode=2,ssl_ca_cert={ca.path}"
+    server = secure_server(rig, ca.issue("server"), "-o", demand)
+    result = try_server(rig, server, {"ca": ca.path})
+    assert result.returncode == 1 and "a client certificate" in result.stdout
+    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path, **ca.issue("proxy")})})
+    proxy.store({b"a": b"1"})
+    assert server.door.fetch([b"a"]) == {b"a": b"1"}
+
+
+def test_tls_true_trusts_the_systems_authorities(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    assert "unknown issuer" in try_server(rig, server, True).stdout
+    assert try_server(rig, server, True, SSL_CERT_FILE=ca.path).returncode == 0
+
+
+def test_each_kind_of_server_is_verified_by_its_own_name(rig, ca):
+    kinds = ["host.test", "all.test", "target.test", "127.0.0.1"]
+    servers = [secure_server(rig, ca.issue(f"s{n}", [name])) for n, name in enumerate(kinds)]
+    record = f"--srv-host=_memcache._tcp.srv.test,target.test,{servers[2].port}"
+    dns = rig.dns({name: ["127.0.0.1"] for name in kinds[:3]}, [record])
+    entries = [
+        f"host.test:{servers[0].port}",
+        {"discover": f"all.test:{servers[1].port}"},
+        {"discover_srv": "_memcache._tcp.srv.test"},
+        servers[3],
+    ]
+    proxy = rig.proxy(pools={"main": pool(entries, tls={"ca": ca.path})}, resolver=dns.address)
+    proxy.store(dict.fromkeys(KEYS, b"1"))
+    assert all(server.door.fetch(KEYS) for server in servers)
+    assert run(rig, "check", "-c", proxy.path, "--connect").stdout.count(": version 1.") == 4
+
+
+@pytest.mark.parametrize("name", [None, "cache.test"])
+def test_a_name_is_sent_as_sni_and_an_ip_address_is_not(rig, ca, name):
+    identity, names = ca.issue("server", [name or "127.0.0.1"]), []
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(identity["cert"], identity["key"])
+    context.sni_callback = lambda _, sent, __: names.append(sent)
+    address = rig.address()
+    with socket.create_server(endpoint(address)[1]) as listener:
+        listener.settimeout(PATIENCE)
+        tls = {"ca": ca.path, **({"server_name": name} if name else {})}
+        checking = in_background(lambda: try_server(rig, address, tls))
+        with context.wrap_socket(listener.accept()[0], server_side=True) as peer:
+            assert peer.recv(100) == b"version\r\n"
+            peer.sendall(b"VERSION 1.2.3\r\n")
+            assert checking.result(PATIENCE).returncode == 0
+    assert names == [name]
+
+
+def test_a_stalled_handshake_with_a_server_times_out(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    server.freeze()
+    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path}, timeout="50ms")})
+    assert proxy.fetch([b"a"]) == {}
+    proxy.wait_for_log("is out: the TLS handshake timed out")
+    assert "handshake timed out" in run(rig, "check", "-c", proxy.path, "--connect").stdout
+
+
+@pytest.mark.threaded
+def test_the_sweep_reaches_an_earlier_owner_by_the_settings_that_it_had(rig, ca):
+    old, new = secure_server(rig, ca.issue("server")), rig.memcached()
+    handover = {"handover": "10m", "sweep_after": "0s"}
+    proxy = rig.proxy(pools={"main": pool([old], tls={"ca": ca.path}, **handover)})
+    items = dict.fromkeys(KEYS, b"1")
+    proxy.store(items)
+    proxy.reload_servers([new], **handover)
+    wait_until(lambda: new.fetch(KEYS) == items, "the sweep")
+
+
+def test_detect_samples_over_tls_and_prints_a_file_that_connects(rig, ca):
+    servers = [secure_server(rig, ca.issue("server")) for _ in range(2)]
+    settings = {"tls": {"ca": ca.path}, "placement": "dalli"}
+    rig.proxy(pools={"main": pool(servers, **settings)}).store(dict.fromkeys(KEYS, b"1"))
+    result = run(rig, "detect", "-s", ",".join(s.address for s in servers), "--tls-ca", ca.path)
+    assert result.returncode == 0, result.stderr
+    config = yaml.safe_load(result.stdout)
+    assert config["pools"]["main"]["placement"]["scheme"] == "dalli"
+    assert check(rig, config, "--connect").returncode == 0
+
+
+# The file
+
+MISTAKES = [
+    ({"cert": "absent.pem"}, "No such file"),
+    ({"cert": "."}, "is not a file"),
+    ({"cert": "a.key"}, "is not a whole PEM certificate"),
+    ({"cert": "a.pem"}, "has no PEM private key"),
+    ({"cert": "a.pem", "key": "old.key"}, "does not match the certificate"),
+    ({"cert": "old.pem", "key": "old.key"}, "has expired"),
+    ({"cert": "a.pem", "key": "-----BEGIN PRIVATE KEY-----"}, "takes a path"),
+    ({"cert": "a.pem", "key": "a.key", "client_ca": "a.key"}, "not a whole list of PEM"),
+    (True, "'tls' has no cert"),
+]
+
+
+def test_check_names_what_is_wrong_with_a_listeners_files(rig, ca):
+    ca.issue("a")
+    ca.issue("old", days=-1)
+    listen = [{"address": rig.address(), "tls": tls} for tls, _ in MISTAKES]
+    result = check(rig, {"listen": listen, "pools": {"main": pool([rig.address()])}})
+    errors = result.stderr.splitlines()
+    assert result.returncode == 1 and len(errors) == len(MISTAKES), result.stderr
+    for error, (_, words) in zip(errors, MISTAKES):
+        assert words in error
+
+
+@pytest.mark.parametrize(
+    "tls, words",
+    [
+        ({"key": "a.key"}, "'key' has no certificate"),
+        ({"server_name": "cache.test:11211"}, "is not a host name"),
+        ({"verfy": False}, "'verify'"),
+        ({"ca": "ca.pem"}, "has no name to verify"),
+        ({"verify": False}, "is also in pool 'a', whose 'tls' differs"),
+    ],
+)
+def test_check_names_what_is_wrong_with_a_pools_tls(rig, ca, tls, words):
+    address = rig.address("unix")
+    pools = {"a": pool([address]), "b": pool([address], tls=tls)}
+    result = check(rig, {"pools": pools, "default_pool": "a"})
+    assert result.returncode == 1 and words in result.stderr
+
+
+def test_one_file_from_windows_may_hold_both_certificate_and_key(rig, ca):
+    text = "".join(Path(path).read_text() for path in ca.issue("proxy").values())
+    (rig.directory / "both.pem").write_text("\ufeff" + text, encoding="utf-8", newline="\r\n")
+    assert not is_refused(secure_proxy(rig, {"cert": "both.pem"}), ca.context())
