@@ -9,7 +9,7 @@ listen:
   #   mode: "0660"                    # who may connect to the socket
   #   pool: main                      # serve only this pool, whatever the routes say
   # - address: 127.0.0.1:11212
-  #   tls:
+  #   tls:                            # see docs/tls.md
   #     cert: server.pem              # with any intermediates after it
   #     key: server.key               # default: in the same file
   #     client_ca: ca.pem             # clients must show a certificate from it; default: none

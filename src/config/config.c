@@ -147,6 +147,8 @@ struct config_pool config_pool_previous(const struct config_pool *pool)
     struct config_pool earlier = *pool;
     if (pool->previous.has_placement)
         earlier.placement = pool->previous.placement;
+    if (pool->previous.has_tls)
+        earlier.tls = pool->previous.tls;
     if (pool->previous.server_count > 0) {
         earlier.servers = pool->previous.servers;
         earlier.server_count = pool->previous.server_count;

@@ -67,6 +67,8 @@ struct config_failover {
 struct config_previous {
     bool is_set;
     bool has_placement;
+    bool has_tls;
+    struct config_tls tls;
     struct placement_options placement;
     struct config_server *servers;
     size_t server_count; /* 0 for the pool's own */
@@ -158,7 +160,7 @@ bool config_pool_discovers(const struct config_pool *pool);
 /* How to connect to one of the pool's servers: NULL for plain text. The caller releases it. */
 struct tls_profile *config_server_tls(const struct config_pool *pool,
                                       const struct config_server *server);
-/* The pool with the servers and the placement of its `previous`. It borrows them. */
+/* The pool with the servers, the placement and the TLS of its `previous`. It borrows them. */
 struct config_pool config_pool_previous(const struct config_pool *pool);
 /* Whether there is such a block, and a process that starts at that Unix time acts on it. */
 bool config_previous_holds(const struct config_previous *previous, int64_t start);

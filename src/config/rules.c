@@ -272,6 +272,11 @@ static uint64_t settle_previous(const struct config *config, struct config_pool 
     const struct node *placement = node_find(block, "placement");
     pool->previous.is_set = true;
     pool->previous.has_placement = placement != NULL;
+    pool->previous.has_tls = node_find(block, "tls") != NULL;
+    if (pool->previous.has_tls && !list)
+        report_error(
+            report, node_position_of(block, "tls"),
+            "this 'tls' has no servers to apply to; list them under 'previous', or remove it");
     struct config_pool earlier = config_pool_previous(pool);
     if (list)
         check_previous_servers(config, &earlier, list, report);

@@ -88,6 +88,8 @@ static const struct setting previous_settings[] = {
     {"servers", &servers, offsetof(struct config_previous, servers),
      offsetof(struct config_previous, server_count),
      .example = "[127.0.0.1:11301]", .max = PLACEMENT_SERVERS_MAX},
+    {"tls", &pool_tls_setting, offsetof(struct config_previous, tls),
+     .example = "off"},
     {0},
 };
 

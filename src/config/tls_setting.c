@@ -182,40 +182,52 @@ const struct setting_type pool_tls_setting = {SETTING_CUSTOM, .read = read_tls,
 
 /* Rules */
 
-/* `seen` has the first pool of each address. */
-static void check_server(const struct config *config, size_t index, const struct address *address,
-                         struct position position, struct names *seen, struct report *report)
+/* Each address so far, with the index of the first list that has it: two for each pool, its own and
+ * that of its `previous`. */
+struct survey {
+    const struct config *config;
+    struct names addresses;
+    struct report *report;
+};
+
+static struct config_pool pool_of_list(const struct config *config, size_t list)
 {
-    const struct config_tls *tls = &config->pools[index].tls;
-    if (!address->text)
-        return;
-    if (address->kind == ADDRESS_UNIX && tls->verify && !tls->server_name)
-        report_error(report, position,
-                     "the unix socket " QUOTED " has no name to verify; add 'server_name' to 'tls'",
-                     address->text);
-    char *identity = address_identify(address);
-    const struct config_pool *first = &config->pools[names_add(seen, identity, index)];
-    free(identity);
-    if (first->name && !tls_profile_agrees(first->tls.profile, tls->profile))
-        report_error(report, position,
-                     "the server " QUOTED " is also in pool " QUOTED
-                     ", whose 'tls' differs; give both the same, since they share its connections",
-                     address->text, first->name);
+    const struct config_pool *pool = &config->pools[list / 2];
+    return list % 2 ? config_pool_previous(pool) : *pool;
+}
+
+static void check_list(struct survey *survey, size_t list, const struct node *node)
+{
+    struct config_pool pool = pool_of_list(survey->config, list);
+    for (size_t i = 0; node && i < node->count && i < pool.server_count; i++) {
+        const struct address *address = &pool.servers[i].address;
+        if (!address->text)
+            continue;
+        if (address->kind == ADDRESS_UNIX && pool.tls.verify && !pool.tls.server_name)
+            report_error(survey->report, node->children[i].position,
+                         "the unix socket " QUOTED
+                         " has no name to verify; add 'server_name' to 'tls'",
+                         address->text);
+        char *identity = address_identify(address);
+        struct config_pool first =
+            pool_of_list(survey->config, names_add(&survey->addresses, identity, list));
+        free(identity);
+        if (first.name && !tls_profile_agrees(first.tls.profile, pool.tls.profile))
+            report_error(
+                survey->report, node->children[i].position,
+                "the server " QUOTED " is also in pool " QUOTED
+                ", whose 'tls' differs; give both the same, since they share its connections",
+                address->text, first.name);
+    }
 }
 
 void tls_check_servers(const struct config *config, const struct node *pools, struct report *report)
 {
-    struct names seen = {0};
+    struct survey survey = {.config = config, .report = report};
     for (size_t i = 0; i < config->pool_count; i++) {
-        const struct config_pool *pool = &config->pools[i];
-        const struct node *list = node_find(&pools->children[i], "servers");
-        for (size_t j = 0; j < pool->server_count; j++)
-            check_server(config, i, &pool->servers[j].address, list->children[j].position, &seen,
-                         report);
-        list = node_find(node_find(&pools->children[i], "previous"), "servers");
-        for (size_t j = 0; j < pool->previous.server_count; j++)
-            check_server(config, i, &pool->previous.servers[j].address, list->children[j].position,
-                         &seen, report);
+        const struct node *node = &pools->children[i];
+        check_list(&survey, 2 * i, node_find(node, "servers"));
+        check_list(&survey, 2 * i + 1, node_find(node_find(node, "previous"), "servers"));
     }
-    names_fini(&seen);
+    names_fini(&survey.addresses);
 }

@@ -169,7 +169,7 @@ static struct layout_change gather(struct expansion *expansion, unsigned index, 
     }
     names_fini(&draft.identities);
     names_fini(&draft.labels);
-    return (struct layout_change){index, draft.servers, draft.count, &pool->placement};
+    return (struct layout_change){index, draft.servers, draft.count, &pool->placement, NULL};
 }
 
 /* Limits */
@@ -253,7 +253,8 @@ bool expansion_run(struct expansion *expansion)
     uint64_t points = 0;
     for (unsigned i = 0; i < config->pool_count; i++) {
         const struct config_pool *pool = &config->pools[i];
-        struct layout_change change = {i, pool->servers, pool->server_count, &pool->placement};
+        struct layout_change change = {i, pool->servers, pool->server_count, &pool->placement,
+                                       NULL};
         if (config_pool_discovers(&layout_written(expansion->layout)->pools[i]) &&
             (expansion->only_pool == CONFIG_NO_POOL || expansion->only_pool == (int)i))
             change = changes->pools[changes->count++] = gather(expansion, i, false);

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/tls_profile.h"
 #include "config/config.h"
 #include "route/layout.h"
 #include "route/routing.h"
@@ -35,6 +36,7 @@ static void add_change(struct layout_changes *changes, const struct config *conf
         .servers = must_calloc(earlier.server_count, sizeof *earlier.servers),
         .server_count = earlier.server_count,
         .placement = pool->previous.has_placement ? &pool->previous.placement : &pool->placement,
+        .tls = pool->previous.has_tls ? &pool->previous.tls : NULL,
     };
     for (size_t i = 0; i < earlier.server_count; i++)
         change.servers[i] = config_server_copy(&earlier.servers[i]);
@@ -77,7 +79,8 @@ static bool is_same_server(const struct config_server *a, const struct config_se
 
 static bool is_same_block(const struct config_previous *a, const struct config_previous *b)
 {
-    bool is_same = a->is_set == b->is_set && a->until == b->until &&
+    bool is_same = a->is_set == b->is_set && a->until == b->until && a->has_tls == b->has_tls &&
+                   tls_profile_agrees(a->tls.profile, b->tls.profile) &&
                    a->server_count == b->server_count && a->has_placement == b->has_placement &&
                    (!a->has_placement || placement_options_equal(&a->placement, &b->placement));
     for (size_t i = 0; is_same && i < a->server_count; i++)

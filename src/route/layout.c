@@ -154,6 +154,8 @@ static bool change_pool(struct layout *layout, struct layout_change *change)
     pool->servers = change->servers;
     pool->server_count = change->server_count;
     pool->placement = *change->placement;
+    if (change->tls)
+        pool->tls = *change->tls;
     bool is_built = build_part(layout, change->pool);
     layout->parts[change->pool]->servers = pool->servers;
     layout->parts[change->pool]->server_count = pool->server_count;

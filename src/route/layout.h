@@ -9,6 +9,7 @@
 
 struct config;
 struct config_server;
+struct config_tls;
 struct layout;
 struct placement;
 struct placement_options;
@@ -26,6 +27,7 @@ struct layout_change {
     struct config_server *servers; /* owned; each as config_server_copy makes it */
     size_t server_count;
     const struct placement_options *placement;
+    const struct config_tls *tls; /* NULL leaves the pool's */
 };
 
 struct layout_changes {

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import PATIENCE, pool
+from harness.certificates import Authority
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = sorted((ROOT / "conf").glob("*.yaml"))
@@ -59,10 +60,13 @@ def test_an_example_is_valid_with_no_warning_and_the_manual_links_it(run, path):
     assert f"(../conf/{path.name})" in MANUAL
 
 
-def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check):
+def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check, tmp_path):
+    authority = Authority(tmp_path, "ca")
+    authority.issue("server")
+    authority.issue("client")
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
-    assert count == 16
+    assert count == 28
     result = check(text + "  sessions: {servers: b.example}\n")
     assert (result.returncode, result.stderr) == (0, "")
 

@@ -303,6 +303,27 @@ def test_the_sweep_reaches_an_earlier_owner_by_the_settings_that_it_had(rig, ca)
     wait_until(lambda: new.fetch(KEYS) == items, "the sweep")
 
 
+def test_a_start_hands_over_from_plain_servers_to_a_pool_with_tls(rig, ca):
+    old, new = rig.memcached(), secure_server(rig, ca.issue("server"))
+    old.store({b"a": b"1"})
+    previous = {"servers": [old.address], "tls": False, "until": "2099-01-01T00:00:00Z"}
+    main = pool([new], tls={"ca": ca.path}, handover="10m", previous=previous)
+    assert rig.proxy(pools={"main": main}).fetch([b"a"]) == {b"a": b"1"}
+    assert new.door.fetch([b"a"]) == {b"a": b"1"}
+
+
+def test_new_settings_reach_a_busy_connection_and_lose_no_request(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    proxy = rig.proxy(pools={"main": pool([server], tls={"verify": False})})
+    client = proxy.connect()
+    client.set(b"n", b"0")
+    server.freeze()
+    client.send(b"incr n 1\r\n" * 3000)
+    proxy.reload_servers([server], tls={"ca": ca.path})
+    server.thaw()
+    assert [int(client.line()) for _ in range(3000)] == list(range(1, 3001))
+
+
 def test_detect_samples_over_tls_and_prints_a_file_that_connects(rig, ca):
     servers = [secure_server(rig, ca.issue("server")) for _ in range(2)]
     settings = {"tls": {"ca": ca.path}, "placement": "dalli"}
