@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from processes import BenchError, Service, pinned
-from programs import TLS, Proxy, running_proxy, running_server
+from programs import PEERS, TLS, Proxy, running_proxy, running_server
 
 SERVER_COUNT = 4
 
@@ -87,9 +87,11 @@ def take_sample(plan: Plan, rig: Rig, workload: str, proxy: Proxy, round_number:
 
 def take_rounds(plan: Plan, rig: Rig, workload: str) -> list[Sample]:
     """A round has every proxy once. Who goes first rotates, so that drift favours none."""
+    # The peers do not route the binary protocol.
+    proxies = [proxy for proxy in plan.proxies if workload != "binary" or proxy.name not in PEERS]
     samples = []
-    for number in range(plan.rounds):
-        first = number % len(plan.proxies)
-        for proxy in plan.proxies[first:] + plan.proxies[:first]:
+    for number in range(plan.rounds if proxies else 0):
+        first = number % len(proxies)
+        for proxy in proxies[first:] + proxies[:first]:
             samples.append(take_sample(plan, rig, workload, proxy, number))
     return samples

@@ -87,4 +87,4 @@ def format_summary(summary: Summary) -> str:
         f" (rounds from {ratio.lowest:.2f} to {ratio.highest:.2f})"
         for ratio in summary.ratios
     ]
-    return "\n".join(rows + ratios)
+    return "\n".join(rows + ratios) or f"{summary.workload:<10}none of these proxies accepts it"

@@ -16,7 +16,7 @@ import pytest
 from harness import PATIENCE, Client, in_background, wait_until
 
 RUN = Path(__file__).parents[1] / "bench" / "run.py"
-WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
+WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large", "binary"]
 END = b"END\r\n"
 
 
@@ -49,6 +49,13 @@ def test_every_workload_runs_through_mcring(bench, tmp_path):
         assert sample["cpu_seconds"] > 0
         assert 0 < sample["p99_microseconds"] <= sample["seconds"] * 1e6 + 2
         assert f"{summary['workload']:<10}mcring" in result.stdout
+
+
+def test_the_binary_workload_leaves_the_peers_out(bench):
+    result = run(*bench, "--workloads=binary", "--proxies=twemproxy")
+
+    assert result.returncode == 0, result.stderr
+    assert "none of these proxies accepts it" in result.stdout
 
 
 def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):

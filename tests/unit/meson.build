@@ -3,6 +3,7 @@ unit_tests = [
   'pace',
   'reply',
   'request',
+  'binary',
   'address',
   'config',
   'hash',
