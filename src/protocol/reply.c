@@ -4,7 +4,7 @@
 
 #define STATS_SIZE_MAX (64U << 10)
 
-const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n")};
+const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n"), .line_size = 4};
 
 static const struct reply_form {
     struct slice word;

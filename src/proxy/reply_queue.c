@@ -228,8 +228,7 @@ static void finish_binary_slot(struct call *call, const struct reply *reply)
     settle(slot, reply);
     struct reply own;
     if (slot->verdict || !reply) {
-        own = (struct reply){.kind = REPLY_SERVER_ERROR,
-                             .bytes = slot->verdict ? slice_of(slot->verdict) : slot->failure};
+        reply_parse(&own, slot->verdict ? slice_of(slot->verdict) : slot->failure, SLICE(""));
         reply = &own;
     }
     char room[BINARY_WRITE_MAX];

@@ -138,11 +138,19 @@ static void a_servers_errors_have_statuses(void **state)
     assert_int_equal(status_for(0x00, "SERVER_ERROR refcount overflow\r\n"), BINARY_NOT_FOUND);
 }
 
+static void the_proxys_own_ok_is_a_whole_reply(void **state)
+{
+    (void)state;
+    assert_int_equal(reply_ok.line_size, reply_ok.bytes.size);
+    assert_int_equal(reply_cas(&reply_ok), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_split_waits_or_gives_the_whole_frames_result),
         cmocka_unit_test(a_servers_errors_have_statuses),
+        cmocka_unit_test(the_proxys_own_ok_is_a_whole_reply),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
