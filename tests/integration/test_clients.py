@@ -38,7 +38,7 @@ CLIENTS = {
     "dalli": Stock("driver.rb"),
     "perl": Stock("driver.pl", "pid"),
     "spymemcached": Stock("Driver.java", "fill", pause=2),
-    "spymemcached-binary": Stock("Driver.java", "fill", pause=2),
+    "spymemcached-binary": Stock("Driver.java", "fill"),
     "gomemcache": Stock("driver.go", "fill pid"),
     "npm-memcached": Stock("driver.js", "fill", pause=30),
     "npm-memcached-retrying": Stock("driver.js", "fill", pause=0.001),
