@@ -40,7 +40,7 @@ static char *describe(const struct cause *causes, long code, const char *otherwi
 {
     while (causes->text && causes->code != code)
         causes++;
-    return must_format("TLS failed: %s", causes->text ? causes->text : otherwise);
+    return must_format("TLS: %s", causes->text ? causes->text : otherwise);
 }
 
 static char *describe_verdict(SSL *ssl)
@@ -49,7 +49,7 @@ static char *describe_verdict(SSL *ssl)
     if (verdict != X509_V_ERR_HOSTNAME_MISMATCH && verdict != X509_V_ERR_IP_ADDRESS_MISMATCH)
         return describe(verdicts, verdict, X509_verify_cert_error_string(verdict));
     const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
-    return must_format("TLS failed: its certificate has the wrong name: it is not for %s",
+    return must_format("TLS: its certificate has the wrong name: it is not for %s",
                        name ? name : "this IP address");
 }
 

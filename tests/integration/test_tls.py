@@ -96,19 +96,34 @@ def test_values_of_every_size_pass_through_tls_on_both_sides(rig, ca, version):
     assert servers[0].door.fetch(KEYS) | servers[1].door.fetch(KEYS) == items
 
 
+def counted(proxy, ca, name):
+    with TlsClient(proxy.address, ca.context()) as client:
+        return int(client.stats()[name])
+
+
 def test_a_value_that_ends_inside_a_record_leaves_no_request_unread(rig, ca):
     proxy = secure_proxy(rig, ca.issue("proxy"))
-    value = b"v" * 100000
+    # The value nearly fills the block that is made for it, so OpenSSL is left with the rest.
+    requests = storage(b"a", b"v" * (128 * 1024 - 200)) + b"mn\r\n" * 500
     with TlsClient(proxy.address, ca.context()) as client:
-        client.send(storage(b"a", value)[:20000])
-        wait_until(lambda: read_so_far(proxy, ca) >= 20000, "the start to be read")
-        client.send(storage(b"a", value)[20000:] + b"get a\r\n")
-        assert [client.reply(), client.reply()] == [b"STORED\r\n", hit(b"a", value) + b"END\r\n"]
+        client.send(requests[:40000])
+        wait_until(lambda: counted(proxy, ca, "bytes_read") >= 40000, "the start to be read")
+        client.send(requests[40000:])
+        assert [client.line() for _ in range(501)] == [b"STORED\r\n"] + [b"MN\r\n"] * 500
 
 
-def read_so_far(proxy, ca):
-    with TlsClient(proxy.address, ca.context()) as client:
-        return int(client.stats()["bytes_read"])
+def test_a_close_waits_for_the_records_that_the_socket_has_refused(rig, ca):
+    server = rig.memcached()
+    listen = [{"address": rig.address("unix"), "tls": ca.issue("proxy")}]
+    proxy = rig.proxy([server], listen=listen)
+    # One of these ends just past what a unix socket holds.
+    for size in range(160000, 340000, 30000):
+        server.store({b"a": b"v" * size})
+        with TlsClient(proxy.address, ca.context()) as client:
+            written = counted(proxy, ca, "bytes_written") + 100000
+            client.send(b"get a\r\nquit\r\n")
+            wait_until(lambda: counted(proxy, ca, "bytes_written") > written, "the reply to start")
+            assert client.rest() == hit(b"a", b"v" * size) + b"END\r\n"
 
 
 def test_a_stop_answers_what_was_sent_and_waits_for_no_more(rig, ca):
@@ -118,7 +133,7 @@ def test_a_stop_answers_what_was_sent_and_waits_for_no_more(rig, ca):
         client.set(b"a", b"1")
         server.freeze()
         client.send(b"get a\r\n" * 2000)
-        wait_until(lambda: read_so_far(proxy, ca) >= 14000, "the client's window to fill")
+        wait_until(lambda: counted(proxy, ca, "bytes_read") >= 14000, "the client's window to fill")
         for _ in range(10):
             client.send(b"get a\r\n" * 100)
         wait_until(lambda: fcntl.ioctl(client.socket, termios.TIOCOUTQ, ZERO) == ZERO, "delivery")
