@@ -8,6 +8,7 @@
 #include "config/addresses.h"
 #include "config/failover_setting.h"
 #include "config/names.h"
+#include "config/tls_setting.h"
 
 /* Listeners */
 
@@ -280,6 +281,11 @@ static uint64_t settle_previous(const struct config *config, struct config_pool 
     const struct node *placement = node_find(block, "placement");
     pool->previous.is_set = true;
     pool->previous.has_placement = placement != NULL;
+    pool->previous.has_tls = node_find(block, "tls") != NULL;
+    if (pool->previous.has_tls && !list)
+        report_error(
+            report, node_position_of(block, "tls"),
+            "this 'tls' has no servers to apply to; list them under 'previous', or remove it");
     struct config_pool earlier = config_pool_previous(pool);
     if (list)
         check_previous_servers(config, &earlier, list, report);
@@ -442,6 +448,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
     check_no_listener(config, "control", &config->control, root, report);
     check_pools(config, node_find(root, "pools"), report);
     settle_previous_blocks(config, node_find(root, "pools"), report);
+    tls_check_servers(config, node_find(root, "pools"), report);
     failover_find_spares(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     settle_default_pool(config, root, report);

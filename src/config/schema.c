@@ -13,6 +13,7 @@
 #include "config/hint.h"
 #include "config/moment.h"
 #include "config/scheme_setting.h"
+#include "config/tls_setting.h"
 #include "config/values.h"
 
 #define NAME_SIZE_MAX 250
@@ -87,6 +88,8 @@ static const struct setting previous_settings[] = {
     {"servers", &servers, offsetof(struct config_previous, servers),
      offsetof(struct config_previous, server_count),
      .example = "[127.0.0.1:11301]", .max = PLACEMENT_SERVERS_MAX},
+    {"tls", &pool_tls_setting, offsetof(struct config_previous, tls),
+     .example = "off"},
     {0},
 };
 
@@ -117,6 +120,8 @@ static const struct setting pool_settings[] = {
      .needs_restart = true},
     {"discover_grace", &value_duration, offsetof(struct config_pool, discover_grace),
      .fallback = "60s", .max = DAY},
+    {"tls", &pool_tls_setting, offsetof(struct config_pool, tls),
+     .example = "{ca: ca.pem}"},
     {0},
 };
 
@@ -131,6 +136,8 @@ static const struct setting listener_settings[] = {
      .example = "\"0660\""},
     {"pool", &pool_index, offsetof(struct config_listener, pool),
      .example = "main"},
+    {"tls", &listener_tls_setting, offsetof(struct config_listener, tls),
+     .example = "{cert: server.pem, key: server.key}"},
     {0},
 };
 

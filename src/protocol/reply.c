@@ -4,7 +4,7 @@
 
 #define STATS_SIZE_MAX (64U << 10)
 
-const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n")};
+const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n"), .line_size = 4};
 
 static const struct reply_form {
     struct slice word;
@@ -179,6 +179,19 @@ static struct slice find_word(const struct reply *reply, unsigned skipped, struc
 struct slice reply_flag(const struct reply *reply, char letter)
 {
     return find_word(reply, 1, (struct slice){&letter, 1});
+}
+
+uint32_t reply_client_flags(const struct reply *reply)
+{
+    uint64_t flags = 0;
+    if (reply->kind == REPLY_VALUE) {
+        const char *start = reply->key.data + reply->key.size + 1;
+        struct slice rest = slice_between(start, reply->bytes.data + reply->line_size - 2);
+        take_number(&rest, &flags);
+    } else {
+        slice_to_number(reply_flag(reply, 'f'), UINT32_MAX, &flags);
+    }
+    return (uint32_t)flags;
 }
 
 struct slice reply_cas_digits(const struct reply *reply)
