@@ -74,7 +74,7 @@ void health_prepare(struct health *health, const struct routing *routing,
             watch_over(health, server, i);
         if (server && health->pools_have_changed)
             journal_forget_pools(server->journal);
-        if (routing->endpoints[i].is_listed)
+        if (server && routing->endpoints[i].is_listed)
             server->is_swept = false;
     }
 }
