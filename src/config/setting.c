@@ -160,7 +160,7 @@ static void read_members(struct reader *reader, const struct setting *members, s
 {
     bool is_mapping = node->kind == NODE_MAPPING || node->kind == NODE_EMPTY;
     if (is_mapping)
-        slips_refuse_unknown_keys(reader, members, node);
+        slips_refuse_unknown_keys(reader, members, node, subject);
     else if (node->kind != NODE_INVALID)
         refuse_as_mapping(reader, members, node, subject);
 

@@ -1,6 +1,7 @@
 #include "config/slips.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "config/hint.h"
@@ -21,14 +22,25 @@ static const struct setting *find_parent(const struct setting *settings, const c
     return parent;
 }
 
+static bool is_named(const char *subject, const struct setting *setting)
+{
+    char *name = must_format("'%s'", setting->key);
+    bool is_same = strcmp(subject, name) == 0;
+    free(name);
+    return is_same;
+}
+
 static char *choose_remedy(const struct reader *reader, const struct setting *members,
-                           const char *key)
+                           const char *subject, const char *key)
 {
     struct hint hint = {.word = key};
     for (const struct setting *member = members; member->key; member++)
         hint_offer(&hint, member->key);
     char *remedy = hint_finish(&hint);
     const struct setting *parent = find_parent(reader->settings, key);
+    /* A listener's `tls` and a pool's have one name and different keys. */
+    if (parent && is_named(subject, parent))
+        parent = NULL;
     bool is_outermost = setting_find(reader->settings, key) != NULL;
     if (hint_is_close(&hint) || (!parent && !is_outermost))
         return remedy;
@@ -55,7 +67,7 @@ static const struct setting *find_whole(const struct setting *members, const cha
 }
 
 void slips_refuse_unknown_keys(struct reader *reader, const struct setting *members,
-                               const struct node *mapping)
+                               const struct node *mapping, const char *subject)
 {
     const struct setting *explained = NULL;
     for (size_t i = 0; i < mapping->count; i++) {
@@ -65,7 +77,7 @@ void slips_refuse_unknown_keys(struct reader *reader, const struct setting *memb
             continue;
         char *remedy = whole ? must_format("write the host and the port together, as in %s: %s",
                                            whole->key, setting_example(whole))
-                             : choose_remedy(reader, members, entry->key);
+                             : choose_remedy(reader, members, subject, entry->key);
         report_error(reader->report, entry->key_position, "unknown key " QUOTED "; %s", entry->key,
                      remedy);
         free(remedy);

@@ -4,8 +4,9 @@
 
 #include "config/setting.h"
 
+/* `subject` is what messages call the mapping: for a section, its key in quotes. */
 void slips_refuse_unknown_keys(struct reader *reader, const struct setting *members,
-                               const struct node *mapping);
+                               const struct node *mapping, const char *subject);
 /* True if an unknown key, which has its own error, seems to stand for the missing `member`. */
 bool slips_explain_absence(const struct setting *members, const struct setting *member,
                            const struct node *mapping);

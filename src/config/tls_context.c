@@ -21,12 +21,34 @@ static int refuse_passphrase(char *buffer, int size, int is_writing, void *was_a
     return -1;
 }
 
+static EVP_PKEY *read_key(const char *path, bool *has_passphrase)
+{
+    BIO *file = BIO_new_file(path, "r");
+    EVP_PKEY *key =
+        file ? PEM_read_bio_PrivateKey(file, NULL, refuse_passphrase, has_passphrase) : NULL;
+    BIO_free(file);
+    return key;
+}
+
+/* Why OpenSSL has just refused `path` as a certificate. */
+static const char *explain_refusal(const char *path)
+{
+    unsigned long error = ERR_peek_error();
+    if (ERR_GET_LIB(error) == ERR_LIB_SSL)
+        return "has a key or a signature that is too weak; issue a new certificate";
+    bool has_passphrase = false;
+    EVP_PKEY *key = read_key(path, &has_passphrase);
+    bool has_key = key || has_passphrase;
+    EVP_PKEY_free(key);
+    if (has_key && ERR_GET_REASON(error) == PEM_R_NO_START_LINE)
+        return "has a private key and no certificate; are 'cert' and 'key' swapped?";
+    return "is not a whole PEM certificate; give a file with BEGIN CERTIFICATE";
+}
+
 static const char *load_certificate(SSL_CTX *context, const char *path)
 {
     if (SSL_CTX_use_certificate_chain_file(context, path) != 1)
-        return ERR_GET_LIB(ERR_peek_error()) == ERR_LIB_SSL
-                   ? "has a key or a signature that is too weak; issue a new certificate"
-                   : "is not a whole PEM certificate; give a file with BEGIN CERTIFICATE";
+        return explain_refusal(path);
     if (X509_cmp_current_time(X509_get0_notAfter(SSL_CTX_get0_certificate(context))) < 0)
         return "has expired; renew the certificate";
     if (X509_cmp_current_time(X509_get0_notBefore(SSL_CTX_get0_certificate(context))) > 0)
@@ -37,17 +59,16 @@ static const char *load_certificate(SSL_CTX *context, const char *path)
 static const char *load_key(SSL_CTX *context, const char *path)
 {
     bool was_asked = false;
-    BIO *file = BIO_new_file(path, "r");
-    EVP_PKEY *key =
-        file ? PEM_read_bio_PrivateKey(file, NULL, refuse_passphrase, &was_asked) : NULL;
-    BIO_free(file);
+    EVP_PKEY *key = read_key(path, &was_asked);
     if (!key)
         return was_asked ? "has a key with a passphrase; remove that with `openssl pkey`"
                          : "has no PEM private key; set 'key' to a file with PRIVATE KEY";
     bool fits = X509_check_private_key(SSL_CTX_get0_certificate(context), key) == 1 &&
                 SSL_CTX_use_PrivateKey(context, key) == 1;
     EVP_PKEY_free(key);
-    return fits ? NULL : "does not match the certificate; give the key that it was issued for";
+    return fits ? NULL
+                : "does not match the certificate; give the key that it was issued for, "
+                  "and put any intermediates after it";
 }
 
 static const char *load_authorities(SSL_CTX *context, const char *path)
