@@ -10,7 +10,7 @@ import pytest
 from harness import PATIENCE, Client, hit, pool, wait_until
 from harness.frames import HEADER, NO_INITIAL_VALUE, Op, Status
 from harness.frames import converse, count, frame, multi_get, read_response, statuses, store, touch
-from harness.resize import Swap, lifetime, numbered
+from harness.resize import ROLLING_OUT, Swap, lifetime, numbered
 from harness.site import Site
 
 NOOP = frame(Op.NOOP)
@@ -353,3 +353,29 @@ def test_keys_are_handed_over(rig):
     assert swap.copies(b"counter") == (None, b"42")
     swapped = store(Op.SET, b"counter", b"0", cas=counted.cas)
     assert statuses(swap.proxy, swapped, swapped) == [Status.OK, Status.EXISTS]
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize("holder", ["old", "new"])
+def test_each_command_can_be_the_first_to_meet_a_key_during_a_rollout(rig, holder):
+    commands = [
+        *(lambda key, op=op: frame(op, key) for op in (Op.GETK, Op.GETQ, Op.DELETE, Op.DELETEQ)),
+        *(lambda key, op=op: store(op, key, b"7", 5) for op in STORES + QUIET_STORES),
+        *(lambda key, op=op: touch(op, key, 900) for op in (Op.TOUCH, Op.GATK, Op.GATQ)),
+        lambda key: count(Op.INCR, key, 2, 9),
+        lambda key: count(Op.DECR, key, ttl=NO_INITIAL_VALUE),
+        lambda key: store(Op.SET, key, b"7", cas=2**63),
+        lambda key: frame(Op.DELETE, key, cas=2**63),
+    ]
+    kinds = [b"present", b"present and odd", b"absent", b"absent and odd"]
+    cases = {b"%s%d" % (kind, n): make for kind in kinds for n, make in enumerate(commands)}
+    swap, alone = Swap(rig, {}, threads=2), rig.memcached()
+    for server in (getattr(swap, holder).server, alone):
+        converse(server, *(store(Op.SETQ, key, b"50", 77) for key in cases if b"present" in key))
+    swap.begin(**ROLLING_OUT)
+
+    script = [make(key) + frame(Op.GETK, key) for key, make in cases.items()]
+    assert comparable(converse(swap.proxy, *script)) == comparable(converse(alone, *script))
+    on_old, on_new = (multi_get(link.server, list(cases)) for link in (swap.old, swap.new))
+    assert not on_old.keys() & on_new.keys()
+    assert on_old | on_new == multi_get(alone, list(cases))
