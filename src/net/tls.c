@@ -18,6 +18,8 @@
 /* More than OpenSSL's buffer holds. */
 #define READ_AHEAD_MAX (64U << 10)
 #define PARTS_MAX 16
+/* Session tickets and key updates in one read. A real peer sends a few. */
+#define ASIDES_MAX 64
 
 struct tls {
     struct stream *stream;
@@ -25,7 +27,8 @@ struct tls {
     struct buffer records;
     struct event *deadline; /* of a listener's handshake, or NULL */
     struct task reread;
-    bool has_heard; /* the peer's first byte */
+    unsigned asides; /* in this read */
+    bool has_heard;  /* the peer's first byte */
     bool is_established;
     bool has_ended; /* no more can be read */
     bool has_more;  /* the last read left input, or the news of its end */
@@ -198,11 +201,30 @@ void tls_resume_reading(struct tls *tls)
         loop_defer(tls->stream->loop, tls->stream->phase, &tls->reread);
 }
 
+/* A read goes on for as long as handshake messages keep coming, and answers each attempt to
+ * renegotiate with an alert. Either would let one peer hold a worker, or fill its memory. */
+static void on_message(int is_ours, int version, int type, const void *bytes, size_t size, SSL *ssl,
+                       void *argument)
+{
+    (void)version, (void)bytes, (void)size;
+    struct tls *tls = argument;
+    if (is_ours || type != SSL3_RT_HANDSHAKE || !tls->is_established)
+        return;
+    bool is_renegotiation = SSL_version(ssl) < TLS1_3_VERSION;
+    if (!is_renegotiation && ++tls->asides <= ASIDES_MAX)
+        return;
+    fail(tls, EPROTO,
+         must_format("TLS: %s", is_renegotiation ? "it asked to renegotiate"
+                                                 : "it sent a flood of handshake messages"));
+    SSL_set_shutdown(ssl, SSL_RECEIVED_SHUTDOWN); /* This ends the read. */
+}
+
 /* Returns how much it read. */
 static size_t read_records(struct tls *tls, char *to, size_t room)
 {
     size_t size = 0;
     size_t piece;
+    tls->asides = 0;
     do {
         prepare_call();
         if (!SSL_read_ex(tls->ssl, to + size, room - size, &piece)) {
@@ -314,6 +336,8 @@ static bool set_up(struct tls *tls, const struct tls_profile *profile)
     if (!SSL_get_rbio(tls->ssl) || !SSL_get_wbio(tls->ssl))
         return false;
     BIO_set_data(SSL_get_wbio(tls->ssl), tls);
+    SSL_set_msg_callback(tls->ssl, on_message);
+    SSL_set_msg_callback_arg(tls->ssl, tls);
     if (!SSL_is_server(tls->ssl)) {
         SSL_set_connect_state(tls->ssl);
         return expect_name(tls->ssl, profile->name) && event_add(&stream->writable, NULL) == 0;

@@ -14,7 +14,8 @@ import yaml
 
 from harness import PATIENCE, hit, in_background, pool, storage, wait_until
 from harness.certificates import Authority, TlsClient
-from harness.wire import Peer, endpoint
+from harness.records import key_updates, renegotiations
+from harness.wire import Peer, dial, endpoint
 
 KEYS = [b"key%d" % n for n in range(200)]
 ZERO = bytes(4)
@@ -196,6 +197,18 @@ def test_plain_text_and_old_versions_are_refused(rig, ca):
     assert sum("closing client" in line for line in proxy.log()) == 2
 
 
+@pytest.mark.parametrize(
+    "flood, words", [(renegotiations, "it asked to renegotiate"), (key_updates, "it sent a flood")]
+)
+def test_handshake_messages_without_end_close_the_client(rig, ca, tmp_path, flood, words):
+    # One call of OpenSSL would take them all, while the worker's other clients wait.
+    proxy = secure_proxy(rig, ca.issue("proxy"))
+    with dial(proxy.address) as connection:
+        connection.sendall(flood(connection, ca.context(), tmp_path / "secrets", 300))
+        proxy.wait_for_log(f"TLS: {words}")
+    assert not is_refused(proxy, ca.context())
+
+
 def test_a_stalled_handshake_times_out_and_holds_up_nobody(rig, ca):
     tls = ca.issue("proxy")
     proxy = secure_proxy(rig, {**tls, "handshake_timeout": "60s"})
@@ -355,7 +368,9 @@ def test_detect_samples_over_tls_and_prints_a_file_that_connects(rig, ca):
 MISTAKES = [
     ({"cert": "absent.pem"}, "No such file"),
     ({"cert": "."}, "is not a file"),
-    ({"cert": "a.key"}, "is not a whole PEM certificate"),
+    ({"cert": __file__}, "is not a whole PEM certificate"),
+    ({"cert": "a.key", "key": "a.pem"}, "has a private key and no certificate"),
+    ({"cert": "a.pem", "key": "a.key", "ca": "a.pem"}, "client_ca"),
     ({"cert": "a.pem"}, "has no PEM private key"),
     ({"cert": "a.pem", "key": "old.key"}, "does not match the certificate"),
     ({"cert": "old.pem", "key": "old.key"}, "has expired"),
@@ -382,6 +397,7 @@ def test_check_names_what_is_wrong_with_a_listeners_files(rig, ca):
         ({"key": "a.key"}, "'key' has no certificate"),
         ({"server_name": "cache.test:11211"}, "is not a host name"),
         ({"verfy": False}, "'verify'"),
+        ({"client_ca": "ca.pem"}, "use one of: ca, cert"),
         ({"ca": "ca.pem"}, "has no name to verify"),
         ({"verify": False}, "is also in pool 'a', whose 'tls' differs"),
     ],
