@@ -32,6 +32,7 @@ struct tls {
     bool is_established;
     bool has_ended; /* no more can be read */
     bool has_more;  /* the last read left input, or the news of its end */
+    bool is_cut;    /* the last record ended before the output did */
     char *problem;  /* or NULL */
 };
 
@@ -289,6 +290,15 @@ static struct slice take_record(struct cursor *cursor, char spare[RECORD_MAX])
     return slice_between(spare, end);
 }
 
+static void seal(struct tls *tls, struct slice record)
+{
+    if (record.size == 0)
+        return;
+    prepare_call();
+    if (SSL_write(tls->ssl, record.data, (int)record.size) <= 0)
+        fail(tls, EPROTO, tls_failure_describe(tls->ssl));
+}
+
 size_t tls_transmit(struct tls *tls, const struct iovec *parts, size_t count)
 {
     struct stream *stream = tls->stream;
@@ -297,11 +307,15 @@ size_t tls_transmit(struct tls *tls, const struct iovec *parts, size_t count)
     while (cursor.part < cursor.end && !stream->blocked && stream->error == 0) {
         char spare[RECORD_MAX];
         struct slice record = take_record(&cursor, spare);
-        prepare_call();
-        if (record.size > 0 && SSL_write(tls->ssl, record.data, (int)record.size) <= 0)
-            fail(tls, EPROTO, tls_failure_describe(tls->ssl));
+        bool is_last = cursor.part == cursor.end;
+        /* When a request spans records, memcached may read only part of the last, and then wait
+         * for its socket. A final record of one byte keeps that readable until it has read all. */
+        size_t tail = is_last && tls->is_cut && record.size > 0 && !SSL_is_server(tls->ssl);
+        seal(tls, (struct slice){record.data, record.size - tail});
+        seal(tls, slice_after(record, record.size - tail));
         taken += record.size;
-        if (cursor.part == cursor.end || tls->records.size >= BATCH_SIZE)
+        tls->is_cut = !is_last || taken < stream->output.size;
+        if (is_last || tls->records.size >= BATCH_SIZE)
             flush_records(tls);
     }
     return taken;

@@ -97,6 +97,18 @@ def test_values_of_every_size_pass_through_tls_on_both_sides(rig, ca, version):
     assert servers[0].door.fetch(KEYS) | servers[1].door.fetch(KEYS) == items
 
 
+def test_a_server_is_left_with_no_request_unread_inside_a_record(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path}, timeout="2s")})
+    with proxy.connect() as client:
+        for size in (100, 3000, 9000, 16000):
+            # Each batch is more than a record, and some value straddles the end of one.
+            count = 20000 // size + 1
+            client.send(storage(b"a", b"v" * size) * count + b"delete a\r\n")
+            assert [client.line() for _ in range(count)] == [b"STORED\r\n"] * count
+            assert client.line() == b"DELETED\r\n"
+
+
 def counted(proxy, ca, name):
     with TlsClient(proxy.address, ca.context()) as client:
         return int(client.stats()[name])
