@@ -106,6 +106,15 @@ static int64_t first_unready_era(const struct routing *routing, int endpoint)
     return routing->eras[0].ended + 1;
 }
 
+/* New settings can put an era back in its rollout, and keys back on the server. */
+static void spare_unready_eras(struct sweep *sweep)
+{
+    const struct routing *routing = routing_of(sweep);
+    int64_t first = routing->era_count > 0 ? first_unready_era(routing, sweep->endpoint) : 0;
+    if (first < sweep->ended_before)
+        sweep->ended_before = first;
+}
+
 /* Whoever has waited longest and, among those, a server that could then be switched off. */
 static bool goes_before(const struct sweep *sweep, int endpoint, int other)
 {
@@ -274,6 +283,7 @@ static void conclude(struct sweep *sweep)
         record->progress.state = SWEEP_WAITING;
     if (sweep->listed == LISTING_CUT_SHORT && sweep->failures == 0)
         return;
+    spare_unready_eras(sweep);
     if (!finishes_an_era(sweep)) {
         record->pause = record->pause == 0 ? PAUSE_LEAST : 2 * record->pause;
         record->pause = record->pause < PAUSE_MAX ? record->pause : PAUSE_MAX;
@@ -322,8 +332,8 @@ void sweep_review(struct sweep *sweep)
     sweep->chore.rate = routing->config->limits.sweep_rate;
     while (sweep->record_count < routing->endpoint_count)
         sweep->records = must_grow(sweep->records, sweep->record_count++, sizeof *sweep->records);
-    if (sweep->endpoint != VIEW_NO_ENDPOINT)
-        is_abandoned(sweep);
+    if (sweep->endpoint != VIEW_NO_ENDPOINT && !is_abandoned(sweep))
+        spare_unready_eras(sweep);
     for (size_t i = 0; i < sweep->record_count; i++) {
         struct record *record = &sweep->records[i];
         if (!routing->endpoints[i].server || routing->era_count == 0)

@@ -98,7 +98,9 @@ const char *socket_listen_problem(const struct socket_address *address)
 const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])
 {
     struct socket_address address = {.size = sizeof address.local};
-    if (getpeername(socket, &address.any, &address.size) != 0 || address.any.sa_family == AF_UNIX) {
+    if (getpeername(socket, &address.any, &address.size) != 0)
+        return "(already gone)";
+    if (address.any.sa_family == AF_UNIX) {
         address.size = sizeof address.local;
         getsockname(socket, &address.any, &address.size);
     }

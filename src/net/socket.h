@@ -11,7 +11,7 @@ int socket_listen(const struct socket_address *address, int mode);
 /* For the log: why socket_listen has just failed. Reads errno. */
 const char *socket_listen_problem(const struct socket_address *address);
 
-/* For the log: who is at the other end or, for a unix socket, its path. Returns `text`. */
+/* For the log: who is at the other end or, for a unix socket, its path. It may use `text`. */
 const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE]);
 
 /* Closes with a reset, so that bytes which have not left this machine never will. */

@@ -23,13 +23,26 @@ static bool is_connected(struct backend *backend)
     return !is_refusing(backend) && (backend->connection || connection_open(backend));
 }
 
+static void note_refusal(struct backend *backend, const struct call *call)
+{
+    if (call->effect == EFFECT_OVERWRITE)
+        journal_mark(backend->server->journal, call->key, call->pool);
+}
+
+bool backend_refuses(struct backend *backend, const struct call *call)
+{
+    if (!is_refusing(backend))
+        return false;
+    note_refusal(backend, call);
+    return true;
+}
+
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,
                     int64_t timeout)
 {
     if (is_connected(backend) && connection_submit(backend->connection, call, request, timeout))
         return true;
-    if (call->effect == EFFECT_OVERWRITE)
-        journal_mark(backend->server->journal, call->key, call->pool);
+    note_refusal(backend, call);
     return false;
 }
 

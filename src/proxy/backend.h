@@ -52,6 +52,9 @@ void backend_set_tls(struct backend *backend, struct tls_profile *tls);
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,
                     int64_t timeout);
 
+/* If the server is known to be failing, fails `call` as backend_submit would and returns true. */
+bool backend_refuses(struct backend *backend, const struct call *call);
+
 /* Makes sure that backend_identity is known by the time that a call submitted next has its reply.
  */
 void backend_identify(struct backend *backend, int64_t timeout);

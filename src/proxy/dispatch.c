@@ -9,6 +9,7 @@
 #include "proxy/worker.h"
 #include "route/routing.h"
 
+#define TLS_HELLO "\x16\x03"
 /* After this many keys, other clients get their turn. */
 #define STEPS_MAX 4096
 
@@ -112,6 +113,10 @@ static enum step next_request(struct client *client, struct slice *input)
     if (dispatch->is_flushing && client->replies.first)
         return STEP_HELD;
     dispatch->is_flushing = false;
+    if (offset == 0 && slice_starts_with(*input, SLICE(TLS_HELLO))) {
+        client_complain(client, REFUSAL_WRONG_PROTOCOL, "it speaks TLS; add `tls` to the listener");
+        return STEP_ENDED;
+    }
     if (offset == 0)
         dispatch->is_binary = (uint8_t)input->data[0] == BINARY_REQUEST_MAGIC;
     if (dispatch->is_binary)

@@ -35,6 +35,10 @@ static bool submit(struct client *client, struct slot *slot, const struct reques
             &router->current->endpoints[destination->owner].server->tallies[router->number];
     }
     if (visit_is_needed(router, destination, &slot->call)) {
+        /* Errands that can only fail would pile up behind one another. */
+        if (backend && destination->other_count == 0 &&
+            !errands_have(&router->errands, &slot->call) && backend_refuses(backend, &slot->call))
+            return false;
         reply_queue_charge(
             slot, visit_start(router, client->listener, destination, &slot->call, request));
         return slot->copied > 0;

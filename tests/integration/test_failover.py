@@ -121,7 +121,7 @@ def test_a_pipeline_on_a_stand_in_gets_what_one_memcached_would_send(outage, ref
     a, b = outage.keys(outage.links[0], 3)[1:]
     [c] = outage.keys(outage.links[1])
     script = (
-        b"get @a|set @a 5 0 1|1|get @a @c @b|incr @a 9|append @a 0 0 1 noreply|0|gets @a|"
+        b"get @a|set @a 5 0 1|1|get @a @c @b|incr @a 9|append @a 0 0 1 noreply|5|gets @a|"
         b"add @a 0 0 1|x|set @c 0 0 1|c|add @b 0 0 1|b|get @b @c @a @b|gat 90 @a @b|decr @a 1|"
         b"mg @a v k f Otag|md @b q|mg @b v q|ms @b 2 k Oo c|22|ma @b v|prepend @b 0 0 1|1|"
         b"touch @b 9|replace @a 0 0 100000|" + b"x" * 100_000 + b"|get @a @b|delete @a|get @a|mn|"

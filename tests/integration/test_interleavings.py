@@ -217,3 +217,23 @@ def test_a_key_that_moves_does_not_escape_a_delayed_flush(rig):
 
     assert client.get(b"k") == b"v"
     assert 900 < int(new.exchange(b"mg k t\r\n").split(b" t")[1]) <= 1000
+
+
+def test_a_sweep_does_not_finish_an_era_that_has_gone_back_into_its_rollout(rig):
+    old, new = rig.relay(rig.memcached()), rig.servers(2)
+    proxy = rig.proxy(pools={"main": pool([old], **UNSWEPT)})
+    proxy.reload_servers(new, **UNSWEPT)
+    [swept], [written] = map(proxy.keys_on, new)
+    old.server.store({swept: b"value"})
+    old.stall(b"md " + swept)
+    proxy.reload_servers(new, **SWEPT)
+    wait_until(lambda: old.is_holding(b"md " + swept), "the sweep's last request")
+
+    proxy.reload_servers(new, **SWEPT, rollout="10m")
+    proxy.store({written: b"value"})
+    assert old.server.fetch([written])
+    old.release()
+    proxy.reload()
+    proxy.reload()
+
+    assert proxy.fetch([swept, written]) == {swept: b"value", written: b"value"}

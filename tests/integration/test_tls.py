@@ -425,3 +425,9 @@ def test_one_file_from_windows_may_hold_both_certificate_and_key(rig, ca):
     text = "".join(Path(path).read_text() for path in ca.issue("proxy").values())
     (rig.directory / "both.pem").write_text("\ufeff" + text, encoding="utf-8", newline="\r\n")
     assert not is_refused(secure_proxy(rig, {"cert": "both.pem"}), ca.context())
+
+
+def test_tls_on_a_plain_listener_is_named_in_the_log(rig):
+    proxy = rig.proxy([rig.memcached()])
+    assert proxy.exchange(b"\x16\x03\x01\x02\x00\x01\n\n") == b""
+    proxy.wait_for_log("closing client .*: it speaks TLS")
