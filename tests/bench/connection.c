@@ -8,6 +8,7 @@
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -166,11 +167,26 @@ static bool match_reply(struct connection *connection, struct slice *input)
     }
 }
 
+/* Takes all that has arrived, as a plain read does: one record at a time would break a pipeline
+ * into ever smaller batches. OpenSSL does not read ahead here, so the rest still wakes epoll. */
+static ssize_t receive_records(struct connection *connection, char buffer[RECEIVE_SIZE])
+{
+    ssize_t size = 0;
+    int waiting = 0;
+    do {
+        int piece = SSL_read(connection->tls, buffer + size, SSL3_RT_MAX_PLAIN_LENGTH);
+        if (piece <= 0)
+            return piece;
+        size += piece;
+    } while (size + SSL3_RT_MAX_PLAIN_LENGTH <= RECEIVE_SIZE &&
+             ioctl(connection->socket, FIONREAD, &waiting) == 0 && waiting > 0);
+    return size;
+}
+
 void connection_receive(struct connection *connection, struct tally *tally)
 {
     char buffer[RECEIVE_SIZE];
-    /* OpenSSL reads one record and no further, so the rest still wakes epoll. */
-    ssize_t size = connection->tls ? SSL_read(connection->tls, buffer, sizeof(buffer))
+    ssize_t size = connection->tls ? receive_records(connection, buffer)
                                    : recv(connection->socket, buffer, sizeof(buffer), MSG_DONTWAIT);
     if (size < 0)
         err(EXIT_FAILURE, "cannot receive");
