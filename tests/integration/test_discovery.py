@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 import yaml
-from harness import PATIENCE, pool, storage, wait_until
+from harness import PATIENCE, accepts, pool, storage, wait_until
 from harness.admin import Metrics, fetch
 
 NAME = "cache.test"
@@ -124,6 +124,7 @@ def test_a_short_name_is_completed_by_the_search_list_as_in_a_pod(rig):
 def test_200_records_all_become_servers(rig, entry, port, kind):
     hosts = {f"c-{n}.test": ips(n) for n in range(1, 201)}
     rig.memcached(f"127.0.0.1:{port}", [f"-l{ip}" for ip in ips(*range(2, 201))])
+    wait_until(lambda: accepts(f"127.0.0.200:{port}"), "its last address")
     dns = rig.dns({NAME: ips(*range(1, 201)), **hosts}, srv(f"{host}:{port}" for host in hosts))
     servers = [entry if kind == "discover" else {kind: SERVICE}]
     proxy = start(rig, dns, servers, placement={"scheme": "ring", "points": 16})

@@ -12,7 +12,7 @@ import pytest
 import xxhash
 import yaml
 
-from harness import PATIENCE, Client
+from harness import PATIENCE, SANITIZER, Client
 
 VECTORS = Path(__file__).parents[1] / "vectors" / "placement"
 SCHEMES_WITH_A_HASH_OPTION = (
@@ -65,6 +65,7 @@ def test_keys_go_where_the_vectors_say(locate, binary, path):
         assert dict(zip(column(result, 0), column(result, 2))) == expected, program
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="it runs no C")
 def test_the_vectors_of_ring_are_what_their_script_records(tmp_path):
     subprocess.run([sys.executable, VECTORS / "record_ring.py", tmp_path], check=True)
     recorded = {path.name: path.read_text() for path in tmp_path.iterdir()}

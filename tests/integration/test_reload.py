@@ -292,6 +292,10 @@ def test_a_burst_of_signals_ends_on_the_last_file(rig):
     assert proxy.fetch([b"k"]) == {b"k": b"last"}
 
 
+# A ring is built at a low priority, which under load and a sanitizer takes long.
+SMALL_RING = {"scheme": "ring", "points": 64}
+
+
 def reload_under_load(proxy, server_lists, run_batch):
     """Reloads 60 times on end, while four clients repeat `run_batch(client, keys, version)`."""
     done = threading.Event()
@@ -308,7 +312,7 @@ def reload_under_load(proxy, server_lists, run_batch):
     try:
         for servers in itertools.islice(itertools.cycle(server_lists), 60):
             before = sum(batches)
-            proxy.reload_servers(servers)
+            proxy.reload_servers(servers, placement=SMALL_RING)
             wait_until(lambda: sum(batches) > before or any(job.done() for job in loads), "load")
     finally:
         done.set()
@@ -325,6 +329,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
     port = rig.ports.take()
     a, b, c, d = (f"127.0.0.{n}:{port}" for n in range(1, 5))
     rig.memcached(a, ["-t4", "-l", "127.0.0.2,127.0.0.3,127.0.0.4"])
+    wait_until(lambda: accepts(d), "its last address")
 
     def write_then_read(client, keys, version):
         writes = b"".join(storage(key, version, tail=b" noreply") for key in keys)
@@ -341,7 +346,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
 @pytest.mark.threaded
 def test_resizing_under_load_gives_no_error_and_keeps_the_keys_that_stay(rig):
     servers = rig.servers(4)
-    proxy = rig.proxy(servers, threads=3)
+    proxy = rig.proxy(pools={"main": pool(servers, placement=SMALL_RING)}, threads=3)
     staying = {key: key for key in proxy.keys_on(servers[0], 10)}
     proxy.store(staying)
 

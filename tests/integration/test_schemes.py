@@ -9,7 +9,7 @@ import pytest
 import yaml
 from pymemcache.client.rendezvous import RendezvousHash
 
-from harness import PATIENCE
+from harness import PATIENCE, SANITIZER
 
 LARGE_POOL = Path(__file__).parents[1] / "bench" / "large_pool.py"
 HEAVY = {"address": "a", "weight": 1000}
@@ -101,6 +101,7 @@ def test_rendezvous_agrees_with_pymemcache_at_every_length(run, key_type, conver
     assert owners(result) == [theirs.get_node(convert(key)) for key in keys]
 
 
+@pytest.mark.skipif(bool(SANITIZER), reason="it only times what other tests check")
 def test_the_benchmark_times_every_scheme_and_a_reload(binary):
     placement = binary.parents[1] / "tests" / "bench" / "placement"
     options = ["--mcring", binary, "--placement", placement, "--rounds=1", "--reloads=1"]

@@ -136,8 +136,9 @@ def test_status_counts_each_servers_traffic(rig):
     assert (status["state"], status["clients"], status["last_reload"]) == ("ready", 2, None)
 
 
-@pytest.mark.threaded
-@pytest.mark.parametrize("placement", ["ring", "gomemcache"])
+@pytest.mark.parametrize(
+    "placement", [pytest.param("ring", marks=pytest.mark.threaded), "gomemcache"]
+)
 def test_shares_are_those_of_the_ring_command_and_follow_reloads(rig, placement):
     addresses = [rig.address() for _ in range(4)]
     proxy = start(rig, pools={"main": pool(addresses[:2], placement=placement)})

@@ -10,6 +10,7 @@ from .wire import Peer, endpoint
 
 # Which word of a request gives the length of its data block.
 LENGTH_WORD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
+STATS = b"STAT pid %d\r\nSTAT time 9\r\nSTAT uptime 1\r\nEND\r\n"
 
 
 @dataclass
@@ -61,8 +62,7 @@ class Scripted(Peer):
                 if words == [b"version"]:
                     connection.sendall(b"VERSION 1.6.18\r\n")
                 elif words == [b"stats"]:
-                    connection.sendall(b"STAT pid %d\r\nSTAT time 9\r\nSTAT uptime 1\r\n" % self.pid)
-                    connection.sendall(b"END\r\n")
+                    connection.sendall(STATS % self.pid)
                 else:
                     self._requests.put(Request(line, data, connection))
         self.open_connections.discard(connection)

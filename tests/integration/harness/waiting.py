@@ -9,7 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 # Seconds before a wait fails. Only a failing test waits this long.
-PATIENCE = 20.0
+PATIENCE = 40.0
 
 
 def wait_until(condition: Callable[[], T | None], what: str) -> T:
