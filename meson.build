@@ -40,4 +40,7 @@ libraries = [
 ]
 
 subdir('src')
-subdir('tests')
+# The image is built from a copy that has no tests.
+if import('fs').is_dir('tests')
+  subdir('tests')
+endif
