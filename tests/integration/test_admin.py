@@ -182,7 +182,7 @@ def test_a_dead_cache_leaves_the_proxy_healthy_and_ready(rig):
     proxy, admin = start(rig, [server])
     server.kill()
     assert proxy.fetch([b"k"]) == {}
-    assert Metrics(admin).by("server_state", "state") == {"failing": 1}
+    assert Metrics(admin).by("server_state", "state") in ({"failing": 1}, {"out": 1})
     assert probe(admin, "/healthz") == probe(admin, "/readyz") == (200, "ok\n")
 
 

@@ -348,8 +348,7 @@ def test_in_a_rollout_the_new_owner_serves_while_the_old_is_out(rig):
 
 def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(rig):
     swap = Swap(rig, {})
-    # By its next probe, the proxy has asked which process this is.
-    stop_at(swap.old, b"version", lambda: None)
+    swap.old.wait_until_identified()
     swap.begin()
     swap.old.server = rig.memcached()
     theirs = {b"k": b"theirs", b"j": b"theirs"}

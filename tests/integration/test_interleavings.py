@@ -9,13 +9,6 @@ SWEPT = {"handover": "10m", "sweep_after": "0s"}
 UNSWEPT = {"handover": "10m", "sweep_after": "10m"}
 
 
-def wait_until_identified(link):
-    """By its next probe, the proxy has asked which process this is."""
-    link.stall(b"version")
-    wait_until(lambda: link.is_holding(b"version"), "a probe")
-    link.release()
-
-
 def wait_until_released(site, link):
     site.proxy.wait_for_log(f"server {link.address} can be switched off")
 
@@ -137,7 +130,7 @@ def test_a_source_whose_first_answer_came_late_is_trusted_afterwards(rig):
     source, home = site.links
     first, *keys = site.keys(source, 5)
     site.proxy.store(dict.fromkeys([first, *keys], b"value"))
-    wait_until_identified(source)
+    source.wait_until_identified()
     patient = pool([source])
     site.proxy.reload(
         pools={"main": site.pool([source]), "patient": patient},

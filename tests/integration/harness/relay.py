@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 
-from .waiting import PATIENCE, in_background
+from .waiting import PATIENCE, in_background, wait_until
 from .wire import Peer, dial, endpoint
 
 
@@ -67,6 +67,14 @@ class Relay(Peer):
                     end.shutdown(socket.SHUT_RDWR)
             self._sockets.clear()
             self._changed.notify_all()
+
+    def wait_until_identified(self) -> None:
+        """The proxy learns which process this is between its first probe and its second."""
+        for _ in range(2):
+            self.stall(b"version")
+            wait_until(lambda: self.is_holding(b"version"), "a probe")
+            self.release()
+            wait_until(lambda: not self.is_holding(b"version"), "the probe to go on")
 
     def is_holding(self, part: bytes) -> bool:
         """Whether `part` is in the first piece that some connection has waiting."""
