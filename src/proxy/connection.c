@@ -80,22 +80,6 @@ void connection_free(struct connection *connection)
     free(connection);
 }
 
-static void drop(struct connection *connection, enum fault fault, const char *reason)
-{
-    if (is_current(connection))
-        report(connection->backend, fault, reason);
-    hang_up(connection);
-}
-
-static void drop_for_error(struct connection *connection)
-{
-    int error = connection->stream.error;
-    if (error == 0)
-        drop(connection, FAULT_BROKEN, "it closed the connection");
-    else
-        drop(connection, fault_of(error), stream_problem(&connection->stream));
-}
-
 /* Nobody waits for any of its calls now. */
 static void give_up(struct connection *connection)
 {
@@ -108,6 +92,60 @@ static void give_up(struct connection *connection)
         loop_set_timer(connection->timer, SECOND);
     else
         hang_up(connection);
+}
+
+static void fail_calls(struct connection *connection)
+{
+    step_aside(connection);
+    if (call_queue_expire(&connection->calls, &connection->stream.loop->heap, INT64_MAX) == 0)
+        give_up(connection);
+    else
+        hang_up(connection);
+}
+
+static void on_noise(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct connection *connection = argument;
+    struct slice input;
+    enum stream_read result = stream_read(&connection->stream, &input);
+    if (result == STREAM_MORE)
+        stream_keep(&connection->stream, SLICE(""), 0);
+    else if (result == STREAM_ENDED)
+        hang_up(connection);
+}
+
+/* Its replies can no longer be followed, but the server may yet run the writes that it was sent.
+ * It closes the connection once it has read to the end of them. */
+static void stop_listening(struct connection *connection)
+{
+    fail_calls(connection);
+    if (connection->stream.socket < 0)
+        return;
+    int socket = stream_detach(&connection->stream);
+    shutdown(socket, SHUT_WR);
+    stream_open(&connection->stream, socket, NULL, on_noise);
+}
+
+static void drop(struct connection *connection, enum fault fault, const char *reason)
+{
+    int error = connection->stream.error;
+    if (is_current(connection))
+        report(connection->backend, fault, reason);
+    if (fault == FAULT_BAD_REPLY ||
+        ((error == EPROTO || error == ENOMEM) && connection->stream.sent > 0))
+        stop_listening(connection);
+    else
+        hang_up(connection);
+}
+
+static void drop_for_error(struct connection *connection)
+{
+    int error = connection->stream.error;
+    if (error == 0)
+        drop(connection, FAULT_BROKEN, "it closed the connection");
+    else
+        drop(connection, fault_of(error), stream_problem(&connection->stream));
 }
 
 static void review_orphan(struct connection *connection)
@@ -405,11 +443,7 @@ void connection_shed(struct connection *connection, const char *reason)
 {
     report(connection->backend, FAULT_LOCAL, reason);
     close_line(connection);
-    step_aside(connection);
-    if (call_queue_expire(&connection->calls, &connection->stream.loop->heap, INT64_MAX) == 0)
-        give_up(connection);
-    else
-        hang_up(connection);
+    fail_calls(connection);
 }
 
 __attribute__((noinline)) bool connection_open(struct backend *backend)

@@ -302,6 +302,30 @@ def test_a_doubt_ends_when_the_server_closes_the_connection(rig):
     wait_until_added(site, key)
 
 
+@pytest.mark.parametrize("has_timed_out", [False, True], ids=["awaited", "timed out"])
+def test_a_write_that_lands_after_a_bad_reply_is_never_read(rig, has_timed_out):
+    site = Site(rig, 1)
+    [owner] = site.links
+    [key] = site.keys(owner)
+    if has_timed_out:
+        time_out(site, owner, storage(key, b"late"))
+    else:
+        owner.stall(b"set ")
+        site.client.send(storage(key, b"late"))
+        wait_until(lambda: owner.is_holding(b"late"), "the write")
+
+    owner.interject(b"nonsense\r\n")
+
+    assert has_timed_out or site.client.reply().startswith(FAILED)
+    site.client.set(key, b"new")
+    site.client.set(key, b"newer")
+    owner.release(replies=False)
+    wait_until(lambda: owner.server.stat("cmd_set") == 3, "the late write")
+    owner.release()
+    assert site.client.get(key) is None
+    wait_until_added(site, key)
+
+
 def test_a_late_delete_of_the_proxys_own_cannot_free_a_clients_lock(rig):
     site = Site(rig, 1)
     [owner] = site.links

@@ -180,6 +180,26 @@ def test_a_write_that_times_out_half_sent_leaves_no_stale_value(rig, ca):
 # Listeners
 
 
+def test_a_write_that_lands_after_a_broken_record_is_never_read(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    link = rig.relay(server)
+    client = rig.proxy(pools={"main": pool([link], tls={"ca": ca.path})}).connect()
+    client.set(b"k", b"old")
+    late = storage(b"k", b"late" * 100)
+    header = b"\x17\x03\x03" + (len(late) + 17).to_bytes(2, "big")  # of its TLS 1.3 record
+    link.stall(header)
+    client.send(late)
+    wait_until(lambda: link.is_holding(header), "the write")
+
+    link.interject(b"not a record")
+
+    assert client.reply().startswith(b"SERVER_ERROR")
+    wait_until(lambda: client.ask(storage(b"k", b"new")) == b"STORED\r\n", "a new connection")
+    link.release()
+    wait_until(lambda: server.door.stat("cmd_set") == 3, "the late write")
+    assert client.get(b"k") is None
+
+
 def test_a_listener_names_why_it_refuses_a_client(rig, ca, stranger):
     proxy = secure_proxy(rig, {**ca.issue("proxy"), "client_ca": ca.path})
     assert not is_refused(proxy, ca.context(ca.issue("good")))

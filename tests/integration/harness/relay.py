@@ -40,6 +40,12 @@ class Relay(Peer):
         with self._changed:
             self._trigger = part
 
+    def interject(self, noise: bytes) -> None:
+        """Sends `noise` back along the stalled connections, as if the server had."""
+        with self._changed:
+            for near in self._stalled:
+                near.sendall(noise)
+
     def forget(self) -> None:
         """Stalls the connections that are open now, as a firewall does. New ones work."""
         with self._changed:

@@ -66,6 +66,8 @@ class Scripted(Peer):
                 else:
                     self._requests.put(Request(line, data, connection))
         self.open_connections.discard(connection)
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_RDWR)
 
     def next_request(self) -> Request:
         return self._requests.get(timeout=PATIENCE)
