@@ -3,8 +3,6 @@
 #include <assert.h>
 #include <ctype.h>
 #include <err.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +12,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "tool.h"
 
 #define RECEIVE_SIZE (256 * 1024)
 #define EXCERPT_BYTES 48
@@ -40,27 +39,10 @@ struct connection {
     size_t offset;
 };
 
-static int connect_to_loopback(uint16_t port)
-{
-    const struct sockaddr_in address = {
-        .sin_family = AF_INET,
-        .sin_port = htons(port),
-        .sin_addr.s_addr = htonl(INADDR_LOOPBACK),
-    };
-    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
-    const int on = 1;
-    int fd = socket(AF_INET, SOCK_STREAM, 0);
-    if (fd < 0 || setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) < 0 ||
-        connect(fd, (const struct sockaddr *)&address, sizeof(address)) < 0)
-        err(EXIT_FAILURE, "cannot connect to 127.0.0.1:%u", port);
-    return fd;
-}
-
 struct connection *connection_new(uint16_t port, unsigned depth_max, size_t request_size_max)
 {
     struct connection *connection = must_calloc(1, sizeof(*connection));
-    connection->socket = connect_to_loopback(port);
+    connection->socket = tool_connect(port);
     connection->output = must_calloc(depth_max, request_size_max);
     connection->output_end = connection->output;
     connection->queue = must_calloc(depth_max, sizeof(struct sent));

@@ -5,9 +5,6 @@
 #include "latencies.h"
 #include "traffic.h"
 
-/* How long a peer may neither read nor answer. */
-#define PATIENCE_SECONDS 10
-
 struct connection;
 
 /* What has been answered. */

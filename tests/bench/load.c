@@ -12,12 +12,12 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "connection.h"
+#include "tool.h"
 
 #define USAGE                                                                                      \
     "usage: load WORKLOAD PORT MILLISECONDS PID [tls]\n"                                           \
     "       load --list\n"                                                                         \
     "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"
-#define EXIT_USAGE 2
 
 #define FILL_DEPTH 16
 #define WARM_UP_DIVISOR 5
@@ -159,25 +159,17 @@ static void measure(struct load *load, const struct options *options)
     latencies_fini(&tally.latencies);
 }
 
-static uint64_t parse_positive(const char *name, const char *text, uint64_t max)
-{
-    uint64_t number = 0;
-    if (!slice_to_number(slice_of(text), max, &number) || number == 0)
-        errx(EXIT_USAGE, "%s must be a number from 1 to %" PRIu64 ", not '%s'", name, max, text);
-    return number;
-}
-
 static struct options parse_options(char **argv)
 {
     struct options options = {
         .workload = workload_find(argv[1]),
-        .port = (uint16_t)parse_positive("PORT", argv[2], UINT16_MAX),
-        .duration = (int64_t)parse_positive("MILLISECONDS", argv[3], INT32_MAX) * MILLISECOND,
+        .port = (uint16_t)tool_number("PORT", argv[2], UINT16_MAX),
+        .duration = (int64_t)tool_number("MILLISECONDS", argv[3], INT32_MAX) * MILLISECOND,
     };
     if (!options.workload)
         errx(EXIT_USAGE, "no workload '%s'; see load --list", argv[1]);
     /* This clock adds up user and system time, over all the threads of the process. */
-    pid_t pid = (pid_t)parse_positive("PID", argv[4], INT32_MAX);
+    pid_t pid = (pid_t)tool_number("PID", argv[4], INT32_MAX);
     errno = clock_getcpuclockid(pid, &options.cpu_clock);
     if (errno != 0)
         err(EXIT_USAGE, "PID %d", pid);

@@ -6,10 +6,11 @@ import os
 import subprocess
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from processes import BenchError, Service, pinned
-from programs import PEERS, TLS, Proxy, running_proxy, running_server
+from programs import PEERS, TLS, Proxy, delayed, running_proxy, running_server
 
 SERVER_COUNT = 4
 
@@ -22,6 +23,7 @@ class Plan:
     workloads: list[str]
     rounds: int
     seconds: float
+    delay_microseconds: int
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,17 @@ def running_rig(memcached: str, megabytes: int = 256) -> Iterator[Rig]:
             for _ in range(SERVER_COUNT)
         ]
         yield Rig(servers, proxy_core=max(cores), load_core=min(cores))
+
+
+@contextlib.contextmanager
+def planned_rig(plan: Plan) -> Iterator[Rig]:
+    with running_rig(plan.memcached) as rig:
+        if not plan.delay_microseconds:
+            yield rig
+            return
+        relay = str(Path(plan.load).with_name("delay"))
+        with delayed(relay, plan.delay_microseconds, rig.servers, rig.load_core) as servers:
+            yield replace(rig, servers=servers)
 
 
 def list_workloads(load: str) -> list[str]:

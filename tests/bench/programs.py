@@ -132,6 +132,20 @@ def running_server(program: str, core: int, megabytes: int = 256) -> Iterator[Se
 
 
 @contextlib.contextmanager
+def delayed(
+    program: str, microseconds: int, servers: list[Service], core: int
+) -> Iterator[list[Service]]:
+    """The same servers, reached through a relay that adds that time to each round trip."""
+    with contextlib.ExitStack() as stack:
+        ports = [stack.enter_context(reserved_port()) for _ in servers]
+        command = [program, str(microseconds)]
+        for port, server in zip(ports, servers):
+            command += [str(port), str(server.port)]
+        with serving("delay", command, ports[-1], core) as relay:
+            yield [replace(relay, port=port) for port in ports]
+
+
+@contextlib.contextmanager
 def prepared_site(servers: list[Service]) -> Iterator[Site]:
     with (
         tempfile.TemporaryDirectory(prefix="mcring-bench-") as directory,

@@ -8,15 +8,24 @@ import argparse
 import dataclasses
 import json
 import os
+import re
 import shutil
 import signal
 import sys
 from collections.abc import Callable, Collection
 
 import programs
-from measure import Plan, list_workloads, running_rig, take_rounds
+from measure import Plan, list_workloads, planned_rig, take_rounds
 from processes import BenchError
 from report import HEADING, format_summary, summarise
+
+
+def microseconds(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(us|ms)", text.strip().lower())
+    time = float(match[1]) * {"us": 1, "ms": 1000}[match[2]] if match else 0
+    if not 1 <= time <= 100_000:
+        raise argparse.ArgumentTypeError(f"'{text}' is not a time from 1us to 100ms")
+    return round(time)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,6 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--baseline", metavar="BIN", help="another build of mcring, to compare with")
     add("--handover", action="store_true", help="also measure mcring with a server just added")
     add("--tls", action="store_true", help="also measure mcring with TLS from its clients")
+    add("--delay", metavar="TIME", type=microseconds, help="of a round trip to a server, as in 1ms")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--seconds", metavar="S", type=float, default=2, help="of a sample; default: %(default)s")
     add("--workloads", metavar="A,B", help="default: all")
@@ -84,6 +94,7 @@ def make_plan(arguments: argparse.Namespace) -> Plan:
         workloads=choose("workload", arguments.workloads, known) if arguments.workloads else known,
         rounds=arguments.rounds,
         seconds=arguments.seconds,
+        delay_microseconds=arguments.delay or 0,
     )
 
 
@@ -96,8 +107,10 @@ def run(plan: Plan, json_path: str) -> None:
             json.dump({"plan": dataclasses.asdict(plan), "results": summaries}, file, indent=2)
 
     save()
-    with running_rig(plan.memcached) as rig:
-        print(f"Medians of {plan.rounds} x {plan.seconds:g} s, every reply checked.\n")
+    with planned_rig(plan) as rig:
+        delay = plan.delay_microseconds / 1000
+        where = f"with {delay:g} ms of delay" if delay else "on loopback"
+        print(f"Medians of {plan.rounds} x {plan.seconds:g} s {where}, every reply checked.\n")
         print(HEADING, flush=True)
         for workload in plan.workloads:
             summary = summarise(workload, take_rounds(plan, rig, workload))

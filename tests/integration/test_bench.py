@@ -51,6 +51,17 @@ def test_every_workload_runs_through_mcring(bench, tmp_path):
         assert f"{summary['workload']:<10}mcring" in result.stdout
 
 
+def test_a_delay_is_part_of_every_round_trip(bench, tmp_path):
+    path = tmp_path / "results.json"
+    options = ["--proxies=mcring", "--workloads=large", "--rounds=1", "--seconds=0.1"]
+    result = run(*bench, *options, "--delay=20ms", "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    [sample] = json.loads(path.read_text())["results"][0]["samples"]
+    assert sample["p99_microseconds"] >= 20_000
+    assert sample["requests"] <= 16 * sample["seconds"] / 0.02
+
+
 def test_the_binary_workload_leaves_the_peers_out(bench):
     result = run(*bench, "--workloads=binary", "--proxies=twemproxy")
 
@@ -83,6 +94,7 @@ def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
         ("--proxies=baseline", "give --baseline"),
         ("--baseline=/no/such/mcring", "cannot find the program /no/such/mcring"),
         ("--json=/no/such/folder/results.json", "No such file or directory"),
+        ("--delay=1", "'1' is not a time from 1us to 100ms"),
         ("--rounds=0", "--rounds must be at least 1"),
         ("--seconds=nan", "--seconds must be from"),
     ],
