@@ -131,13 +131,10 @@ static _Noreturn void fail_on_mismatch(struct slice key, struct slice expected, 
 static bool match_reply(struct connection *connection, struct slice *input)
 {
     const struct request *request = &connection->queue[connection->oldest].request;
-    for (;; connection->part++, connection->offset = 0) {
+    unsigned part_count = request_reply_part_count(request);
+    for (; connection->part < part_count; connection->part++, connection->offset = 0) {
         struct slice part = request_reply_part(request, connection->part);
         size_t left = part.size - connection->offset;
-        if (left == 0) {
-            connection->part = 0;
-            return true;
-        }
         size_t size = left < input->size ? left : input->size;
         if (part.data && memcmp(input->data, part.data + connection->offset, size) != 0)
             fail_on_mismatch(request_reply_key(request, connection->part),
@@ -147,6 +144,8 @@ static bool match_reply(struct connection *connection, struct slice *input)
         if (size < left)
             return false;
     }
+    connection->part = 0;
+    return true;
 }
 
 /* Takes all that has arrived, as a plain read does: one record at a time would break a pipeline

@@ -15,16 +15,19 @@
 #include "tool.h"
 
 #define USAGE                                                                                      \
-    "usage: load WORKLOAD PORT MILLISECONDS PID [tls]\n"                                           \
+    "usage: load [-c FACTOR] [-k FACTOR] WORKLOAD PORT MILLISECONDS PID [tls]\n"                   \
     "       load --list\n"                                                                         \
-    "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"
+    "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"        \
+    "-c multiplies the workload's connections, and -k the keys in each of its gets.\n"
 
+#define FACTOR_MAX 100
 #define FILL_DEPTH 16
 #define WARM_UP_DIVISOR 5
 #define EVENTS_PER_TURN 64
 
 struct options {
-    const struct workload *workload;
+    struct workload workload;
+    bool uses_tls;
     uint16_t port;
     int64_t duration;
     clockid_t cpu_clock;
@@ -159,17 +162,40 @@ static void measure(struct load *load, const struct options *options)
     latencies_fini(&tally.latencies);
 }
 
-static struct options parse_options(char **argv)
+static _Noreturn void refuse_usage(void)
 {
+    fputs(USAGE, stderr);
+    exit(EXIT_USAGE);
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+    unsigned connections_factor = 1;
+    unsigned keys_factor = 1;
+    for (int option = 0; (option = getopt(argc, argv, "c:k:")) != -1;) {
+        if (option == '?')
+            refuse_usage();
+        unsigned *factor = option == 'c' ? &connections_factor : &keys_factor;
+        *factor = (unsigned)tool_number("FACTOR", optarg, FACTOR_MAX);
+    }
+    char **words = argv + optind;
+    bool uses_tls = argc - optind == 5 && strcmp(words[4], "tls") == 0;
+    if (argc - optind != 4 && !uses_tls)
+        refuse_usage();
+    const struct workload *workload = workload_find(words[0]);
+    if (!workload)
+        errx(EXIT_USAGE, "no workload '%s'; see load --list", words[0]);
+
     struct options options = {
-        .workload = workload_find(argv[1]),
-        .port = (uint16_t)tool_number("PORT", argv[2], UINT16_MAX),
-        .duration = (int64_t)tool_number("MILLISECONDS", argv[3], INT32_MAX) * MILLISECOND,
+        .workload = *workload,
+        .uses_tls = uses_tls,
+        .port = (uint16_t)tool_number("PORT", words[1], UINT16_MAX),
+        .duration = (int64_t)tool_number("MILLISECONDS", words[2], INT32_MAX) * MILLISECOND,
     };
-    if (!options.workload)
-        errx(EXIT_USAGE, "no workload '%s'; see load --list", argv[1]);
+    options.workload.connections *= connections_factor;
+    options.workload.keys_per_get *= keys_factor;
     /* This clock adds up user and system time, over all the threads of the process. */
-    pid_t pid = (pid_t)tool_number("PID", argv[4], INT32_MAX);
+    pid_t pid = (pid_t)tool_number("PID", words[3], INT32_MAX);
     errno = clock_getcpuclockid(pid, &options.cpu_clock);
     if (errno != 0)
         err(EXIT_USAGE, "PID %d", pid);
@@ -183,15 +209,10 @@ int main(int argc, char **argv)
             puts(workloads[i].name);
         return EXIT_SUCCESS;
     }
-    bool uses_tls = argc == 6 && strcmp(argv[5], "tls") == 0;
-    if (argc != 5 && !uses_tls) {
-        fputs(USAGE, stderr);
-        return EXIT_USAGE;
-    }
-    struct options options = parse_options(argv);
+    struct options options = parse_options(argc, argv);
     struct load load;
-    load_init(&load, options.workload, options.port);
-    for (unsigned i = 0; uses_tls && i < options.workload->connections; i++)
+    load_init(&load, &options.workload, options.port);
+    for (unsigned i = 0; options.uses_tls && i < options.workload.connections; i++)
         connection_start_tls(load.connections[i]);
     fill(&load);
     warm_up(&load, options.duration / WARM_UP_DIVISOR);

@@ -5,14 +5,19 @@ import json
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from processes import BenchError, Service, pinned
-from programs import PEERS, TLS, Proxy, delayed, running_proxy, running_server
+from programs import PEERS, TLS, TWEMPROXY, Proxy, delayed, running_proxy, running_server
+
+T = TypeVar("T")
 
 SERVER_COUNT = 4
+# By workload, the proxies that do not speak its protocol.
+UNABLE: dict[str, Sequence[str]] = {"binary": PEERS, "meta": [TWEMPROXY]}
 
 
 @dataclass(frozen=True)
@@ -58,21 +63,21 @@ class Rig:
 
 
 @contextlib.contextmanager
-def running_rig(memcached: str, megabytes: int = 256) -> Iterator[Rig]:
+def running_rig(memcached: str, megabytes: int = 256, count: int = SERVER_COUNT) -> Iterator[Rig]:
     cores = os.sched_getaffinity(0)
     if len(cores) == 1:
         print("warning: with one core, the proxy competes with its load", file=sys.stderr)
     with contextlib.ExitStack() as stack:
         servers = [
             stack.enter_context(running_server(memcached, min(cores), megabytes))
-            for _ in range(SERVER_COUNT)
+            for _ in range(count)
         ]
         yield Rig(servers, proxy_core=max(cores), load_core=min(cores))
 
 
 @contextlib.contextmanager
-def planned_rig(plan: Plan) -> Iterator[Rig]:
-    with running_rig(plan.memcached) as rig:
+def planned_rig(plan: Plan, count: int = SERVER_COUNT) -> Iterator[Rig]:
+    with running_rig(plan.memcached, count=count) as rig:
         if not plan.delay_microseconds:
             yield rig
             return
@@ -85,26 +90,31 @@ def list_workloads(load: str) -> list[str]:
     return subprocess.check_output([load, "--list"], text=True).split()
 
 
-def take_sample(plan: Plan, rig: Rig, workload: str, proxy: Proxy, round_number: int) -> Sample:
+def take_sample(
+    plan: Plan, rig: Rig, workload: str, proxy: Proxy, number: int, options: Sequence[str] = ()
+) -> Sample:
     """Starts the proxy afresh, so that no sample inherits another's memory or connections."""
     with running_proxy(proxy, rig.servers, rig.proxy_core) as service:
         milliseconds = round(plan.seconds * 1000)
-        command = [plan.load, workload, str(service.port), str(milliseconds), str(service.pid)]
-        command += ["tls"] if proxy.name == TLS else []
+        command = [plan.load, *options, workload, *map(str, (service.port, milliseconds))]
+        command += [str(service.pid), "tls"] if proxy.name == TLS else [str(service.pid)]
         result = subprocess.run(pinned(command, rig.load_core), capture_output=True, text=True)
         if result.returncode != 0:
             cause = result.stderr.strip() or f"the load ended with status {result.returncode}"
             raise BenchError(f"{workload} through {proxy.name}: {cause}")
-    return Sample(workload, proxy.name, round_number, **json.loads(result.stdout))
+    return Sample(workload, proxy.name, number, **json.loads(result.stdout))
+
+
+def in_turns(entrants: list[T], round_number: int) -> list[T]:
+    """Who goes first rotates, so that drift favours none."""
+    return [entrants[(round_number + n) % len(entrants)] for n in range(len(entrants))]
 
 
 def take_rounds(plan: Plan, rig: Rig, workload: str) -> list[Sample]:
-    """A round has every proxy once. Who goes first rotates, so that drift favours none."""
-    # The peers do not route the binary protocol.
-    proxies = [proxy for proxy in plan.proxies if workload != "binary" or proxy.name not in PEERS]
-    samples = []
-    for number in range(plan.rounds if proxies else 0):
-        first = number % len(proxies)
-        for proxy in proxies[first:] + proxies[:first]:
-            samples.append(take_sample(plan, rig, workload, proxy, number))
-    return samples
+    """A round has every proxy once."""
+    proxies = [proxy for proxy in plan.proxies if proxy.name not in UNABLE.get(workload, ())]
+    return [
+        take_sample(plan, rig, workload, proxy, number)
+        for number in range(plan.rounds)
+        for proxy in in_turns(proxies, number)
+    ]

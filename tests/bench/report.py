@@ -1,9 +1,10 @@
 """Reduces one workload's samples to medians and paired ratios, and lays them out."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import median
 
-from measure import Sample
+from measure import UNABLE, Sample
 from programs import BASELINE, HANDOVER, MCRING, PEERS, TLS
 
 ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}"
@@ -18,13 +19,25 @@ class Medians:
 
 
 @dataclass(frozen=True)
-class Ratio:
-    """mcring's keys per second of CPU over another proxy's in the same round."""
+class Spread:
+    """Of a ratio, over the rounds."""
 
-    against: str
     median: float
     lowest: float
     highest: float
+
+    @property
+    def range(self) -> str:
+        return f"{self.lowest:.2f} to {self.highest:.2f}"
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """mcring's figures over another proxy's in the same round."""
+
+    against: str
+    keys: Spread  # per second of CPU
+    p99: Spread
 
 
 @dataclass(frozen=True)
@@ -43,12 +56,17 @@ def medians_of(samples: list[Sample]) -> Medians:
     )
 
 
+def paired(ours: Iterable[float], theirs: Iterable[float]) -> Spread:
+    ratios = [our / their for our, their in zip(ours, theirs, strict=True)]
+    return Spread(median(ratios), min(ratios), max(ratios))
+
+
 def paired_ratio(ours: list[Sample], theirs: list[Sample]) -> Ratio:
-    ratios = [
-        our.keys_per_cpu_second / their.keys_per_cpu_second
-        for our, their in zip(ours, theirs, strict=True)
-    ]
-    return Ratio(theirs[0].proxy, median(ratios), min(ratios), max(ratios))
+    return Ratio(
+        theirs[0].proxy,
+        paired(*([sample.keys_per_cpu_second for sample in own] for own in (ours, theirs))),
+        paired(*([sample.p99_microseconds for sample in own] for own in (ours, theirs))),
+    )
 
 
 def rivals(medians: dict[str, Medians]) -> list[str]:
@@ -70,7 +88,12 @@ def summarise(workload: str, samples: list[Sample]) -> Summary:
     return Summary(workload, medians, ratios, samples)
 
 
-def format_summary(summary: Summary) -> str:
+def describe_delay(microseconds: int) -> str:
+    return f"with {microseconds / 1000:g} ms of delay" if microseconds else "on loopback"
+
+
+def format_summary(summary: Summary, proxies: list[str]) -> str:
+    """`proxies` are all that were asked for."""
     rows = [
         ROW.format(
             summary.workload,
@@ -82,9 +105,12 @@ def format_summary(summary: Summary) -> str:
         )
         for name, medians in summary.medians.items()
     ]
-    ratios = [
-        f"{summary.workload:<10}{MCRING} / {ratio.against}: {ratio.median:.2f}x keys/CPU s"
-        f" (rounds from {ratio.lowest:.2f} to {ratio.highest:.2f})"
+    unable = [name for name in proxies if name in UNABLE.get(summary.workload, ())]
+    rows += [f"{summary.workload:<10}{name:<17}does not speak this protocol" for name in unable]
+    rows += [
+        f"{summary.workload:<10}{MCRING} / {ratio.against}:"
+        f" {ratio.keys.median:.2f}x keys/CPU s ({ratio.keys.range}),"
+        f" {ratio.p99.median:.2f}x p99 ({ratio.p99.range})"
         for ratio in summary.ratios
     ]
-    return "\n".join(rows + ratios) or f"{summary.workload:<10}none of these proxies accepts it"
+    return "\n".join(rows)

@@ -13,11 +13,13 @@ import shutil
 import signal
 import sys
 from collections.abc import Callable, Collection
+from pathlib import Path
 
+import picture
 import programs
-from measure import Plan, list_workloads, planned_rig, take_rounds
+from measure import Plan, Sample, list_workloads, planned_rig, take_rounds
 from processes import BenchError
-from report import HEADING, format_summary, summarise
+from report import HEADING, Summary, describe_delay, format_summary, summarise
 
 
 def microseconds(text: str) -> int:
@@ -28,8 +30,7 @@ def microseconds(text: str) -> int:
     return round(time)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
     add("--load", metavar="BIN", required=True, help="the load generator")
@@ -43,12 +44,6 @@ def parse_arguments() -> argparse.Namespace:
     add("--workloads", metavar="A,B", help="default: all")
     add("--proxies", metavar="A,B", help=f"of {', '.join(programs.ARGUMENTS)}; default: all given")
     add("--json", metavar="FILE", help="also write the results here, with every sample")
-    arguments = parser.parse_args()
-    if arguments.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if not 0.001 <= arguments.seconds <= 600:
-        parser.error("--seconds must be from 0.001 to 600")
-    return arguments
 
 
 def find_program(name: str) -> str:
@@ -84,9 +79,16 @@ def choose_proxies(arguments: argparse.Namespace) -> list[programs.Proxy]:
     return [programs.Proxy(name, find_program(paths[name])) for name in names]
 
 
-def make_plan(arguments: argparse.Namespace) -> Plan:
+def make_plan(
+    parser: argparse.ArgumentParser, arguments: argparse.Namespace, known: list[str] | None = None
+) -> Plan:
+    """The workloads that are `known` are by default all that the load has."""
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not 0.001 <= arguments.seconds <= 600:
+        parser.error("--seconds must be from 0.001 to 600")
     load = find_program(arguments.load)
-    known = list_workloads(load)
+    known = known or list_workloads(load)
     return Plan(
         load=load,
         memcached=find_program("memcached"),
@@ -98,30 +100,67 @@ def make_plan(arguments: argparse.Namespace) -> Plan:
     )
 
 
-def run(plan: Plan, json_path: str) -> None:
-    """Saves the results as they come: a bad path fails at once, and an early end loses little."""
-    summaries: list[dict[str, object]] = []
+def describe_plan(plan: Plan) -> str:
+    where = describe_delay(plan.delay_microseconds)
+    return f"Medians of {plan.rounds} x {plan.seconds:g} s {where}, every reply checked."
 
-    def save() -> None:
-        with open(json_path, "w") as file:
-            json.dump({"plan": dataclasses.asdict(plan), "results": summaries}, file, indent=2)
 
-    save()
+def save_results(path: str | None, plan: Plan, results: list[dict[str, object]]) -> None:
+    """Called as results come, so that a bad path fails at once and an early end loses little."""
+    with open(path or os.devnull, "w") as file:
+        json.dump({"plan": dataclasses.asdict(plan), "results": results}, file, indent=2)
+
+
+def run(plan: Plan, json_path: str | None) -> list[Summary]:
+    summaries = []
+    save_results(json_path, plan, [])
     with planned_rig(plan) as rig:
-        delay = plan.delay_microseconds / 1000
-        where = f"with {delay:g} ms of delay" if delay else "on loopback"
-        print(f"Medians of {plan.rounds} x {plan.seconds:g} s {where}, every reply checked.\n")
-        print(HEADING, flush=True)
+        print(describe_plan(plan), HEADING, sep="\n\n", flush=True)
         for workload in plan.workloads:
-            summary = summarise(workload, take_rounds(plan, rig, workload))
-            summaries.append(dataclasses.asdict(summary))
-            save()
-            print(format_summary(summary), end="\n\n", flush=True)
+            summaries.append(summarise(workload, take_rounds(plan, rig, workload)))
+            save_results(json_path, plan, [dataclasses.asdict(summary) for summary in summaries])
+            names = [proxy.name for proxy in plan.proxies]
+            print(format_summary(summaries[-1], names), end="\n\n", flush=True)
+    return summaries
+
+
+def recall(paths: list[str]) -> dict[int, list[Summary]]:
+    """Prints saved runs again, and returns them by their delay."""
+    runs: dict[int, list[Summary]] = {}
+    for path in paths:
+        try:
+            saved = json.loads(Path(path).read_bytes())
+            plan = Plan(**saved["plan"])
+            names = [proxy["name"] for proxy in saved["plan"]["proxies"]]
+            summaries = [
+                summarise(result["workload"], [Sample(**sample) for sample in result["samples"]])
+                for result in saved["results"]
+            ]
+        except (ValueError, KeyError, TypeError) as error:
+            raise BenchError(f"{path} is not what this command's --json writes: {error}") from None
+        print(describe_plan(plan), HEADING, sep="\n\n")
+        for summary in summaries:
+            print(format_summary(summary, names), end="\n\n")
+        runs.setdefault(plan.delay_microseconds, []).extend(summaries)
+    return runs
 
 
 def main() -> None:
-    arguments = parse_arguments()
-    run(make_plan(arguments), arguments.json or os.devnull)
+    parser = argparse.ArgumentParser(description=__doc__)
+    add_plan_options(parser)
+    add = parser.add_argument
+    add("--svg", metavar="FILE", type=Path, help="draw the ratios to the better peer here")
+    add("--from", dest="saved", metavar="FILE", nargs="+", help="run nothing: read --json's files")
+    arguments = parser.parse_args()
+    if arguments.svg and not arguments.svg.parent.is_dir():
+        parser.error(f"--svg: there is no folder {arguments.svg.parent}")
+    if arguments.saved:
+        runs = recall(arguments.saved)
+    else:
+        plan = make_plan(parser, arguments)
+        runs = {plan.delay_microseconds: run(plan, arguments.json)}
+    if arguments.svg:
+        arguments.svg.write_text(picture.as_svg(runs), encoding="utf-8")
 
 
 def run_as_main(benchmark: Callable[[], None]) -> None:

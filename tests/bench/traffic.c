@@ -2,13 +2,13 @@
 
 #include <endian.h>
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "protocol/binary.h"
 
-#define REQUESTS_PER_SET 11
 #define KEY_SIZE 20
 /* Room for any line about one key. */
 #define LINE_SIZE_MAX 64
@@ -38,7 +38,8 @@ enum opcode {
 #define BEFORE_CAS offsetof(struct binary_header, cas)
 
 struct item {
-    bool is_binary;
+    const struct workload *workload;
+    bool is_stored;
     char key[KEY_SIZE + 1];
     uint32_t flags;
     struct slice value;
@@ -78,27 +79,48 @@ static char *put_frame(char *to, uint8_t magic, enum opcode opcode, const struct
     return put_slice(to, item_key(item));
 }
 
-static void item_init(struct item *item, uint32_t number, struct slice value, bool is_binary)
+/* Most values are small, and most bytes are in large ones. Steps of the golden ratio give the few
+ * hottest keys a fair sample of the sizes. */
+static size_t value_size(const struct workload *workload, uint32_t number)
 {
-    /* Multiplying by an odd number keeps keys distinct, and makes neighbours differ throughout, so
-     * that a weak hash spreads them over the servers as evenly as a strong one. */
-    uint64_t scattered = (number + 1) * UINT64_C(0x9e3779b97f4a7c15);
-    snprintf(item->key, sizeof(item->key), "key:%016" PRIx64, scattered);
-    item->flags = number;
-    item->value = value;
-    item->hit_line_size =
-        (size_t)snprintf(item->hit_line, sizeof(item->hit_line), "VALUE %s %" PRIu32 " %zu\r\n",
-                         item->key, item->flags, value.size);
-    item->is_binary = is_binary;
-    if (is_binary) {
-        char *end = put_frame(item->hit_line, BINARY_RESPONSE_MAGIC, OPCODE_GETKQ, item, 4);
-        item->hit_line_size = (size_t)(end - item->hit_line);
+    double share = fmod((number + 1) * 0.6180339887, 1);
+    double span = (double)workload->value_size_max / workload->value_size_min;
+    return (size_t)(workload->value_size_min * pow(span, share * share));
+}
+
+static char *put_hit_line(char *to, const struct item *item)
+{
+    switch (item->workload->dialect) {
+    case DIALECT_BINARY:
+        return put_frame(to, BINARY_RESPONSE_MAGIC, OPCODE_GETKQ, item, 4);
+    case DIALECT_META:
+        return to + snprintf(to, LINE_SIZE_MAX, "VA %zu f%" PRIu32 " O%" PRIu32 "\r\n",
+                             item->value.size, item->flags, item->flags);
+    default:
+        return to + snprintf(to, LINE_SIZE_MAX, "VALUE %.*s %" PRIu32 " %zu\r\n", KEY_SIZE,
+                             item->key, item->flags, item->value.size);
     }
+}
+
+static void item_init(struct item *item, const struct traffic *traffic, uint32_t number)
+{
+    const struct workload *workload = traffic->workload;
+    item->workload = workload;
+    item->is_stored = workload->keys_per_miss == 0 || number % workload->keys_per_miss != 1;
+    /* Multiplying by an odd number keeps keys distinct, and makes neighbours differ throughout, so
+     * that a weak hash spreads them over the servers as evenly as a strong one. The servers outlive
+     * a workload, so a key that misses is one that no workload stores. */
+    uint64_t scattered = (number + 1) * UINT64_C(0x9e3779b97f4a7c15);
+    snprintf(item->key, sizeof(item->key), "%s:%016" PRIx64, item->is_stored ? "key" : "not",
+             scattered);
+    item->flags = number;
+    item->value = (struct slice){traffic->noise + number, value_size(workload, number)};
+    item->hit_line_size = (size_t)(put_hit_line(item->hit_line, item) - item->hit_line);
 }
 
 struct traffic *traffic_new(const struct workload *workload)
 {
-    size_t noise_size = (size_t)workload->value_size + workload->key_count;
+    size_t noise_size = (size_t)workload->value_size_max + workload->key_count;
     struct traffic *traffic = must_calloc(1, sizeof(*traffic));
     traffic->workload = workload;
     traffic->noise = must_calloc(noise_size, 1);
@@ -106,8 +128,7 @@ struct traffic *traffic_new(const struct workload *workload)
         traffic->noise[i] = (char)(nrand48(traffic->seed) >> 16);
     traffic->items = must_calloc(workload->key_count, sizeof(struct item));
     for (unsigned i = 0; i < workload->key_count; i++)
-        item_init(&traffic->items[i], i, (struct slice){traffic->noise + i, workload->value_size},
-                  workload->is_binary);
+        item_init(&traffic->items[i], traffic, i);
     return traffic;
 }
 
@@ -120,24 +141,52 @@ void traffic_free(struct traffic *traffic)
 
 bool traffic_next_fill(struct traffic *traffic, struct request *request)
 {
-    if (traffic->filled == traffic->workload->key_count)
-        return false;
-    *request = (struct request){true, &traffic->items[traffic->filled++], 1};
-    return true;
+    while (traffic->filled < traffic->workload->key_count) {
+        *request = (struct request){true, &traffic->items[traffic->filled++], 1};
+        if (request->items->is_stored)
+            return true;
+    }
+    return false;
+}
+
+/* A number below `count`. */
+static long pick(struct traffic *traffic, unsigned count)
+{
+    if (traffic->workload->is_skewed)
+        return (long)pow(count + 1, erand48(traffic->seed)) - 1;
+    return nrand48(traffic->seed) % count;
 }
 
 bool traffic_next_mixed(struct traffic *traffic, struct request *request)
 {
-    bool is_set = ++traffic->mixed % REQUESTS_PER_SET == 0;
-    unsigned count = is_set ? 1 : traffic->workload->keys_per_get;
-    long first = nrand48(traffic->seed) % (traffic->workload->key_count - count + 1);
-    *request = (struct request){is_set, &traffic->items[first], count};
+    const struct workload *workload = traffic->workload;
+    bool is_set =
+        workload->dialect != DIALECT_META && ++traffic->mixed % workload->requests_per_set == 0;
+    unsigned count = is_set ? 1 : workload->keys_per_get;
+    do {
+        long first = pick(traffic, workload->key_count - count + 1);
+        *request = (struct request){is_set, &traffic->items[first], count};
+    } while (is_set && !request->items->is_stored);
     return true;
 }
 
 size_t request_size_max(const struct workload *workload)
 {
-    return (size_t)workload->keys_per_get * LINE_SIZE_MAX + workload->value_size;
+    size_t sets = 1 + workload->keys_per_get / workload->requests_per_set;
+    return (size_t)workload->keys_per_get * LINE_SIZE_MAX + sets * workload->value_size_max;
+}
+
+static enum dialect request_dialect(const struct request *request)
+{
+    return request->items->workload->dialect;
+}
+
+/* Whether a meta pipeline writes this one of its items, where it reads the others. */
+static bool is_quiet_set(const struct request *request, unsigned place)
+{
+    const struct item *item = &request->items[place];
+    return request_dialect(request) == DIALECT_META && item->is_stored &&
+           (place + 1) % item->workload->requests_per_set == 0;
 }
 
 static char *put_set(char *to, const struct item *item)
@@ -165,18 +214,52 @@ static char *put_binary(char *to, const struct request *request)
     return put_slice(to, (struct slice){noop, sizeof(noop)});
 }
 
+/* An item's flags are its opaque too. */
+static char *put_meta(char *to, const struct request *request)
+{
+    for (unsigned i = 0; i < request->count; i++) {
+        const struct item *item = &request->items[i];
+        bool is_set = is_quiet_set(request, i);
+        to = put_slice(put_slice(to, is_set ? SLICE("ms ") : SLICE("mg ")), item_key(item));
+        if (is_set) {
+            to = put_number(put_slice(to, SLICE(" ")), item->value.size);
+            to = put_number(put_slice(to, SLICE(" F")), item->flags);
+        } else {
+            to = put_slice(to, SLICE(" v f"));
+        }
+        to = put_number(put_slice(to, SLICE(" q O")), item->flags);
+        to = put_slice(to, SLICE("\r\n"));
+        if (is_set)
+            to = put_slice(put_slice(to, item->value), SLICE("\r\n"));
+    }
+    return put_slice(to, SLICE("mn\r\n"));
+}
+
 char *request_put(char *to, const struct request *request)
 {
-    if (request->items->is_binary)
+    if (request_dialect(request) == DIALECT_BINARY)
         return put_binary(to, request);
     if (request->is_set)
         return put_set(to, request->items);
+    if (request_dialect(request) == DIALECT_META)
+        return put_meta(to, request);
     to = put_slice(to, SLICE("get"));
     for (unsigned i = 0; i < request->count; i++) {
         to = put_slice(to, SLICE(" "));
         to = put_slice(to, item_key(&request->items[i]));
     }
     return put_slice(to, SLICE("\r\n"));
+}
+
+static unsigned parts_per_hit(const struct request *request)
+{
+    return request_dialect(request) == DIALECT_BINARY ? BINARY_HIT_PART_COUNT : HIT_PART_COUNT;
+}
+
+unsigned request_reply_part_count(const struct request *request)
+{
+    unsigned closing_parts = request_dialect(request) == DIALECT_BINARY ? 2 : 1;
+    return (request->is_set ? 0 : request->count * parts_per_hit(request)) + closing_parts;
 }
 
 static struct slice binary_reply_part(const struct request *request, unsigned part)
@@ -188,7 +271,7 @@ static struct slice binary_reply_part(const struct request *request, unsigned pa
     if (part == closing_part)
         return (struct slice){request->is_set ? stored : noop, BEFORE_CAS};
     if (part > closing_part)
-        return part == closing_part + 1 ? any_cas : SLICE("");
+        return any_cas;
 
     const struct item *item = &request->items[part / BINARY_HIT_PART_COUNT];
     switch (part % BINARY_HIT_PART_COUNT) {
@@ -206,15 +289,16 @@ static struct slice binary_reply_part(const struct request *request, unsigned pa
 
 struct slice request_reply_part(const struct request *request, unsigned part)
 {
-    if (request->items->is_binary)
+    if (request_dialect(request) == DIALECT_BINARY)
         return binary_reply_part(request, part);
-    unsigned closing_part = request->is_set ? 0 : request->count * HIT_PART_COUNT;
-    if (part > closing_part)
-        return SLICE("");
-    if (part == closing_part)
-        return request->is_set ? SLICE("STORED\r\n") : SLICE("END\r\n");
+    if (request->is_set)
+        return SLICE("STORED\r\n");
+    if (part == request->count * HIT_PART_COUNT)
+        return request_dialect(request) == DIALECT_META ? SLICE("MN\r\n") : SLICE("END\r\n");
 
     const struct item *item = &request->items[part / HIT_PART_COUNT];
+    if (!item->is_stored || is_quiet_set(request, part / HIT_PART_COUNT))
+        return SLICE("");
     switch (part % HIT_PART_COUNT) {
     case HIT_LINE:
         return (struct slice){item->hit_line, item->hit_line_size};
@@ -227,6 +311,6 @@ struct slice request_reply_part(const struct request *request, unsigned part)
 
 struct slice request_reply_key(const struct request *request, unsigned part)
 {
-    unsigned hit = part / (request->items->is_binary ? BINARY_HIT_PART_COUNT : HIT_PART_COUNT);
+    unsigned hit = part / parts_per_hit(request);
     return item_key(&request->items[hit < request->count ? hit : request->count - 1]);
 }

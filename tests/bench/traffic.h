@@ -20,7 +20,7 @@ struct request {
 struct traffic *traffic_new(const struct workload *workload);
 void traffic_free(struct traffic *traffic);
 
-/* A set of each key in turn. False once there has been one for every key. */
+/* A set of each key that is to hit, in turn. False after the last. */
 bool traffic_next_fill(struct traffic *traffic, struct request *request);
 /* Gets and sets of random keys, the same on every run. Always true. */
 bool traffic_next_mixed(struct traffic *traffic, struct request *request);
@@ -29,8 +29,9 @@ bool traffic_next_mixed(struct traffic *traffic, struct request *request);
 size_t request_size_max(const struct workload *workload);
 /* Returns the end of what it wrote. */
 char *request_put(char *to, const struct request *request);
-/* The right reply, in parts numbered from 0. Empty past the last. A part whose data is NULL
- * may hold any bytes: it is a CAS number. */
+unsigned request_reply_part_count(const struct request *request);
+/* The right reply, in parts numbered from 0. Those of a miss or a quiet set are empty. A part whose
+ * data is NULL may hold any bytes: it is a CAS number. */
 struct slice request_reply_part(const struct request *request, unsigned part);
 /* The key that this part of the reply is about; for the closing part, the last key. */
 struct slice request_reply_key(const struct request *request, unsigned part);

@@ -1,10 +1,11 @@
 """Draws hit rates through a resize, for a terminal and as SVG."""
 
 from dataclasses import dataclass
-from html import escape
+
+from svg import BLUE, BROWN, MUTED, RED, RULE, document, text
 
 BARS = "▁▂▃▄▅▆▇█"
-COLOURS = ["#cf222e", "#9a6700", "#0969da"]
+COLOURS = [RED, BROWN, BLUE]
 WIDTH, HEIGHT = 960, 360
 LEFT, RIGHT, TOP, BOTTOM = 64, 700, 72, 304  # the edges of the plot
 
@@ -27,10 +28,6 @@ def as_text(curve: Curve) -> str:
     return f"{bars} {curve.after[0]:7.1%} {curve.misses:6,} misses"
 
 
-def text(x: float, y: float, words: str, style: str = "") -> str:
-    return f"<text x='{x:.1f}' y='{y:.1f}' {style}>{escape(words)}</text>"
-
-
 def x_of(curve: Curve, rounds: int) -> float:
     """The place of the moment that many rounds after the change."""
     share = (len(curve.before) + rounds) / (len(curve.before) + len(curve.after))
@@ -44,7 +41,7 @@ def y_of(rate: float) -> float:
 def axes(curve: Curve) -> list[str]:
     parts = []
     for rate in (0, 0.25, 0.5, 0.75, 1):
-        parts.append(f"<path stroke='#d1d9e0' d='M{LEFT} {y_of(rate)}H{RIGHT}'/>")
+        parts.append(f"<path stroke='{RULE}' d='M{LEFT} {y_of(rate)}H{RIGHT}'/>")
         parts.append(text(LEFT - 8, y_of(rate) + 4, f"{rate:.0%}", "text-anchor='end'"))
     centred = "text-anchor='middle'"
     for rounds in range(0, len(curve.after) + 1, 5):
@@ -52,7 +49,7 @@ def axes(curve: Curve) -> list[str]:
     change = x_of(curve, 0)
     return [
         *parts,
-        f"<path stroke='#59636e' stroke-dasharray='4' d='M{change:.1f} {TOP - 8}V{BOTTOM}'/>",
+        f"<path stroke='{MUTED}' stroke-dasharray='4' d='M{change:.1f} {TOP - 8}V{BOTTOM}'/>",
         text(change, TOP - 14, "a fourth server is added", centred),
         text((LEFT + RIGHT) / 2, BOTTOM + 42, "reads since the change", centred),
     ]
@@ -72,16 +69,7 @@ def line(curve: Curve, colour: str) -> list[str]:
 
 
 def as_svg(curves: list[Curve]) -> str:
-    title = "Hit rate while a pool grows from three servers to four"
-    parts = [
-        f"<svg xmlns='http://www.w3.org/2000/svg' width='{WIDTH}' height='{HEIGHT}'"
-        f" viewBox='0 0 {WIDTH} {HEIGHT}' role='img' font-family='Helvetica, Arial, sans-serif'"
-        f" font-size='14' fill='#1f2328'><title>{title}</title>",
-        f"<rect x='.5' y='.5' width='{WIDTH - 1}' height='{HEIGHT - 1}' rx='8' fill='#fff'"
-        " stroke='#d1d9e0'/>",
-        text(24, 32, title, "font-size='16' font-weight='bold'"),
-        *axes(curves[0]),
-    ]
+    parts = axes(curves[0])
     for curve, colour in zip(curves, COLOURS, strict=True):
         parts += line(curve, colour)
-    return "\n".join([*parts, "</svg>\n"])
+    return document("Hit rate while a pool grows from three servers to four", WIDTH, HEIGHT, parts)

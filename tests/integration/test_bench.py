@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from statistics import median
+from xml.etree import ElementTree
 
 import psutil
 import pytest
@@ -16,8 +16,10 @@ import pytest
 from harness import PATIENCE, Client, in_background, wait_until
 
 RUN = Path(__file__).parents[1] / "bench" / "run.py"
-WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large", "binary"]
+WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
+WORKLOADS += ["mixed", "misses", "writes", "meta", "binary"]
 END = b"END\r\n"
+COUNTS = ["cmd_get", "get_misses", "cmd_set", "curr_items"]
 
 
 @pytest.fixture(scope="module")
@@ -62,11 +64,11 @@ def test_a_delay_is_part_of_every_round_trip(bench, tmp_path):
     assert sample["requests"] <= 16 * sample["seconds"] / 0.02
 
 
-def test_the_binary_workload_leaves_the_peers_out(bench):
-    result = run(*bench, "--workloads=binary", "--proxies=twemproxy")
+def test_a_peer_is_shown_as_unable_where_it_lacks_the_protocol(bench):
+    result = run(*bench, "--workloads=meta,binary", "--proxies=twemproxy")
 
     assert result.returncode == 0, result.stderr
-    assert "none of these proxies accepts it" in result.stdout
+    assert result.stdout.count("twemproxy        does not speak this protocol") == 2
 
 
 def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
@@ -80,10 +82,73 @@ def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
     assert [sample["proxy"] for sample in samples[::3]] == ["mcring", "baseline", "twemproxy"]
     assert [ratio["against"] for ratio in summary["ratios"]] == ["twemproxy", "baseline"]
     rates = {(s["proxy"], s["round"]): s["keys"] / s["cpu_seconds"] for s in samples}
+    p99s = {(s["proxy"], s["round"]): s["p99_microseconds"] for s in samples}
     for ratio in summary["ratios"]:
-        expected = median(rates["mcring", n] / rates[ratio["against"], n] for n in range(3))
-        assert ratio["median"] == pytest.approx(expected)
-        assert f"mcring / {ratio['against']}: {expected:.2f}x" in result.stdout
+        keys, p99 = (
+            sorted(figures["mcring", n] / figures[ratio["against"], n] for n in range(3))
+            for figures in (rates, p99s)
+        )
+        assert (ratio["keys"]["median"], ratio["p99"]["median"]) == pytest.approx((keys[1], p99[1]))
+        assert (
+            f"mcring / {ratio['against']}: {keys[1]:.2f}x keys/CPU s"
+            f" ({keys[0]:.2f} to {keys[2]:.2f}), {p99[1]:.2f}x p99"
+        ) in result.stdout
+
+
+def saved_run(path, delay, figures):
+    """`figures` has each proxy's keys in a second of CPU and its p99, in one round of rpc."""
+    plan = {"load": "", "memcached": "", "workloads": ["rpc"], "rounds": 1, "seconds": 1}
+    plan |= {"delay_microseconds": delay, "proxies": [{"name": name} for name in figures]}
+    common = {"workload": "rpc", "round": 0, "requests": 1, "seconds": 1, "cpu_seconds": 1}
+    samples = [
+        {**common, "proxy": name, "keys": keys, "p99_microseconds": p99}
+        for name, (keys, p99) in figures.items()
+    ]
+    results = [{"workload": "rpc", "samples": samples}]
+    path.write_text(json.dumps({"plan": plan, "results": results}))
+    return path
+
+
+def test_saved_runs_share_a_chart_that_marks_losses_to_the_better_peer(bench, tmp_path):
+    near = {"mcring": (600, 30), "twemproxy": (100, 10), "memcached-proxy": (200, 20)}
+    far = {"mcring": (80, 10), "twemproxy": (100, 40), "memcached-proxy": (50, 5)}
+    files = [saved_run(tmp_path / "near", 0, near), saved_run(tmp_path / "far", 1000, far)]
+    result = run(*bench, "--svg", tmp_path / "chart.svg", "--from", *files)
+
+    assert result.returncode == 0, result.stderr
+    texts = ElementTree.parse(tmp_path / "chart.svg").getroot().findall("{*}text")
+    assert {"on loopback", "with 1 ms of delay", "3.00×", "0.25×"} <= {text.text for text in texts}
+    assert [text.text for text in texts if text.get("fill") == "#cf222e"] == ["1.50×", "0.80×"]
+
+
+def test_scale_pairs_each_case_with_the_base(bench, tmp_path):
+    path = tmp_path / "results.json"
+    options = ["--proxies=mcring", "--workloads=multiget", "--rounds=1", "--seconds=0.001"]
+    result = run(sys.executable, RUN.with_name("scale.py"), *bench[2:], *options, "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    results = json.loads(path.read_text())["results"]
+    costs = [case["samples"][0]["cpu_seconds"] / case["samples"][0]["keys"] for case in results]
+    assert len(results) == 5
+    for saved, cost, row in list(zip(results, costs, result.stdout.splitlines()[3:]))[1:]:
+        case, [sample] = saved["case"], saved["samples"]
+        assert case["name"] in row and f" {cost / costs[0]:.2f}x" in row
+        assert sample["requests"] >= 16 * case["clients"]
+        assert sample["keys"] / sample["requests"] == pytest.approx(45.5 * case["keys"], rel=0.1)
+
+
+def test_workloads_have_their_shares_of_misses_and_writes(rig, load):
+    def shares(workload):
+        """Of misses among gets, and of sets among all, beyond what stores the keys at first."""
+        server = rig.memcached()
+        result = run(load, workload, server.port, 20, os.getpid())
+        assert result.returncode == 0, result.stderr
+        gets, misses, sets, items = map(server.stat, COUNTS)
+        return pytest.approx((misses / gets, (sets - items) / (sets - items + gets)), abs=0.06)
+
+    assert shares("misses") == (1 / 2, 1 / 11)
+    assert shares("writes") == (0, 1 / 2)
+    assert shares("meta") == (1 / 5, 1 / 20)
 
 
 @pytest.mark.parametrize(
@@ -95,6 +160,8 @@ def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
         ("--baseline=/no/such/mcring", "cannot find the program /no/such/mcring"),
         ("--json=/no/such/folder/results.json", "No such file or directory"),
         ("--delay=1", "'1' is not a time from 1us to 100ms"),
+        ("--svg=/no/such/folder/chart.svg", "there is no folder /no/such/folder"),
+        ("--from=/dev/null", "/dev/null is not what this command's --json writes"),
         ("--rounds=0", "--rounds must be at least 1"),
         ("--seconds=nan", "--seconds must be from"),
     ],
