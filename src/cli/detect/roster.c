@@ -1,4 +1,4 @@
-#include "cli/detect_roster.h"
+#include "cli/detect/roster.h"
 
 #include <stdlib.h>
 

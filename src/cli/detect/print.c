@@ -1,4 +1,4 @@
-#include "cli/detect_print.h"
+#include "cli/detect/print.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -119,11 +119,8 @@ static void print_tls(const struct config_tls *tls)
 /* The first port on loopback, from the default, that none of the servers has. */
 static unsigned free_port(const struct sample *sample)
 {
-    struct socket_address listener = {
-        .ipv4 = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}},
-        .size = sizeof listener.ipv4};
     for (uint16_t port = ADDRESS_DEFAULT_PORT;; port++) {
-        socket_address_set_port(&listener, port);
+        struct socket_address listener = socket_address_loopback(AF_INET, port);
         bool taken = false;
         for (size_t i = 0; i < sample->pool->server_count; i++)
             taken |= socket_address_reaches(&sample->targets[i], &listener);

@@ -1,4 +1,4 @@
-#include "cli/top_tally.h"
+#include "cli/top/tally.h"
 
 #include <stdlib.h>
 

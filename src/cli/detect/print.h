@@ -1,7 +1,7 @@
 /* Writes what a search found to standard output, all of it valid YAML. Main thread only. */
 #pragma once
 
-#include "cli/detect_search.h"
+#include "cli/detect/search.h"
 
 /* A table of the best matches, as comments. */
 void detect_print_matches(const struct search *search);

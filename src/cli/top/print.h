@@ -1,7 +1,7 @@
 /* Writes a report of `mcring top` to standard output. Main thread only. */
 #pragma once
 
-#include "cli/top_tally.h"
+#include "cli/top/tally.h"
 
 #define TOP_TABLES 4
 /* The lines of a report that are not a table's rows, with one for the cursor. */

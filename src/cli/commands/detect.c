@@ -4,7 +4,7 @@
 #include <unistr.h>
 
 #include "cli/command.h"
-#include "cli/detect_print.h"
+#include "cli/detect/print.h"
 #include "cli/discover.h"
 #include "route/layout.h"
 

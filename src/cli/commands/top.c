@@ -6,8 +6,8 @@
 
 #include "base/clock.h"
 #include "cli/command.h"
-#include "cli/top_fetch.h"
-#include "cli/top_print.h"
+#include "cli/top/fetch.h"
+#include "cli/top/print.h"
 #include "control/control_socket.h"
 
 #define SECONDS_USUAL 2

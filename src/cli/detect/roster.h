@@ -1,7 +1,7 @@
 /* The ways in which clients may have written a pool's servers. Main thread only. */
 #pragma once
 
-#include "cli/sample.h"
+#include "cli/detect/sample.h"
 
 struct roster {
     const char *remark;            /* how it differs from the user's list; NULL if it does not */

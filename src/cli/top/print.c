@@ -1,4 +1,4 @@
-#include "cli/top_print.h"
+#include "cli/top/print.h"
 
 #include <stdlib.h>
 

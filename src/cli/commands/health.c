@@ -89,10 +89,6 @@ static const char *read_address(struct address *address, const char *text)
 
 static int health(const struct arguments *arguments)
 {
-    if (arguments->operand_count > 1) {
-        command_complain("health takes one address, as in `mcring health 127.0.0.1:9150`");
-        return EXIT_USAGE;
-    }
     const char *given = arguments->operand_count ? arguments->operands[0] : getenv("MCRING_ADMIN");
     struct slice word = slice_trim(slice_of(given ? given : ""));
     char *text = must(word.size > 0 ? strndup(word.data, word.size) : strdup("127.0.0.1"));
@@ -116,6 +112,6 @@ const struct command command_health = {
              "\n"
              "Asks the admin pages for /healthz, and exits 0 if the proxy's workers are turning.\n"
              "The address defaults to MCRING_ADMIN, or else 127.0.0.1:9150.\n",
-    .takes_operands = true,
+    .operands = {0, 1, "one address, as in `mcring health 127.0.0.1:9150`"},
     .run = health,
 };

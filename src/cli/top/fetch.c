@@ -1,4 +1,4 @@
-#include "cli/top_fetch.h"
+#include "cli/top/fetch.h"
 
 #include <errno.h>
 #include <stdio.h>

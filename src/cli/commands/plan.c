@@ -95,15 +95,6 @@ static int compare_files(const struct arguments *arguments)
     return reported ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static int run_plan(const struct arguments *arguments)
-{
-    if (arguments->operand_count == 2)
-        return compare_files(arguments);
-    command_complain("plan takes two configuration files, as in: mcring plan OLD NEW");
-    fputs("Try 'mcring plan --help'.\n", stderr);
-    return EXIT_USAGE;
-}
-
 const struct command command_plan = {
     .name = "plan",
     .summary = "show what a change of configuration would move",
@@ -115,6 +106,6 @@ const struct command command_plan = {
              "Uses no network, except to discover servers.\n",
     .options = OPTION_BIT(OPTION_KEYS) | OPTION_BIT(OPTION_POOL) | OPTION_BIT(OPTION_JSON) |
                OPTION_BIT(OPTION_SVG),
-    .takes_operands = true,
-    .run = run_plan,
+    .operands = {2, 2, "two configuration files, as in: mcring plan OLD NEW"},
+    .run = compare_files,
 };

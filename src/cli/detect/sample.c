@@ -1,4 +1,4 @@
-#include "cli/sample.h"
+#include "cli/detect/sample.h"
 
 #include <stdlib.h>
 #include <unistd.h>

@@ -1,7 +1,7 @@
 /* One guess at a placement, and how well it explains a sample. Main thread only. */
 #pragma once
 
-#include "cli/detect_roster.h"
+#include "cli/detect/roster.h"
 
 struct match {
     /* The guess. */

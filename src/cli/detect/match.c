@@ -1,4 +1,4 @@
-#include "cli/detect_match.h"
+#include "cli/detect/match.h"
 
 #include <math.h>
 #include <stdlib.h>

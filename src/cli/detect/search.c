@@ -1,4 +1,4 @@
-#include "cli/detect_search.h"
+#include "cli/detect/search.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -101,6 +101,6 @@ const struct command command_locate = {
              "With no KEY, reads one key a line from standard input.\n"
              "Uses no network, unless a key's pool discovers its servers.\n",
     .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),
-    .takes_operands = true,
+    .operands = {.max = SIZE_MAX},
     .run = locate,
 };

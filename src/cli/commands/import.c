@@ -8,11 +8,6 @@
 
 static int import(const struct arguments *arguments)
 {
-    if (arguments->operand_count != 1) {
-        command_complain("import takes one twemproxy file, and prints the result");
-        fputs("Try 'mcring import --help'.\n", stderr);
-        return EXIT_USAGE;
-    }
     struct config_notes notes = {0};
     char *text = import_twemproxy(arguments->operands[0], &notes);
     command_show_notes(&notes);
@@ -30,6 +25,6 @@ const struct command command_import = {
              "\n"
              "Prints a configuration that places every key on the same server as twemproxy.\n"
              "Redis pools and settings with no equivalent are skipped, each with a warning.\n",
-    .takes_operands = true,
+    .operands = {1, 1, "one twemproxy file, and prints the result"},
     .run = import,
 };

@@ -1,7 +1,7 @@
 /* Tries every scheme on a sample, with the options in its table. Main thread only. */
 #pragma once
 
-#include "cli/detect_match.h"
+#include "cli/detect/match.h"
 
 #define SEARCH_MATCHES_MAX 10
 
