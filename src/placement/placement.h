@@ -22,7 +22,7 @@ struct placement_scheme;
 
 /* Schemes */
 
-/* In the order of the manual, the default first. NULL past the last. */
+/* The default comes first. NULL past the last. */
 const struct placement_scheme *placement_scheme_at(size_t index);
 /* NULL if no scheme has exactly this name. */
 const struct placement_scheme *placement_scheme_find(const char *name);

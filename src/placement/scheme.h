@@ -1,5 +1,5 @@
 /* What a scheme tells placement.c about itself, and the parts that schemes share. To add one,
- * define it in a scheme_*.c file, declare it here and list it in scheme.c. Any thread. */
+ * define it in a scheme_*.c file and list it in SCHEMES. Any thread. */
 #pragma once
 
 #include "placement/hash.h"
@@ -66,24 +66,29 @@ struct placement_scheme {
     unsigned (*choose)(const struct scheme_pool *pool, struct slice key);
 };
 
-extern const struct placement_scheme scheme_ring;
-extern const struct placement_scheme scheme_groupcache;
-extern const struct placement_scheme scheme_crc32_single;
-extern const struct placement_scheme scheme_libmemcached_ketama_weighted;
-extern const struct placement_scheme scheme_libmemcached_ketama;
-extern const struct placement_scheme scheme_libmemcached_modula;
-extern const struct placement_scheme scheme_twemproxy_ketama;
-extern const struct placement_scheme scheme_twemproxy_modula;
-extern const struct placement_scheme scheme_spymemcached_ketama;
-extern const struct placement_scheme scheme_spymemcached_modula;
-extern const struct placement_scheme scheme_pymemcache_rendezvous;
-extern const struct placement_scheme scheme_dalli;
-extern const struct placement_scheme scheme_gomemcache;
-extern const struct placement_scheme scheme_python_memcached;
-extern const struct placement_scheme scheme_perl_cache_memcached;
-extern const struct placement_scheme scheme_node_hashring;
-extern const struct placement_scheme scheme_memcached_proxy_jump;
-extern const struct placement_scheme scheme_memcached_proxy_ring;
+/* Every scheme, the default first. Of those that fit alike, `detect` names the earlier. */
+#define SCHEMES(X)                                                                                 \
+    X(scheme_ring)                                                                                 \
+    X(scheme_groupcache)                                                                           \
+    X(scheme_crc32_single)                                                                         \
+    X(scheme_libmemcached_ketama_weighted)                                                         \
+    X(scheme_libmemcached_ketama)                                                                  \
+    X(scheme_libmemcached_modula)                                                                  \
+    X(scheme_twemproxy_ketama)                                                                     \
+    X(scheme_twemproxy_modula)                                                                     \
+    X(scheme_spymemcached_ketama)                                                                  \
+    X(scheme_spymemcached_modula)                                                                  \
+    X(scheme_pymemcache_rendezvous)                                                                \
+    X(scheme_dalli)                                                                                \
+    X(scheme_gomemcache)                                                                           \
+    X(scheme_python_memcached)                                                                     \
+    X(scheme_perl_cache_memcached)                                                                 \
+    X(scheme_node_hashring)                                                                        \
+    X(scheme_memcached_proxy_jump)                                                                 \
+    X(scheme_memcached_proxy_ring)
+
+#define SCHEME_DECLARATION(name) extern const struct placement_scheme name;
+SCHEMES(SCHEME_DECLARATION)
 
 /* Labels. A unix socket's is its path. */
 
