@@ -51,10 +51,7 @@ static void read_to_bind(struct reader *reader, const struct setting *setting, s
     read_to_connect(reader, setting, node, address);
     if (address_is_localhost(address)) {
         address->kind = ADDRESS_IP;
-        address->socket.ipv4 = (struct sockaddr_in){.sin_family = AF_INET,
-                                                    .sin_port = htons(address->port),
-                                                    .sin_addr = {htonl(INADDR_LOOPBACK)}};
-        address->socket.size = sizeof address->socket.ipv4;
+        address->socket = socket_address_loopback(AF_INET, address->port);
     } else if (address->kind == ADDRESS_NAME) {
         refuse(reader, node, address,
                "a host name cannot be used here; write an IP address or localhost");

@@ -5,7 +5,6 @@
 
 #include "base/alloc.h"
 #include "config/config.h"
-#include "config/schema.h"
 #include "config/values.h"
 
 #define REMEDY "; write next, none or {pool: NAME}"
@@ -57,19 +56,3 @@ static void fini_failover(void *value)
 
 const struct setting_type failover_setting = {SETTING_CUSTOM, .read = read_failover,
                                               .describe = describe_failover, .fini = fini_failover};
-
-void failover_find_spares(struct config *config, const struct node *pools, struct report *report)
-{
-    for (size_t i = 0; i < config->pool_count; i++) {
-        struct config_failover *failover = &config->pools[i].failover;
-        if (!failover->spare)
-            continue;
-        struct position position =
-            node_position_of(node_find(&pools->children[i], "failover"), "pool");
-        failover->spare_pool = schema_find_pool(config, failover->spare, position, report);
-        if (failover->spare_pool == (int)i)
-            report_error(report, position,
-                         "a pool cannot be its own spare; write failover: next to use its other "
-                         "servers");
-    }
-}

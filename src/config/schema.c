@@ -1,5 +1,5 @@
 /* To add a setting, give it a field in config.h and a row here. The row reads it, gives it its
- * default, frees it and reports its changes. A rule that spans settings goes in rules.c. */
+ * default, frees it and reports its changes. A rule that spans settings goes in a rules_*.c. */
 #include "config/schema.h"
 
 #include <stdlib.h>

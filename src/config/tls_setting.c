@@ -1,20 +1,16 @@
 #include "config/tls_setting.h"
 
-#include <arpa/inet.h>
 #include <limits.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
+#include "base/address.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/tls_profile.h"
-#include "config/addresses.h"
-#include "config/names.h"
 #include "config/tls_context.h"
 #include "config/values.h"
-
-#define HOST_SIZE_MAX 253
 
 /* clang-format off */
 
@@ -38,7 +34,7 @@ static const struct setting pool_members[] = {
     {"key", &value_path, offsetof(struct config_tls, key),
      .example = "client.key", .max = PATH_MAX},
     {"server_name", &value_name, offsetof(struct config_tls, server_name),
-     .example = "cache.example", .max = HOST_SIZE_MAX},
+     .example = "cache.example", .max = ADDRESS_HOST_SIZE_MAX},
     {"verify", &value_flag, offsetof(struct config_tls, verify),
      .fallback = "true"},
     {0},
@@ -103,16 +99,14 @@ static char *describe_for_pool(const void *value, const void *root)
 
 static bool is_host(const char *text)
 {
-    struct in6_addr ip;
     char *written = must_format(strchr(text, ':') ? "[%s]" : "%s", text);
     struct address address;
     bool is_valid = !address_init(&address, written, NULL);
     free(written);
     if (!is_valid)
         return false;
-    /* OpenSSL takes a leading dot for any name below it. */
-    is_valid = address.kind != ADDRESS_UNIX && *text != '.' &&
-               (!strchr(text, ':') || inet_pton(AF_INET6, text, &ip) == 1);
+    /* OpenSSL takes a leading dot for any name below it, and a certificate has no IPv6 zone. */
+    is_valid = address.kind != ADDRESS_UNIX && *text != '.' && !strchr(text, '%');
     address_fini(&address);
     return is_valid;
 }
@@ -179,55 +173,3 @@ const struct setting_type listener_tls_setting = {SETTING_CUSTOM, .read = read_t
 const struct setting_type pool_tls_setting = {SETTING_CUSTOM, .read = read_tls,
                                               .describe = describe_for_pool, .fini = fini_tls,
                                               .has_key = pool_has_key};
-
-/* Rules */
-
-/* Each address so far, with the index of the first list that has it: two for each pool, its own and
- * that of its `previous`. */
-struct survey {
-    const struct config *config;
-    struct names addresses;
-    struct report *report;
-};
-
-static struct config_pool pool_of_list(const struct config *config, size_t list)
-{
-    const struct config_pool *pool = &config->pools[list / 2];
-    return list % 2 ? config_pool_previous(pool) : *pool;
-}
-
-static void check_list(struct survey *survey, size_t list, const struct node *node)
-{
-    struct config_pool pool = pool_of_list(survey->config, list);
-    for (size_t i = 0; node && i < node->count && i < pool.server_count; i++) {
-        const struct address *address = &pool.servers[i].address;
-        if (!address->text)
-            continue;
-        if (address->kind == ADDRESS_UNIX && pool.tls.verify && !pool.tls.server_name)
-            report_error(survey->report, node->children[i].position,
-                         "the unix socket " QUOTED
-                         " has no name to verify; add 'server_name' to 'tls'",
-                         address->text);
-        char *identity = address_identify(address);
-        struct config_pool first =
-            pool_of_list(survey->config, names_add(&survey->addresses, identity, list));
-        free(identity);
-        if (first.name && !tls_profile_agrees(first.tls.profile, pool.tls.profile))
-            report_error(
-                survey->report, node->children[i].position,
-                "the server " QUOTED " is also in pool " QUOTED
-                ", whose 'tls' differs; give both the same, since they share its connections",
-                address->text, first.name);
-    }
-}
-
-void tls_check_servers(const struct config *config, const struct node *pools, struct report *report)
-{
-    struct survey survey = {.config = config, .report = report};
-    for (size_t i = 0; i < config->pool_count; i++) {
-        const struct node *node = &pools->children[i];
-        check_list(&survey, 2 * i, node_find(node, "servers"));
-        check_list(&survey, 2 * i + 1, node_find(node_find(node, "previous"), "servers"));
-    }
-    names_fini(&survey.addresses);
-}
