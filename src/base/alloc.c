@@ -1,6 +1,5 @@
 #include "base/alloc.h"
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -28,12 +27,24 @@ void *must_grow(void *array, size_t count, size_t size)
     return grown;
 }
 
+char *must_vformat(const char *format, va_list arguments)
+{
+    char *text;
+    return must(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+}
+
 char *must_format(const char *format, ...)
 {
-    char *text = NULL;
     va_list arguments;
     va_start(arguments, format);
-    int length = vasprintf(&text, format, arguments);
+    char *text = must_vformat(format, arguments);
     va_end(arguments);
-    return must(length < 0 ? NULL : text);
+    return text;
+}
+
+char *must_list(char *list, const char *item)
+{
+    char *longer = list ? must_format("%s, %s", list, item) : must(strdup(item));
+    free(list);
+    return longer;
 }

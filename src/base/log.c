@@ -10,10 +10,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
-#include <unistr.h>
 
 #include "base/clock.h"
-#include "base/slice.h"
+#include "base/escape.h"
 
 #define LIMIT_PERIOD (10 * SECOND)
 #define LIMIT_LINES 10
@@ -78,23 +77,16 @@ static void set_time(struct entry *entry)
 }
 
 /* Cuts a long text between characters, early enough that it still fits once JSON has escaped it. */
-static void set_message(struct entry *entry, const char *text)
+static void set_message(struct entry *entry, struct slice text)
 {
     const size_t most_for_one = sizeof "\\\\xff";
     char *end = entry->message;
     size_t json_escapes = 0;
-    while (*text && (size_t)(end - entry->message) + json_escapes + most_for_one <= MESSAGE_SIZE) {
-        unsigned char byte = (unsigned char)*text;
-        int size = u8_strmblen((const uint8_t *)text);
-        if (size < 0 || byte < ' ' || byte == 0x7f) {
-            end += snprintf(end, most_for_one, "\\x%02x", byte);
-            json_escapes++;
-            text++;
-        } else {
-            end = mempcpy(end, text, (size_t)size);
-            json_escapes += byte == '"' || byte == '\\';
-            text += size;
-        }
+    while (text.size > 0 &&
+           (size_t)(end - entry->message) + json_escapes + most_for_one <= MESSAGE_SIZE) {
+        const char *start = end;
+        end = escape_next(end, &text, ESCAPE_CONTROLS);
+        json_escapes += *start == '"' || *start == '\\';
     }
     *end = '\0';
 }
@@ -126,7 +118,7 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
     struct entry entry = {.level = level_names[level], .left_out = left_out};
     (void)vsnprintf(line, sizeof line, format, arguments);
     set_time(&entry);
-    set_message(&entry, line);
+    set_message(&entry, slice_of(line));
 
     size_t size = current_format == LOG_FORMAT_JSON ? put_json(line, &entry) : 0;
     /* Text needs no memory, so running out of it can be reported in either format. */

@@ -1,1 +1,11 @@
-sources += files('address.c', 'alloc.c', 'buffer.c', 'heap.c', 'log.c', 'slice.c', 'socket_address.c', 'tls_profile.c')
+sources += files(
+  'address.c',
+  'alloc.c',
+  'buffer.c',
+  'escape.c',
+  'heap.c',
+  'log.c',
+  'slice.c',
+  'socket_address.c',
+  'tls_profile.c',
+)

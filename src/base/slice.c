@@ -2,6 +2,12 @@
 
 #include <ctype.h>
 
+int slice_compare(struct slice a, struct slice b)
+{
+    int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
+    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+}
+
 struct slice slice_trim(struct slice text)
 {
     while (text.size > 0 && isspace((unsigned char)text.data[0]))

@@ -49,6 +49,9 @@ static inline bool slice_equal(struct slice a, struct slice b)
     return a.size == b.size && slice_starts_with(a, b);
 }
 
+/* Like strcmp. */
+int slice_compare(struct slice a, struct slice b);
+
 /* Without the white space at either end. */
 struct slice slice_trim(struct slice text);
 

@@ -1,41 +1,27 @@
 #include "cli/command.h"
 
-#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/escape.h"
 #include "route/layout.h"
 
-static void write_line(FILE *stream, const char *prefix, const char *text)
+/* Takes `bytes`. */
+static void write_line(FILE *stream, const char *prefix, char *bytes)
 {
-    fputs(prefix, stream);
-    for (; *text; text++) {
-        unsigned char byte = (unsigned char)*text;
-        if (iscntrl(byte))
-            fprintf(stream, "\\x%02x", byte);
-        else
-            fputc(byte, stream);
-    }
-    fputc('\n', stream);
-}
-
-__attribute__((format(printf, 3, 0))) static void format_line(FILE *stream, const char *prefix,
-                                                              const char *format, va_list values)
-{
-    char *text;
-    if (vasprintf(&text, format, values) < 0)
-        text = NULL;
-    write_line(stream, prefix, must(text));
+    char *text = escape_text(slice_of(bytes), ESCAPE_CONTROLS);
+    fprintf(stream, "%s%s\n", prefix, text);
     free(text);
+    free(bytes);
 }
 
 void command_print(const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    format_line(stdout, "", format, values);
+    write_line(stdout, "", must_vformat(format, values));
     va_end(values);
 }
 
@@ -45,15 +31,22 @@ void command_complain(const char *format, ...)
     fflush(stdout);
     va_list values;
     va_start(values, format);
-    format_line(stderr, "mcring: ", format, values);
+    write_line(stderr, "mcring: ", must_vformat(format, values));
     va_end(values);
 }
 
 void command_show_notes(struct config_notes *notes)
 {
     for (size_t i = 0; i < notes->count; i++)
-        write_line(stderr, notes->notes[i].is_error ? "" : "warning: ", notes->notes[i].text);
+        write_line(stderr,
+                   notes->notes[i].is_error ? "" : "warning: ", must(strdup(notes->notes[i].text)));
     config_notes_fini(notes);
+}
+
+void command_list_pools(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++)
+        fprintf(stderr, "  %s\n", config->pools[i].name);
 }
 
 struct config *command_load_config(const struct config_source *source)

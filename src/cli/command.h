@@ -46,6 +46,8 @@ void command_complain(const char *format, ...) __attribute__((format(printf, 1, 
 
 /* Writes the notes to standard error, and finishes them. */
 void command_show_notes(struct config_notes *notes);
+/* Writes the pools' names to standard error, after a complaint. */
+void command_list_pools(const struct config *config);
 /* Writes the errors and warnings to standard error. Returns NULL if there was an error. */
 struct config *command_load_config(const struct config_source *source);
 /* Takes `config`. Returns NULL if that is NULL or, having said so, when out of memory. */

@@ -8,7 +8,7 @@
 #include "net/loop.h"
 #include "net/resolver.h"
 
-struct inquiry {
+struct lookup {
     const struct config_pool *pool;
     const struct config_server *entry; /* NULL ends an array */
     struct resolver_answer answer;
@@ -20,43 +20,43 @@ static bool is_chosen(int pool, size_t index)
     return pool == CONFIG_NO_POOL || pool == (int)index;
 }
 
-static struct inquiry *list_inquiries(const struct config *config, int pool)
+static struct lookup *list_lookups(const struct config *config, int pool)
 {
-    struct inquiry *inquiries = must_calloc(1, sizeof *inquiries);
+    struct lookup *lookups = must_calloc(1, sizeof *lookups);
     size_t count = 0;
     for (size_t p = 0; p < config->pool_count; p++) {
         for (size_t s = 0; is_chosen(pool, p) && s < config->pools[p].server_count; s++) {
             const struct config_server *entry = &config->pools[p].servers[s];
             if (entry->discovery == DISCOVERY_NONE)
                 continue;
-            inquiries[count++] = (struct inquiry){.pool = &config->pools[p], .entry = entry};
-            inquiries = must_grow(inquiries, count, sizeof *inquiries);
+            lookups[count++] = (struct lookup){.pool = &config->pools[p], .entry = entry};
+            lookups = must_grow(lookups, count, sizeof *lookups);
         }
     }
-    return inquiries;
+    return lookups;
 }
 
 static void on_answer(void *context, struct resolver_answer *answer)
 {
-    struct inquiry *inquiry = context;
-    inquiry->answer = *answer;
-    inquiry->is_answered = true;
+    struct lookup *lookup = context;
+    lookup->answer = *answer;
+    lookup->is_answered = true;
     *answer = (struct resolver_answer){0};
 }
 
-static void ask_all(struct inquiry *inquiries, const struct socket_address *dns)
+static void ask_all(struct lookup *lookups, const struct socket_address *dns)
 {
     struct loop loop;
     if (!loop_init(&loop))
         return;
     struct resolver *resolver = resolver_new(&loop, dns);
-    for (struct inquiry *each = inquiries; resolver && each->entry; each++) {
+    for (struct lookup *each = lookups; resolver && each->entry; each++) {
         if (each->entry->discovery == DISCOVERY_SRV)
             resolver_find_targets(resolver, each->entry->address.host, on_answer, each);
         else
             resolver_find(resolver, each->entry->address.host, NULL, on_answer, each);
     }
-    for (struct inquiry *each = inquiries; resolver && each->entry; each++) {
+    for (struct lookup *each = lookups; resolver && each->entry; each++) {
         while (!each->is_answered)
             loop_turn(&loop);
     }
@@ -64,10 +64,10 @@ static void ask_all(struct inquiry *inquiries, const struct socket_address *dns)
     loop_fini(&loop);
 }
 
-static bool all_resolved(const struct inquiry *inquiries)
+static bool all_resolved(const struct lookup *lookups)
 {
     bool resolved = true;
-    for (const struct inquiry *each = inquiries; each->entry; each++) {
+    for (const struct lookup *each = lookups; each->entry; each++) {
         const char *error = each->is_answered ? each->answer.error : "there is no resolver";
         if (error)
             command_complain("cannot discover the servers of pool %s at %s: %s", each->pool->name,
@@ -79,10 +79,10 @@ static bool all_resolved(const struct inquiry *inquiries)
 
 static const struct resolver_answer *records_of(void *context, const struct config_server *entry)
 {
-    const struct inquiry *inquiry = context;
-    while (inquiry->entry != entry)
-        inquiry++;
-    return &inquiry->answer;
+    const struct lookup *lookup = context;
+    while (lookup->entry != entry)
+        lookup++;
+    return &lookup->answer;
 }
 
 static void warn(void *context, char *text)
@@ -92,13 +92,13 @@ static void warn(void *context, char *text)
     free(text);
 }
 
-static bool expand(struct layout **layout, int pool, struct inquiry *inquiries)
+static bool expand(struct layout **layout, int pool, struct lookup *lookups)
 {
     struct expansion expansion = {.layout = *layout,
                                   .only_pool = pool,
                                   .records = records_of,
                                   .warn = warn,
-                                  .context = inquiries};
+                                  .context = lookups};
     struct layout *expanded =
         expansion_run(&expansion) ? layout_derive(*layout, &expansion.changes) : NULL;
     if (expanded) {
@@ -124,16 +124,16 @@ static bool all_have_servers(const struct config *config, int pool)
 bool discover_servers(struct layout **layout, int pool)
 {
     const struct config *written = layout_written(*layout);
-    struct inquiry *inquiries = list_inquiries(written, pool);
+    struct lookup *lookups = list_lookups(written, pool);
     bool found = true;
-    if (inquiries->entry) {
-        ask_all(inquiries, &written->resolver);
-        found = all_resolved(inquiries);
-        found = expand(layout, pool, inquiries) && found &&
+    if (lookups->entry) {
+        ask_all(lookups, &written->resolver);
+        found = all_resolved(lookups);
+        found = expand(layout, pool, lookups) && found &&
                 all_have_servers(layout_config(*layout), pool);
     }
-    for (struct inquiry *each = inquiries; each->entry; each++)
+    for (struct lookup *each = lookups; each->entry; each++)
         resolver_answer_fini(&each->answer);
-    free(inquiries);
+    free(lookups);
     return found;
 }

@@ -1,11 +1,9 @@
 #include "cli/key_list.h"
 
-#include <ctype.h>
 #include <errno.h>
 
 #include "cli/command.h"
-
-#define KEY_SIZE_MAX 250
+#include "protocol/request.h"
 
 const char *key_list_problem(struct slice key)
 {
@@ -62,11 +60,7 @@ static struct slice trim(struct slice line)
     const struct slice byte_order_mark = SLICE("\xef\xbb\xbf");
     if (slice_starts_with(line, byte_order_mark))
         line = slice_after(line, byte_order_mark.size);
-    while (line.size > 0 && isblank((unsigned char)line.data[0]))
-        line = slice_after(line, 1);
-    while (line.size > 0 && isblank((unsigned char)line.data[line.size - 1]))
-        line.size--;
-    return line;
+    return slice_trim(line);
 }
 
 /* Quotes are legal in a key, so we cannot tell whether an export added them. */

@@ -29,7 +29,7 @@ static bool is_same_file(const char *path, const char *other)
 
 static bool is_input(const char *path, const struct arguments *arguments)
 {
-    for (size_t i = 0; i < (size_t)arguments->operand_count; i++) {
+    for (size_t i = 0; i < arguments->operand_count; i++) {
         if (is_same_file(path, arguments->operands[i]))
             return true;
     }

@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/tls_profile.h"
+#include "cli/command.h"
 #include "cli/inquiry.h"
 #include "net/loop.h"
 #include "net/resolver.h"
@@ -102,8 +103,10 @@ static void *work_through(void *argument)
 
 bool probe_all(struct probe *probes, size_t count, const struct socket_address *dns)
 {
-    if (!find_targets(probes, count, dns))
+    if (!find_targets(probes, count, dns)) {
+        command_complain("cannot set up the resolver, so no server was tried");
         return false;
+    }
     struct probe_queue queue = {.probes = probes, .count = count};
     pthread_t threads[PROBES_AT_ONCE - 1];
     size_t started = 0;

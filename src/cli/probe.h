@@ -18,5 +18,5 @@ struct probe {
 };
 
 /* Tries many at a time, so that silent servers do not add their timeouts up. `dns` is the
- * setting `resolver`. Returns false, having tried none, if no resolver can be set up. */
+ * setting `resolver`. Returns false, having said so, if no resolver can be set up. */
 bool probe_all(struct probe *probes, size_t count, const struct socket_address *dns);

@@ -4,6 +4,7 @@
 #include <fnmatch.h>
 
 #include "base/alloc.h"
+#include "config/values.h"
 
 #define DNS_PORT 53
 #define ADMIN_REMEDY "; write an address such as 127.0.0.1:9150"
@@ -79,11 +80,6 @@ static void read_of_dns(struct reader *reader, const struct setting *setting, st
         reader, setting, node, DNS_PORT, "a DNS server has no unix socket; write its IP address");
 }
 
-bool address_is_off(const char *text)
-{
-    return strcasecmp(text, "off") == 0 || strcasecmp(text, "false") == 0;
-}
-
 const char *address_find_admin_mistake(const char *text)
 {
     static const struct {
@@ -94,14 +90,13 @@ const char *address_find_admin_mistake(const char *text)
         {":[0-9]*", "the host is missing" ADMIN_REMEDY},
         {"*://*", "an address is not a URL" ADMIN_REMEDY},
         {"*:[0-9]*/*", "an address is not a URL" ADMIN_REMEDY},
-        {"true", "this is not a flag" ADMIN_REMEDY},
-        {"on", "this is not a flag" ADMIN_REMEDY},
-        {"yes", "this is not a flag" ADMIN_REMEDY},
     };
     for (size_t i = 0; i < COUNT_OF(mistakes); i++) {
         if (fnmatch(mistakes[i].pattern, text, FNM_CASEFOLD) == 0)
             return mistakes[i].problem;
     }
+    if (value_is_on(text))
+        return "this is not a flag" ADMIN_REMEDY;
     return text[strspn(text, "0123456789")] == '\0' ? "a port needs a host" ADMIN_REMEDY : NULL;
 }
 
@@ -111,7 +106,7 @@ static void read_of_admin(struct reader *reader, const struct setting *setting, 
     const char *mistake = address_find_admin_mistake(node->text);
     if (mistake)
         refuse(reader, node, &(struct address){0}, mistake);
-    else if (!address_is_off(node->text))
+    else if (!value_is_off(node->text))
         *(struct socket_address *)value =
             read_ip(reader, setting, node, ADMIN_PORT,
                     "the admin pages are not served on a unix socket; write an IP address");
@@ -120,7 +115,7 @@ static void read_of_admin(struct reader *reader, const struct setting *setting, 
 static void read_of_control(struct reader *reader, const struct setting *setting, struct node *node,
                             void *value)
 {
-    if (address_is_off(node->text))
+    if (value_is_off(node->text))
         return;
     struct address address;
     read_to_connect(reader, setting, node, &address);

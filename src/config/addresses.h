@@ -12,10 +12,7 @@ extern const struct setting_type address_of_dns;     /* struct socket_address; p
 extern const struct setting_type address_of_admin;   /* the same, empty for `off`; port 9150 */
 extern const struct setting_type address_of_control; /* the same, but a unix socket */
 
-/* True for the words that stand for no address. */
-bool address_is_off(const char *text);
-/* NULL, or a problem with an address of the admin pages, where address_init's advice would not fit.
- */
+/* NULL, or a problem with the admin pages' address, where address_init's advice would not fit. */
 const char *address_find_admin_mistake(const char *text);
 /* True for the name that needs no resolver. */
 bool address_is_localhost(const struct address *address);

@@ -65,11 +65,8 @@ static char *name_item(const struct setting *list, const void *owner, size_t ind
 
 static void add_to_group(struct item_group *group, const char *name)
 {
-    if (group->count++ >= NAMED_ITEMS_MAX)
-        return;
-    char *names = group->names ? must_format("%s, %s", group->names, name) : must(strdup(name));
-    free(group->names);
-    group->names = names;
+    if (group->count++ < NAMED_ITEMS_MAX)
+        group->names = must_list(group->names, name);
 }
 
 /* Ends the group. Within a pool, an address needs no noun. */

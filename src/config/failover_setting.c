@@ -10,8 +10,8 @@
 #define REMEDY "; write next, none or {pool: NAME}"
 
 static const struct setting spare_settings[] = {
-    {"pool", &value_name, offsetof(struct config_failover, spare), .example = "spare",
-     .required = true, .max = PLACEMENT_TEXT_MAX},
+    {"pool", VALUE_NAME(config_failover, spare), .example = "spare", .required = true,
+     .max = PLACEMENT_TEXT_MAX},
     {0},
 };
 

@@ -43,12 +43,8 @@ static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t 
 
 void hint_offer(struct hint *hint, const char *allowed)
 {
-    if (hint->count++ < LISTED_MAX) {
-        char *list =
-            hint->list ? must_format("%s, %s", hint->list, allowed) : must(strdup(allowed));
-        free(hint->list);
-        hint->list = list;
-    }
+    if (hint->count++ < LISTED_MAX)
+        hint->list = must_list(hint->list, allowed);
     size_t word_size = strlen(hint->word);
     size_t allowed_size = strlen(allowed);
     if (word_size > WORD_SIZE_MAX || allowed_size > WORD_SIZE_MAX)

@@ -1,7 +1,6 @@
 #include "config/import.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -40,12 +39,10 @@ add_text(struct node *parent, const char *key, struct position position, const c
 {
     va_list values;
     va_start(values, format);
-    char *text;
-    if (vasprintf(&text, format, values) < 0)
-        text = NULL;
+    char *text = must_vformat(format, values);
     va_end(values);
     struct node *node = node_add(parent, key, position);
-    node_set_text(node, slice_of(must(text)));
+    node_set_text(node, slice_of(text));
     free(text);
     return node;
 }

@@ -1,7 +1,6 @@
 #include "config/report.h"
 
 #include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -19,10 +18,7 @@ __attribute__((format(printf, 4, 0))) static void add(struct report *report,
                                                       struct position position, bool is_error,
                                                       const char *format, va_list values)
 {
-    char *message;
-    if (vasprintf(&message, format, values) < 0)
-        message = NULL;
-    must(message);
+    char *message = must_vformat(format, values);
     char *text = position.line == 0 ? must_format("%s: %s", position.origin, message)
                                     : must_format("%s:%u:%u: %s", position.origin, position.line,
                                                   position.column, message);

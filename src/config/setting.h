@@ -16,10 +16,19 @@ struct setting {
     const char *example;  /* for remedies, where there is no default */
     bool required;        /* a list then needs an item */
     bool is_alternative;  /* it may stand in place of the required one */
-    bool needs_restart;   /* a reload does not apply it, so it is not listed as a change */
+    bool needs_restart;   /* a reload lists no change of it; announcer.c must warn instead */
     uint64_t min;
     uint64_t max; /* of a number, of a text's bytes, or of a list's items */
 };
+
+/* A row's `type` and `offset`, for `member` of `struct owner`. The compiler refuses a member that
+ * is not a `filled`, which is what the type writes. */
+/* clang-format off */
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type can have none. */
+#define SETTING_FIELD(type, filled, owner, member)                                                 \
+    &(type), _Generic(((struct owner *)0)->member, filled: offsetof(struct owner, member))
+/* NOLINTEND(bugprone-macro-parentheses) */
+/* clang-format on */
 
 struct reader {
     struct report *report;

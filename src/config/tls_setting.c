@@ -15,27 +15,27 @@
 /* clang-format off */
 
 static const struct setting listener_members[] = {
-    {"cert", &value_path, offsetof(struct config_tls, cert),
+    {"cert", VALUE_PATH(config_tls, cert),
      .example = "server.pem", .required = true, .max = PATH_MAX},
-    {"key", &value_path, offsetof(struct config_tls, key),
+    {"key", VALUE_PATH(config_tls, key),
      .example = "server.key", .max = PATH_MAX},
-    {"client_ca", &value_path, offsetof(struct config_tls, ca),
+    {"client_ca", VALUE_PATH(config_tls, ca),
      .example = "ca.pem", .max = PATH_MAX},
-    {"handshake_timeout", &value_duration, offsetof(struct config_tls, handshake_timeout),
+    {"handshake_timeout", VALUE_DURATION(config_tls, handshake_timeout),
      .fallback = "5s", .min = MILLISECOND, .max = 3600 * SECOND},
     {0},
 };
 
 static const struct setting pool_members[] = {
-    {"ca", &value_path, offsetof(struct config_tls, ca),
+    {"ca", VALUE_PATH(config_tls, ca),
      .example = "ca.pem", .max = PATH_MAX},
-    {"cert", &value_path, offsetof(struct config_tls, cert),
+    {"cert", VALUE_PATH(config_tls, cert),
      .example = "client.pem", .max = PATH_MAX},
-    {"key", &value_path, offsetof(struct config_tls, key),
+    {"key", VALUE_PATH(config_tls, key),
      .example = "client.key", .max = PATH_MAX},
-    {"server_name", &value_name, offsetof(struct config_tls, server_name),
+    {"server_name", VALUE_NAME(config_tls, server_name),
      .example = "cache.example", .max = ADDRESS_HOST_SIZE_MAX},
-    {"verify", &value_flag, offsetof(struct config_tls, verify),
+    {"verify", VALUE_FLAG(config_tls, verify),
      .fallback = "true"},
     {0},
 };

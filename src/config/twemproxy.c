@@ -198,7 +198,7 @@ static const struct setting_type server_list = {SETTING_CUSTOM, .read = read_ser
 /* clang-format off */
 
 #define FIELD(name) offsetof(struct twemproxy_pool, name)
-#define NUMBER(field) &value_unsigned, FIELD(field), .example = "1000", .max = INT_MAX
+#define NUMBER(field) VALUE_UNSIGNED(twemproxy_pool, field), .example = "1000", .max = INT_MAX
 #define FLAG(field) &flag, FIELD(field), .example = "true"
 
 static const struct setting directives[] = {

@@ -2,9 +2,10 @@
 #include "control/metrics.h"
 
 #include <inttypes.h>
-#include <unistr.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
+#include "base/escape.h"
 #include "config/config.h"
 #include "control/status.h"
 
@@ -49,19 +50,15 @@ static struct series labelled(struct series series, const char *name, const char
 }
 
 /* One byte that is not UTF-8 would make Prometheus drop the whole page. */
-static void put_label_value(FILE *out, const char *text)
+static void put_label_value(FILE *out, const char *bytes)
 {
-    for (size_t left = strlen(text), size; left > 0; text += size, left -= size) {
-        ucs4_t character;
-        int length = u8_mbtoucr(&character, (const uint8_t *)text, left);
-        size = length > 0 ? (size_t)length : 1;
-        if (character == '\\' || character == '"' || character == '\n')
-            fprintf(out, "\\%c", character == '\n' ? 'n' : *text);
-        else if (length < 0)
-            fprintf(out, "\\\\x%02x", (unsigned char)*text);
-        else
-            fwrite(text, 1, size, out);
+    char *text = escape_text(slice_of(bytes), ESCAPE_INVALID);
+    for (const char *at = text; *at; at++) {
+        if (strchr("\\\"\n", *at))
+            fputc('\\', out);
+        fputc(*at == '\n' ? 'n' : *at, out);
     }
+    free(text);
 }
 
 static void put_name(const struct series *series, const char *suffix)

@@ -186,7 +186,7 @@ uint32_t hash_xxh3_high(struct slice bytes)
     return (uint32_t)(XXH3_64bits(bytes.data, bytes.size) >> 32);
 }
 
-/* The C library's decoders depend on a locale or allocate, and this runs for every key. */
+/* libunistring refuses surrogates and overlong forms, and so would place such keys elsewhere. */
 uint32_t hash_next_code_point(struct slice *rest)
 {
     struct slice sequence = *rest;

@@ -100,14 +100,16 @@ bool placement_options_equal(const struct placement_options *a, const struct pla
     return a->scheme == b->scheme;
 }
 
-static char *describe_option(const struct placement_option *option,
-                             const struct placement_value *value)
+char *placement_options_written(const struct placement_options *options,
+                                const struct placement_option *option)
 {
-    if (option->kind == PLACEMENT_TEXT)
-        return must_format("%s \"%s\"", option->name, value->text);
+    const struct placement_value *value = &options->values[option->id];
+    if (value->number == option->default_number && value->text[0] == '\0')
+        return NULL;
     if (option->kind == PLACEMENT_NUMBER)
-        return must_format("%s %u", option->name, value->number);
-    return must_format("%s %s", option->name, choice_name(option, value->number));
+        return must_format("%u", value->number);
+    return must(
+        strdup(option->kind == PLACEMENT_TEXT ? value->text : choice_name(option, value->number)));
 }
 
 char *placement_options_describe(const struct placement_options *options)
@@ -115,14 +117,14 @@ char *placement_options_describe(const struct placement_options *options)
     char *list = NULL;
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++) {
-        const struct placement_value *value = &options->values[option->id];
-        if (value->number == option->default_number && value->text[0] == '\0')
+        char *text = placement_options_written(options, option);
+        if (!text)
             continue;
-        char *item = describe_option(option, value);
-        char *longer = must_format("%s%s%s", list ? list : "", list ? ", " : "", item);
+        const char *quote = option->kind == PLACEMENT_TEXT ? "\"" : "";
+        char *item = must_format("%s %s%s%s", option->name, quote, text, quote);
+        list = must_list(list, item);
         free(item);
-        free(list);
-        list = longer;
+        free(text);
     }
     const char *name = options->scheme->name;
     char *description = list ? must_format("%s (%s)", name, list) : must(strdup(name));

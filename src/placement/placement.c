@@ -168,9 +168,7 @@ void placement_free(struct placement *placement)
 
 /* Placing keys */
 
-/* What lies between the first opening character and the next closing one. Without such a pair, the
- * whole key: no later pair is tried. */
-static struct slice tagged_part(struct slice key, const char tag[2], bool may_be_empty)
+struct slice placement_tagged_part(struct slice key, const char tag[2], bool may_be_empty)
 {
     const char *open = memchr(key.data, tag[0], key.size);
     if (!open)
@@ -185,7 +183,8 @@ static struct slice hashed_part(const struct placement *placement, struct slice 
     if (slice_starts_with(key, placement->prefix))
         key = slice_after(key, placement->prefix.size);
     if (placement->tag[0] != '\0')
-        key = tagged_part(key, placement->tag, placement->options.scheme->hashes_empty_tag);
+        key =
+            placement_tagged_part(key, placement->tag, placement->options.scheme->hashes_empty_tag);
     return key;
 }
 

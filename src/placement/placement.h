@@ -86,6 +86,9 @@ void placement_options_init(struct placement_options *options,
  * false, and changes nothing, if the text is not a value of that option. */
 bool placement_options_set(struct placement_options *options, const struct placement_option *option,
                            const char *text);
+/* The text that would set the option, or NULL if it has its default. The caller frees it. */
+char *placement_options_written(const struct placement_options *options,
+                                const struct placement_option *option);
 bool placement_options_equal(const struct placement_options *a, const struct placement_options *b);
 /* The scheme and what differs from its defaults: `ring`, `groupcache (hash md5, points 160)`. The
  * caller frees it. */
@@ -128,6 +131,10 @@ void placement_free(struct placement *placement);
 
 /* An index in the servers that it was built from. Takes no lock and allocates nothing. */
 unsigned placement_locate(const struct placement *placement, struct slice key);
+
+/* What lies between the first opening character and the next closing one. Without such a pair, the
+ * whole key: no later pair is tried. */
+struct slice placement_tagged_part(struct slice key, const char tag[2], bool may_be_empty);
 
 /* Says whether the server with this index may be given a key. */
 typedef bool placement_usable(void *context, unsigned server);

@@ -13,11 +13,10 @@ void table_add(struct table *table, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
-    char *bytes;
-    int size = vasprintf(&bytes, format, values);
+    char *bytes = must_vformat(format, values);
     va_end(values);
     table->cells = must_grow(table->cells, table->count, sizeof *table->cells);
-    table->cells[table->count++] = text_printable(must(size < 0 ? NULL : bytes));
+    table->cells[table->count++] = text_printable(bytes);
     free(bytes);
 }
 

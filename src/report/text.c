@@ -1,40 +1,20 @@
 #include "report/text.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <unictype.h>
 #include <unistr.h>
 #include <uniwidth.h>
 
 #include "base/alloc.h"
-#include "base/slice.h"
-
-static char *escape(const char *bytes, uint32_t categories)
-{
-    struct slice rest = slice_of(bytes);
-    char *text = must_calloc(rest.size + 1, sizeof "\\xNN");
-    for (char *end = text; rest.size > 0;) {
-        ucs4_t character;
-        int size = u8_mbtoucr(&character, (const uint8_t *)rest.data, rest.size);
-        if (size < 0 || uc_is_general_category_withtable(character, categories)) {
-            end += sprintf(end, "\\x%02x", (unsigned char)rest.data[0]);
-            size = 1;
-        } else {
-            end = put_slice(end, (struct slice){rest.data, (size_t)size});
-        }
-        rest = slice_after(rest, (size_t)size);
-    }
-    return text;
-}
+#include "base/escape.h"
 
 char *text_valid(const char *bytes)
 {
-    return escape(bytes, 0);
+    return escape_text(slice_of(bytes), ESCAPE_INVALID);
 }
 
 char *text_printable(const char *bytes)
 {
-    return escape(bytes, UC_CATEGORY_MASK_C | UC_CATEGORY_MASK_Zl | UC_CATEGORY_MASK_Zp);
+    return escape_text(slice_of(bytes), ESCAPE_UNPRINTABLE);
 }
 
 size_t text_width(const char *text)

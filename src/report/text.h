@@ -1,5 +1,5 @@
-/* Makes a user's bytes safe to show. What cannot be shown becomes \xNN. The caller frees every
- * result. Any thread. */
+/* A user's bytes as reports show them, escaped and measured. The caller frees every result. Any
+ * thread. */
 #pragma once
 
 #include <stddef.h>

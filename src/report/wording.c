@@ -56,8 +56,7 @@ char *wording_of_flow(const struct plan *plan, const struct flow *flow)
         }
         write_selector(out, &flow->selectors[i]);
     }
-    fclose(out);
-    return must(text);
+    return must(fclose(out) == 0 ? text : NULL);
 }
 
 char *wording_of_change(const struct movement *movement)

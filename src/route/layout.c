@@ -39,15 +39,9 @@ struct layout {
     _Atomic unsigned references;
 };
 
-static int compare_bytes(struct slice a, struct slice b)
-{
-    int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
-}
-
 static int compare_routes(const void *a, const void *b)
 {
-    return compare_bytes(((const struct route *)a)->prefix, ((const struct route *)b)->prefix);
+    return slice_compare(((const struct route *)a)->prefix, ((const struct route *)b)->prefix);
 }
 
 /* `last` is the last route that does not sort after `key`. Whatever sorts between a prefix and a
@@ -237,7 +231,7 @@ int layout_route(const struct layout *layout, struct slice key)
     size_t high = layout->config.route_count;
     while (low < high) {
         size_t middle = low + (high - low) / 2;
-        if (compare_bytes(routes[middle].prefix, key) <= 0)
+        if (slice_compare(routes[middle].prefix, key) <= 0)
             low = middle + 1;
         else
             high = middle;

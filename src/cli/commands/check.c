@@ -36,7 +36,6 @@ static bool try_servers(const struct config *config)
         }
     }
     if (!probe_all(probes, server_count, &config->resolver)) {
-        command_complain("cannot set up the resolver, so no server was tried");
         free(probes);
         return false;
     }

@@ -116,8 +116,7 @@ static int choose_pool(const struct config *config, const char *name)
     if (pool != CONFIG_NO_POOL)
         return pool;
     command_complain("give --pool and one of these names:");
-    for (size_t i = 0; i < config->pool_count; i++)
-        fprintf(stderr, "  %s\n", config->pools[i].name);
+    command_list_pools(config);
     return CONFIG_NO_POOL;
 }
 

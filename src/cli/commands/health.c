@@ -9,6 +9,7 @@
 #include "base/slice.h"
 #include "cli/command.h"
 #include "config/addresses.h"
+#include "config/values.h"
 
 /* Within the five seconds that the image allows its health check. */
 #define PATIENCE_SECONDS 3
@@ -75,7 +76,7 @@ static bool is_healthy(const struct address *address)
 
 static const char *read_address(struct address *address, const char *text)
 {
-    if (address_is_off(text))
+    if (value_is_off(text))
         return "the admin pages are off; turn them on to check the proxy's health";
     const char *mistake = address_find_admin_mistake(text);
     if (mistake)

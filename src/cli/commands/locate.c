@@ -63,13 +63,6 @@ static bool locate_input(struct locator *locator)
     return all_located && !list.failed;
 }
 
-static void complain_of_unknown_pool(const struct config *config, const char *name)
-{
-    command_complain("there is no pool '%s'; the pools are:", name);
-    for (size_t i = 0; i < config->pool_count; i++)
-        fprintf(stderr, "  %s\n", config->pools[i].name);
-}
-
 static int locate(const struct arguments *arguments)
 {
     struct config *config = command_load_config(&arguments->source);
@@ -78,7 +71,8 @@ static int locate(const struct arguments *arguments)
     const char *pool_name = arguments->options[OPTION_POOL];
     int pool = pool_name ? config_find_pool(config, pool_name) : CONFIG_NO_POOL;
     if (pool_name && pool == CONFIG_NO_POOL) {
-        complain_of_unknown_pool(config, pool_name);
+        command_complain("there is no pool '%s'; the pools are:", pool_name);
+        command_list_pools(config);
         config_free(config);
         return EXIT_FAILURE;
     }

@@ -180,8 +180,9 @@ static int count_departures(const struct match *match)
     int count = 0;
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++) {
-        const struct placement_value *value = &match->options.values[option->id];
-        count += value->number != option->default_number || value->text[0] != '\0';
+        char *text = placement_options_written(&match->options, option);
+        count += text != NULL;
+        free(text);
     }
     return count;
 }

@@ -67,19 +67,18 @@ static void print_text(const char *start, const char *text)
     free(escaped);
 }
 
-static void print_option(const struct placement_option *option, const struct placement_value *value)
+static void print_option(const struct placement_options *options,
+                         const struct placement_option *option)
 {
-    if (value->number == option->default_number && value->text[0] == '\0')
+    char *text = placement_options_written(options, option);
+    if (!text)
         return;
     printf("      %s: ", option->name);
     if (option->kind == PLACEMENT_TEXT)
-        print_text("", value->text);
-    else if (option->kind == PLACEMENT_NUMBER)
-        printf("%u\n", value->number);
-    else if (option->kind == PLACEMENT_FLAG)
-        puts(value->number ? "true" : "false");
+        print_text("", text);
     else
-        puts(option->choice(value->number));
+        puts(text);
+    free(text);
 }
 
 static void print_server(struct placement_server server)
@@ -142,7 +141,7 @@ void detect_print_config(const struct match *match, const struct sample *sample,
     printf(":\n    placement:\n      scheme: %s\n", placement_scheme_name(match->options.scheme));
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++)
-        print_option(option, &match->options.values[option->id]);
+        print_option(&match->options, option);
     print_tls(&sample->pool->tls);
     puts("    servers:");
     for (size_t i = 0; i < match->roster->count; i++)

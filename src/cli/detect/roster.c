@@ -68,15 +68,6 @@ static bool spell_server(struct config_server *server, const struct spelling *sp
     return changed;
 }
 
-static void roster_fini(struct roster *roster)
-{
-    for (size_t i = 0; i < roster->count; i++) {
-        address_fini(&roster->servers[i].address);
-        free(roster->servers[i].name);
-    }
-    free(roster->servers);
-}
-
 struct roster *roster_new_all(const struct sample *sample, size_t *count)
 {
     struct roster *rosters = must_calloc(COUNT_OF(spellings), sizeof *rosters);
@@ -92,7 +83,7 @@ struct roster *roster_new_all(const struct sample *sample, size_t *count)
         if (changed || !roster.remark)
             rosters[(*count)++] = roster;
         else
-            roster_fini(&roster);
+            config_servers_free(roster.servers, roster.count);
     }
     return rosters;
 }
@@ -100,7 +91,7 @@ struct roster *roster_new_all(const struct sample *sample, size_t *count)
 void roster_free_all(struct roster *rosters, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        roster_fini(&rosters[i]);
+        config_servers_free(rosters[i].servers, rosters[i].count);
     free(rosters);
 }
 

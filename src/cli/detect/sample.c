@@ -121,10 +121,8 @@ static void visit(struct sample *sample, unsigned server, const struct probe *pr
 
 static int compare_keys(const void *left, const void *right)
 {
-    struct slice a = ((const struct sample_key *)left)->key;
-    struct slice b = ((const struct sample_key *)right)->key;
-    int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
-    return order != 0 ? order : (a.size > b.size) - (a.size < b.size);
+    return slice_compare(((const struct sample_key *)left)->key,
+                         ((const struct sample_key *)right)->key);
 }
 
 bool sample_init(struct sample *sample, const struct config_pool *pool,
@@ -138,7 +136,6 @@ bool sample_init(struct sample *sample, const struct config_pool *pool,
     for (size_t i = 0; i < count; i++)
         probes[i] = (struct probe){.pool = pool, .server = &pool->servers[i]};
     if (!probe_all(probes, count, dns)) {
-        command_complain("cannot set up the resolver, so no server was tried");
         free(probes);
         return false;
     }
@@ -163,19 +160,13 @@ void sample_fini(struct sample *sample)
     free(sample->targets);
 }
 
-static struct slice tag_or_key(struct slice key, const char *hash_tag)
-{
-    const char *end = key.data + key.size;
-    const char *open = *hash_tag ? memchr(key.data, hash_tag[0], key.size) : NULL;
-    const char *close = open ? memchr(open + 1, hash_tag[1], (size_t)(end - open - 1)) : NULL;
-    return close ? slice_between(open + 1, close) : key;
-}
-
 size_t sample_count_distinct(const struct sample *sample, const char *hash_tag)
 {
     struct sample_key *parts = must_calloc(sample->key_count, sizeof *parts);
-    for (size_t i = 0; i < sample->key_count; i++)
-        parts[i].key = tag_or_key(sample->keys[i].key, hash_tag);
+    for (size_t i = 0; i < sample->key_count; i++) {
+        struct slice key = sample->keys[i].key;
+        parts[i].key = *hash_tag ? placement_tagged_part(key, hash_tag, true) : key;
+    }
     qsort(parts, sample->key_count, sizeof *parts, compare_keys);
     size_t count = 0;
     for (size_t i = 0; i < sample->key_count; i++)

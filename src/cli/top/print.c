@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/escape.h"
 #include "report/json.h"
 #include "report/table.h"
 #include "report/text.h"
@@ -25,22 +26,6 @@ static struct top_tally rank(struct top_report *report, const struct ranking *ra
     return (struct top_tally){tally->rows, top_tally_rank(tally, ranking->order, report->limit)};
 }
 
-/* A backslash is escaped too, so that no two keys look alike. The caller frees it. */
-static char *text_of_name(struct slice name)
-{
-    char bytes[KEY_SIZE_MAX * sizeof "\\xNN"];
-    char *end = bytes;
-    for (size_t i = 0; i < name.size; i++) {
-        char byte = name.data[i];
-        if (byte == '\0' || byte == ' ' || byte == '\\')
-            end += sprintf(end, "\\x%02x", byte);
-        else
-            *end++ = byte;
-    }
-    *end = '\0';
-    return text_printable(bytes);
-}
-
 /* The caller frees it. */
 static char *text_of_size(double bytes)
 {
@@ -58,7 +43,7 @@ static int decimals_of(double rate)
 
 static void add_row(struct table *table, const struct rates *row, size_t name_width)
 {
-    char *name = text_of_name(row->name);
+    char *name = escape_text(row->name, ESCAPE_AMBIGUOUS);
     char *cells[] = {
         must_format("%.*f", decimals_of(row->requests), row->requests),
         text_of_size(row->read),
@@ -122,7 +107,7 @@ void top_print_json(struct top_report *report)
         struct top_tally best = rank(report, ranking);
         json_t *rows = must(json_array());
         for (size_t i = 0; i < best.count; i++) {
-            char *name = text_of_name(best.rows[i].name);
+            char *name = escape_text(best.rows[i].name, ESCAPE_AMBIGUOUS);
             json_t *row = must(json_pack("{ss}", ranking->of_prefixes ? "prefix" : "key", name));
             json_array_append_new(rows, with_rates(row, &best.rows[i]));
             free(name);

@@ -64,10 +64,7 @@ static struct rates estimate(const struct picks *picks, const struct pick *pick,
 
 static int compare_names(const void *first, const void *second)
 {
-    struct slice a = ((const struct rates *)first)->name;
-    struct slice b = ((const struct rates *)second)->name;
-    int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
-    return order != 0 ? order : (int)a.size - (int)b.size;
+    return slice_compare(((const struct rates *)first)->name, ((const struct rates *)second)->name);
 }
 
 void top_tally_init(struct top_tally *tally, const struct picks *workers, size_t worker_count,
