@@ -28,3 +28,5 @@ executable(
   dependencies: core,
   build_by_default: false,
 )
+
+shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)

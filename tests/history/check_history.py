@@ -1,7 +1,8 @@
 """Checks every reply that concurrent clients get from mcring through outages and resizes.
 
 It fails on a stale or wrong reply, on a miss or an error that no fault explains, and on too few
-hits. A seed fixes the random choices, but not the timing. Start it with `./dev history`.
+hits. A seed fixes the random choices, but not the timing. Start it with `./dev history`, or
+with `./dev soak`, which goes gently and also fails if the proxy's memory or descriptors grow.
 """
 
 import argparse
@@ -16,38 +17,95 @@ import tempfile
 import threading
 import traceback
 from collections import Counter
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TextIO
 
+from bystander import Bystander
+from dialects import DIALECTS
+from footprint import Footprint
 from harness import Ports, Rig, in_background
 from history import Failure, History
 from schedule import ACTIONS, Schedule
 from stage import WORKERS, Stage
 from visitor import COUNTERS, LOCKS, VALUES, Visitor
 
-CLIENTS = 6
+CLIENTS = 6  # each dialect, with TLS and without
+# The mean seconds between two turns.
+SOAK_PAUSE, BYSTANDER_PAUSE, SAMPLING_PAUSE = 0.03, 0.1, 0.2
+# A soak has ten parts, unless they would be shorter than this.
+PART_SECONDS_LEAST = 3
 # For each limits.journal, the least share of hits among reads of keys that were stored. In calm,
 # only values that an earlier fault took may miss. A journal that overflows loses most guests.
 HITS_LEAST = {"32MB": {"calm": 0.7, "faults": 0.2}, "1KB": {"calm": 0.7, "faults": 0.02}}
 
 
-def keep_visiting(visitor: Visitor, stop: threading.Event) -> None:
-    try:
-        while not stop.is_set():
-            visitor.visit()
-    finally:
-        stop.set()
+class Actor:
+    """Takes turns on a thread of its own. Its failure stops the run, and `done` has it."""
+
+    def __init__(self, act: Callable[[], None], pause: float, stop: threading.Event) -> None:
+        self.turn = threading.Lock()
+        self.done = in_background(self._run, act, pause, stop)
+
+    def _run(self, act: Callable[[], None], pause: float, stop: threading.Event) -> None:
+        try:
+            while not stop.wait(random.uniform(0, 2 * pause)):
+                with self.turn:
+                    act()
+        finally:
+            stop.set()
 
 
-def play(stage: Stage, history: History, seconds: float, seed: int, actions: str) -> None:
-    stop = threading.Event()
-    visitors = [Visitor(n, stage.proxy.connect(), history, seed) for n in range(WORKERS + CLIENTS)]
-    visits = [in_background(keep_visiting, visitor, stop) for visitor in visitors[WORKERS:]]
-    try:
-        Schedule(stage, history, visitors[:WORKERS], stop, seed).run(seconds, ACTIONS[actions])
-    finally:
-        stop.set()
-        for visit in visits:
-            visit.result()
+@contextlib.contextmanager
+def held(actors: list[Actor]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for actor in actors:
+            stack.enter_context(actor.turn)
+        yield
+
+
+def play(stage: Stage, history: History, arguments: argparse.Namespace, output: TextIO) -> None:
+    stop, seed = threading.Event(), arguments.seed
+    with contextlib.ExitStack() as stack:
+        visitors = []
+        for n in range(WORKERS + CLIENTS):
+            client = stack.enter_context(stage.connect(uses_tls=n >= WORKERS + CLIENTS // 2))
+            # The workers take clients in turn, and each is to have every dialect.
+            dialect = DIALECTS[(n + n // WORKERS) % len(DIALECTS)]
+            visitors.append(Visitor(n, client, dialect, history, seed))
+        crowd, deck = visitors[:WORKERS], ACTIONS[arguments.actions]
+        schedule = Schedule(stage, history, crowd, stop, seed, deck)
+        actors = [Actor(v.visit, SOAK_PAUSE * arguments.soak, stop) for v in visitors[WORKERS:]]
+        actors.append(Actor(Bystander(stage, history, seed).visit, BYSTANDER_PAUSE, stop))
+        try:
+            if arguments.soak:
+                footprint = Footprint(stage, len(visitors), output)
+                soak(schedule, actors, footprint, stop, arguments.seconds)
+            else:
+                schedule.run(history.now() + arguments.seconds)
+        finally:
+            stop.set()
+            for actor in actors:
+                actor.done.result()
+
+
+def soak(
+    schedule: Schedule,
+    actors: list[Actor],
+    footprint: Footprint,
+    stop: threading.Event,
+    seconds: float,
+) -> None:
+    history, start = schedule.history, schedule.history.now()
+    actors.append(Actor(footprint.sample, SAMPLING_PAUSE, stop))
+    parts = max(2, min(10, int(seconds // PART_SECONDS_LEAST)))
+    for part in range(1, parts + 1):
+        schedule.run(start + seconds * part / parts)
+        if stop.is_set():
+            return
+        with held(actors):
+            footprint.take_quiet_point(history.now() - start, history.accesses)
+    footprint.check()
 
 
 def check_hits(tally: Counter[str], journal: str) -> None:
@@ -67,26 +125,32 @@ def summarise(history: History) -> None:
 
 
 def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> None:
+    output = sys.stdout
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         # The rig prints the end of the proxy's log as it stops.
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
         stage = Stage(rig, arguments.journal, history)
-        play(stage, history, arguments.seconds, arguments.seed, arguments.actions)
+        play(stage, history, arguments, output)
     check_hits(history.tally, arguments.journal)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev history", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev history|soak", description=__doc__)
     add = parser.add_argument
-    add("--seconds", type=float, default=60, help="start no action after this long (default: 60)")
+    add("--soak", action="store_true", help=argparse.SUPPRESS)
+    add("--seconds", type=float, help="start no action after this long (default: 60; a soak, 3600)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     add("--actions", choices=ACTIONS, default="all", help="mixed: both at once (default: all)")
     add("--journal", choices=HITS_LEAST, default="32MB", help="limits.journal (default: 32MB)")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()
+    if arguments.seconds is None:
+        arguments.seconds = 3600 if arguments.soak else 60
+    if not 0 < arguments.seconds <= 7 * 86400:
+        parser.error("--seconds must be above 0, and at most a week")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     print(f"seed {arguments.seed}, journal {arguments.journal}, actions {arguments.actions}",

@@ -19,6 +19,7 @@ class History:
         self.ledgers = {key: Ledger(key, is_counter=False) for key in keys}
         self.ledgers |= {key: Ledger(key, is_counter=True) for key in counters}
         self.tally: Counter[str] = Counter()
+        self.accesses = 0
         self.events: deque[str] = deque(maxlen=30)
         self.is_verbose = False
         self.restarted_at = 0.0  # when a server last began to count CAS numbers afresh
@@ -43,10 +44,12 @@ class History:
                 access.start = start
                 self.ledgers[access.key].begin(access)
 
-    def finish(self, results: list[tuple[Access, Outcome]]) -> None:
+    def finish(self, results: list[tuple[Access, Outcome]], dialect: str = "text") -> None:
         """One client's, in the order sent."""
         with self._lock:
             end = self.now()
+            self.tally[f"protocol {dialect}"] += len(results)
+            self.accesses += len(results)
             for access, outcome in results:
                 access.end, access.outcome = end, outcome
                 self._judge(self.ledgers[access.key], access)

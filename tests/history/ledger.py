@@ -39,7 +39,7 @@ class Outcome(Enum):
     ABSENT = auto()
     PRESENT = auto()  # and so an add or a cas was refused
     FAILED = auto()
-    SILENT = auto()  # noreply
+    SILENT = auto()  # noreply, or a quiet write that an error may have been for
 
 
 READS = {Action.GET, Action.TOUCH, Action.INCREMENT}
@@ -56,6 +56,7 @@ class Access:
     number: int  # rises in the order of one client's requests
     text: str = ""
     data: bytes | None = None  # what it writes
+    offered: bytes = b""  # a cas: its token
     expects: "Version | None" = None  # a cas: where its token came from
     token_asked_at: float = math.inf  # a cas: when the read that got its token was sent
     start: float = math.inf

@@ -1,6 +1,7 @@
 """What happens to the servers and the proxy during a run: see ACTIONS and FAULTS at the end."""
 
 import itertools
+import json
 import random
 import threading
 import time
@@ -9,6 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
+from harness import Client
 from history import Failure, History
 from layouts import CHANGES, LASTING, RUNNING_OUT, Layout, Tempo
 from stage import Node, Stage
@@ -30,13 +32,20 @@ class Fault(NamedTuple):
 
 class Schedule:
     def __init__(
-        self, stage: Stage, history: History, crowd: list[Visitor], stop: threading.Event, seed: int
+        self,
+        stage: Stage,
+        history: History,
+        crowd: list[Visitor],
+        stop: threading.Event,
+        seed: int,
+        deck: Sequence[Callable[["Schedule"], None]],
     ) -> None:
         self.stage = stage
         self.history = history
         self.random = random.Random(seed)
         self._crowd = crowd  # clients that act only when told to
         self._stop = stop
+        self._actions = itertools.chain(deck[:1], self._deal(deck))
         self._faults = self._deal(FAULTS)
         self._changes = self._deal(CHANGES)
         self._lasting = self._deal(LASTING)
@@ -47,15 +56,15 @@ class Schedule:
         self._victims: set[str] = set()
         self._owners = {key: {owner} for key, owner in stage.owners().items()}
 
-    def run(self, seconds: float, deck: Sequence[Callable[["Schedule"], None]]) -> None:
-        """The action that is under way at the end is finished. The deck's first comes first."""
-        deadline = self.history.now() + seconds
-        actions = itertools.chain(deck[:1], self._deal(deck))
-        while self.history.now() < deadline and not self._stop.is_set():
-            next(actions)(self)
+    def run(self, until: float) -> None:
+        """Plays at least one action, and ends in calm. The deck's first comes first."""
+        while not self._stop.is_set():
+            next(self._actions)(self)
             self._pause(0.2, 0.6)
             self._review()
             self.stage.count_flaps()
+            if self.history.now() >= until:
+                return
 
     def _deal(self, deck: Sequence[T]) -> Iterator[T]:
         while True:
@@ -181,7 +190,7 @@ class Schedule:
         self._storm(2, self.random.choice((None, Schedule.change_settings, Schedule.flush)))
 
     def reload_in_outage(self) -> None:
-        self._storm(1, self.random.choice((Schedule.reload, Schedule.change_settings)))
+        self._storm(1, self.random.choice(RELOADS))
 
     def flush_in_outage(self) -> None:
         self._storm(1, Schedule.flush)
@@ -207,9 +216,41 @@ class Schedule:
         self.stage.write()
         self.stage.hang_up()
 
+    def reload_a_bad_file(self) -> None:
+        """It lacks servers too, so that keys would miss if any of it were applied."""
+        config = json.loads(json.dumps(self.stage.proxy.config))
+        del config["pools"]["main"]["servers"][1:]
+        plain, secure = config["listen"]
+        flaws = {
+            "an unknown key": {"nonsense": 1},
+            "an address in use": {"listen": [plain, secure, self.stage.annex_server.address]},
+            "no certificate": {"listen": [plain, secure | {"tls": {"cert": "missing.pem"}}]},
+        }
+        files = {flaw: json.dumps(config | change) for flaw, change in flaws.items()}
+        files["no end"] = json.dumps(config)[:-1]
+        flaw = self.random.choice(list(files))
+        self._note("bad file", flaw)
+        self.stage.proxy.write(files[flaw])
+        self.stage.hang_up(is_bad=True)
+        self.stage.write()
+
+    def add_and_remove_a_pool(self) -> None:
+        """Its name and its listener's address are new each time. Its client outlasts it."""
+        annex = self.stage.annex = next(self.stage.annexes)
+        self._note("new pool", annex.pool)
+        self.stage.write()
+        self.stage.hang_up()
+        with Client(annex.address) as client:
+            client.set(VALUES[0], annex.pool.encode())
+            if client.get(VALUES[0]) != annex.pool.encode():
+                raise Failure(f"{annex.pool} did not return what was stored in it")
+            self.stage.annex = None
+            self.stage.write()
+            self.stage.hang_up()
+
     def flush(self) -> None:
         self._note("flush")
-        self._crowd[0].flush()
+        self.random.choice(self._crowd[:2]).flush()
 
     # Resizes
 
@@ -328,7 +369,7 @@ class Schedule:
     def outage_in_handover(self) -> None:
         self._prepare(self._tempos)
         self._change()
-        meanwhile = (None, Schedule._undo, Schedule._change, Schedule.flush)
+        meanwhile = (None, Schedule._undo, Schedule._change, Schedule.flush, *RELOADS[2:])
         self._storm(self.random.choice((1, 1, 2)), self.random.choice(meanwhile))
 
     def resize_in_blip(self) -> None:
@@ -385,15 +426,20 @@ class Schedule:
 
 # Each table is dealt like a deck of cards: all of it in a random order, and then again. An action
 # that does not disturb keys allows them no miss and no error.
+RELOADS: list[Callable[[Schedule], None]] = [
+    Schedule.reload,
+    Schedule.change_settings,
+    Schedule.reload_a_bad_file,
+    Schedule.add_and_remove_a_pool,
+]
 OUTAGES: list[Callable[[Schedule], None]] = [
     Schedule.outage,
     Schedule.double_outage,
     Schedule.reload_in_outage,
     Schedule.flush_in_outage,
     Schedule.blips,
-    Schedule.reload,
-    Schedule.change_settings,
     Schedule.flush,
+    *RELOADS,
 ]
 RESIZES: list[Callable[[Schedule], None]] = [
     Schedule.resize_often,
@@ -411,6 +457,7 @@ MIXTURES: list[Callable[[Schedule], None]] = [
 ACTIONS = {
     "all": 2 * MIXTURES + OUTAGES + RESIZES,
     "faults": OUTAGES,
+    "reloads": RELOADS,
     "resizes": RESIZES,
     "mixed": MIXTURES,
 }

@@ -1,15 +1,17 @@
 """The proxy and the servers of a run, and what the proxy says about them."""
 
+import itertools
 import math
 import re
 import signal
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
-from harness import Memcached, Relay, Rig, pool, wait_until
+from harness import Client, Memcached, Relay, Rig, pool, wait_until
 from harness.admin import Metrics
-from history import History
+from harness.certificates import Authority, TlsClient
+from history import Failure, History
 from layouts import CAST, SPARE, Layout, Tempo
 
 SERVERS = 5
@@ -36,6 +38,13 @@ class Node:
         return (self.relay or self.server).address
 
 
+class Annex(NamedTuple):
+    """A pool that comes and goes, with a listener of its own."""
+
+    pool: str
+    address: str
+
+
 class Stage:
     """The pool `main` starts with all the keys. `spare` has a server of its own, and one of main's.
 
@@ -56,13 +65,21 @@ class Stage:
         self.released: list[Node] = []  # not yet switched off, nor passed over
         self._late: set[str] = set()
         self._timeouts: dict[str, float] = {}
-        self._admin = rig.address()
+        self.admin, self.tls_address = rig.address(), rig.address()
+        authority = Authority(rig.directory, "authority")
+        self._tls_context = authority.context()
+        # A busy machine may take long over a handshake.
+        tls = {**authority.issue("proxy"), "handshake_timeout": "1m"}
+        self._listeners = [rig.address(), {"address": self.tls_address, "tls": tls}]
+        self.annex: Annex | None = None
+        self.annexes = (Annex(f"annex-{n}", f"{rig.directory}/{n}") for n in itertools.count())
+        self.annex_server = rig.memcached()
         self.proxy = rig.proxy(
-            **self._config(), default_pool="main", threads=WORKERS, admin=self._admin
+            **self._config(), default_pool="main", threads=WORKERS, admin=self.admin
         )
         self._log_position = 0
         self._served = self.layout
-        self._is_reloading = False
+        self._is_reloading = self._was_refused = False
         self._on_reloaded()
 
     @property
@@ -85,14 +102,22 @@ class Stage:
         spare = [self.cast[n].address for n in SPARE]
         placement = SMALL_RING if self.layout.scheme == "ring" else self.layout.scheme
         prefixes = ["spare:", *sorted(self.layout.routed)]
+        annexes = [self.annex] if self.annex else []
         return {
+            "listen": self._listeners + [annex._asdict() for annex in annexes],
             "pools": {
+                **{a.pool: pool([self.annex_server], placement=SMALL_RING) for a in annexes},
                 "main": pool(main, placement=placement, **self.settings | shared),
                 "spare": pool(spare, placement=SMALL_RING, **SETTINGS_AT_FIRST | shared),
             },
             "routes": [{"prefix": prefix, "pool": "spare"} for prefix in prefixes],
             "limits": limits,
         }
+
+    def connect(self, uses_tls: bool = False) -> Client:
+        if uses_tls:
+            return TlsClient(self.tls_address, self._tls_context)
+        return Client(self.proxy.address)
 
     def write(self) -> None:
         """Puts `layout`, `tempo` and the settings in the file, and starts what it lists."""
@@ -102,7 +127,7 @@ class Stage:
         self.proxy.config |= self._config()
         self.proxy.write()
 
-    def hang_up(self) -> None:
+    def hang_up(self, is_bad: bool = False) -> None:
         self._is_reloading = True
         self.proxy.process.send_signal(signal.SIGHUP)
 
@@ -111,6 +136,8 @@ class Stage:
             return not self._is_reloading
 
         wait_until(has_reloaded, "the reload")
+        if self._was_refused != is_bad:
+            raise Failure("a bad file was applied" if is_bad else "a good file was refused")
 
     def start(self, node: Node) -> None:
         self._history.restarted_at = math.inf
@@ -136,14 +163,19 @@ class Stage:
                     hear(self, *match.groups())
 
     def _on_reloaded(self) -> None:
-        self._is_reloading = False
+        self._is_reloading = self._was_refused = False
         self.is_handing_over |= self.layout != self._served
         self._served = self.layout
         for node in self._listed():
             node.is_needed = True
         self.released = [node for node in self.released if not node.is_needed]
 
+    def _on_refused(self) -> None:
+        self._is_reloading, self._was_refused = False, True
+
     def _on_released(self, address: str) -> None:
+        if address == self.annex_server.address:
+            return
         node = next(node for node in self.cast if node.address == address)
         node.is_needed = False
         node.outages = node.flaps = 0
@@ -159,7 +191,7 @@ class Stage:
     # The metrics
 
     def metrics(self) -> Metrics:
-        return Metrics(self._admin)
+        return Metrics(self.admin)
 
     def describe(self) -> str:
         sample = r"^mcring_server_(?:state|outages|stale|guest|purge|errors).* [1-9]\d*$"
@@ -202,6 +234,7 @@ class Stage:
 
 NEWS: dict[str, Callable[..., None]] = {
     r"reloaded: ": Stage._on_reloaded,
+    r"reload failed": Stage._on_refused,
     r"server (\S+) can be switched off": Stage._on_released,
     r"the handover is complete": Stage._on_complete,
     r"server (\S+) (?:failed|is out): no reply": Stage._on_late,

@@ -2,80 +2,28 @@
 
 import itertools
 import random
-import re
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
 
+from dialects import Dialect, Request
 from harness import Client
-from history import Failure, History
+from history import History
 from ledger import COUNTER_SPAN, Access, Action, Outcome, Version
 
 VALUES = [b"value:%d" % n for n in range(240)]
 COUNTERS = [b"counter:%d" % n for n in range(24)]
 LOCKS = [b"lock:%d" % n for n in range(12)]
-
-DONE, ABSENT, PRESENT = Outcome.DONE, Outcome.ABSENT, Outcome.PRESENT
-
-
-class Form(NamedTuple):
-    """A way to ask, and what the first word of each reply to it means."""
-
-    text: str
-    replies: dict[bytes, Outcome]
-
-
-def storing(verb: str, mode: str, refusal: Outcome | None = None) -> list[Form]:
-    classic, meta = {b"STORED": DONE}, {b"HD": DONE}
-    if refusal:
-        classic[b"NOT_STORED"] = meta[b"NS"] = refusal
-    return [Form(verb + " {key} 0 0 {size}", classic), Form("ms {key} {size} M" + mode, meta)]
-
-
-ITEMS = {b"VALUE": DONE, b"END": ABSENT}
-META_ITEM = {b"VA": DONE, b"EN": ABSENT}
-FORMS = {
-    Action.GET: [
-        *(Form(verb + " {key}", ITEMS) for verb in ("get", "gets", "gat 900", "gats 900")),
-        *(Form("mg {key} " + flags, META_ITEM) for flags in ("v", "v c k", "c v T900")),
-    ],
-    Action.TOUCH: [
-        Form("touch {key} 900", {b"TOUCHED": DONE, b"NOT_FOUND": ABSENT}),
-        Form("mg {key} T900", {b"HD": DONE, b"EN": ABSENT}),
-    ],
-    Action.SET: storing("set", "S"),
-    Action.ADD: storing("add", "E", PRESENT),
-    Action.REPLACE: storing("replace", "R", ABSENT),
-    Action.APPEND: storing("append", "A", ABSENT),
-    Action.CAS: [
-        Form(
-            "cas {key} 0 0 {size} {token}",
-            {b"STORED": DONE, b"EXISTS": PRESENT, b"NOT_FOUND": ABSENT},
-        ),
-        Form("ms {key} {size} C{token}", {b"HD": DONE, b"EX": PRESENT, b"NF": ABSENT}),
-    ],
-    Action.DELETE: [
-        Form("delete {key}", {b"DELETED": DONE, b"NOT_FOUND": ABSENT}),
-        Form("md {key}", {b"HD": DONE, b"NF": ABSENT}),
-    ],
-    Action.INCREMENT: [
-        Form("incr {key} 1", {b"NUMBER": DONE, b"NOT_FOUND": ABSENT}),
-        Form("ma {key} v", {b"VA": DONE, b"NF": ABSENT}),
-    ],
-    Action.FLUSH: [Form("flush_all", {b"OK": DONE})],
-}
 STORES = {Action.SET, Action.ADD, Action.REPLACE, Action.APPEND, Action.CAS}
 
 
-class Request(NamedTuple):
-    wire: bytes
-    replies: dict[bytes, Outcome]  # none under noreply
-    accesses: list[Access]
-
-
 class Visitor:
-    def __init__(self, number: int, client: Client, history: History, seed: int) -> None:
+    """A habit returns the accesses of one command: one, or several gets."""
+
+    def __init__(
+        self, number: int, client: Client, dialect: Dialect, history: History, seed: int
+    ) -> None:
         self._number = number
         self._client = client
+        self._dialect = dialect
         self._history = history
         self._random = random.Random(f"{seed} {number}")
         self._numbers = itertools.count(1)
@@ -90,62 +38,59 @@ class Visitor:
     def flush(self) -> None:
         """With a request on either side, which it must not overtake or be overtaken by."""
         before = self.write()
-        accesses = [self._access(key, Action.FLUSH, "flush_all") for key in self._history.ledgers]
-        flush = Request(b"flush_all\r\n", FORMS[Action.FLUSH][0].replies, accesses)
+        flush = [self._access(Action.FLUSH, key) for key in self._history.ledgers]
         self._exchange([before, flush, self.read_many(), self.write()])
 
     @staticmethod
     def stampede(crowd: Sequence["Visitor"], keys: list[bytes]) -> None:
         """All use the same keys at the same instant, which clients left to chance seldom do."""
-        plans = [(visitor, [visitor._use(key) for key in keys]) for visitor in crowd]
-        wires = [visitor._announce(requests) for visitor, requests in plans]
-        for visitor, wire in zip(crowd, wires):
-            visitor._client.send(wire)
+        plans = [(one, one._announce([one._use(key) for key in keys])) for one in crowd]
+        for visitor, requests in plans:
+            visitor._send(requests)
         for visitor, requests in plans:
             visitor._collect(requests)
 
     # Habits
 
-    def read(self) -> Request:
-        return self._request(Action.GET, self._pick(VALUES))
+    def read(self) -> list[Access]:
+        return [self._access(Action.GET, self._pick(VALUES))]
 
-    def read_many(self) -> Request:
-        verb = self._random.choice(("get", "gets", "gat 900"))
+    def read_many(self) -> list[Access]:
         keys = self._random.sample(VALUES + COUNTERS, self._random.randint(2, 10))
         keys = [key for key in keys if key not in self._history.asleep] or keys
-        accesses = [self._access(key, Action.GET, f"{verb} of {len(keys)} keys") for key in keys]
-        return Request(b" ".join([verb.encode(), *keys]) + b"\r\n", ITEMS, accesses)
+        return [self._access(Action.GET, key) for key in keys]
 
-    def write(self) -> Request:
-        (action,) = self._random.choices(list(WRITES), list(WRITES.values()))
-        return self._request(action, self._pick(VALUES), is_silent=self._random.random() < 0.1)
+    def write(self) -> list[Access]:
+        return self._one_of(WRITES, self._pick(VALUES))
 
-    def swap(self) -> Request:
+    def swap(self) -> list[Access]:
         """Some tokens are fresh and some are long out of date. A few are used twice."""
         if not self._tokens:
             return self.read()
         key = self._random.choice(list(self._tokens)[-self._random.choice((1, 5, len(VALUES))):])
         if key in self._history.asleep:
             return self.read()
-        request = self._request(Action.CAS, key)
+        access = self._access(Action.CAS, key)
+        access.offered, access.expects, access.token_asked_at = self._tokens[key]
         if self._random.random() < 0.8:
             del self._tokens[key]
-        return request
+        return [access]
 
-    def count(self) -> Request:
-        (action,) = self._random.choices(list(COUNTING), list(COUNTING.values()))
-        return self._request(action, self._pick(COUNTERS))
+    def count(self) -> list[Access]:
+        return self._one_of(COUNTING, self._pick(COUNTERS))
 
-    def lock(self) -> Request:
+    def lock(self) -> list[Access]:
         if self._locks:
-            return self._request(Action.DELETE, min(self._locks))
-        return self._request(Action.ADD, self._pick(LOCKS))
+            return [self._access(Action.DELETE, min(self._locks))]
+        return [self._access(Action.ADD, self._pick(LOCKS))]
 
-    # Requests
+    # Accesses
 
-    def _use(self, key: bytes) -> Request:
-        among = COUNTING if key in COUNTERS else WRITES | {Action.GET: 20}
-        return self._request(self._random.choices(list(among), list(among.values()))[0], key)
+    def _use(self, key: bytes) -> list[Access]:
+        return self._one_of(COUNTING if key in COUNTERS else WRITES | {Action.GET: 20}, key)
+
+    def _one_of(self, among: dict[Action, int], key: bytes) -> list[Access]:
+        return [self._access(self._random.choices(list(among), list(among.values()))[0], key)]
 
     def _pick(self, keys: list[bytes]) -> bytes:
         """A few keys are fought over, and many rest for long enough to meet the next fault."""
@@ -153,8 +98,10 @@ class Visitor:
             pass
         return key
 
-    def _access(self, key: bytes, action: Action, text: str) -> Access:
-        return Access(key, action, self._number, next(self._numbers), text)
+    def _access(self, action: Action, key: bytes) -> Access:
+        access = Access(key, action, self._number, next(self._numbers))
+        access.data = self._data(access) if action in STORES else None
+        return access
 
     def _data(self, access: Access) -> bytes:
         """No other write has the same."""
@@ -163,86 +110,40 @@ class Visitor:
             return b"%d" % (serial * COUNTER_SPAN)
         return b"%d%s\n" % (serial, b"." * 20000 if self._random.random() < 0.01 else b"")
 
-    def _request(self, action: Action, key: bytes, is_silent: bool = False) -> Request:
-        access = self._access(key, action, "")
-        form = self._random.choice(FORMS[action])
-        if is_silent:
-            form = Form(FORMS[action][0].text + " noreply", {})
-        token = b""
-        if action is Action.CAS:
-            token, access.expects, access.token_asked_at = self._tokens[key]
-        data = access.data = self._data(access) if action in STORES else None
-        line = form.text.format(key=key.decode(), size=len(data or b""), token=token.decode())
-        access.text = f"{line} {data[:20]!r}" if data else line
-        wire = line.encode() + b"\r\n" + (data + b"\r\n" if data else b"")
-        return Request(wire, form.replies, [access])
+    # Pipelines
 
-    # Replies
-
-    def _exchange(self, requests: list[Request]) -> None:
-        self._client.send(self._announce(requests))
+    def _exchange(self, commands: list[list[Access]]) -> None:
+        requests = self._announce(commands)
+        self._send(requests)
         self._collect(requests)
 
-    def _announce(self, requests: list[Request]) -> bytes:
-        self._history.begin([access for request in requests for access in request.accesses])
-        return b"".join(request.wire for request in requests) + b"mn\r\n"
+    def _announce(self, commands: list[list[Access]]) -> list[Request]:
+        requests = [r for accesses in commands for r in self._dialect.word(accesses, self._random)]
+        self._history.begin([access for accesses in commands for access in accesses])
+        return requests
+
+    def _send(self, requests: list[Request]) -> None:
+        self._client.send(b"".join(request.wire for request in requests) + self._dialect.closing)
 
     def _collect(self, requests: list[Request]) -> None:
-        results = [result for request in requests for result in self._receive(request)]
-        if (line := self._client.line()) != b"MN\r\n":
-            raise Failure(f"{line!r} followed the replies to {[r.wire[:80] for r in requests]}")
-        self._history.finish(results)
+        results = list(self._dialect.collect(self._client, requests))
+        self._history.finish(results, type(self._dialect).__name__.lower())
         for access, outcome in results:
             self._remember(access, outcome)
 
-    def _receive(self, request: Request) -> Iterator[tuple[Access, Outcome]]:
-        if request.replies is ITEMS:
-            self._receive_items(request)
-            return ((a, ABSENT if a.value is None else DONE) for a in request.accesses)
-        outcome = self._receive_one(request) if request.replies else Outcome.SILENT
-        return ((access, outcome) for access in request.accesses)
-
-    def _receive_items(self, request: Request) -> None:
-        remaining = iter(request.accesses)
-        while (line := self._client.line()) != b"END\r\n":
-            item = re.fullmatch(rb"VALUE (\S+) 0 (\d+)(?: (\d+))?\r\n", line)
-            access = next((a for a in remaining if item and a.key == item[1]), None)
-            if not item or not access:
-                raise Failure(f"{line!r} is no reply to {request.wire!r}")
-            access.value, access.token = self._block(item[2]), item[3]
-
-    def _receive_one(self, request: Request) -> Outcome:
-        line = self._client.line()
-        word, *rest = line.split() or [b""]
-        access = request.accesses[0]
-        if word == b"SERVER_ERROR":
-            return Outcome.FAILED
-        if word.isdigit():
-            word, access.value = b"NUMBER", word
-        if word == b"VA":
-            access.value = self._block(rest[0])
-        flags = {flag[:1]: flag[1:] for flag in rest}
-        access.token = flags.get(b"c")
-        if word not in request.replies or flags.get(b"k", access.key) != access.key:
-            raise Failure(f"{line!r} is no reply to {request.wire[:80]!r}")
-        return request.replies[word]
-
-    def _block(self, size: bytes) -> bytes:
-        return self._client.read(int(size) + 2)[:-2]
-
     def _remember(self, access: Access, outcome: Outcome) -> None:
         key = access.key
-        if access.token and access.version and key not in COUNTERS:
+        if access.token and access.version and key not in COUNTERS and key not in LOCKS:
             self._tokens.pop(key, None)
             self._tokens[key] = access.token, access.version, access.start
-        if key in LOCKS and access.action is Action.ADD and outcome is not PRESENT:
+        if key in LOCKS and access.action is Action.ADD and outcome is not Outcome.PRESENT:
             self._locks.add(key)
         elif access.action is Action.DELETE and outcome is not Outcome.FAILED:
             self._locks.discard(key)
 
 
 # How often each is chosen.
-HABITS: dict[Callable[[Visitor], Request], int] = {
+HABITS: dict[Callable[[Visitor], list[Access]], int] = {
     Visitor.read: 30,
     Visitor.read_many: 10,
     Visitor.write: 30,

@@ -1,15 +1,22 @@
 """Short runs of the history checker, and proof that it finds what it looks for."""
 
+import io
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pytest
 
 TESTS = Path(__file__).parents[1]
 sys.path.append(str(TESTS / "history"))
 
+from dialects import Binary, Meta  # noqa: E402
+from footprint import MB, Reading, find_growth  # noqa: E402
+from harness import SANITIZER, frames  # noqa: E402
 from history import Failure, History  # noqa: E402
 from ledger import Access, Action, Outcome  # noqa: E402
 
@@ -32,6 +39,7 @@ def test_no_reply_is_stale_through_outages_and_resizes(binary, actions, seed, jo
     result = check(binary, "--seconds=4", f"--actions={actions}", f"--seed={seed}",
                    f"--journal={journal}")
     assert result.returncode == 0, result.stdout
+    assert re.search(r"protocol +[\d,]+ binary, [\d,]+ meta, [\d,]+ text", result.stdout)
 
 
 def test_a_journal_that_forgets_is_caught(binary):
@@ -39,7 +47,80 @@ def test_a_journal_that_forgets_is_caught(binary):
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
     result = check(forgetful, "--seconds", "60", "--seed", "1", "--actions", "faults")
     assert result.returncode == 1
-    assert "FAILED: stale read" in result.stdout
+    assert re.search("FAILED: (stale read|a cas succeeded)", result.stdout), result.stdout
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's process has no meaningful size")
+@pytest.mark.parametrize("kind", ["memory", "descriptors"])
+def test_a_soak_finds_a_leak_of_one_kind_and_none_of_the_other(binary, tmp_path, kind):
+    leaky = tmp_path / "mcring"
+    library = binary.parents[1] / "tests" / "leak.so"
+    leaky.write_text(f"#!/bin/sh\nLEAK={kind} LD_PRELOAD='{library}' exec '{binary}' \"$@\"\n")
+    leaky.chmod(0o755)
+    result = check(leaky, "--soak", "--seconds=0.1", "--actions=reloads", "--seed=1")
+    assert result.returncode == 1
+    assert re.search(rf"FAILED: {kind} grew from [^,]+\n", result.stdout), result.stdout
+
+
+@pytest.mark.parametrize(
+    "megabytes, descriptors, findings",
+    [
+        ([4, 5, 5, 5, 5, 5.9], [30] * 6, []),
+        ([4, 4, 9, 9, 9, 4], [30, 30, 40, 40, 30, 40], []),
+        ([4, 4.4, 4.8, 5.2, 5.6, 6], [30] * 6, ["memory grew from 4.40 to 5.60 MB"]),
+        ([4] * 6, [30, 30, 30, 31, 31, 31], ["descriptors grew from 30 to 31"]),
+    ],
+)
+def test_growth_is_what_lasts_through_the_last_third(megabytes, descriptors, findings):
+    readings = [Reading(size * MB, count) for size, count in zip(megabytes, descriptors)]
+    assert find_growth(readings) == findings
+
+
+def hear(dialect, actions, replies):
+    """The outcomes of a quiet pipeline, whose opaques count from 1."""
+    accesses = [Access(b"k", Action[name], 0, n) for n, name in enumerate(actions.split(), 1)]
+    stream = io.BytesIO(replies)
+    client = SimpleNamespace(line=stream.readline, read=stream.read)
+    results = dialect.collect(client, dialect.word(accesses, Random(1)))
+    return " ".join(outcome.name for _, outcome in results)
+
+
+def response(op, opaque, value=b""):
+    return frames.HEADER.pack(0x81, op, 0, 0, 0, 0, len(value), opaque, 0) + value
+
+
+ERROR = b"SERVER_ERROR server unavailable\r\n"
+GETKQ, NOOP = frames.Op.GETKQ, response(frames.Op.NOOP, 0)
+
+
+@pytest.mark.parametrize(
+    "replies, outcomes",
+    [
+        (b"", "DONE ABSENT DONE"),
+        (ERROR + b"VA 1 O2\r\nx\r\nNS O3\r\n", "FAILED DONE PRESENT"),
+        (ERROR, "SILENT ABSENT SILENT"),
+        (ERROR * 2, "FAILED ABSENT FAILED"),
+    ],
+)
+def test_a_quiet_pipelines_errors_go_to_the_writes_that_they_can_be_for(replies, outcomes):
+    assert hear(Meta(), "SET GET ADD", replies + b"MN\r\n") == outcomes
+
+
+@pytest.mark.parametrize(
+    "dialect, replies",
+    [
+        (Meta(), b"VA 1 O2\r\nx\r\nVA 1 O1\r\nx\r\nMN\r\n"),
+        (Meta(), b"EN O1\r\nMN\r\n"),
+        (Meta(), ERROR + b"MN\r\n"),
+        (Binary(), response(GETKQ, 3, b"x") + NOOP),
+        (Binary(), response(frames.Op.SET, 1) + NOOP),
+        (Binary(), b""),
+    ],
+    ids=["out of order", "not quiet", "an error", "another's opaque", "another's opcode", "closed"],
+)
+def test_a_wrong_reply_to_quiet_gets_is_refused(dialect, replies):
+    with pytest.raises(Failure):
+        hear(dialect, "GET GET", replies)
 
 
 def play(script):

@@ -120,12 +120,22 @@ class Proxy(Peer):
     def rss(self) -> int:
         return int(psutil.Process(self.process.pid).memory_info().rss)
 
+    def private_rss(self) -> int:
+        """Without the pages that files back."""
+        memory = psutil.Process(self.process.pid).memory_info()
+        return int(memory.rss - memory.shared)
+
     def peak_rss(self) -> int:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024
 
     def descriptors(self) -> int:
         return int(psutil.Process(self.process.pid).num_fds())
+
+    def peers(self) -> list[str]:
+        """The far end of each IPv4 connection that is open both ways."""
+        connections = psutil.Process(self.process.pid).connections("tcp4")
+        return ["%s:%d" % c.raddr for c in connections if c.status == psutil.CONN_ESTABLISHED]
 
     def cpu_seconds(self) -> float:
         times = psutil.Process(self.process.pid).cpu_times()
