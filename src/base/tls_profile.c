@@ -48,3 +48,8 @@ bool tls_profile_agrees(const struct tls_profile *a, const struct tls_profile *b
 {
     return a && b ? a->digest == b->digest : a == b;
 }
+
+bool tls_profile_verifies(const struct tls_profile *profile)
+{
+    return profile && SSL_CTX_get_verify_mode(profile->context) != SSL_VERIFY_NONE;
+}

@@ -22,3 +22,5 @@ void tls_profile_release(struct tls_profile *profile);
 
 /* Whether they come from the same settings, whatever the server. */
 bool tls_profile_agrees(const struct tls_profile *a, const struct tls_profile *b);
+/* Whether it checks the peer's certificate. */
+bool tls_profile_verifies(const struct tls_profile *profile);

@@ -53,6 +53,12 @@ static bool is_empty(const struct era *era)
 
 /* Phases */
 
+static void review_again_in(const struct review *review, int64_t wait)
+{
+    if (wait < review->handover->next_phase - review->now)
+        review->handover->next_phase = review->now + wait;
+}
+
 /* The caller frees them. */
 static enum era_phase *find_phases(const struct review *review, size_t index)
 {
@@ -66,8 +72,7 @@ static enum era_phase *find_phases(const struct review *review, size_t index)
         int64_t lasts;
         struct config_pool terms = era_terms(era, view, i);
         phases[i] = era_phase_at(&terms, review->now - era->ended, &lasts);
-        if (lasts < handover->next_phase - review->now)
-            handover->next_phase = review->now + lasts;
+        review_again_in(review, lasts);
         if (index >= ERAS_UNHURRIED && phases[i] == ERA_READABLE)
             phases[i] = ERA_SWEEPING;
         if (index >= ERAS_UNHURRIED && phases[i] == ERA_CLOSED)
@@ -87,6 +92,19 @@ static enum era_phase earliest_phase(const struct review *review, size_t index)
     }
     free(phases);
     return earliest;
+}
+
+/* The era of `previous` has no rollout, but other proxies may be in theirs. */
+static void find_pauses(const struct review *review, const struct era *era)
+{
+    struct routing *routing = review->routing;
+    for (size_t i = 0; i < routing->config->pool_count; i++) {
+        int64_t left = era_paused_for(&routing->config->pools[i]) - (review->now - era->ended);
+        if (era->phases[i] != ERA_IGNORED && left > 0) {
+            routing->pauses[i] = true;
+            review_again_in(review, left);
+        }
+    }
 }
 
 /* Members */
@@ -286,8 +304,10 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
     review_eras(&review);
 
     handover->next_phase = INT64_MAX;
-    for (size_t i = 0; i < handover->count; i++)
+    for (size_t i = 0; i < handover->count; i++) {
         routing_add_era(routing, previous, &handover->eras[i], find_phases(&review, i));
+        find_pauses(&review, &routing->eras[i]);
+    }
     if (handover->next_phase == INT64_MAX)
         evtimer_del(handover->timer);
     else

@@ -173,11 +173,21 @@ static void conclude_answered(struct monitor *monitor)
     schedule(monitor);
 }
 
+/* A memcached with TLS hangs up on each connection that is without. */
+static void add_hint(struct monitor *monitor)
+{
+    size_t size = strlen(monitor->reason);
+    if (monitor->fault == FAULT_BROKEN && !endpoint_of(monitor)->tls)
+        (void)snprintf(monitor->reason + size, sizeof monitor->reason - size,
+                       " (is memcached running there, and does it require TLS?)");
+}
+
 static void conclude_failed(struct monitor *monitor)
 {
     if (monitor->fault != FAULT_LOCAL) {
         monitor->server->answering_since = 0;
         monitor->failures++;
+        add_hint(monitor);
         if (monitor->fault == FAULT_REFUSED || monitor->failures > 1 ||
             (monitor->is_accused && monitor->fault == FAULT_TIMEOUT))
             put_out(monitor, monitor->reason);

@@ -43,7 +43,7 @@ static void add_owner(struct status_handover *status, const struct routing *rout
         .pool = pool->name,
         .config = &pool->servers[at.server],
         .resolved = endpoint->server->name,
-        .is_removed = !endpoint->is_listed,
+        .is_removed = endpoint->is_removed,
         .sweep = sweep_progress(sweep, number),
     };
     if (endpoint->is_out)

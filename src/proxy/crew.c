@@ -62,6 +62,7 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
     struct crew *crew = must_calloc(1, sizeof *crew);
     crew->workers = must_calloc(worker_count, sizeof(struct worker *));
     crew->locks = key_locks_new();
+    tally_book_init(&crew->book, worker_count + 1);
     crew->started = clock_now();
     crew->on_report = on_report;
     crew->context = context;

@@ -132,11 +132,49 @@ void errand_send(struct errand *errand, int endpoint, const struct request *requ
         handler(errand, NULL);
 }
 
-void errand_delete(struct errand *errand, int endpoint, errand_handler *handler)
+void errand_identify(struct errand *errand, int endpoint)
+{
+    struct backend *backend = router_backend(errand->router, endpoint);
+    if (backend && errand->routing->endpoints[endpoint].identity != 0)
+        backend_identify(backend, errand_pool(errand)->timeout);
+}
+
+bool errand_trusts(const struct errand *errand, int endpoint)
+{
+    uint64_t wanted = errand->routing->endpoints[endpoint].identity;
+    const struct backend *backend = router_backend(errand->router, endpoint);
+    return wanted == 0 || (backend && backend_identity(backend) == wanted);
+}
+
+static void send_delete(struct errand *errand, int endpoint, errand_handler *handler)
 {
     struct request request;
     request_init_delete(&request, errand->owner->key);
     errand_send(errand, endpoint, &request, handler);
+}
+
+static void on_identified(struct errand *errand, const struct reply *reply)
+{
+    if (reply && errand_trusts(errand, errand->deleting_at)) {
+        send_delete(errand, errand->deleting_at, errand->on_deleted);
+    } else {
+        errand_condemn(errand, errand->deleting_at);
+        errand->on_deleted(errand, NULL);
+    }
+}
+
+void errand_delete(struct errand *errand, int endpoint, errand_handler *handler)
+{
+    if (errand->routing->endpoints[endpoint].is_listed || errand_trusts(errand, endpoint)) {
+        send_delete(errand, endpoint, handler);
+        return;
+    }
+    struct request request;
+    request_init(&request, &verbs[VERB_VERSION], SLICE(""));
+    errand->deleting_at = endpoint;
+    errand->on_deleted = handler;
+    errand_identify(errand, endpoint);
+    errand_send(errand, endpoint, &request, on_identified);
 }
 
 void errand_end(struct errand *errand, const struct reply *reply)

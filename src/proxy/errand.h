@@ -53,6 +53,8 @@ struct errand {
     /* The machinery's own. */
     struct call call;
     errand_handler *handler;
+    int deleting_at; /* these two are of a delete that waits to learn whose the address is */
+    errand_handler *on_deleted;
     errand_step *next_step;
     struct task task;
     struct claim claim;
@@ -91,11 +93,17 @@ struct errand *errand_new(struct router *router, struct call *owner,
 void errand_lock(struct errand *errand, errand_step *then);
 void errand_send(struct errand *errand, int endpoint, const struct request *request,
                  errand_handler *handler);
+/* On a server that has left its pools, it fails unless errand_trusts. */
 void errand_delete(struct errand *errand, int endpoint, errand_handler *handler);
 void errand_end(struct errand *errand, const struct reply *reply);
 
 /* Harmless without the lock. */
 void errand_unlock(struct errand *errand);
+
+/* Makes errand_trusts good for the reply to the call that is sent next. */
+void errand_identify(struct errand *errand, int endpoint);
+/* Whether the connection to a server leads to the process that was given its keys. */
+bool errand_trusts(const struct errand *errand, int endpoint);
 
 struct journal *errand_journal(const struct errand *errand, int endpoint);
 /* What the journal of a server says of the key. It sets `ticket`. */

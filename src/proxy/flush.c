@@ -68,6 +68,11 @@ static void flush_server(struct flush *flush, int number, bool is_skipped)
     if (part->flush)
         return;
     *part = (struct flush_part){{.finish = finish_part, .key = SLICE("")}, flush, endpoint->server};
+    /* As for a write: no key is at home there, so its journal is enough. */
+    if (endpoint->is_removed && endpoint->is_out) {
+        journal_mark_all(endpoint->server->journal);
+        return;
+    }
     struct request request;
     request_init(&request, &verbs[VERB_FLUSH_ALL], SLICE(""));
     request.exptime = flush->delay;

@@ -4,7 +4,6 @@
 
 #include "config/config.h"
 #include "protocol/reply.h"
-#include "proxy/backend.h"
 #include "proxy/clean.h"
 #include "proxy/router.h"
 #include "route/server.h"
@@ -38,17 +37,14 @@ int move_next_source(struct errand *errand)
     while ((source = move_next_readable(errand)) != VIEW_NO_ENDPOINT &&
            errand_check(errand, source) != JOURNAL_CLEAN)
         errand->other++;
-    struct backend *backend = router_backend(errand->router, source);
-    if (backend && errand->routing->endpoints[source].identity != 0)
-        backend_identify(backend, errand_pool(errand)->timeout);
+    if (source != VIEW_NO_ENDPOINT)
+        errand_identify(errand, source);
     return source;
 }
 
 bool move_trusts_source(const struct errand *errand)
 {
-    uint64_t wanted = errand->routing->endpoints[source_of(errand)].identity;
-    return wanted == 0 ||
-           backend_identity(router_backend(errand->router, source_of(errand))) == wanted;
+    return errand_trusts(errand, source_of(errand));
 }
 
 static void next_source(struct errand *errand)

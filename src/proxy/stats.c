@@ -59,7 +59,7 @@ static char *put_stat(char *to, const char *name, uint64_t value)
     return put_slice(put_number(to, value), SLICE("\r\n"));
 }
 
-void stats_write(char text[STATS_SIZE_MAX], const struct crew *crew)
+void stats_write(char text[STATS_SIZE_MAX], struct crew *crew)
 {
     char *to = put_stat(text, "pid", (uint64_t)getpid());
     to = put_stat(to, "uptime", (uint64_t)((clock_now() - crew->started) / SECOND));
@@ -70,11 +70,9 @@ void stats_write(char text[STATS_SIZE_MAX], const struct crew *crew)
     to = put_stat(to, "total_connections", counter_read(&crew->accepted));
     to = put_stat(to, "rejected_connections", counter_read(&crew->rejected));
     struct counters all = {0};
-    for (unsigned i = 0; i < crew->worker_count; i++) {
+    for (unsigned i = 0; i < crew->worker_count; i++)
         COUNTERS_ADD(&all, &crew->workers[i]->counters);
-        for (const struct tally_page *page = crew->book.first; page; page = page->next)
-            COUNTERS_ADD(&all.poolless, &page->by_worker[i]);
-    }
+    tally_book_add_up(&crew->book, &all.poolless);
     for (size_t i = 0; i < COUNT_OF(key_totals); i++)
         to = put_stat(to, key_totals[i].name, add_keys(&all.poolless, &key_totals[i]));
     to = put_stat(to, "bytes_read", counter_read(&all.bytes_read));

@@ -7,4 +7,4 @@ struct crew;
 #define STATS_VERSION "1.6.18"
 #define STATS_SIZE_MAX 2048
 
-void stats_write(char text[STATS_SIZE_MAX], const struct crew *crew);
+void stats_write(char text[STATS_SIZE_MAX], struct crew *crew);

@@ -113,18 +113,10 @@ static void conclude_write(struct errand *errand, const struct reply *reply)
 
 /* At home */
 
-/* For one more `rollout` after ours has ended, another proxy's may not have. Its writes take keys
- * back to their old owners, and a move that crossed one would lose the key. */
 static bool may_move_for_read(const struct errand *errand)
 {
-    const struct config_pool *pool = errand_pool(errand);
-    const struct routing *routing = errand->routing;
-    if (errand->destination.home != errand->destination.owner)
-        return false;
-    /* Half of a short handover is left for reads to move keys in. */
-    int64_t pause = pool->rollout < pool->handover / 2 ? pool->rollout : pool->handover / 2;
-    return pool->rollout == 0 || routing->era_count == 0 ||
-           loop_now(errand->router->loop) - routing->eras[0].ended >= pool->rollout + pause;
+    const struct destination *destination = &errand->destination;
+    return destination->home == destination->owner && !errand->routing->pauses[destination->pool];
 }
 
 static bool has_deleted_stale_copy(const struct errand *errand, const struct reply *reply)

@@ -101,9 +101,10 @@ static json_t *forecast_json(const struct plan *plan, const struct flow *flow)
     json_t *removed = must(json_array());
     for (size_t i = 0; i < forecast.removed_count; i++)
         json_array_append_new(removed, json_of_text(forecast.removed[i]->address.text));
-    json_t *json = must(json_pack("{sb so si so sf}",
+    json_t *json = must(json_pack("{sb so sf si so sf}",
         "keeps_keys", forecast.keeps_keys,
         "phases", phases,
+        "reads_move_from_seconds", (double)forecast.reads_move_from / SECOND,
         "sweep_rate", (int)forecast.sweep_rate,
         "removed", removed,
         "keep_removed_seconds", (double)forecast.removed_are_read_for / SECOND));

@@ -141,6 +141,11 @@ static void write_phases(FILE *out, const struct forecast *forecast)
         free(from);
     }
     table_write(&table, out);
+    if (forecast->reads_move_from == 0)
+        return;
+    char *end = value_duration.describe(&forecast->reads_move_from, NULL);
+    fprintf(out, "  reads move no keys until %s, as other proxies may be in their rollout\n", end);
+    free(end);
 }
 
 static void write_sweep(FILE *out, const struct forecast *forecast)

@@ -1,6 +1,7 @@
 #include "route/era.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "config/config.h"
@@ -152,6 +153,13 @@ struct config_pool era_terms(const struct era *era, const struct view *view, uns
 int64_t era_readable_for(const struct config_pool *pool)
 {
     return pool->handover == CONFIG_OFF ? 0 : pool->rollout + pool->handover;
+}
+
+int64_t era_paused_for(const struct config_pool *pool)
+{
+    /* Half of a short handover is left for reads to move keys in. */
+    return pool->handover == CONFIG_OFF ? 0
+                                        : pool->rollout + MIN(pool->rollout, pool->handover / 2);
 }
 
 enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts)

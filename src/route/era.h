@@ -62,6 +62,10 @@ bool era_covers(const struct era *era, const struct era *other);
 struct config_pool era_terms(const struct era *era, const struct view *view, unsigned pool);
 /* For how long after an era has ended a pool's keys are looked for there. */
 int64_t era_readable_for(const struct config_pool *pool);
+/* For how long a read only looks at such a key, and does not move it. For one more `rollout` after
+ * ours has ended, another proxy's may not have. Its writes take keys back to their old owners, and
+ * a move that crossed one would lose the key. This pause cuts across the phases. */
+int64_t era_paused_for(const struct config_pool *pool);
 /* The phase of a pool's keys `age` after the era ended. `*lasts` is how much longer that holds, or
  * INT64_MAX. */
 enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t *lasts);

@@ -55,6 +55,7 @@ bool forecast_init(struct forecast *forecast, const struct plan *plan, const str
     *forecast = (struct forecast){
         .keeps_keys = pool->handover != CONFIG_OFF,
         .sweep_rate = after->limits.sweep_rate,
+        .reads_move_from = era_paused_for(pool),
         .removed_are_read_for = era_readable_for(pool),
     };
     find_phases(forecast, pool);

@@ -15,6 +15,7 @@ struct forecast {
         int64_t to; /* INT64_MAX for the last */
     } phases[ERA_PHASE_COUNT];
     size_t phase_count; /* 0 if the change is not remembered */
+    int64_t reads_move_from;
     bool sweep_moves_keys;
 
     const struct config_server **removed; /* the old pool's servers that no new pool has */

@@ -40,19 +40,29 @@ static void occupy(struct endpoint *endpoint, struct server *server)
     endpoint->replaced_at = server->replaced_at;
 }
 
-/* Takes `tls`. Names in pools whose settings differ may turn out to have one address. What was
- * meant for TLS then never goes in plain text. */
-static void share_tls(struct endpoint *endpoint, struct tls_profile *tls)
+static int strictness(const struct tls_profile *tls)
 {
-    if (!tls_profile_agrees(endpoint->tls, tls))
+    return tls ? 1 + tls_profile_verifies(tls) : 0;
+}
+
+/* Takes `tls`. Names in pools whose settings differ may turn out to have one address, and none of
+ * them may then be weakened. Returns false if the endpoint cannot serve this one. */
+static bool share_tls(struct endpoint *endpoint, struct tls_profile *tls)
+{
+    bool agrees = tls_profile_agrees(endpoint->tls, tls);
+    bool can_share = agrees || !tls_profile_verifies(endpoint->tls) || !tls_profile_verifies(tls);
+    if (!agrees)
         LOG_LIMITED(LOG_ERROR,
-                    "server %s is in pools whose `tls` differs; the first that has one applies to "
-                    "all, so give them the same",
-                    endpoint->server->name);
-    if (endpoint->tls)
-        tls_profile_release(tls);
-    else
+                    "server %s is in pools whose `tls` differs; %s, so give them the same",
+                    endpoint->server->name,
+                    can_share ? "the stricter applies to both" : "its keys miss in the later pool");
+    if (strictness(tls) > strictness(endpoint->tls)) {
+        tls_profile_release(endpoint->tls);
         endpoint->tls = tls;
+    } else {
+        tls_profile_release(tls);
+    }
+    return can_share;
 }
 
 /* Takes `tls`. */
@@ -62,10 +72,8 @@ static int number_endpoint(struct numbering *numbering, struct server *sought,
     const struct endpoint *wanted = &(struct endpoint){.server = sought};
     struct routing *routing = numbering->routing;
     struct endpoint **found = tfind(wanted, &numbering->new_tree, compare_endpoints);
-    if (found) {
-        share_tls(*found, tls);
-        return (int)(*found - routing->endpoints);
-    }
+    if (found)
+        return share_tls(*found, tls) ? (int)(*found - routing->endpoints) : VIEW_NO_ENDPOINT;
 
     size_t number;
     found = tfind(wanted, &numbering->old_tree, compare_endpoints);
@@ -169,15 +177,16 @@ struct routing *routing_new(const struct routing_plan *plan)
     view_init(&routing->view, plan->layout, plan->listener_pools, plan->listener_count);
     const struct config *config = routing->view.config;
     routing->config = config;
+    routing->book = plan->book;
     build_endpoints(routing, plan);
 
     routing->homes = must_calloc(config->pool_count, sizeof(int *));
     routing->pool_tallies = must_calloc(config->pool_count, sizeof(struct pool_tally *));
+    routing->pauses = must_calloc(config->pool_count, sizeof *routing->pauses);
     size_t *home_counts = must_calloc(config->pool_count, sizeof *home_counts);
     for (size_t i = 0; i < config->pool_count; i++) {
         home_counts[i] = find_homes(routing, i);
-        routing->pool_tallies[i] =
-            tally_book_open(plan->book, config->pools[i].name, plan->router_count);
+        routing->pool_tallies[i] = tally_book_open(plan->book, config->pools[i].name);
     }
     for (size_t i = 0; i < config->pool_count; i++)
         describe_members(routing, i, home_counts);
@@ -196,6 +205,7 @@ void routing_add_era(struct routing *routing, const struct routing *previous, co
         if (routing->endpoints[number].server)
             continue;
         occupy(&routing->endpoints[number], server_retain(previous->endpoints[number].server));
+        routing->endpoints[number].is_removed = true;
         routing->endpoints[number].timeout = previous->endpoints[number].timeout;
         routing->endpoints[number].tls = tls_profile_retain(previous->endpoints[number].tls);
     }
@@ -207,8 +217,10 @@ void routing_free(struct routing *routing)
         return;
     for (size_t i = 0; i < routing->era_count; i++)
         era_fini(&routing->eras[i]);
-    for (size_t i = 0; i < routing->config->pool_count; i++)
+    for (size_t i = 0; i < routing->config->pool_count; i++) {
         free(routing->homes[i]);
+        tally_book_close(routing->book, routing->pool_tallies[i]);
+    }
     for (size_t i = 0; i < routing->endpoint_count; i++) {
         server_release(routing->endpoints[i].server);
         tls_profile_release(routing->endpoints[i].tls);
@@ -216,6 +228,7 @@ void routing_free(struct routing *routing)
     view_fini(&routing->view);
     free(routing->eras);
     free(routing->homes);
+    free(routing->pauses);
     free(routing->pool_tallies);
     free(routing->endpoints);
     free(routing);

@@ -22,6 +22,7 @@ struct endpoint {
     /* How many routers may still have requests there that the previous routing sent. */
     _Atomic unsigned undrained;
     bool is_out;
+    bool is_removed;   /* only eras have it */
     bool is_listed;    /* by a pool of the present view, and not as leaving */
     bool has_stand_in; /* in each such pool */
     unsigned pool;     /* one of them, or 0 */
@@ -40,6 +41,8 @@ struct routing {
     size_t endpoint_count; /* never less than in the previous routing */
     struct era *eras;      /* the latest first */
     size_t era_count;
+    bool *pauses; /* by pool: whether some era is in its pause */
+    struct tally_book *book;
 };
 
 struct routing_plan {

@@ -1,5 +1,6 @@
 #include "route/tally.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -19,26 +20,73 @@ const char *const handover_names[HANDOVER_COUNT] = {
     [HANDOVER_DISCARDED] = "discarded",
 };
 
-struct pool_tally *tally_book_open(struct tally_book *book, const char *pool, unsigned workers)
+struct page {
+    struct list link;
+    char *pool;
+    unsigned openings;
+    struct pool_tally by_router[];
+};
+
+void tally_book_init(struct tally_book *book, unsigned routers)
 {
-    struct tally_page *page = book->first;
-    while (page && strcmp(page->pool, pool) != 0)
-        page = page->next;
-    if (!page) {
-        page = must_calloc(1, sizeof *page + workers * sizeof(struct pool_tally));
-        page->next = book->first;
-        page->pool = must(strdup(pool));
-        book->first = page;
-    }
-    return page->by_worker;
+    *book = (struct tally_book){.routers = routers};
+    pthread_mutex_init(&book->lock, NULL);
+    list_init(&book->pages);
 }
 
 void tally_book_fini(struct tally_book *book)
 {
-    while (book->first) {
-        struct tally_page *page = book->first;
-        book->first = page->next;
+    assert(list_is_empty(&book->pages));
+    pthread_mutex_destroy(&book->lock);
+}
+
+static struct page *find_or_add(struct tally_book *book, const char *pool)
+{
+    LIST_EACH (link, &book->pages) {
+        struct page *page = CONTAINER_OF(link, struct page, link);
+        if (strcmp(page->pool, pool) == 0)
+            return page;
+    }
+    struct page *page = must_calloc(1, sizeof *page + book->routers * sizeof *page->by_router);
+    page->pool = must(strdup(pool));
+    list_append(&book->pages, &page->link);
+    return page;
+}
+
+struct pool_tally *tally_book_open(struct tally_book *book, const char *pool)
+{
+    pthread_mutex_lock(&book->lock);
+    struct page *page = find_or_add(book, pool);
+    page->openings++;
+    pthread_mutex_unlock(&book->lock);
+    return page->by_router;
+}
+
+static void add_page(const struct tally_book *book, const struct page *page,
+                     struct pool_tally *total)
+{
+    for (unsigned i = 0; i < book->routers; i++)
+        COUNTERS_ADD(total, &page->by_router[i]);
+}
+
+void tally_book_close(struct tally_book *book, struct pool_tally *tallies)
+{
+    struct page *page = CONTAINER_OF(tallies, struct page, by_router);
+    pthread_mutex_lock(&book->lock);
+    if (--page->openings == 0) {
+        add_page(book, page, &book->closed);
+        list_remove(&page->link);
         free(page->pool);
         free(page);
     }
+    pthread_mutex_unlock(&book->lock);
+}
+
+void tally_book_add_up(struct tally_book *book, struct pool_tally *total)
+{
+    pthread_mutex_lock(&book->lock);
+    COUNTERS_ADD(total, &book->closed);
+    LIST_EACH (link, &book->pages)
+        add_page(book, CONTAINER_OF(link, struct page, link), total);
+    pthread_mutex_unlock(&book->lock);
 }

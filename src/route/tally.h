@@ -2,7 +2,10 @@
  * thread may add them up. */
 #pragma once
 
+#include <pthread.h>
+
 #include "base/counter.h"
+#include "base/list.h"
 #include "protocol/verb.h"
 
 /* What became of one key of a request. */
@@ -36,7 +39,11 @@ extern const char *const handover_names[HANDOVER_COUNT];
 extern const char *const outcome_names[OUTCOME_COUNT];
 extern const char *const fault_names[FAULT_COUNT];
 
+/* Tallies lie side by side. This much between them keeps two threads off one cache line. */
+#define TALLY_GAP (64 / sizeof(counter))
+
 struct pool_tally {
+    counter gap[TALLY_GAP];
     counter keys[VERB_COUNT][OUTCOME_COUNT];
     struct latencies latencies; /* of each key that a server answered, from its being routed */
     counter failovers;          /* keys that went to a stand-in */
@@ -44,6 +51,7 @@ struct pool_tally {
 };
 
 struct server_tally {
+    counter gap[TALLY_GAP];
     counter reads[OUTCOME_COUNT]; /* keys of get, gets, gat, gats and mg */
     counter others[OUTCOME_COUNT];
     struct latencies latencies;
@@ -52,17 +60,19 @@ struct server_tally {
     counter faults[FAULT_COUNT];
 };
 
-/* The tallies of every pool that there has been, so that totals never fall. Starts zeroed. */
+/* The tallies of the pools that routings have. */
 struct tally_book {
-    _Atomic(struct tally_page *) first;
+    pthread_mutex_t lock;
+    unsigned routers;
+    struct list pages;
+    struct pool_tally closed; /* the sum of the pools that have gone, so that totals never fall */
 };
 
-struct tally_page {
-    struct tally_page *next;
-    char *pool;
-    struct pool_tally by_worker[];
-};
-
-/* The control thread only. Adds the pool if it is new. */
-struct pool_tally *tally_book_open(struct tally_book *book, const char *pool, unsigned workers);
+void tally_book_init(struct tally_book *book, unsigned routers);
+/* Every pool must have been closed. */
 void tally_book_fini(struct tally_book *book);
+/* Returns the pool's tallies, by router. They last until each opening has been closed. */
+struct pool_tally *tally_book_open(struct tally_book *book, const char *pool);
+void tally_book_close(struct tally_book *book, struct pool_tally *tallies);
+/* Adds all that every pool has ever counted to `total`. */
+void tally_book_add_up(struct tally_book *book, struct pool_tally *total);

@@ -174,6 +174,20 @@ def test_a_server_joins_and_one_that_leaves_keeps_its_place_until_it_returns(rig
     assert homes(proxy, servers, b"3") == before
 
 
+def test_an_earlier_owner_that_leaves_dns_is_not_shown_as_removed(rig, entry, at):
+    servers = [rig.memcached(address) for address in at(1, 2)]
+    dns = rig.dns({NAME: ips(1)})
+    proxy = start(rig, dns, [entry], handover="10m")
+    dns.publish({NAME: ips(1, 2)})
+    proxy.wait_for_log("discovered: pool main: added .*handed over")
+    dns.publish({NAME: ips(2)})
+    proxy.wait_for_log(f"discovered: pool main: lost {servers[0].address}$")
+
+    page = json.loads(fetch(proxy.config["admin"], "/status.json").text)
+    assert page["pools"]["main"]["servers"][0]["state"] == "leaving"
+    assert [owner["removed"] for owner in page["earlier_owners"]] == [False]
+
+
 def test_a_server_leaves_the_ring_after_its_grace_period(rig, entry, at):
     servers = [rig.memcached(address) for address in at(1, 2)]
     dns = rig.dns({NAME: ips(1, 2)})

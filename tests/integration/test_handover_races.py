@@ -2,7 +2,9 @@
 
 import pytest
 from harness import PATIENCE, hit, in_background, storage, wait_until, wait_until_steady
-from harness.resize import ROLLING_OUT, SWEEPING, Swap, handing, numbered, resize, start
+from harness.admin import Metrics
+from harness.resize import COMPLETE, ROLLING_OUT, RUN_OUT, SWEEPING
+from harness.resize import Swap, handing, numbered, resize, start
 
 FAILED = b"SERVER_ERROR"
 STORED = b"STORED\r\n"
@@ -313,9 +315,9 @@ def test_a_write_that_fails_because_the_new_owner_is_out_condemns_the_old_copy(s
     assert swap.client.get(b"k") is None
 
 
-def test_a_flush_that_misses_an_earlier_owner_is_made_good(swap):
+def test_a_flush_does_without_a_removed_server_that_is_out_and_is_made_good(swap):
     swap.lose(swap.old)
-    assert swap.client.ask(b"flush_all\r\n").startswith(FAILED)
+    assert swap.client.ask(b"flush_all\r\n") == b"OK\r\n"
     swap.regain(swap.old)
     assert swap.client.get(b"k") is None
 
@@ -362,6 +364,24 @@ def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(r
     swap.begin(**SWEEPING)
     assert swap.client.ask(b"flush_all\r\n") == b"OK\r\n"
     assert swap.old.server.fetch(list(theirs)) == theirs
+
+
+def test_the_sweep_deletes_nothing_on_another_process_even_before_a_probe_has_seen_it(rig):
+    swap = Swap(rig, {}, admin=rig.address())
+    swap.old.wait_until_identified()
+    swap.begin()
+    stranger = swap.old.server = rig.memcached()
+    stranger.store({b"k": b"theirs"})
+
+    def has_tried():
+        return Metrics(swap.proxy.config["admin"]).total("sweep_found_keys") > 1
+
+    swap.begin(**RUN_OUT)
+
+    wait_until(lambda: stranger.stat("delete_hits") or has_tried(), "a second pass")
+    swap.old.cut()
+    swap.proxy.wait_for_log(COMPLETE)
+    assert stranger.fetch([b"k"]) == {b"k": b"theirs"}
 
 
 # Replies that a real server cannot be made to give on cue

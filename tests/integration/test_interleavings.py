@@ -99,7 +99,7 @@ def test_the_sweep_deletes_the_keys_of_a_removed_server_that_missed_a_flush(rig)
     site.proxy.store(dict.fromkeys(keys, b"old"))
     site.lose(leaver)
     site.reload([other], **SWEPT)
-    assert site.client.ask(b"flush_all\r\n").startswith(FAILED)
+    assert site.client.ask(b"flush_all\r\n") == b"OK\r\n"
 
     leaver.listen()
 

@@ -293,6 +293,7 @@ def test_the_handover_follows_the_new_settings(change, settings, starts, kept_fo
             {"phase": phase, "from_seconds": times[n], "to_seconds": times[n + 1]}
             for n, phase in enumerate(starts)
         ],
+        "reads_move_from_seconds": 2 * starts["moving"] if "rollout" in starts else 0,
         "sweep_rate": 4000,
         "removed": ["c.example"],
         "keep_removed_seconds": kept_for,
@@ -300,6 +301,7 @@ def test_the_handover_follows_the_new_settings(change, settings, starts, kept_fo
     section = planned.plan().stdout.decode().split("\n\n")[-1]
     lines = section.splitlines()
     assert [line.split()[0] for line in lines[1:][: len(starts)]] == list(starts)
+    assert ("reads move no keys until 2m" in section) == ("rollout" in starts)
     at_once = "  c.example can be switched off after the reload"
     assert lines[-1] == (f"  keep c.example {advice}" if advice else at_once)
     assert ("nobody uses are lost" in section) == (kept_for > 0 and "sweeping" not in starts)

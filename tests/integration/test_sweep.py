@@ -317,6 +317,28 @@ def test_an_outage_of_either_owner_only_delays_it(rig, side):
     assert swap.new.server.fetch(KEYS) == ITEMS
 
 
+def test_an_old_copy_is_not_deleted_while_its_key_has_no_home(rig):
+    swap = Swap(rig, ITEMS)
+    swap.begin()
+    swap.lose(swap.new)
+    swap.begin(**RUN_OUT)
+    swap.proxy.wait_for_log(f"sweeping server {swap.old.address}")
+    swap.old.stall(b"metadump")
+    wait_until(lambda: swap.old.is_holding(b"metadump"), "a pass")
+    swap.old.release()
+    wait_until(lambda: not swap.old.is_holding(b"metadump"), "its listing")
+    swap.old.stall(b"metadump")
+    wait_until(lambda: swap.old.is_holding(b"metadump"), "the next")
+    assert swap.old.server.fetch(KEYS) == ITEMS
+    assert "switched off" not in "".join(swap.proxy.log())
+
+    swap.regain(swap.new)
+    swap.old.release()
+
+    swap.proxy.wait_for_log(released(swap.old, "it holds no more keys"))
+    assert swap.old.server.fetch(KEYS) == {}
+
+
 def test_a_pass_in_which_moves_failed_is_repeated(rig):
     swap = Swap(rig, ITEMS)
     swap.old.stall(b"mg ")

@@ -363,6 +363,57 @@ def test_the_sweep_reaches_an_earlier_owner_by_the_settings_that_it_had(rig, ca)
     wait_until(lambda: new.fetch(KEYS) == items, "the sweep")
 
 
+def test_a_server_that_missed_a_flush_is_purged_over_tls(rig, ca):
+    server = secure_server(rig, ca.issue("server"))
+    link = rig.relay(server)
+    proxy = rig.proxy(pools={"main": pool([link], tls={"ca": ca.path})})
+    proxy.store(dict.fromkeys(KEYS, b"1"))
+    link.refuse()
+    proxy.wait_for_log(" is out: ")
+    assert proxy.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
+    assert server.door.stat("curr_items") == len(KEYS)
+
+    link.listen()
+
+    proxy.wait_for_log(f"server {link.address} is purged")
+    assert server.door.stat("curr_items") == 0
+
+
+def test_the_log_asks_whether_a_server_that_hangs_up_requires_tls(rig, ca):
+    proxy = rig.proxy([secure_server(rig, ca.issue("server"))])
+    assert "does it require TLS?" in proxy.wait_for_log(" is out: ")
+
+
+def two_names(rig, server, first, second):
+    """Two pools with these `tls`, whose names turn out to be one server."""
+    dns = rig.dns({name: ["127.0.0.1"] for name in ("a.test", "b.test")})
+    pools = {
+        "a": pool([f"a.test:{server.port}"], tls=first),
+        "b": pool([f"b.test:{server.port}"], tls=second),
+    }
+    routes = [{"prefix": "b", "pool": "b"}]
+    proxy = rig.proxy(pools=pools, routes=routes, default_pool="a", resolver=dns.address)
+    proxy.wait_for_log("error .*`tls` differs")
+    return proxy
+
+
+@pytest.mark.parametrize("lax", ["off", {"verify": False}], ids=["plain", "unverified"])
+@pytest.mark.parametrize("order", [1, -1], ids=["lax first", "lax second"])
+def test_a_pool_that_verifies_is_not_weakened_by_one_with_its_server(rig, ca, stranger, lax, order):
+    server = secure_server(rig, stranger.issue("server", ["a.test", "b.test"]))
+    proxy = two_names(rig, server, *[lax, {"ca": ca.path}][::order])
+    proxy.exchange(storage(b"a", b"secret") + storage(b"b", b"secret"))
+    assert server.door.stat("cmd_set") == 0
+    proxy.wait_for_log("is out: .*unknown issuer")
+
+
+def test_a_pool_does_without_a_server_that_another_verifies_by_other_settings(rig, ca, stranger):
+    server = secure_server(rig, stranger.issue("server", ["a.test", "b.test"]))
+    proxy = two_names(rig, server, {"ca": stranger.path}, {"ca": ca.path})
+    proxy.exchange(storage(b"a", b"1") + storage(b"b", b"secret"))
+    assert server.door.fetch([b"a", b"b"]) == {b"a": b"1"}
+
+
 def test_a_start_hands_over_from_plain_servers_to_a_pool_with_tls(rig, ca):
     old, new = rig.memcached(), secure_server(rig, ca.issue("server"))
     old.store({b"a": b"1"})

@@ -18,6 +18,8 @@ unit_tests = [
   'cas',
   'call',
   'key_locks',
+  'tally',
+  'orphan',
 ]
 
 foreach name : unit_tests
