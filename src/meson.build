@@ -8,6 +8,8 @@ subdir('route')
 subdir('report')
 subdir('net')
 subdir('proxy')
+subdir('upkeep')
+subdir('admin')
 subdir('control')
 subdir('cli')
 

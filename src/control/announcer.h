@@ -2,7 +2,7 @@
  * a change waits until every worker has it. The control thread only. */
 #pragma once
 
-#include "control/status.h"
+#include "admin/status.h"
 
 struct config_source;
 

@@ -9,13 +9,13 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "admin/admin.h"
+#include "admin/control_socket.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
-#include "control/admin.h"
 #include "control/announcer.h"
-#include "control/control_socket.h"
 #include "control/cpus.h"
 #include "control/discovery.h"
 #include "control/listeners.h"

@@ -7,12 +7,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "admin/admin.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "config/config.h"
-#include "control/admin.h"
 #include "net/loop.h"
 #include "net/socket.h"
 #include "proxy/counters.h"

@@ -5,11 +5,11 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "config/config.h"
-#include "control/handover.h"
-#include "control/health.h"
 #include "control/listeners.h"
 #include "control/names.h"
 #include "control/previous.h"
+#include "upkeep/handover.h"
+#include "upkeep/health.h"
 
 /* For routing_new. */
 struct resolution {

@@ -19,7 +19,7 @@ WORKERS = 3
 SETTINGS_AT_FIRST: dict[str, Any] = {"timeout": "250ms", "failover": "next"}
 # Under a sanitizer, a ring of the default size takes longer to build than a handover lasts.
 SMALL_RING = {"scheme": "ring", "points": 64}
-# As in control/monitor.c: a server that fails this soon after its return is held out for longer.
+# As in upkeep/monitor.c: a server that fails this soon after its return is held out for longer.
 FLAP_WINDOW = 60
 
 

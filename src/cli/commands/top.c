@@ -4,11 +4,11 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "admin/control_socket.h"
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/top/fetch.h"
 #include "cli/top/print.h"
-#include "control/control_socket.h"
 
 #define SECONDS_USUAL 2
 #define SECONDS_MIN 0.1

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "admin/control_socket.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "cli/command.h"
-#include "control/control_socket.h"
 
 /* Beyond the time that the sample takes. */
 #define PATIENCE (5 * SECOND)

@@ -1,4 +1,4 @@
-#include "control/listing.h"
+#include "upkeep/listing.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <time.h>
 
-#include "control/status_handover.h"
+#include "admin/status_handover.h"
 #include "proxy/counters.h"
 #include "route/era.h"
 #include "route/journal.h"

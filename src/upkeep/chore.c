@@ -1,4 +1,4 @@
-#include "control/chore.h"
+#include "upkeep/chore.h"
 
 #include <event2/event.h>
 

@@ -1,4 +1,4 @@
-#include "control/control_socket.h"
+#include "admin/control_socket.h"
 
 #include <errno.h>
 #include <event2/event.h>
@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "control/viewer.h"
 #include "net/loop.h"
 #include "net/socket.h"
 

@@ -1,8 +1,8 @@
 /* The part of a status that tells how far handover has come. The control thread only. */
 #pragma once
 
-#include "control/handover.h"
-#include "control/sweep.h"
+#include "upkeep/handover.h"
+#include "upkeep/sweep.h"
 
 struct config_server;
 struct status;

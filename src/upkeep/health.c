@@ -1,12 +1,12 @@
-#include "control/health.h"
+#include "upkeep/health.h"
 
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "config/config.h"
-#include "control/monitor.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/monitor.h"
 
 #define TOMBSTONES_MAX 1024
 

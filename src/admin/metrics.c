@@ -1,13 +1,13 @@
 /* To add a metric, give it a row at the end of this file and one in docs/operations.md. */
-#include "control/metrics.h"
+#include "admin/metrics.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "admin/status.h"
 #include "base/clock.h"
 #include "base/escape.h"
 #include "config/config.h"
-#include "control/status.h"
 
 #define LABELS_MAX 6
 

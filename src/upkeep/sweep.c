@@ -1,4 +1,4 @@
-#include "control/sweep.h"
+#include "upkeep/sweep.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,14 +7,14 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
-#include "control/chore.h"
-#include "control/listing.h"
 #include "protocol/reply.h"
 #include "proxy/clean.h"
 #include "proxy/move.h"
 #include "proxy/router.h"
 #include "route/server.h"
 #include "route/stray.h"
+#include "upkeep/chore.h"
+#include "upkeep/listing.h"
 
 #define PAUSE_LEAST (250 * MILLISECOND)
 #define PAUSE_MAX (30 * SECOND)

@@ -1,4 +1,4 @@
-#include "control/status.h"
+#include "admin/status.h"
 
 #include <stdlib.h>
 

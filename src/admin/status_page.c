@@ -1,11 +1,11 @@
-#include "control/status_page.h"
+#include "admin/status_page.h"
 
 #include <openssl/evp.h>
 #include <openssl/sha.h>
 
+#include "admin/status_page_html.h"
 #include "base/alloc.h"
 #include "base/slice.h"
-#include "control/status_page_html.h"
 
 struct digest {
     unsigned char base64[(SHA256_DIGEST_LENGTH + 2) / 3 * 4 + 1];

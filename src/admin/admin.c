@@ -1,6 +1,6 @@
 /* evhttp parses and answers. It limits neither the number of connections nor their total time or
  * input, so each one is followed here as a visit, which makes one request. */
-#include "control/admin.h"
+#include "admin/admin.h"
 
 #include <errno.h>
 #include <event2/buffer.h>
@@ -10,12 +10,12 @@
 #include <event2/listener.h>
 #include <stdlib.h>
 
+#include "admin/pages.h"
+#include "admin/share_cache.h"
+#include "admin/status.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "control/pages.h"
-#include "control/share_cache.h"
-#include "control/status.h"
 #include "net/loop.h"
 #include "net/socket.h"
 

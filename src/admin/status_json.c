@@ -1,11 +1,11 @@
-#include "control/status_json.h"
+#include "admin/status_json.h"
 
 #include <stdlib.h>
 
+#include "admin/share_cache.h"
+#include "admin/status.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "control/share_cache.h"
-#include "control/status.h"
 #include "report/json.h"
 #include "report/text.h"
 

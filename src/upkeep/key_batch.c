@@ -1,4 +1,4 @@
-#include "control/key_batch.h"
+#include "upkeep/key_batch.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "control/monitor.h"
+#include "upkeep/monitor.h"
 
 #include <event2/event.h>
 #include <inttypes.h>
@@ -8,11 +8,11 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "control/replay.h"
 #include "protocol/reply.h"
 #include "proxy/backend.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/replay.h"
 
 #define PERIOD SECOND
 /* A server that is out is probed soon at first, since many outages are restarts. */

@@ -1,4 +1,4 @@
-#include "control/viewer.h"
+#include "admin/viewer.h"
 
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
@@ -7,9 +7,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "admin/control_socket.h"
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "control/control_socket.h"
 #include "net/loop.h"
 #include "proxy/crew.h"
 #include "proxy/sampler.h"

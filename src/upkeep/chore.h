@@ -2,8 +2,8 @@
  * while a change of routing is under way. The control thread only. */
 #pragma once
 
-#include "control/key_batch.h"
 #include "net/loop.h"
+#include "upkeep/key_batch.h"
 
 struct call;
 struct reply;

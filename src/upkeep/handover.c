@@ -1,4 +1,4 @@
-#include "control/handover.h"
+#include "upkeep/handover.h"
 
 #include <event2/event.h>
 #include <stdio.h>
@@ -9,9 +9,9 @@
 #include "base/log.h"
 #include "config/config.h"
 #include "config/values.h"
-#include "control/sweep.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/sweep.h"
 
 /* Eras past this many are swept without waiting, so that their number stays under the limit. */
 #define ERAS_UNHURRIED (ROUTING_ERAS_MAX / 4)

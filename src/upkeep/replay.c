@@ -1,4 +1,4 @@
-#include "control/replay.h"
+#include "upkeep/replay.h"
 
 #include <stdlib.h>
 
@@ -6,11 +6,11 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
-#include "control/chore.h"
-#include "control/listing.h"
 #include "proxy/clean.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/chore.h"
+#include "upkeep/listing.h"
 
 #define BATCH_KEYS 1024
 #define PURGE_RETRY SECOND

@@ -1,10 +1,10 @@
-#include "control/pages.h"
+#include "admin/pages.h"
 
+#include "admin/metrics.h"
+#include "admin/status.h"
+#include "admin/status_json.h"
+#include "admin/status_page.h"
 #include "base/slice.h"
-#include "control/metrics.h"
-#include "control/status.h"
-#include "control/status_json.h"
-#include "control/status_page.h"
 
 static bool is_healthy(const struct status *status)
 {

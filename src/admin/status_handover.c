@@ -1,14 +1,14 @@
-#include "control/status_handover.h"
+#include "admin/status_handover.h"
 
 #include <stdlib.h>
 
+#include "admin/status.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "config/config.h"
-#include "control/handover.h"
-#include "control/status.h"
 #include "route/routing.h"
 #include "route/server.h"
+#include "upkeep/handover.h"
 
 static uint64_t whole_seconds(int64_t duration)
 {

@@ -1,4 +1,4 @@
-#include "control/share_cache.h"
+#include "admin/share_cache.h"
 
 #include <pthread.h>
 #include <stdatomic.h>

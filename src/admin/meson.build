@@ -1,0 +1,19 @@
+sources += files(
+  'admin.c',
+  'control_socket.c',
+  'metrics.c',
+  'pages.c',
+  'share_cache.c',
+  'status.c',
+  'status_handover.c',
+  'status_json.c',
+  'status_page.c',
+  'viewer.c',
+)
+
+# The page as a C string. Escaping `?` keeps trigraphs out. An edit makes meson configure again.
+page = import('fs').read('status_page.html')
+foreach from, to : {'\\': '\\\\', '"': '\\"', '?': '\\?', '\n': '\\n'}
+  page = page.replace(from, to)
+endforeach
+configure_file(output: 'status_page_html.h', configuration: {'STATUS_PAGE_HTML': '"' + page + '"'})
