@@ -28,17 +28,12 @@ static int number_at(const char *text)
 }
 
 /* Gives the seconds east of UTC. */
-static bool parse_zone(const char *text, int *offset)
+static bool parse_zone(const char *text, long *offset)
 {
-    *offset = 0;
-    if (strcasecmp(text, "Z") == 0)
-        return true;
-    if ((*text != '+' && *text != '-') || !starts_like(text + 1, "00:00") || text[6] != '\0')
-        return false;
-    int hours = number_at(text + 1);
-    int minutes = number_at(text + 4);
-    *offset = (*text == '-' ? -60 : 60) * (60 * hours + minutes);
-    return hours < 24 && minutes < 60;
+    struct tm zone = {0};
+    const char *end = strptime(strcmp(text, "z") == 0 ? "Z" : text, "%z", &zone);
+    *offset = zone.tm_gmtoff;
+    return end && *end == '\0' && labs(*offset) < 24L * 3600;
 }
 
 /* Returns what is wrong, or NULL. */
@@ -52,7 +47,7 @@ static const char *parse(const char *text, int64_t *moment)
     if (starts_like(zone, ".0"))
         zone += 1 + strspn(zone + 1, "0123456789");
     zone += strspn(zone, " ");
-    int offset;
+    long offset;
     if (!parse_zone(zone, &offset))
         return "does not end in a time zone, Z for UTC or an offset such as +02:00";
 

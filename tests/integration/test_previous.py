@@ -162,7 +162,9 @@ def test_until_is_read_in_its_zone(check, hours):
 
 
 @pytest.mark.parametrize(
-    "until", [LATER, "2096-02-29t23:59:60z", "2099-01-01 00:00:00.25 +01:00", f'"{LATER}"']
+    "until",
+    [LATER, "2096-02-29t23:59:60z", "2099-01-01 00:00:00.25 +01:00", f'"{LATER}"']
+    + ["2099-01-01T00:00:00+0100", "2099-01-01 00:00:00-05"],
 )
 def test_until_may_be_written_in_any_usual_way(check, until):
     assert check(f"\n      Placement: dalli\n      until: {until}") == (0, "")
@@ -175,6 +177,8 @@ def test_until_may_be_written_in_any_usual_way(check, until):
         ("2099-01-15T18:00:00", "does not end in a time zone"),
         ("2099-01-15T18:00:00 CET", "does not end in a time zone"),
         ("2099-01-15T18:00:00+25:00", "does not end in a time zone"),
+        ("2099-01-15T18:00:00+01:60", "does not end in a time zone"),
+        ("2099-01-15T18:00:00+1", "does not end in a time zone"),
         ("2099-01-15T18:00Z", "is not a date and a time to the second"),
         ("10m", "is not a date"),
         ("4102444800", "is not a date"),
