@@ -1,6 +1,7 @@
 #include "cli/key_list.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 
 #include "cli/command.h"
 #include "protocol/request.h"
@@ -63,25 +64,51 @@ static struct slice trim(struct slice line)
     return slice_trim(line);
 }
 
-/* Quotes are legal in a key, so we cannot tell whether an export added them. */
-static void warn_of_quotes(struct key_list *list, struct slice key)
+#define OF_QUOTES "quotes count as part of a key; remove them unless the client sends them"
+#define OF_HEADING "this looks like a heading, and counts as a key; remove it unless it is one"
+#define OF_COLUMNS                                                                                 \
+    "a ',' or ';' counts as part of a key; if this is a table, keep only the keys' column"
+#define OF_INVISIBLE                                                                               \
+    "an invisible character counts as part of a key; remove it unless the client sends it"
+
+/* These are legal keys, so we cannot tell whether an export or a paste made them. */
+static const struct doubt {
+    const char *pattern;
+    bool only_first; /* a table shows it on its first line, and elsewhere it is likely a key */
+    const char *warning;
+} doubts[] = {
+    {"\"*\"", false, OF_QUOTES},
+    {"'*'", false, OF_QUOTES},
+    {"```*", true, "the ``` lines are Markdown, and count as keys; remove them"},
+    {"key", true, OF_HEADING},
+    {"keys", true, OF_HEADING},
+    {"sep=?", true, OF_HEADING},
+    {"*[,;]*", true, OF_COLUMNS},
+    {"*\u00a0*", false, OF_INVISIBLE},
+    {"*\u200b*", false, OF_INVISIBLE},
+};
+
+/* Once for each pattern. */
+static void warn_of_doubts(struct key_list *list, struct slice key, bool is_first)
 {
-    bool quoted = key.size >= 2 && (key.data[0] == '"' || key.data[0] == '\'') &&
-                  key.data[key.size - 1] == key.data[0];
-    if (quoted && !list->warned_of_quotes) {
-        command_complain("warning: %s, line %zu: quotes count as part of a key; remove them "
-                         "unless the client sends them",
-                         list->name, list->line_number);
-        list->warned_of_quotes = true;
+    char text[KEY_SIZE_MAX + 1];
+    *put_slice(text, key) = '\0';
+    for (unsigned i = 0; i < COUNT_OF(doubts); i++) {
+        if ((doubts[i].only_first && !is_first) ||
+            fnmatch(doubts[i].pattern, text, FNM_CASEFOLD) != 0)
+            continue;
+        if (!(list->doubts_raised & 1U << i))
+            command_complain("warning: %s, line %zu: %s", list->name, list->line_number,
+                             doubts[i].warning);
+        list->doubts_raised |= 1U << i;
+        return;
     }
 }
 
 /* `END` is also a legal key, and counts as one in a list that starts with another. */
-static enum metadump_line read_metadump(struct key_list *list, struct slice line)
+static enum metadump_line read_metadump(struct key_list *list, struct slice line, bool first)
 {
     enum metadump_line kind = metadump_parse(line, &list->item);
-    bool first = !list->started;
-    list->started = true;
     if (kind == METADUMP_ITEM)
         list->in_metadump = true;
     if (!first && !list->in_metadump)
@@ -104,8 +131,10 @@ bool key_list_next(struct key_list *list, struct slice *key)
         *key = trim(line);
         if (key->size == 0)
             continue;
+        bool is_first = !list->started;
+        list->started = true;
         enum metadump_line kind =
-            list->takes_metadump ? read_metadump(list, *key) : METADUMP_MALFORMED;
+            list->takes_metadump ? read_metadump(list, *key, is_first) : METADUMP_MALFORMED;
         if (kind == METADUMP_ITEM) {
             *key = metadump_key(&list->item);
             return true;
@@ -116,7 +145,7 @@ bool key_list_next(struct key_list *list, struct slice *key)
         if (list->in_metadump && slice_starts_with(*key, SLICE("key=")))
             problem = "this line of a metadump is cut short or damaged; remove it, or dump again";
         if (!problem) {
-            warn_of_quotes(list, *key);
+            warn_of_doubts(list, *key, is_first);
             return true;
         }
         report(list, problem);

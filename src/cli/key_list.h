@@ -19,7 +19,7 @@ struct key_list {
 
     size_t line_number;
     bool after_carriage_return;
-    bool warned_of_quotes;
+    unsigned doubts_raised;
     bool started;
     bool in_metadump;
     struct metadump_item item;

@@ -138,9 +138,10 @@ def test_a_named_pool_overrides_the_routes(locate):
 
 def test_a_key_with_no_pool_to_go_to_is_an_error(locate):
     listen = [{"address": f"127.0.0.1:{9 + n}", "pool": pool} for n, pool in enumerate("ab")]
-    result = locate({"listen": listen, "pools": pools_named("a", "b")}, "key")
-    assert (result.returncode, result.stdout) == (1, b"")
-    assert b"--pool" in result.stderr
+    config = {"listen": listen, "pools": pools_named("a", "b")}
+    for result in (locate(config, "k"), locate(config, given=b"k")):
+        assert (result.returncode, result.stdout) == (1, b"")
+        assert b"--pool" in result.stderr
 
 
 @pytest.mark.parametrize(
@@ -184,10 +185,24 @@ def test_input_that_is_no_list_of_keys_is_refused(locate, given, cause):
     assert cause in result.stderr
 
 
-def test_quotes_are_part_of_a_key_and_draw_one_warning(locate):
-    result = locate(ONE_SERVER, given=b'"a"\n"b"\n')
-    assert (result.returncode, column(result, 0)) == (0, ['"a"', '"b"'])
-    assert result.stderr.count(b"quotes count as part of a key") == 1
+@pytest.mark.parametrize(
+    "keys, warning",
+    [
+        (['"a"', '"b"'], "line 1: quotes count as part of a key"),
+        (["a", "'b'"], "line 2: quotes count as part of a key"),
+        (["```csv", "a", "```"], "line 1: the ``` lines are Markdown"),
+        (["Key", "a"], "line 1: this looks like a heading"),
+        (["sep=,", "a"], "line 1: this looks like a heading"),
+        (["a,1", "b,2"], "line 1: a ',' or ';' counts as part of a key"),
+        (["a", "b\u00a0"], "line 2: an invisible character"),
+        (["a", "b,c", "key"], None),
+    ],
+)
+def test_what_an_export_may_have_added_is_part_of_a_key_and_draws_a_warning(locate, keys, warning):
+    result = locate(ONE_SERVER, given=lines_of(keys))
+    assert (result.returncode, column(result, 0)) == (0, keys)
+    said = result.stderr.decode().splitlines()
+    assert [warning in line for line in said] == [True] if warning else said == []
 
 
 def test_keys_stored_through_the_proxy_are_where_locate_says(cluster):
