@@ -99,6 +99,24 @@ struct config *config_load(const struct config_source *source, struct config_not
     return config;
 }
 
+struct socket_address config_peek_control(const char *path)
+{
+    struct report report = {0};
+    struct node root = {0};
+    struct config config = {0};
+    char *directory = directory_of(path);
+    struct node *node = load_file(&root, path, &report) ? node_find(&root, "control") : NULL;
+    if (node)
+        setting_read(&(struct reader){&report, directory, schema, &config},
+                     setting_find(schema, "control"), node, &config);
+    struct config_notes notes = {0};
+    report_finish(&report, &notes);
+    config_notes_fini(&notes);
+    node_fini(&root);
+    free(directory);
+    return config.control;
+}
+
 void config_free(struct config *config)
 {
     if (config)

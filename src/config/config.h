@@ -148,6 +148,8 @@ struct config_notes {
 struct config *config_load(const struct config_source *source, struct config_notes *notes);
 /* The same from a tree, which it alters. `path` is that of the tree's file, or NULL. */
 struct config *config_read(struct node *root, const char *path, struct report *report);
+/* A file's `control`, whatever is wrong with its other settings. Empty if that is off or wrong. */
+struct socket_address config_peek_control(const char *path);
 void config_free(struct config *config);
 void config_notes_fini(struct config_notes *notes);
 

@@ -6,10 +6,12 @@ import os
 import pty
 import re
 import select
+import socket
 import stat
 import subprocess
 import termios
 from contextlib import ExitStack, contextmanager
+from types import SimpleNamespace
 
 import pytest
 
@@ -188,6 +190,35 @@ def test_the_environment_can_name_the_file(rig):
     assert subprocess.check_output(command, env=environment, timeout=PATIENCE).startswith(b"No req")
 
 
+def test_only_the_control_setting_has_to_be_valid(rig):
+    proxy = start(rig)
+    main = pool(["${UNSET}"], tls={"ca": "absent.pem"})
+    proxy.config = {**proxy.config, "pools": {"main": main}}
+    proxy.write()
+    assert top(proxy) == (0, "No requests in 0.1 s.\n", "")
+
+
+@pytest.mark.parametrize(
+    "answer, message",
+    [
+        (b"", "the proxy closed"),
+        (b"ERROR\r\n", "is not mcring's control socket"),
+        (b"workers 1\ncut short", "the proxy closed"),
+    ],
+)
+def test_a_socket_that_gives_no_sample_is_named(rig, answer, message):
+    control, path = rig.address("unix"), rig.directory / "top.yaml"
+    path.write_text(f"control: {control}")
+    with socket.create_server(control, family=socket.AF_UNIX) as listener:
+        listener.settimeout(PATIENCE)
+        with viewing(SimpleNamespace(binary=rig.binary, path=path)) as viewer:
+            with listener.accept()[0] as connection:
+                connection.recv(100)
+                connection.sendall(answer)
+            assert message in viewer.communicate(timeout=PATIENCE)[1]
+            assert viewer.returncode == 1
+
+
 def test_an_unknown_request_is_refused(rig):
     proxy = start(rig)
     for request in b"stats\r\n", b"top/1 60001\n", b"x" * 64:
@@ -249,7 +280,9 @@ def test_a_socket_is_taken_over_from_a_dead_proxy_but_not_from_a_live_one(rig):
     "settings, options, status, message",
     [
         ("control: 127.0.0.1:9151", "-c FILE", 1, "`control` is a unix socket"),
-        ("control: a.sock\nlisten: ./a.sock", "-c FILE", 1, "is also the listener"),
+        ("control: ${UNSET}", "-c FILE", 1, "UNSET is not set"),
+        ("controll: a.sock", "-c FILE", 1, "did you mean 'control'?"),
+        ("control: FILE/a.sock", "-c FILE", 1, "cannot connect to FILE/a.sock: Not a directory"),
         ("", "", 2, "give -c FILE"),
         ("", "-c FILE --seconds 61", 2, "--seconds takes a number from 0.1 to 60"),
         ("", "-c FILE --seconds nan", 2, "--seconds takes a number from 0.1 to 60"),

@@ -88,6 +88,17 @@ static bool report_once(const struct socket_address *control, const struct view 
     return fflush(stdout) == 0;
 }
 
+static void explain_no_control(const struct config_source *source)
+{
+    struct config *config = command_load_config(source);
+    if (config)
+        command_complain("%s has no `control` setting; add `control: /run/mcring/control.sock` "
+                         "(in a container, `control: /dev/shm/mcring.sock`), "
+                         "and send the proxy SIGHUP",
+                         source->path);
+    config_free(config);
+}
+
 static int top(const struct arguments *arguments)
 {
     const char *const *options = arguments->options;
@@ -104,16 +115,10 @@ static int top(const struct arguments *arguments)
         !read_count("--depth", options[OPTION_DEPTH], DEPTH_MAX, &view.depth))
         return EXIT_USAGE;
 
-    struct config *config = command_load_config(&source);
-    if (!config)
-        return EXIT_FAILURE;
-    struct socket_address control = config->control;
-    config_free(config);
+    /* The rest may need the service's variables, or files that only the service can read. */
+    struct socket_address control = config_peek_control(source.path);
     if (control.size == 0) {
-        command_complain("%s has no `control` setting; add `control: /run/mcring/control.sock` "
-                         "(in a container, `control: /dev/shm/mcring.sock`), "
-                         "and send the proxy SIGHUP",
-                         source.path);
+        explain_no_control(&source);
         return EXIT_FAILURE;
     }
 
