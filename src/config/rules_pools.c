@@ -35,12 +35,17 @@ static uint64_t check_points(const struct config_pool *pool, const struct node *
     return total;
 }
 
-static void warn_of_idle_rollout(const struct config_pool *pool, const struct node *node,
-                                 struct report *report)
+static void warn_of_rollout(const struct config_pool *pool, const struct node *node,
+                            struct report *report)
 {
     if (pool->rollout > 0 && pool->handover == CONFIG_OFF)
         report_warning(report, node_position_of(node, "rollout"),
                        "'rollout' does nothing while 'handover' is off; give that a duration");
+    bool sweep_moves_keys = pool->sweep_after != CONFIG_OFF && pool->sweep_after < pool->handover;
+    if (sweep_moves_keys && pool->sweep_after < pool->rollout && !report->failed)
+        report_warning(report, node_position_of(node, "rollout"),
+                       "'rollout' is longer than 'sweep_after', so the sweep can take keys from a "
+                       "proxy that is still in its rollout; make 'sweep_after' as long");
 }
 
 static void check_pools(const struct config *config, const struct node *pools,
@@ -50,7 +55,7 @@ static void check_pools(const struct config *config, const struct node *pools,
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct node *node = &pools->children[i];
         rules_check_servers(config, &config->pools[i], node_find(node, "servers"), report);
-        warn_of_idle_rollout(&config->pools[i], node, report);
+        warn_of_rollout(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;
         points += check_points(&config->pools[i], node_find(node, "servers"),

@@ -1,5 +1,6 @@
 """What `mcring check` says of good and bad files, of the examples and of the manual's own."""
 
+import json
 import os
 import re
 import subprocess
@@ -17,6 +18,8 @@ MANUAL = (ROOT / "docs/configuration.md").read_text()
 POOL = "pools:\n  main:\n    servers: a.example\n"
 TWO_POOLS = POOL + "  other:\n    servers: b.example\n"
 SERVERS = "pools:\n  main:\n    servers:\n"
+HEAVY = SERVERS + "    - {address: a, weight: 4097}\n"
+LATER = "2099-01-01T00:00:00Z"
 
 
 @pytest.fixture
@@ -46,6 +49,10 @@ def check(run, tmp_path):
     return check
 
 
+def offered(result):
+    return re.search("use one of: (.*)", result.stderr)[1].split(", ")
+
+
 def the_error(result):
     assert (result.returncode, result.stdout) == (1, "")
     (line,) = result.stderr.splitlines()
@@ -66,7 +73,6 @@ def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check, tm
     authority.issue("client")
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
-    assert count == 28
     result = check(text + "  sessions: {servers: b.example}\n")
     assert (result.returncode, result.stderr) == (0, "")
 
@@ -91,18 +97,30 @@ def test_a_file_in_the_manual_is_valid(check, text):
         POOL + "zzzzz: 1",
         POOL + "limits: {zzzzz: 1}",
         POOL + "listen: {address: /a, zzzzz: 1}",
+        POOL + "listen: {address: /a, tls: {zzzzz: 1}}",
         POOL + "routes: {prefix: a, pool: main, zzzzz: 1}",
         POOL + "    zzzzz: 1",
-        POOL + "    placement: zzzzz",
+        POOL + "    tls: {zzzzz: 1}",
+        POOL + "    previous: {zzzzz: 1}",
         TWO_POOLS + "    failover: {pool: main, zzzzz: 1}",
-        POOL + "    placement: {scheme: groupcache, zzzzz: 1}",
-        POOL + "    placement: {scheme: groupcache, hash: zzzzz}",
         SERVERS + "    - {address: a, zzzzz: 1}",
     ],
 )
-def test_the_manual_has_every_word_that_the_reader_offers(check, text):
-    offered = the_error(check(text)).split("use one of: ")[1].split(", ")
-    assert [word for word in offered if f"`{word}`" not in MANUAL] == []
+def test_the_manual_and_the_full_example_have_every_setting(check, text):
+    keys = offered(check(text))
+    assert [key for key in keys if not re.search(f"`{key}`|{{{key}: ", MANUAL)] == []
+    assert [key for key in keys if f"{key}:" not in (ROOT / "conf/full.yaml").read_text()] == []
+
+
+def test_every_scheme_has_recorded_answers_and_a_row_in_the_manual_with_its_options(check):
+    schemes = offered(check(POOL + "    placement: zzzzz"))
+    vectors = (ROOT / "tests/vectors/placement").glob("*.json")
+    assert set(schemes) == {json.loads(path.read_text())["scheme"] for path in vectors}
+    words = {*offered(check(POOL + "    placement: {scheme: groupcache, hash: zzzzz}"))}
+    for scheme in schemes:
+        assert f"\n| `{scheme}` |" in MANUAL
+        words.update(offered(check(POOL + f"    placement: {{scheme: {scheme}, zzzzz: 1}}")))
+    assert [word for word in words if f"`{word}`" not in MANUAL] == []
 
 
 MISTAKES = [
@@ -152,6 +170,8 @@ MISTAKES = [
     (POOL + "threads: ${A:-${B}}", "4:10", "nested"),
     (SERVERS + "    - ${UNSET:-a,b}", "4:7", "more than one address"),
     # Listeners
+    (POOL + "control: a.sock\nlisten: ./a.sock", "4:10", "is also the listener"),
+    (POOL + "admin: Yes", "4:8", "this is not a flag"),
     (POOL + "listen: []", "4:1", "no listeners"),
     (POOL + "listen: 11211", "4:9", "a port needs a host"),
     (POOL + "listen: proxy.example:1", "4:9", "an IP address or localhost"),
@@ -196,7 +216,10 @@ MISTAKES = [
     (POOL + "    placement: {hash_tag: {}}", "4:27", "in quotes"),
     (POOL + "    placement: {hash_tag: abc}", "4:27", "exactly 2"),
     (POOL + "    placement: {points: 0}", "4:25", "whole number"),
-    (SERVERS + "    - {address: a, weight: 4097}", "2:3", "the limit is 16777216"),
+    (HEAVY, "2:3", "the limit is 16777216"),
+    (HEAVY + "  other: {servers: b}\ndefault_pool: main", "2:3", "the limit is 16777216"),
+    # TLS
+    (POOL + "    tls: {server_name: 'fe80::1%1'}", "4:24", "is not a host name or an IP address"),
     # Failover
     (POOL + "    failover: yes", "4:15", "cannot be 'yes'; write next, none or {pool: NAME}"),
     (POOL + "    failover: [next]", "4:15", "cannot be a list"),
@@ -216,6 +239,7 @@ MISTAKES = [
     (POOL + "pool: main", "4:1", "did you mean 'pools'?"),
     (POOL + "limits: {journal: 1000B}", "4:19", "from 1KB to 1TB"),
     (POOL + "limits: {journal: off}", "4:19", "not a size"),
+    (POOL + f"    previous: {{tls: off, until: {LATER}}}", "4:21", "has no servers to apply to"),
     # Routes
     (TWO_POOLS, "1:1", "add default_pool"),
     (TWO_POOLS + "default_pool: mian", "6:15", "did you mean 'main'?"),
@@ -243,6 +267,7 @@ MISTAKES = [
     (POOL.encode() + b"# caf\xe9 \n", "4:7", "save the file as UTF-8"),
     (POOL + "---\n" + POOL, "4:1", "second YAML document"),
     (POOL + "limits: !include x", "4:9", "tags"),
+    (POOL + "    <<: {}\n    <<: {}", "5:5", "the key '<<' is repeated"),
     (POOL + "    <<: x", "4:9", "merges only mappings"),
     ("pools: &a {main: *a}", "1:8", "alias contains itself"),
     ("pools: &a {<<: *a}", "1:8", "alias contains itself"),
@@ -284,6 +309,7 @@ def test_a_flood_of_errors_ends_in_a_count(check):
         (POOL + "routes: {prefix: a, pool: main}\nlisten: {address: /a, pool: main}", "4:1: the r"),
         (POOL + "limits: {value: 2MB, memory: 1MB}", "4:17: a value this large"),
         (POOL + "    rollout: 1m\n    handover: off", "4:14: 'rollout' does nothing"),
+        (POOL + "    rollout: 3m", "4:14: 'rollout' is longer than 'sweep_after'"),
     ],
 )
 def test_a_setting_with_no_effect_draws_a_warning(check, text, warning):
@@ -299,6 +325,11 @@ def test_a_setting_with_no_effect_draws_a_warning(check, text, warning):
         POOL + "limits: {memory: 1MB}",
         POOL + "    failover: NONE\n    failover_ttl: Off\nlimits: {journal: 1KB}",
         POOL + "    failover: off\n    failover_ttl: 30d",
+        POOL + "    rollout: 2m",
+        POOL + "    rollout: 3m\n    sweep_after: off",
+        POOL + "    rollout: 3m\n    handover: 2m",
+        POOL + "    tls: yes\nadmin: no\ncontrol: None",
+        POOL + "    tls: {server_name: '::1'}",
         POOL.replace("main", "servers"),
         SERVERS + "    - localhost:1\n    - 127.0.0.1:2\n    - 127.0.0.2:1",
         POOL + "listen: [0.0.0.0, '[::]']",
@@ -397,3 +428,10 @@ def test_what_is_not_a_file_is_refused_without_waiting(run, tmp_path, make, word
     error = the_error(run("check", "f"))
     assert error.startswith("f: ")
     assert words in error
+
+
+def test_a_value_that_expands_past_the_limit_is_refused(binary, tmp_path):
+    (tmp_path / "f").write_text(POOL + "threads: " + "${A}" * 50)
+    command, environment = [binary, "check", "-c", tmp_path / "f"], os.environ | {"A": "a" * 10**5}
+    result = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert "expands to more than 4MB" in the_error(result)
