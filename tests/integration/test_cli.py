@@ -69,14 +69,21 @@ def test_version_is_the_projects(mcring):
 @pytest.mark.parametrize(
     "command, own_option", [([], "--listen"), (["check"], "--connect"), (["locate"], "--pool")]
 )
-def test_help_gives_a_commands_options_and_the_manual_has_them_all(mcring, command, own_option):
+def test_help_gives_a_commands_own_options(mcring, command, own_option):
     result = mcring(*command, "--help")
     assert (result.returncode, result.stderr) == (0, "")
-    assert result.stdout.startswith(" ".join(["Usage: mcring", *command]))
-    options = re.findall(r"--[a-z]+", result.stdout)
-    assert own_option in options
+    assert own_option in result.stdout
+
+
+def test_every_subcommand_is_in_the_help_and_in_the_manual_with_its_options(mcring):
+    listed = re.findall(r"(?m)^  ([a-z]+) ", mcring("--help").stdout)
+    assert {*listed, "serve"} == {path.stem for path in ROOT.glob("src/cli/commands/*.c")}
     manual = (ROOT / "docs" / "commands.md").read_text()
-    assert [option for option in options if option not in manual] == []
+    for command in listed:
+        text = mcring(command, "--help").stdout
+        assert text.startswith(f"Usage: mcring {command} ")
+        assert f"\n| `mcring {command}" in manual and f"\n## {command}\n" in manual
+        assert [option for option in re.findall(r"--[a-z-]+", text) if option not in manual] == []
 
 
 WRONG_USAGE = {
@@ -93,15 +100,20 @@ WRONG_USAGE = {
     "-c f -c g": "given twice",
     "-c f -s 127.0.0.1:1": "-c and -s cannot be used together",
     "-c f -l 127.0.0.1:1": "-c and -l cannot be used together",
+    "-c f --tls": "--tls and --tls-ca go with -s",
+    "health a b": "health takes one address",
+    "plan a": "plan takes two configuration files",
+    "import": "import takes one twemproxy file",
     "-x": "unknown option '-x'",
     "--verbose": "unknown option '--verbose'",
     "check -c f --connect=yes": "takes no value",
     "locate -c f --connect": "an option of another command",
+    "\udc9b2J": "unknown command '\\x9b2J'",
     "\x1b[2J": "unknown command '\\x1b[2J'",
 }
 
 
-@pytest.mark.parametrize("line", WRONG_USAGE)
+@pytest.mark.parametrize("line", WRONG_USAGE, ids=ascii)
 def test_wrong_usage_exits_2_and_names_the_cause(mcring, line):
     result = mcring(*line.split())
     assert (result.returncode, result.stdout) == (2, "")
@@ -232,3 +244,8 @@ def test_connect_fails_a_server_that_gives_no_version(check, rig, reply, cause):
 def test_connect_accepts_another_mcring_as_a_server(check, rig):
     result = check({"pools": {"main": pool([rig.cluster(1).proxy])}}, "--connect")
     assert result.returncode == 0, result.stdout
+
+
+def test_the_tls_option_is_the_pools_setting(mcring):
+    result = mcring("check", "-s", "./a.sock", "--tls")
+    assert result.returncode == 1 and "has no name to verify" in result.stderr

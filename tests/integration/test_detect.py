@@ -96,6 +96,15 @@ def test_it_finds_which_part_of_a_key_is_hashed(rig, form, option):
     assert_adopts(rig, result, keys)
 
 
+def test_a_ring_past_the_limit_is_not_tried(rig):
+    servers = rig.servers(2)
+    heavy = [{"address": server.address, "weight": 10**6} for server in servers]
+    keys = ["é%d".encode() % n for n in range(400)]
+    fill(rig, heavy, "gomemcache", keys)
+    result = detect(rig, heavy, placement="gomemcache")
+    assert result.returncode == 0 and found(result)["placement"] == {"scheme": "gomemcache"}
+
+
 @pytest.mark.parametrize(
     "placement",
     [

@@ -346,6 +346,17 @@ def test_a_subcommand_fails_if_a_name_gives_no_servers(rig, run, write, entry, w
     assert result.stderr.count(f"cannot discover the servers of pool main at {NAME}: ") == 1
 
 
+def test_a_subcommand_says_why_it_cannot_use_the_records(rig, run, write, entry, at):
+    dns = rig.dns({NAME: ips(1)})
+    result = run("ring", "-c", write([entry], dns, listen=at(1)))
+    assert result.returncode == 1
+    assert "own listener\nmcring: pool main has no servers" in result.stderr
+
+    result = run("ring", "-c", write([entry | {"weight": 3000}], rig.dns({NAME: ips(1, 2)})))
+    assert result.returncode == 1
+    assert "cannot take the 2 servers" in result.stderr and "cannot build" in result.stderr
+
+
 @pytest.mark.parametrize(
     "mistake, lacking", [({"discover_srv": NAME}, "SRV"), ({"discover": SERVICE}, "A or AAAA")]
 )

@@ -1,11 +1,13 @@
-"""With `log_format: json`, every line that the proxy writes is one JSON object."""
+"""The log, whose every line is one JSON object with `log_format: json`."""
 
 import json
+import os
+import re
 import subprocess
 from datetime import datetime, timezone
 
 import pytest
-from harness import PATIENCE, pool
+from harness import PATIENCE, Client, accepts, pool, wait_until
 
 JSON_BY_VARIABLE = ["env", "MCRING_LOG_FORMAT=json"]
 
@@ -79,3 +81,20 @@ def test_a_long_message_is_cut_to_one_valid_line(binary, unit):
     output = failed_start(binary, b"/" + unit * 5000, MCRING_LOG_FORMAT="json")
     assert only_error(output).startswith("unexpected '/")
     assert 3900 < len(output) <= 4096
+
+
+def test_a_log_that_nobody_reads_stops_nothing_and_counts_what_it_left_out(rig):
+    address, path = rig.address(), rig.directory / "noisy.yaml"
+    routes = [{"prefix": f"{n}*", "pool": "main"} for n in range(100)]
+    config = {"listen": address, "routes": routes, "pools": {"main": pool([rig.memcached()])}}
+    path.write_text(json.dumps(config))
+    with subprocess.Popen([rig.binary, "-c", path], stderr=subprocess.PIPE, pipesize=4096) as proxy:
+        try:
+            wait_until(lambda: accepts(address), "mcring to listen")
+            with Client(address) as client:
+                client.set(b"key", b"value")
+            os.read(proxy.stderr.fileno(), 4096)
+            proxy.terminate()
+            assert re.search(rb"\(\d\d+ like it left out\)", proxy.communicate(timeout=PATIENCE)[1])
+        finally:
+            proxy.kill()

@@ -238,6 +238,42 @@ def test_missing_files_are_named(change):
     assert b"OLD NEW" in files.run("plan", "old.yaml", status=2).stderr
     assert b"none.yaml" in files.run("plan", "old.yaml", "none.yaml", status=1).stderr
     assert b"none.txt" in files.plan("--keys", "none.txt", status=1).stderr
+    assert b"., line 1: Is a directory" in files.plan("--keys", ".", status=1).stderr
+    assert b"/dev/full: No space" in files.plan("--svg", "/dev/full", status=1).stderr
+
+
+def listening(**pools):
+    return {"listen": own_listeners(*pools), "pools": {n: pool(s) for n, s in pools.items()}}
+
+
+ROUTED = {
+    "pools": {"main": pool("a"), "other": pool("b")},
+    "routes": [{"prefix": f"{n}:", "pool": "other"} for n in range(6)],
+}
+MOVED = {"listen": {"address": "127.0.0.1:20", "pool": "z"}, "pools": {"z": pool("z")}}
+
+
+@pytest.mark.parametrize(
+    "old, new, options, phrases",
+    [
+        (main(f"s{n}" for n in range(25)), main("a"), "", ["5 more (see --json)", "likewise 5"]),
+        (main("a"), ROUTED, "", ["start with '3:', and 2 more"]),
+        (ROUTED, ROUTED, "--keys -", ["none of your keys"]),
+        (listening(x="a", y="b"), listening(x="a", y="c"), "", ["keys sent to 127.0.0.1:10"]),
+        (listening(x="a", y="b"), MOVED, "", ["no pool takes over", "no earlier keys reach it"]),
+        (
+            main("a"),
+            {"pools": {"main": pool("a"), "y": pool("b")}, "default_pool": "main"},
+            "--keys -",
+            ["pool y is added, and none of your keys were counted for it"],
+        ),
+        (main("ab", {"hash_tag": "{}"}), main("abc", {"hash_tag": "{}"}), "", ["exact, from the"]),
+    ],
+)
+def test_the_tables_say_what_they_leave_out(change, tmp_path, old, new, options, phrases):
+    text = change(old, new).plan(*options.split(), "--svg", "plan.svg", given=b"k").stdout.decode()
+    assert [phrase for phrase in phrases if phrase not in " ".join(text.split())] == []
+    assert ElementTree.parse(tmp_path / "plan.svg").getroot().tag.endswith("svg")
 
 
 @pytest.mark.parametrize(

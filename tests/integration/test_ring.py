@@ -129,3 +129,9 @@ def test_names_stay_text_in_every_form(run, tmp_path):
 def test_a_picture_that_cannot_be_written_is_a_failure(run, tmp_path, path, cause):
     assert cause in run(main("ring", 1), "ring", "--svg", path, status=1).stderr
     assert (tmp_path / "mcring.yaml").read_text().startswith("pools:")
+
+
+def test_a_sampled_pool_says_so_and_a_tiny_share_is_not_zero(run, tmp_path):
+    result = run(main("gomemcache", 1, 50000), "ring", "--svg", "ring.svg")
+    assert "<0.01%" in result.stdout.decode() and "sampled with" in result.stdout.decode()
+    assert "outside: sample keys" in (tmp_path / "ring.svg").read_text()

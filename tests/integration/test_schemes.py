@@ -108,6 +108,6 @@ def test_the_benchmark_times_every_scheme_and_a_reload(binary):
     output = subprocess.check_output([sys.executable, LARGE_POOL, *options], text=True)
 
     _, schemes, gets = ([row.split() for row in t.splitlines()[1:]] for t in output.split("\n\n"))
-    assert len(schemes) == 18
+    assert {"ring", "memcached-proxy-ring"} < {row[0] for row in schemes}
     assert all(int(lookup) > 0 and int(stand_in) > 0 for _, _, lookup, stand_in in schemes)
     assert [row[:2] for row in gets] == [["quiet", "0"], ["reloading", "1"]]

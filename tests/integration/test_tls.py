@@ -457,6 +457,8 @@ MISTAKES = [
     ({"cert": "a.pem"}, "has no PEM private key"),
     ({"cert": "a.pem", "key": "old.key"}, "does not match the certificate"),
     ({"cert": "old.pem", "key": "old.key"}, "has expired"),
+    ({"cert": "new.pem", "key": "new.key"}, "is not valid yet"),
+    ({"cert": "a.pem", "key": "locked.key"}, "has a key with a passphrase"),
     ({"cert": "a.pem", "key": "-----BEGIN PRIVATE KEY-----"}, "takes a path"),
     ({"cert": "a.pem", "key": "a.key", "client_ca": "a.key"}, "not a whole list of PEM"),
     (True, "'tls' has no cert"),
@@ -466,6 +468,9 @@ MISTAKES = [
 def test_check_names_what_is_wrong_with_a_listeners_files(rig, ca):
     ca.issue("a")
     ca.issue("old", days=-1)
+    ca.issue("new", days=30)
+    lock = "openssl pkey -in a.key -aes128 -passout pass:word -out locked.key"
+    subprocess.run(lock.split(), cwd=rig.directory, check=True)
     listen = [{"address": rig.address(), "tls": tls} for tls, _ in MISTAKES]
     result = check(rig, {"listen": listen, "pools": {"main": pool([rig.address()])}})
     errors = result.stderr.splitlines()
@@ -490,6 +495,12 @@ def test_check_names_what_is_wrong_with_a_pools_tls(rig, ca, tls, words):
     pools = {"a": pool([address]), "b": pool([address], tls=tls)}
     result = check(rig, {"pools": pools, "default_pool": "a"})
     assert result.returncode == 1 and words in result.stderr
+
+
+def test_a_ca_that_is_not_used_draws_a_warning(rig, ca):
+    main = pool([rig.address()], tls={"ca": ca.path, "verify": False})
+    result = check(rig, {"pools": {"main": main}})
+    assert result.returncode == 0 and "'ca' does nothing" in result.stderr
 
 
 def test_one_file_from_windows_may_hold_both_certificate_and_key(rig, ca):

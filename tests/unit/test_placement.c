@@ -223,6 +223,21 @@ static void a_description_names_only_what_differs_from_the_defaults(void **state
     free(changed);
 }
 
+static void every_scheme_places_a_key_that_is_too_long(void **state)
+{
+    (void)state;
+    char key[8 * PLACEMENT_TEXT_MAX];
+    memset(key, 'k', sizeof key);
+    for (size_t i = 0; placement_scheme_at(i); i++) {
+        struct placement_options options;
+        placement_options_init(&options, placement_scheme_at(i));
+        struct placement *placement = placement_new(&options, servers, COUNT_OF(servers));
+        assert_true(placement_locate(placement, (struct slice){key, sizeof key}) <
+                    COUNT_OF(servers));
+        placement_free(placement);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -235,6 +250,7 @@ int main(void)
         cmocka_unit_test(points_are_counted_without_overflow),
         cmocka_unit_test(a_bad_option_is_refused_and_changes_nothing),
         cmocka_unit_test(a_description_names_only_what_differs_from_the_defaults),
+        cmocka_unit_test(every_scheme_places_a_key_that_is_too_long),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -152,9 +152,20 @@ static void a_made_up_miss_echoes_the_opaque_and_the_key(void **state)
     assert_string_equal(line, "EN kZm9v b O12\r\n");
 }
 
+static void every_verb_has_its_row(void **state)
+{
+    (void)state;
+    for (enum verb_id id = 0; id < VERB_COUNT; id++) {
+        if (verbs[id].name.size == 0)
+            fail_msg("verb %d has no row in verb.c", id);
+        assert_ptr_equal(verb_find(verbs[id].name), &verbs[id]);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_verb_has_its_row),
         cmocka_unit_test(a_valid_request_is_printed_afresh_however_it_is_split),
         cmocka_unit_test(a_malformed_request_is_refused_with_its_value_however_it_is_split),
         cmocka_unit_test(a_value_past_the_limit_is_refused_before_it_arrives),

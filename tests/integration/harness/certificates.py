@@ -30,7 +30,7 @@ def draft(name: str, key: ec.EllipticCurvePrivateKey, days: int) -> x509.Certifi
         subject_name=x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, name)]),
         public_key=key.public_key(),
         serial_number=x509.random_serial_number(),
-        not_valid_before=now - datetime.timedelta(days=10),
+        not_valid_before=now + datetime.timedelta(days=days - 20),
         not_valid_after=now + datetime.timedelta(days=days),
     )
 
@@ -52,7 +52,7 @@ class Authority:
         Path(self.path).write_bytes(self._certificate.public_bytes(PEM))
 
     def issue(self, file: str, names: Sequence[str] = ("127.0.0.1",), days: int = 10) -> Identity:
-        """Writes `file`.pem and `file`.key. With negative `days`, it has expired."""
+        """Writes `file`.pem and `file`.key. It is valid for the 20 days up to `days` from now."""
         key = ec.generate_private_key(ec.SECP256R1())
         certificate = (
             draft(file, key, days)
