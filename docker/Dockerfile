@@ -4,7 +4,7 @@ ARG BASE=docker.io/library/debian:bookworm-slim
 FROM $BASE AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
         gcc libc6-dev meson ninja-build pkgconf libevent-dev libyaml-dev libc-ares-dev \
-        libmemcached-dev libhashkit-dev libxxhash-dev libssl-dev zlib1g-dev libjansson-dev \
+        libhashkit-dev libxxhash-dev libssl-dev zlib1g-dev libjansson-dev \
         libunistring-dev libsystemd-dev ca-certificates
 WORKDIR /source
 COPY . .

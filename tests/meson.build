@@ -1,6 +1,7 @@
-# The product builds without the test library.
+# The product builds without the tests' libraries.
 cmocka = dependency('cmocka', required: false)
-if cmocka.found()
+libmemcached = dependency('libmemcached', required: false)
+if cmocka.found() and libmemcached.found()
   subdir('unit')
 endif
 subdir('bench')

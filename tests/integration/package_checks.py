@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import yaml
 from harness import Rig
+from harness.hardening import missing_defences
 from pymemcache.client.base import Client
 
 ROOT = Path(__file__).parents[2]
@@ -52,6 +53,10 @@ def check_serves(program, ports, directory, wrapper=()):
 
 def test_the_packaged_program_serves(package, ports, tmp_path):
     check_serves(PROGRAM, ports, tmp_path, ["env", "--chdir=/"])
+
+
+def test_the_packaged_program_is_hardened(package):
+    assert missing_defences(PROGRAM) == []
 
 
 def test_the_package_has_the_programs_version(package):

@@ -26,7 +26,7 @@ foreach name : unit_tests
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
-    dependencies: [core, cmocka],
+    dependencies: [core, cmocka, libmemcached],
     build_by_default: false,
   )
   test(name, program, timeout: 120)
