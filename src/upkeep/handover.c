@@ -6,9 +6,11 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/heap.h"
 #include "base/log.h"
 #include "config/config.h"
 #include "config/values.h"
+#include "net/loop.h"
 #include "proxy/router.h"
 #include "route/server.h"
 #include "upkeep/sweep.h"
@@ -314,8 +316,11 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
         loop_set_timer(handover->timer, handover->next_phase - review.now);
 
     note_releases(&review);
-    if (handover->is_under_way && handover->count == 0)
+    if (handover->is_under_way && handover->count == 0) {
+        /* This thread has no other use for the buffers in which the sweep moved values. */
+        heap_trim(&handover->router->loop->heap);
         log_line(LOG_INFO, "the handover is complete");
+    }
     handover->is_under_way = handover->count > 0;
     has_begun &= handover->count > 0 && handover->eras[0].ended == review.now;
     return has_begun ? describe_beginning(routing) : NULL;

@@ -4,7 +4,7 @@ import re
 import time
 
 import pytest
-from harness import PATIENCE, pool, wait_until, wait_until_steady
+from harness import PATIENCE, SANITIZER, pool, wait_until, wait_until_steady
 from harness.resize import BINARY_KEYS, COMPLETE, DAY, NO_CRAWLER, ODD_KEYS, RUN_OUT, SWEEPING
 from harness.resize import Swap, handing, holders, lifetime, numbered, resize, start
 
@@ -68,6 +68,20 @@ def test_odd_keys_large_values_flags_and_lifetimes_survive(rig):
     assert lifetime(new, b"empty") == pytest.approx(900, abs=PATIENCE)
     assert lifetime(new, b"large") == pytest.approx(40 * DAY, abs=PATIENCE)
     assert old.stat("curr_items") == 0
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's process has no meaningful size")
+def test_the_memory_that_moved_large_values_is_given_back(rig):
+    old, new = rig.servers(2)
+    proxy = start(rig, [old])
+    old.store(numbered(12, bytes(900_000)))
+    before = proxy.private_rss()
+
+    resize(proxy, [new], **SWEEPING)
+
+    proxy.wait_for_log(COMPLETE)
+    assert new.stat("curr_items") == 12
+    assert proxy.private_rss() - before < 1_500_000
 
 
 def test_more_keys_than_one_batch_holds(rig):
