@@ -44,5 +44,5 @@ static void lock(struct errand *errand)
 bool clean_start(struct router *router, struct call *owner, unsigned pool, int endpoint)
 {
     struct destination destination = {.pool = pool, .owner = endpoint, .home = endpoint};
-    return errand_new(router, owner, &destination, NULL, lock);
+    return errand_new(router, owner, &destination, sizeof(struct errand), lock);
 }

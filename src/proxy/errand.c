@@ -2,7 +2,6 @@
 
 #include <xxhash.h>
 
-#include "base/buffer.h"
 #include "base/clock.h"
 #include "config/config.h"
 #include "proxy/backend.h"
@@ -82,10 +81,8 @@ static void get_in_line(struct errand *errand)
 }
 
 struct errand *errand_new(struct router *router, struct call *owner,
-                          const struct destination *destination, const struct request *request,
-                          errand_step *first)
+                          const struct destination *destination, size_t size, errand_step *first)
 {
-    size_t size = sizeof(struct errand) + (request ? request_borrowed_size(request) : 0);
     struct errand *errand = heap_get(&router->loop->heap, size);
     if (!errand)
         return NULL;
@@ -100,8 +97,6 @@ struct errand *errand_new(struct router *router, struct call *owner,
     errand->size = size;
     memcpy(&errand->destination, destination,
            offsetof(struct destination, others) + destination->other_count * sizeof(struct other));
-    if (request)
-        request_copy(&errand->request, errand->bytes, request);
     task_init(&errand->task, begin);
     router_count_errand(router, errand->routing, destination->home, 1);
     get_in_line(errand);
@@ -188,7 +183,6 @@ void errand_end(struct errand *errand, const struct reply *reply)
         loop_defer(router->loop, PHASE_CLIENTS, &errand->follower->task);
     router_count_errand(router, errand->routing, errand->destination.home, -1);
     errand->owner->finish(errand->owner, reply);
-    block_free(&router->loop->heap, errand->held_reply);
     heap_put(&router->loop->heap, errand, errand->size);
 }
 

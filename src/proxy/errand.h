@@ -1,5 +1,6 @@
 /* The slow path: a job for one key that takes several calls, to one server or more. This is the
- * machinery, and visit.h and move.h have the steps.
+ * machinery. clean.h, move.h and visit.h have the steps, each using those before it, and a struct
+ * that starts with an errand holds what they have to remember.
  *
  * An errand keeps to the routing that it began under, which cannot settle until it ends. One
  * caller's errands for one key run one after another. The router's thread only. */
@@ -20,35 +21,16 @@ typedef void errand_step(struct errand *errand);
 /* `reply` is NULL if the call failed. */
 typedef void errand_handler(struct errand *errand, const struct reply *reply);
 
-enum move_result {
-    MOVE_NOTHING, /* no other server had the key */
-    MOVE_DONE,
-    MOVE_TWICE, /* its home has it too */
-    MOVE_UNSURE /* a server failed */
-};
-
 struct errand {
     struct router *router;
     const struct routing *routing;
-    struct call *owner; /* finished when the errand ends; it has the key and the caller */
-    int listener;
+    struct call *owner;    /* finished when the errand ends; it has the key and the caller */
+    journal_ticket ticket; /* of the latest errand_check */
 
-    /* For the steps. */
-    journal_ticket ticket;
-    errand_step *after_cleaning;
+    /* See clean.h. */
+    bool keeps_key; /* it is about to be used at its home */
     bool is_home_clean;
-    bool skips_cleaning; /* it overwrites a copy that may be stale */
-    bool keeps_key;      /* it is about to be used at its home */
-    errand_step *after_moving;
-    unsigned other;      /* the one that is being visited */
-    bool has_looked;     /* beyond its home */
-    bool must_vacate;    /* a copy that cannot be moved is deleted */
-    bool distrusts_home; /* and one that its home has too is deleted in both places */
-    enum move_result result;
-    uint64_t old_cas;
-    uint64_t new_cas;
-    struct block *held_reply;
-    unsigned held_tag;
+    errand_step *after_cleaning;
 
     /* The machinery's own. */
     struct call call;
@@ -65,8 +47,6 @@ struct errand {
     size_t size;
 
     struct destination destination;
-    struct request request;
-    char bytes[];
 };
 
 #define ERRAND_BUCKETS 256
@@ -83,11 +63,10 @@ void errands_fini(struct errands *errands);
 /* Whether the caller of `call` has one for its key. */
 bool errands_have(struct errands *errands, const struct call *call);
 
-/* `request` is copied, and may be NULL. `first` runs later, never inside this function. Returns
- * NULL, and leaves `owner` alone, when out of memory. */
+/* It starts a block of `size` bytes, whose rest is the caller's to fill. `first` runs later, never
+ * inside this function. Returns NULL, and leaves `owner` alone, when out of memory. */
 struct errand *errand_new(struct router *router, struct call *owner,
-                          const struct destination *destination, const struct request *request,
-                          errand_step *first);
+                          const struct destination *destination, size_t size, errand_step *first);
 
 /* Each of these must be the last thing that a step does, since it may run the next one. */
 void errand_lock(struct errand *errand, errand_step *then);

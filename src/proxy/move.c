@@ -5,130 +5,142 @@
 #include "config/config.h"
 #include "protocol/reply.h"
 #include "proxy/clean.h"
-#include "proxy/router.h"
 #include "route/server.h"
 
-static void fetch(struct errand *errand);
+static void fetch(struct mover *mover);
 
-static int source_of(const struct errand *errand)
+static struct mover *mover_of(struct errand *errand)
 {
-    return errand->destination.others[errand->other].endpoint;
+    return CONTAINER_OF(errand, struct mover, errand);
+}
+
+static int source_of(const struct mover *mover)
+{
+    return mover->errand.destination.others[mover->other].endpoint;
 }
 
 /* Its copy had to go, and may still be there. */
-static void condemn_source(struct errand *errand)
+static void condemn_source(struct mover *mover)
 {
-    errand_condemn(errand, source_of(errand));
-    errand->result = MOVE_UNSURE;
+    errand_condemn(&mover->errand, source_of(mover));
+    mover->result = MOVE_UNSURE;
 }
 
-int move_next_readable(struct errand *errand)
+int move_next_readable(struct mover *mover)
 {
-    for (; errand->other < errand->destination.other_count; errand->other++) {
-        if (errand->destination.others[errand->other].is_readable)
-            return source_of(errand);
+    const struct destination *destination = &mover->errand.destination;
+    for (; mover->other < destination->other_count; mover->other++) {
+        if (destination->others[mover->other].is_readable)
+            return source_of(mover);
     }
     return VIEW_NO_ENDPOINT;
 }
 
-int move_next_source(struct errand *errand)
+int move_next_source(struct mover *mover)
 {
     int source;
-    while ((source = move_next_readable(errand)) != VIEW_NO_ENDPOINT &&
-           errand_check(errand, source) != JOURNAL_CLEAN)
-        errand->other++;
+    while ((source = move_next_readable(mover)) != VIEW_NO_ENDPOINT &&
+           errand_check(&mover->errand, source) != JOURNAL_CLEAN)
+        mover->other++;
     if (source != VIEW_NO_ENDPOINT)
-        errand_identify(errand, source);
+        errand_identify(&mover->errand, source);
     return source;
 }
 
-bool move_trusts_source(const struct errand *errand)
+bool move_trusts_source(const struct mover *mover)
 {
-    return errand_trusts(errand, source_of(errand));
+    return errand_trusts(&mover->errand, source_of(mover));
 }
 
-static void next_source(struct errand *errand)
+static void next_source(struct mover *mover)
 {
-    errand->other++;
-    if (errand->result == MOVE_DONE && !errand->must_vacate)
-        errand->after_moving(errand);
+    mover->other++;
+    if (mover->result == MOVE_DONE && !mover->must_vacate)
+        mover->then(&mover->errand);
     else
-        fetch(errand);
+        fetch(mover);
 }
 
 /* The old copy cannot be moved */
 
 static void on_discarded(struct errand *errand, const struct reply *reply)
 {
+    struct mover *mover = mover_of(errand);
     if (!reply || reply_is_error(reply))
-        condemn_source(errand);
+        condemn_source(mover);
     else if (errand->call.verb->hits & REPLY_BIT(reply->kind))
         counter_add(&errand_tally(errand)->handovers[HANDOVER_DISCARDED], 1);
-    next_source(errand);
+    next_source(mover);
 }
 
-static void discard(struct errand *errand)
+static void discard(struct mover *mover)
 {
-    errand_delete(errand, source_of(errand), on_discarded);
+    errand_delete(&mover->errand, source_of(mover), on_discarded);
 }
 
 static void on_home_emptied(struct errand *errand, const struct reply *reply)
 {
     (void)reply;
-    discard(errand);
+    discard(mover_of(errand));
 }
 
 /* It can */
 
+static void delete_by_cas(struct errand *errand, int endpoint, uint64_t cas,
+                          errand_handler *handler)
+{
+    struct request request;
+    request_init_meta(&request, VERB_MD, errand->owner->key, "");
+    request_add_number(&request, 'C', cas);
+    errand_send(errand, endpoint, &request, handler);
+}
+
 /* Another proxy changed, removed or moved the old copy meanwhile. */
 static void on_undone(struct errand *errand, const struct reply *reply)
 {
-    errand->result = MOVE_UNSURE;
+    struct mover *mover = mover_of(errand);
+    mover->result = MOVE_UNSURE;
     if (!reply || reply_is_error(reply)) {
         errand_condemn(errand, errand->destination.home);
         errand->is_home_clean = false;
-        errand->after_moving(errand);
-    } else if (errand->must_vacate) {
-        discard(errand);
+        mover->then(errand);
+    } else if (mover->must_vacate) {
+        discard(mover);
     } else {
-        next_source(errand);
+        next_source(mover);
     }
 }
 
 static void on_removed(struct errand *errand, const struct reply *reply)
 {
+    struct mover *mover = mover_of(errand);
     if (reply && (reply->kind == REPLY_EX || reply->kind == REPLY_NF)) {
-        struct request undo;
-        request_init_meta(&undo, VERB_MD, errand->owner->key, "");
-        request_add_number(&undo, 'C', errand->new_cas);
-        errand_send(errand, errand->destination.home, &undo, on_undone);
+        delete_by_cas(errand, errand->destination.home, mover->new_cas, on_undone);
         return;
     }
     counter_add(&errand_tally(errand)->handovers[HANDOVER_MOVED], 1);
-    errand->result = MOVE_DONE;
+    mover->result = MOVE_DONE;
     if (!reply || reply->kind != REPLY_HD)
-        condemn_source(errand);
-    next_source(errand);
+        condemn_source(mover);
+    next_source(mover);
 }
 
 static void on_added(struct errand *errand, const struct reply *reply)
 {
+    struct mover *mover = mover_of(errand);
     if (!reply) {
         errand->is_home_clean = false;
-        errand->after_moving(errand);
+        mover->then(errand);
     } else if (reply->kind == REPLY_HD) {
-        struct request remove;
-        errand->new_cas = reply_cas(reply);
-        request_init_meta(&remove, VERB_MD, errand->owner->key, "");
-        request_add_number(&remove, 'C', errand->old_cas);
-        errand_send(errand, source_of(errand), &remove, on_removed);
-    } else if (reply->kind == REPLY_NS && errand->distrusts_home) {
+        mover->new_cas = reply_cas(reply);
+        delete_by_cas(errand, source_of(mover), mover->old_cas, on_removed);
+    } else if (reply->kind == REPLY_NS && mover->distrusts_home) {
         errand_delete(errand, errand->destination.home, on_home_emptied);
-    } else if (reply->kind == REPLY_NS && !errand->must_vacate) {
-        errand->result = MOVE_TWICE;
-        errand->after_moving(errand);
+    } else if (reply->kind == REPLY_NS && !mover->must_vacate) {
+        mover->result = MOVE_TWICE;
+        mover->then(errand);
     } else {
-        discard(errand);
+        discard(mover);
     }
 }
 
@@ -158,37 +170,39 @@ static bool describe_copy(struct request *add, const struct reply *reply)
 
 static void on_fetched(struct errand *errand, const struct reply *reply)
 {
-    if (!reply || reply_is_error(reply) || !move_trusts_source(errand)) {
-        if (errand->must_vacate)
-            condemn_source(errand);
-        errand->result = MOVE_UNSURE;
-        next_source(errand);
+    struct mover *mover = mover_of(errand);
+    if (!reply || reply_is_error(reply) || !move_trusts_source(mover)) {
+        if (mover->must_vacate)
+            condemn_source(mover);
+        mover->result = MOVE_UNSURE;
+        next_source(mover);
         return;
     }
     if (reply->kind != REPLY_VA) {
-        next_source(errand);
+        next_source(mover);
         return;
     }
     struct request add;
     request_init_meta(&add, VERB_MS, errand->owner->key, "c");
     if (!describe_copy(&add, reply)) {
-        discard(errand);
+        discard(mover);
         return;
     }
     errand_limit_lifetime(errand, &add);
     /* Its new home may not have been there for a delayed flush_all. */
-    int64_t reprieve = errand->routing->endpoints[source_of(errand)].server->flush_due - time(NULL);
+    int64_t reprieve = errand->routing->endpoints[source_of(mover)].server->flush_due - time(NULL);
     if (reprieve > 0 && reprieve <= LIFETIME_RELATIVE_MAX)
         effect_limit_lifetime(&add, (int32_t)reprieve);
-    errand->old_cas = reply_cas(reply);
+    mover->old_cas = reply_cas(reply);
     errand_send(errand, errand->destination.home, &add, on_added);
 }
 
-static void fetch(struct errand *errand)
+static void fetch(struct mover *mover)
 {
-    int source = move_next_source(errand);
+    struct errand *errand = &mover->errand;
+    int source = move_next_source(mover);
     if (source == VIEW_NO_ENDPOINT) {
-        errand->after_moving(errand);
+        mover->then(errand);
         return;
     }
     struct request request;
@@ -196,12 +210,18 @@ static void fetch(struct errand *errand)
     errand_send(errand, source, &request, on_fetched);
 }
 
-void move_home(struct errand *errand, errand_step *then)
+static void begin(struct mover *mover, bool must_vacate, errand_step *then)
 {
-    errand->after_moving = then;
-    errand->result = MOVE_NOTHING;
-    errand->other = 0;
-    fetch(errand);
+    mover->other = 0;
+    mover->then = then;
+    mover->must_vacate = must_vacate;
+    mover->result = MOVE_NOTHING;
+}
+
+void move_home(struct mover *mover, bool must_vacate, errand_step *then)
+{
+    begin(mover, must_vacate, then);
+    fetch(mover);
 }
 
 /* As an errand of its own */
@@ -209,28 +229,30 @@ void move_home(struct errand *errand, errand_step *then)
 static void conclude(struct errand *errand)
 {
     static const struct reply twice = {.kind = REPLY_EXISTS};
-    if (!errand->is_home_clean || errand->result == MOVE_UNSURE)
+    const struct mover *mover = mover_of(errand);
+    if (!errand->is_home_clean || mover->result == MOVE_UNSURE)
         errand_end(errand, NULL);
     else
-        errand_end(errand, errand->result == MOVE_TWICE ? &twice : &reply_ok);
+        errand_end(errand, mover->result == MOVE_TWICE ? &twice : &reply_ok);
 }
 
 static void only_discard(struct errand *errand)
 {
     errand->is_home_clean = true;
-    errand->after_moving = conclude;
-    discard(errand);
+    begin(mover_of(errand), false, conclude);
+    discard(mover_of(errand));
 }
 
 /* A move would pass over a condemned copy, and the journal may not outlast the sweep. */
 static void after_cleaning(struct errand *errand)
 {
+    struct mover *mover = mover_of(errand);
     if (!errand->is_home_clean)
-        conclude(errand);
-    else if (errand_check(errand, source_of(errand)) != JOURNAL_CLEAN)
+        errand_end(errand, NULL);
+    else if (errand_check(errand, source_of(mover)) != JOURNAL_CLEAN)
         only_discard(errand);
     else
-        move_home(errand, conclude);
+        move_home(mover, false, conclude);
 }
 
 static void clean(struct errand *errand)
@@ -254,11 +276,12 @@ bool move_start(struct router *router, struct call *owner, const struct destinat
         .readable_count = 1,
         .others = {{source, true}},
     };
-    struct errand *errand =
-        errand_new(router, owner, &narrowed, NULL, job == MOVE_JOB_DISCARD ? only_discard : bring);
+    struct errand *errand = errand_new(router, owner, &narrowed, sizeof(struct mover),
+                                       job == MOVE_JOB_DISCARD ? only_discard : bring);
     if (!errand)
         return false;
     errand->keeps_key = true;
-    errand->distrusts_home = job == MOVE_JOB_SETTLE;
+    mover_of(errand)->other = 0;
+    mover_of(errand)->distrusts_home = job == MOVE_JOB_SETTLE;
     return true;
 }

@@ -5,17 +5,36 @@
 
 #include "proxy/errand.h"
 
-/* Needs the key's lock and a clean home. `then` runs with `result` set, and with `is_home_clean`
- * false if the home failed. With `must_vacate`, every readable server ends without the key or has
- * it in its journal. */
-void move_home(struct errand *errand, errand_step *then);
+enum move_result {
+    MOVE_NOTHING, /* no other server had the key */
+    MOVE_DONE,
+    MOVE_TWICE, /* its home has it too */
+    MOVE_UNSURE /* a server failed */
+};
+
+struct mover {
+    struct errand errand;
+    /* Its creator sets these two. */
+    unsigned other;      /* of the destination: the one that is being visited */
+    bool distrusts_home; /* a key that its home has too is deleted in both places */
+
+    errand_step *then;
+    bool must_vacate;
+    enum move_result result;
+    uint64_t old_cas;
+    uint64_t new_cas;
+};
+
+/* Needs the key's lock and a clean home. `then` runs with `is_home_clean` false if the home failed.
+ * With `must_vacate`, every readable server ends without the key or has it in its journal. */
+void move_home(struct mover *mover, bool must_vacate, errand_step *then);
 
 /* These advance `other` to a server that is readable, and return it or VIEW_NO_ENDPOINT. A source
  * is one whose journal does not condemn the key. */
-int move_next_readable(struct errand *errand);
-int move_next_source(struct errand *errand);
+int move_next_readable(struct mover *mover);
+int move_next_source(struct mover *mover);
 /* While its reply is handled: whether the source is still the process that was given the keys. */
-bool move_trusts_source(const struct errand *errand);
+bool move_trusts_source(const struct mover *mover);
 
 enum move_job {
     MOVE_JOB_BRING,

@@ -10,6 +10,17 @@
 #include "proxy/router.h"
 #include "route/server.h"
 
+struct visit {
+    struct mover mover;
+    int listener;
+    bool skips_cleaning; /* it overwrites a copy that may be stale */
+    bool has_looked;     /* beyond its home */
+    struct block *held_reply;
+    unsigned held_tag;
+    struct request request;
+    char bytes[]; /* the request's */
+};
+
 static void prepare(struct errand *errand);
 static void peek(struct errand *errand);
 
@@ -29,6 +40,11 @@ bool visit_is_needed(struct router *router, const struct destination *destinatio
     return errands_have(&router->errands, call);
 }
 
+static struct visit *visit_of(const struct errand *errand)
+{
+    return CONTAINER_OF(errand, struct visit, mover.errand);
+}
+
 static bool is_write(const struct errand *errand)
 {
     return effect_is_write(errand->owner->effect);
@@ -36,7 +52,7 @@ static bool is_write(const struct errand *errand)
 
 static bool is_hit(const struct errand *errand, const struct reply *reply)
 {
-    return reply && (errand->request.verb->hits & REPLY_BIT(reply->kind));
+    return reply && (visit_of(errand)->request.verb->hits & REPLY_BIT(reply->kind));
 }
 
 static void condemn_others(struct errand *errand, bool has_vacated_readable)
@@ -63,7 +79,8 @@ static void fail(struct errand *errand)
 static void reparse(const struct errand *errand, struct reply *reply, struct slice bytes,
                     unsigned tag)
 {
-    reply_parse(reply, bytes, errand->request.base64 ? errand->request.key : SLICE(""));
+    const struct visit *visit = visit_of(errand);
+    reply_parse(reply, bytes, visit->request.base64 ? visit->request.key : SLICE(""));
     reply->cas_offset = errand->routing->endpoints[errand->destination.home].server->cas_offset;
     if (tag != 0)
         reply_find_tag(reply, tag);
@@ -76,35 +93,39 @@ static void mop_up(struct errand *errand);
 static void on_mopped(struct errand *errand, const struct reply *reply)
 {
     (void)reply;
-    errand->other++;
+    visit_of(errand)->mover.other++;
     mop_up(errand);
 }
 
 static void mop_up(struct errand *errand)
 {
-    int endpoint = move_next_readable(errand);
+    struct visit *visit = visit_of(errand);
+    int endpoint = move_next_readable(&visit->mover);
     if (endpoint != VIEW_NO_ENDPOINT) {
         errand_delete(errand, endpoint, on_mopped);
         return;
     }
+    struct heap *heap = &errand->router->loop->heap;
+    struct block *held = visit->held_reply;
     struct reply reply;
-    reparse(errand, &reply, block_bytes(errand->held_reply), errand->held_tag);
+    reparse(errand, &reply, block_bytes(held), visit->held_tag);
     errand_end(errand, &reply);
+    block_free(heap, held);
 }
 
 static void conclude_write(struct errand *errand, const struct reply *reply)
 {
+    struct visit *visit = visit_of(errand);
     const struct destination *destination = &errand->destination;
     if (destination->is_guest)
         journal_add_guest(errand_journal(errand, destination->home), errand->owner->key,
-                          destination->pool, errand->listener);
+                          destination->pool, visit->listener);
     bool has_written = is_hit(errand, reply) || errand->owner->effect == EFFECT_OVERWRITE;
     if (reply && has_written && destination->readable_count > 0 && errand_pool(errand)->rollout > 0)
-        errand->held_reply =
-            block_new(&errand->router->loop->heap, reply->bytes, reply->bytes.size);
-    if (errand->held_reply) {
-        errand->held_tag = errand->call.tag;
-        errand->other = 0;
+        visit->held_reply = block_new(&errand->router->loop->heap, reply->bytes, reply->bytes.size);
+    if (visit->held_reply) {
+        visit->held_tag = errand->call.tag;
+        visit->mover.other = 0;
         mop_up(errand);
     } else {
         errand_end(errand, reply);
@@ -121,8 +142,9 @@ static bool may_move_for_read(const struct errand *errand)
 
 static bool has_deleted_stale_copy(const struct errand *errand, const struct reply *reply)
 {
-    enum verb_id verb = errand->request.verb->id;
-    return errand->skips_cleaning && (verb == VERB_DELETE || verb == VERB_MD) &&
+    const struct visit *visit = visit_of(errand);
+    enum verb_id verb = visit->request.verb->id;
+    return visit->skips_cleaning && (verb == VERB_DELETE || verb == VERB_MD) &&
            is_hit(errand, reply);
 }
 
@@ -146,16 +168,17 @@ static void conclude_as_miss(struct errand *errand, const struct reply *reply)
 
 static void on_home_reply(struct errand *errand, const struct reply *reply)
 {
+    struct visit *visit = visit_of(errand);
     const struct destination *destination = &errand->destination;
-    bool is_miss = reply && (errand->request.verb->misses & REPLY_BIT(reply->kind));
+    bool is_miss = reply && (visit->request.verb->misses & REPLY_BIT(reply->kind));
     if (has_deleted_stale_copy(errand, reply)) {
         conclude_as_miss(errand, reply);
     } else if (is_write(errand)) {
         conclude_write(errand, reply);
-    } else if (!is_miss || destination->readable_count == 0 || errand->has_looked) {
+    } else if (!is_miss || destination->readable_count == 0 || visit->has_looked) {
         errand_end(errand, reply);
     } else {
-        errand->has_looked = true;
+        visit->has_looked = true;
         if (may_move_for_read(errand))
             errand_lock(errand, prepare);
         else
@@ -165,7 +188,7 @@ static void on_home_reply(struct errand *errand, const struct reply *reply)
 
 static void ask_home(struct errand *errand)
 {
-    const struct request *request = &errand->request;
+    const struct request *request = &visit_of(errand)->request;
     struct request limited;
     if (errand->destination.is_guest) {
         limited = *request;
@@ -181,21 +204,23 @@ static void ask_home(struct errand *errand)
 
 static void on_peeked(struct errand *errand, const struct reply *reply)
 {
-    if (is_hit(errand, reply) && move_trusts_source(errand)) {
+    struct visit *visit = visit_of(errand);
+    if (is_hit(errand, reply) && move_trusts_source(&visit->mover)) {
         errand_end(errand, reply);
     } else {
-        errand->other++;
+        visit->mover.other++;
         peek(errand);
     }
 }
 
 static void peek(struct errand *errand)
 {
-    int endpoint = move_next_source(errand);
+    struct visit *visit = visit_of(errand);
+    int endpoint = move_next_source(&visit->mover);
     if (endpoint == VIEW_NO_ENDPOINT)
         ask_home(errand);
     else
-        errand_send(errand, endpoint, &errand->request, on_peeked);
+        errand_send(errand, endpoint, &visit->request, on_peeked);
 }
 
 /* Before that */
@@ -213,14 +238,14 @@ static void after_moving(struct errand *errand)
 
 static void after_cleaning(struct errand *errand)
 {
-    if (errand->is_home_clean && (is_write(errand) || errand->has_looked)) {
-        errand->must_vacate = is_write(errand);
-        move_home(errand, after_moving);
+    struct visit *visit = visit_of(errand);
+    if (errand->is_home_clean && (is_write(errand) || visit->has_looked)) {
+        move_home(&visit->mover, is_write(errand), after_moving);
     } else if (errand->is_home_clean) {
         ask_home(errand);
     } else if (errand->owner->effect == EFFECT_OVERWRITE) {
         /* It needs nothing that is there, and the key stays in the journal. */
-        errand->skips_cleaning = true;
+        visit->skips_cleaning = true;
         condemn_others(errand, false);
         ask_home(errand);
     } else {
@@ -251,10 +276,17 @@ static void begin(struct errand *errand)
 size_t visit_start(struct router *router, int listener, const struct destination *destination,
                    struct call *call, const struct request *request)
 {
-    struct errand *errand = errand_new(router, call, destination, request, begin);
+    size_t size = sizeof(struct visit) + request_borrowed_size(request);
+    struct errand *errand = errand_new(router, call, destination, size, begin);
     if (!errand)
         return 0;
-    errand->listener = listener;
     errand->keeps_key = true;
-    return errand->size;
+    struct visit *visit = visit_of(errand);
+    visit->mover.other = 0;
+    visit->mover.distrusts_home = false;
+    visit->listener = listener;
+    visit->skips_cleaning = visit->has_looked = false;
+    visit->held_reply = NULL;
+    request_copy(&visit->request, visit->bytes, request);
+    return size;
 }
