@@ -3,12 +3,11 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/priority.h"
 
 #define FIRST_WAIT (20 * MILLISECOND)
 
@@ -38,8 +37,7 @@ static void outline(struct cached_shares *pool)
 static void *run(void *argument)
 {
     struct share_cache *cache = argument;
-    /* On a shared core, requests go first. */
-    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
+    priority_lower();
     size_t count = layout_config(cache->layout)->pool_count;
     cache->pools = must_calloc(count, sizeof *cache->pools);
     for (; cache->pools_done < count && !cache->is_unwanted; cache->pools_done++) {

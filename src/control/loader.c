@@ -2,11 +2,10 @@
 
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/priority.h"
 #include "config/config.h"
 #include "net/mailbox.h"
 #include "route/layout.h"
@@ -73,8 +72,7 @@ static void on_done(void *owner, const struct letter *letter)
 static void *run(void *argument)
 {
     struct loader *loader = argument;
-    /* On a shared core, requests go first. */
-    setpriority(PRIO_PROCESS, (id_t)gettid(), getpriority(PRIO_PROCESS, 0) + 10);
+    priority_lower();
     struct layout *layout = loader->from
                                 ? check_built(layout_derive(loader->from, &loader->changes))
                                 : load(loader->source, false);

@@ -168,8 +168,3 @@ void crew_report(struct crew *crew, enum crew_report report)
 {
     mailbox_post(crew->mailbox, (struct letter){.deliver = on_report_letter, .numbers = {report}});
 }
-
-void crew_complain(struct crew *crew)
-{
-    crew_report(crew, CREW_COMPLAINT);
-}

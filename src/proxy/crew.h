@@ -67,5 +67,4 @@ void crew_retire(struct crew *crew);
 unsigned crew_router_count(const struct crew *crew);
 size_t crew_client_count(const struct crew *crew);
 void crew_nudge(struct crew *crew);
-void crew_complain(struct crew *crew);
 void crew_report(struct crew *crew, enum crew_report report);

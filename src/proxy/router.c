@@ -141,7 +141,7 @@ static void on_fault(struct backend *backend, enum fault fault, const char *reas
     if (fault != FAULT_LOCAL && ++backend->strikes >= STRIKES_MAX)
         complaint |= COMPLAINT_KEEPS_FAILING;
     if (atomic_fetch_or(&server->complaints, complaint) == 0)
-        crew_complain(router->crew);
+        crew_report(router->crew, CREW_COMPLAINT);
 }
 
 __attribute__((noinline)) static void add_backend(struct router *router, struct router_link *link)

@@ -171,6 +171,27 @@ static void describe_members(struct routing *routing, size_t pool, const size_t 
     }
 }
 
+/* Whether two listeners have the same pool, and had in every era. */
+static bool serve_alike(const struct routing *routing, int a, int b)
+{
+    const struct view *view = &routing->view;
+    bool are_alike = view->listener_pools[a] == view->listener_pools[b];
+    for (size_t i = 0; are_alike && i < routing->era_count; i++)
+        are_alike = view_earlier_listener_pool(&routing->eras[i].view, view, a) ==
+                    view_earlier_listener_pool(&routing->eras[i].view, view, b);
+    return are_alike;
+}
+
+static void find_repeats(struct routing *routing)
+{
+    for (int listener = 0; listener < (int)routing->view.listener_count; listener++) {
+        int first = 0;
+        while (!serve_alike(routing, first, listener))
+            first++;
+        routing->repeats[listener] = first < listener;
+    }
+}
+
 struct routing *routing_new(const struct routing_plan *plan)
 {
     struct routing *routing = must_calloc(1, sizeof *routing);
@@ -191,6 +212,8 @@ struct routing *routing_new(const struct routing_plan *plan)
     for (size_t i = 0; i < config->pool_count; i++)
         describe_members(routing, i, home_counts);
     free(home_counts);
+    routing->repeats = must_calloc(plan->listener_count, sizeof *routing->repeats);
+    find_repeats(routing);
     return routing;
 }
 
@@ -200,6 +223,7 @@ void routing_add_era(struct routing *routing, const struct routing *previous, co
     routing->eras = must_grow(routing->eras, routing->era_count, sizeof *routing->eras);
     era_init_copy(&routing->eras[routing->era_count], era);
     routing->eras[routing->era_count++].phases = phases;
+    find_repeats(routing);
     ERA_EACH_MEMBER (era, at) {
         int number = view_endpoint(&era->view, at);
         if (routing->endpoints[number].server)
@@ -229,6 +253,7 @@ void routing_free(struct routing *routing)
     free(routing->eras);
     free(routing->homes);
     free(routing->pauses);
+    free(routing->repeats);
     free(routing->pool_tallies);
     free(routing->endpoints);
     free(routing);

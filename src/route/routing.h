@@ -41,7 +41,8 @@ struct routing {
     size_t endpoint_count; /* never less than in the previous routing */
     struct era *eras;      /* the latest first */
     size_t era_count;
-    bool *pauses; /* by pool: whether some era is in its pause */
+    bool *pauses;  /* by pool: whether some era is in its pause */
+    bool *repeats; /* by listener: an earlier one has the same pool, and had in every era */
     struct tally_book *book;
 };
 

@@ -35,7 +35,7 @@ struct server {
     uint64_t outages;
     uint64_t identity;   /* of its process, or 0 while that is unknown */
     int64_t replaced_at; /* when another process was last found there, or 0 */
-    bool is_swept;       /* it has left its pools, and holds none of their keys */
+    bool is_swept;       /* it has left its pools, and holds none of their keys; by handover.c */
 
     struct server_tally tallies[]; /* by router */
 };

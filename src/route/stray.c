@@ -28,33 +28,13 @@ static void consider(struct stray *stray, const struct era *era,
     }
 }
 
-/* Whether two listeners have the same pool, and had in every era. */
-static bool serve_alike(const struct routing *routing, int a, int b)
-{
-    const struct view *view = &routing->view;
-    bool are_alike = view->listener_pools[a] == view->listener_pools[b];
-    for (size_t i = 0; are_alike && i < routing->era_count; i++)
-        are_alike = view_earlier_listener_pool(&routing->eras[i].view, view, a) ==
-                    view_earlier_listener_pool(&routing->eras[i].view, view, b);
-    return are_alike;
-}
-
-static bool repeats_a_listener(const struct routing *routing, int listener)
-{
-    for (int i = 0; i < listener; i++) {
-        if (serve_alike(routing, i, listener))
-            return true;
-    }
-    return false;
-}
-
 void stray_judge(struct stray *stray, const struct routing *routing, int endpoint, struct slice key)
 {
     const struct view *view = &routing->view;
     stray->fate = STRAY_NOT;
     for (int listener = 0; listener < (int)view->listener_count; listener++) {
         int pool = view->listener_pools[listener];
-        if (pool == VIEW_POOL_GONE || repeats_a_listener(routing, listener))
+        if (pool == VIEW_POOL_GONE || routing->repeats[listener])
             continue;
         struct destination destination;
         destination_find(&destination, routing, listener, pool, key);

@@ -48,6 +48,13 @@ static void remove_era(struct handover *handover, size_t index)
             (--handover->count - index) * sizeof(struct era));
 }
 
+static void tell_news(void *context)
+{
+    struct handover *handover = context;
+    handover->has_changed = true;
+    handover->on_news(handover->context);
+}
+
 static bool is_empty(const struct era *era)
 {
     return era_next_member(era, (struct location){0, 0}).server == LAYOUT_NO_SERVER;
@@ -169,8 +176,7 @@ static void on_swept(void *context, int endpoint, int64_t ended_before)
                 era->view.endpoints[at.pool][at.server] = VIEW_NO_ENDPOINT;
         }
     }
-    handover->has_changed = true;
-    handover->on_news(handover->context);
+    tell_news(handover);
 }
 
 static void release(struct handover *handover, const struct server *server,
@@ -201,10 +207,12 @@ static const struct config_server *find_member(const struct routing *routing, in
     return NULL;
 }
 
-static void note_releases(const struct review *review)
+static void review_servers(const struct review *review)
 {
     const struct routing *previous = review->previous;
     for (size_t i = 0; i < previous->endpoint_count; i++) {
+        if (review->routing->endpoints[i].is_listed)
+            review->routing->endpoints[i].server->is_swept = false;
         if (!previous->endpoints[i].server || review->routing->endpoints[i].server)
             continue;
         const struct config_server *member = find_member(previous, (int)i);
@@ -315,7 +323,7 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
     else
         loop_set_timer(handover->timer, handover->next_phase - review.now);
 
-    note_releases(&review);
+    review_servers(&review);
     if (handover->is_under_way && handover->count == 0) {
         /* This thread has no other use for the buffers in which the sweep moved values. */
         heap_trim(&handover->router->loop->heap);
@@ -334,14 +342,7 @@ void handover_settle(struct handover *handover)
 static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    struct handover *handover = argument;
-    handover->has_changed = true;
-    handover->on_news(handover->context);
-}
-
-static void on_sweep_refused(void *context)
-{
-    on_timer(-1, 0, context);
+    tell_news(argument);
 }
 
 bool handover_has_change(const struct handover *handover)
@@ -363,8 +364,7 @@ struct handover *handover_new(struct router *router, void (*on_news)(void *conte
 {
     struct handover *handover = must_calloc(1, sizeof *handover);
     handover->router = router;
-    handover->sweep =
-        sweep_new(router, &(struct sweep_owner){on_swept, on_sweep_refused, handover});
+    handover->sweep = sweep_new(router, &(struct sweep_owner){on_swept, tell_news, handover});
     handover->timer = must(evtimer_new(router->loop->base, on_timer, handover));
     handover->on_news = on_news;
     handover->context = context;

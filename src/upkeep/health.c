@@ -74,8 +74,6 @@ void health_prepare(struct health *health, const struct routing *routing,
             watch_over(health, server, i);
         if (server && health->pools_have_changed)
             journal_forget_pools(server->journal);
-        if (server && routing->endpoints[i].is_listed)
-            server->is_swept = false;
     }
 }
 
