@@ -237,14 +237,15 @@ static void stop_listening(struct admin *admin)
     admin->address = (struct socket_address){0};
 }
 
-static bool move_to(struct admin *admin, const struct socket_address *address)
+static bool move_to(struct admin *admin, const struct socket_address *address,
+                    struct log_errors *errors)
 {
     int socket = socket_listen(address, -1);
     if (socket < 0) {
         char name[SOCKET_ADDRESS_TEXT_SIZE];
         const char *cause = strerror(errno);
-        log_line(LOG_ERROR, "cannot serve the admin pages on %s: %s; choose another address",
-                 socket_address_format(address, name), cause);
+        log_error(errors, "cannot serve the admin pages on %s: %s; choose another address",
+                  socket_address_format(address, name), cause);
         return false;
     }
     stop_listening(admin);
@@ -258,7 +259,8 @@ static bool move_to(struct admin *admin, const struct socket_address *address)
     return true;
 }
 
-bool admin_listen(struct admin *admin, const struct socket_address *address)
+bool admin_listen(struct admin *admin, const struct socket_address *address,
+                  struct log_errors *errors)
 {
     struct socket_address old = admin->address;
     if (address->size == 0) {
@@ -270,10 +272,10 @@ bool admin_listen(struct admin *admin, const struct socket_address *address)
     /* To go from 127.0.0.1:9150 to 0.0.0.0:9150 or back, the old socket has to close first. */
     if (admin->bound && socket_address_overlaps(&old, address))
         stop_listening(admin);
-    if (move_to(admin, address))
+    if (move_to(admin, address, errors))
         return true;
     if (old.size > 0 && !admin->bound)
-        move_to(admin, &old);
+        move_to(admin, &old, errors);
     return false;
 }
 

@@ -8,6 +8,7 @@
 #define ADMIN_VISITS_MAX 16
 
 struct admin;
+struct log_errors;
 struct loop;
 struct socket_address;
 struct status;
@@ -19,4 +20,5 @@ void admin_free(struct admin *admin);
 
 /* Listens at `address` alone, or nowhere if it is empty. Open connections are left to finish. On a
  * failure it logs why, changes nothing and returns false. */
-bool admin_listen(struct admin *admin, const struct socket_address *address);
+bool admin_listen(struct admin *admin, const struct socket_address *address,
+                  struct log_errors *errors);

@@ -11,6 +11,7 @@
 
 struct control_socket;
 struct crew;
+struct log_errors;
 struct loop;
 struct socket_address;
 
@@ -20,12 +21,13 @@ struct socket_address;
 #define CONTROL_SOCKET_SECONDS_MAX 60
 
 struct control_socket *control_socket_new(struct loop *loop, struct crew *crew);
-/* Only after crew_free, since a worker may hold one of its samplers. */
+/* Only after crew_stop, since a worker may hold one of its samplers. */
 void control_socket_free(struct control_socket *control);
 
 /* Opens `address`, unless it is empty or open already. If that fails, it logs why and returns
  * false. Either way, control_socket_conclude has to follow in the same turn. */
-bool control_socket_prepare(struct control_socket *control, const struct socket_address *address);
+bool control_socket_prepare(struct control_socket *control, const struct socket_address *address,
+                            struct log_errors *errors);
 /* Moves to the prepared address, or else forgets it. Viewers of an address that goes are closed. */
 void control_socket_conclude(struct control_socket *control, bool applies);
 /* Removes the socket, and closes its viewers. */

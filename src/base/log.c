@@ -3,7 +3,6 @@
 #include <jansson.h>
 #include <limits.h>
 #include <poll.h>
-#include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdbool.h>
@@ -135,38 +134,8 @@ static bool log_has_room(int wait_milliseconds)
     return poll(&log, 1, wait_milliseconds) == 1;
 }
 
-static struct {
-    pthread_mutex_t lock;
-    char text[2 * PIPE_BUF];
-} errors = {.lock = PTHREAD_MUTEX_INITIALIZER};
-
-__attribute__((format(printf, 1, 0))) static void keep_error(const char *format, va_list arguments)
-{
-    pthread_mutex_lock(&errors.lock);
-    size_t size = strlen(errors.text);
-    if (size > 0 && size + 1 < sizeof errors.text)
-        errors.text[size++] = '\n';
-    (void)vsnprintf(errors.text + size, sizeof errors.text - size, format, arguments);
-    pthread_mutex_unlock(&errors.lock);
-}
-
-char *log_take_errors(void)
-{
-    pthread_mutex_lock(&errors.lock);
-    char *text = errors.text[0] != '\0' ? strdup(errors.text) : NULL;
-    errors.text[0] = '\0';
-    pthread_mutex_unlock(&errors.lock);
-    return text;
-}
-
 void log_line(enum log_level level, const char *format, ...)
 {
-    if (level == LOG_ERROR) {
-        va_list copy;
-        va_start(copy, format);
-        keep_error(format, copy);
-        va_end(copy);
-    }
     static _Atomic unsigned left_out;
     if (!log_has_room(left_out == 0 ? READER_WAIT_MILLISECONDS : 0)) {
         left_out++;
@@ -176,6 +145,20 @@ void log_line(enum log_level level, const char *format, ...)
     va_start(arguments, format);
     emit(level, atomic_exchange(&left_out, 0), format, arguments);
     va_end(arguments);
+}
+
+void log_error(struct log_errors *errors, const char *format, ...)
+{
+    char line[LINE_SIZE];
+    va_list arguments;
+    va_start(arguments, format);
+    (void)vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    log_line(LOG_ERROR, "%s", line);
+    size_t size = strlen(errors->text);
+    if (snprintf(errors->text + size, sizeof errors->text - size, "%s%s", size > 0 ? "\n" : "",
+                 line) < 0)
+        errors->text[size] = '\0';
 }
 
 void log_within(struct log_limit *limit, enum log_level level, const char *format, ...)

@@ -26,9 +26,14 @@ void log_set_format(enum log_format format);
  * half a second once, and then counts what it leaves out. */
 void log_line(enum log_level level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* The first errors that log_line has had since the last call, a line each, or NULL. The caller
- * frees it. */
-char *log_take_errors(void);
+/* The first errors of one job, a line each. Starts zeroed. */
+struct log_errors {
+    char text[8192];
+};
+
+/* Logs an error as log_line does, and keeps it in `errors`. */
+void log_error(struct log_errors *errors, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
 
 /* For what peers can cause. Each call site gets a few lines in a period and then counts what it
  * leaves out. It never waits for a slow reader of the log. */

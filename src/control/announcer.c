@@ -102,9 +102,9 @@ void announcer_speak(struct announcer *announcer)
     announcer->discoveries = announcer->load = NULL;
 }
 
-void announcer_fail_reload(struct announcer *announcer)
+void announcer_fail_reload(struct announcer *announcer, const char *errors)
 {
-    record_reload(&announcer->history, true, log_take_errors());
+    record_reload(&announcer->history, true, must(strdup(errors)));
     log_line(LOG_ERROR, RELOAD_FAILED);
     tell_ready(announcer, RELOAD_FAILED);
 }

@@ -28,5 +28,5 @@ void announcer_note_change(struct announcer *announcer, const struct layout *bef
 void announcer_speak(struct announcer *announcer);
 
 /* These speak at once. */
-void announcer_fail_reload(struct announcer *announcer);
+void announcer_fail_reload(struct announcer *announcer, const char *errors);
 void announcer_drop_load(const struct announcer *announcer);

@@ -47,20 +47,21 @@ struct control {
 
 static bool listen_for_clients_and_admin(struct control *control, const struct config *config)
 {
-    if (!admin_listen(control->admin, &config->admin))
+    struct log_errors *errors = &control->reload.errors;
+    if (!admin_listen(control->admin, &config->admin, errors))
         return false;
-    if (listeners_apply(control->listeners, config))
+    if (listeners_apply(control->listeners, config, errors))
         return true;
     const struct routing *routing = control->reload.publisher->routing;
     if (routing)
-        admin_listen(control->admin, &routing->config->admin);
+        admin_listen(control->admin, &routing->config->admin, errors);
     return false;
 }
 
 static bool listen_for(struct reload *reload, const struct config *config)
 {
     struct control *control = CONTAINER_OF(reload, struct control, reload);
-    bool are_open = control_socket_prepare(control->socket, &config->control) &&
+    bool are_open = control_socket_prepare(control->socket, &config->control, &reload->errors) &&
                     listen_for_clients_and_admin(control, config);
     control_socket_conclude(control->socket, are_open);
     return are_open;
@@ -206,7 +207,7 @@ int control_run(const struct config_source *source)
     int signals = prepare_process();
     struct control control = {.reload.watch = watch_new(source->path)};
     struct reload *reload = &control.reload;
-    struct layout *layout = loader_load(source);
+    struct layout *layout = loader_load(source, &reload->errors);
     if (!layout) {
         watch_free(reload->watch);
         return EXIT_FAILURE;
@@ -215,7 +216,8 @@ int control_run(const struct config_source *source)
     control.announcer = (struct announcer){
         .source = source, .threads = count_threads(config), .threads_setting = config->threads};
     if (signals >= 0 && loop_init_precise(&control.loop))
-        reload->loader = loader_new(&control.loop, source, reload_take_layout, reload);
+        reload->loader =
+            loader_new(&control.loop, source, &reload->errors, reload_take_layout, reload);
     if (reload->loader)
         control.crew = crew_new(&control.loop, control.announcer.threads, on_crew_report, &control);
 

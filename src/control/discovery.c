@@ -75,9 +75,6 @@ bool discovery_expand(struct discovery *discovery, const struct layout *layout,
         .context = discovery->names,
     };
     bool fits = expansion_run(&expansion);
-    if (!fits)
-        log_line(LOG_ERROR, "with the servers discovered so far, the rings are past their limits; "
-                            "change `points` or the weights");
     /* The timer's clock is coarser than ours. */
     if (expansion.grace_ends_at != 0)
         loop_set_timer(discovery->timer,

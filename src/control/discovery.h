@@ -19,7 +19,7 @@ void discovery_free(struct discovery *discovery);
 /* Whether an answer has changed or a grace period has ended since the last discovery_expand. */
 bool discovery_is_due(struct discovery *discovery);
 /* Works out how the pools of `layout` have to change, given the configuration that is being served,
- * which may be NULL. Logs the cause and returns false if its pools cannot hold their servers. */
+ * which may be NULL. Returns false if its pools cannot hold their servers. */
 bool discovery_expand(struct discovery *discovery, const struct layout *layout,
                       const struct config *served, struct layout_changes *changes);
 /* For when those changes were not applied: it is due again in a second. */

@@ -1,7 +1,6 @@
 #include "control/listeners.h"
 
 #include <errno.h>
-#include <event2/event.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
@@ -9,18 +8,15 @@
 
 #include "admin/admin.h"
 #include "base/alloc.h"
-#include "base/clock.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "config/config.h"
-#include "net/loop.h"
+#include "net/acceptor.h"
 #include "net/socket.h"
 #include "proxy/counters.h"
 #include "proxy/crew.h"
 #include "route/routing.h"
 
-#define ACCEPTS_IN_A_TURN 64
-#define PAUSE_AFTER_ERROR (100 * MILLISECOND)
 /* For the loops, the resolver and reading the configuration. */
 #define DESCRIPTORS_SPARE 24
 #define REFUSAL "ERROR Too many open connections\r\n"
@@ -30,11 +26,10 @@ struct listener {
     int number;
     struct socket_address address;
     int mode;
-    char *pool;              /* its name, or NULL to follow the routes */
-    struct tls_profile *tls; /* for new clients; NULL for plain text */
-    struct event *event;     /* NULL while it does not listen */
-    struct event *pause;
-    bool was_open; /* before the change that is being applied */
+    char *pool;                /* its name, or NULL to follow the routes */
+    struct tls_profile *tls;   /* for new clients; NULL for plain text */
+    struct acceptor *acceptor; /* NULL while it does not listen */
+    bool was_open;             /* before the change that is being applied */
 };
 
 struct listeners {
@@ -70,73 +65,36 @@ static void refuse(const struct listener *listener, int socket, size_t clients)
     close(socket);
 }
 
-/* Returns true if more may be waiting. */
-static bool accept_some(struct listener *listener)
+static void on_socket(void *context, int socket)
 {
+    struct listener *listener = context;
     struct listeners *listeners = listener->listeners;
-    size_t allowed = clients_allowed(listeners);
-    for (unsigned i = 0; i < ACCEPTS_IN_A_TURN; i++) {
-        int socket =
-            accept4(event_get_fd(listener->event), NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (socket < 0 && errno != EAGAIN && errno != ECONNABORTED) {
-            LOG_LIMITED(LOG_WARNING, "cannot accept a client: %s", strerror(errno));
-            event_del(listener->event);
-            loop_set_timer(listener->pause, PAUSE_AFTER_ERROR);
-        }
-        if (socket < 0)
-            return false;
-        size_t clients = crew_client_count(listeners->crew);
-        if (clients >= listeners->clients_max || clients >= allowed)
-            refuse(listener, socket, clients);
-        else
-            crew_adopt(listeners->crew, socket, listener->number, listener->tls);
-    }
-    return true;
+    size_t clients = crew_client_count(listeners->crew);
+    if (clients >= listeners->clients_max || clients >= clients_allowed(listeners))
+        refuse(listener, socket, clients);
+    else
+        crew_adopt(listeners->crew, socket, listener->number, listener->tls);
 }
 
-static void on_connection(evutil_socket_t socket, short events, void *argument)
+static bool open_listener(struct listener *listener, int mode, struct log_errors *errors)
 {
-    (void)socket, (void)events;
-    accept_some(argument);
-}
-
-static void on_pause_over(evutil_socket_t socket, short events, void *argument)
-{
-    (void)socket, (void)events;
-    event_add(((struct listener *)argument)->event, NULL);
-}
-
-static bool open_listener(struct listener *listener, int mode)
-{
-    char name[SOCKET_ADDRESS_TEXT_SIZE];
-    int socket = socket_listen(&listener->address, mode);
-    if (socket < 0) {
+    listener->acceptor =
+        acceptor_new(listener->listeners->loop, &listener->address, mode, on_socket, listener);
+    if (!listener->acceptor) {
+        char name[SOCKET_ADDRESS_TEXT_SIZE];
         const char *cause = socket_listen_problem(&listener->address);
-        log_line(LOG_ERROR, "cannot listen on %s: %s; choose another address",
-                 socket_address_format(&listener->address, name), cause);
+        log_error(errors, "cannot listen on %s: %s; choose another address",
+                  socket_address_format(&listener->address, name), cause);
         return false;
     }
     listener->mode = mode;
-    listener->event = must(event_new(listener->listeners->loop->base, socket, EV_READ | EV_PERSIST,
-                                     on_connection, listener));
-    event_add(listener->event, NULL);
     return true;
 }
 
 static void close_listener(struct listener *listener)
 {
-    if (!listener->event)
-        return;
-    if (listener->address.any.sa_family == AF_UNIX)
-        unlink(listener->address.local.sun_path);
-    /* Those that wait have been told by the kernel that they are connected. */
-    for (unsigned i = 0; listener->was_open && i < ACCEPTS_IN_A_TURN && accept_some(listener); i++)
-        continue;
-    int socket = event_get_fd(listener->event);
-    event_free(listener->event);
-    event_del(listener->pause);
-    close(socket);
-    listener->event = NULL;
+    acceptor_free(listener->acceptor, listener->was_open);
+    listener->acceptor = NULL;
 }
 
 static struct listener *listener_at(struct listeners *listeners,
@@ -150,7 +108,6 @@ static struct listener *listener_at(struct listeners *listeners,
     listener->listeners = listeners;
     listener->number = (int)listeners->count;
     listener->address = *address;
-    listener->pause = must(evtimer_new(listeners->loop->base, on_pause_over, listener));
     listeners->all = must_grow(listeners->all, listeners->count, sizeof(struct listener *));
     return listeners->all[listeners->count++] = listener;
 }
@@ -175,20 +132,21 @@ static void make_way(struct listeners *listeners, const struct listener *wanted,
     }
 }
 
-static bool open_all(struct listeners *listeners, const struct config *config)
+static bool open_all(struct listeners *listeners, const struct config *config,
+                     struct log_errors *errors)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
         struct listener *listener = listener_at(listeners, &config->listeners[i].address.socket);
-        if (listener->event)
+        if (listener->acceptor)
             continue;
         make_way(listeners, listener, config);
-        if (!open_listener(listener, config->listeners[i].mode))
+        if (!open_listener(listener, config->listeners[i].mode, errors))
             return false;
     }
     return true;
 }
 
-static void roll_back(struct listeners *listeners)
+static void roll_back(struct listeners *listeners, struct log_errors *errors)
 {
     for (size_t i = 0; i < listeners->count; i++) {
         if (!listeners->all[i]->was_open)
@@ -196,8 +154,8 @@ static void roll_back(struct listeners *listeners)
     }
     for (size_t i = 0; i < listeners->count; i++) {
         struct listener *listener = listeners->all[i];
-        if (listener->was_open && !listener->event)
-            open_listener(listener, listener->mode);
+        if (listener->was_open && !listener->acceptor)
+            open_listener(listener, listener->mode, errors);
     }
 }
 
@@ -217,12 +175,13 @@ static void take_settings(struct listener *listener, const struct config_listene
     listener->mode = settings->mode;
 }
 
-bool listeners_apply(struct listeners *listeners, const struct config *config)
+bool listeners_apply(struct listeners *listeners, const struct config *config,
+                     struct log_errors *errors)
 {
     for (size_t i = 0; i < listeners->count; i++)
-        listeners->all[i]->was_open = listeners->all[i]->event != NULL;
-    if (!open_all(listeners, config)) {
-        roll_back(listeners);
+        listeners->all[i]->was_open = listeners->all[i]->acceptor != NULL;
+    if (!open_all(listeners, config, errors)) {
+        roll_back(listeners, errors);
         return false;
     }
     for (size_t i = 0; i < listeners->count; i++) {
@@ -281,7 +240,6 @@ void listeners_free(struct listeners *listeners)
 {
     listeners_close(listeners);
     for (size_t i = 0; i < listeners->count; i++) {
-        event_free(listeners->all[i]->pause);
         free(listeners->all[i]->pool);
         tls_profile_release(listeners->all[i]->tls);
         free(listeners->all[i]);

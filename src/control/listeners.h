@@ -8,6 +8,7 @@
 struct config;
 struct crew;
 struct listeners;
+struct log_errors;
 struct loop;
 
 struct listeners *listeners_new(struct loop *loop, struct crew *crew);
@@ -15,7 +16,8 @@ void listeners_free(struct listeners *listeners);
 
 /* Listens where `config` says, and nowhere else. If one address fails, it logs why, changes nothing
  * and returns false. The crew must get a routing from listeners_pools in the same turn. */
-bool listeners_apply(struct listeners *listeners, const struct config *config);
+bool listeners_apply(struct listeners *listeners, const struct config *config,
+                     struct log_errors *errors);
 /* The part of that which depends on the servers: leaves descriptors for their connections. */
 void listeners_set_limits(struct listeners *listeners, const struct config *config);
 /* Hands over the connections that wait to be accepted, and listens no more. */

@@ -12,6 +12,7 @@
 
 struct loader {
     const struct config_source *source;
+    struct log_errors *errors;
     struct mailbox *mailbox;
     void (*on_loaded)(void *context, struct layout *layout);
     void *context;
@@ -21,14 +22,15 @@ struct loader {
     bool is_running;
 };
 
-static struct layout *check_built(struct layout *layout)
+static struct layout *check_built(struct layout *layout, struct log_errors *errors)
 {
     if (!layout)
-        log_line(LOG_ERROR, "out of memory while building the rings");
+        log_error(errors, "out of memory while building the rings");
     return layout;
 }
 
-static struct layout *load(const struct config_source *source, bool is_start)
+static struct layout *load(const struct config_source *source, bool is_start,
+                           struct log_errors *errors)
 {
     struct config_notes notes = {0};
     struct config *config = config_load(source, &notes);
@@ -37,17 +39,21 @@ static struct layout *load(const struct config_source *source, bool is_start)
     if (is_start && source->ignored_path)
         log_line(LOG_WARNING, "%s is ignored, as MCRING_SERVERS is set; unset it to use the file",
                  source->ignored_path);
-    for (size_t i = 0; i < notes.count; i++)
-        log_line(notes.notes[i].is_error ? LOG_ERROR : LOG_WARNING, "%s", notes.notes[i].text);
+    for (size_t i = 0; i < notes.count; i++) {
+        if (notes.notes[i].is_error)
+            log_error(errors, "%s", notes.notes[i].text);
+        else
+            log_line(LOG_WARNING, "%s", notes.notes[i].text);
+    }
     config_notes_fini(&notes);
     if (!config)
         return NULL;
-    return check_built(layout_new(config));
+    return check_built(layout_new(config), errors);
 }
 
-struct layout *loader_load(const struct config_source *source)
+struct layout *loader_load(const struct config_source *source, struct log_errors *errors)
 {
-    return load(source, true);
+    return load(source, true, errors);
 }
 
 static struct layout *join(struct loader *loader)
@@ -73,18 +79,20 @@ static void *run(void *argument)
 {
     struct loader *loader = argument;
     priority_lower();
-    struct layout *layout = loader->from
-                                ? check_built(layout_derive(loader->from, &loader->changes))
-                                : load(loader->source, false);
+    struct layout *layout =
+        loader->from ? check_built(layout_derive(loader->from, &loader->changes), loader->errors)
+                     : load(loader->source, false, loader->errors);
     mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     return layout;
 }
 
 struct loader *loader_new(struct loop *loop, const struct config_source *source,
+                          struct log_errors *errors,
                           void (*on_loaded)(void *context, struct layout *layout), void *context)
 {
     struct loader *loader = must_calloc(1, sizeof *loader);
-    *loader = (struct loader){.source = source, .on_loaded = on_loaded, .context = context};
+    *loader = (struct loader){
+        .source = source, .errors = errors, .on_loaded = on_loaded, .context = context};
     loader->mailbox = mailbox_new(loop, loader);
     if (!loader->mailbox) {
         free(loader);
@@ -105,7 +113,8 @@ void loader_start(struct loader *loader)
     int error = pthread_create(&loader->thread, NULL, run, loader);
     loader->is_running = error == 0;
     if (error != 0) {
-        log_line(LOG_ERROR, "cannot start a thread to load the configuration: %s", strerror(error));
+        log_error(loader->errors, "cannot start a thread to load the configuration: %s",
+                  strerror(error));
         mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
     }
 }

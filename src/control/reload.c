@@ -1,7 +1,5 @@
 #include "control/reload.h"
 
-#include <stdlib.h>
-
 #include "base/log.h"
 #include "config/config.h"
 #include "control/announcer.h"
@@ -12,6 +10,10 @@
 #include "control/notice.h"
 #include "control/publisher.h"
 #include "control/watch.h"
+
+#define PAST_LIMITS                                                                                \
+    "with the servers discovered so far, the rings are past their limits; change `points` or the " \
+    "weights"
 
 /* NULL until the start has worked. */
 static struct layout *served(const struct reload *reload)
@@ -26,7 +28,7 @@ static void give_up(struct reload *reload)
     if (reload->has_failed_start)
         return;
     if (reload->cause != CAUSE_DNS) {
-        announcer_fail_reload(reload->announcer);
+        announcer_fail_reload(reload->announcer, reload->errors.text);
         names_keep_only(reload->names, served(reload));
     }
     discovery_retry(reload->discovery);
@@ -79,6 +81,11 @@ static void discover(struct reload *reload, struct layout *layout)
     struct layout_changes changes;
     const struct config *config = served(reload) ? layout_config(served(reload)) : NULL;
     if (!discovery_expand(reload->discovery, layout, config, &changes)) {
+        /* Discovery tries again every second. */
+        if (reload->cause == CAUSE_DNS)
+            LOG_LIMITED(LOG_ERROR, PAST_LIMITS);
+        else
+            log_error(&reload->errors, PAST_LIMITS);
         propose(reload, NULL, STAGE_NONE);
     } else if (changes.count > 0) {
         reload->stage = STAGE_BUILDING;
@@ -94,7 +101,7 @@ static void load(struct reload *reload)
     reload->cause = reload->is_wanted ? CAUSE_ORDER : CAUSE_WATCH;
     reload->is_wanted = false;
     reload->stage = STAGE_LOADING;
-    free(log_take_errors());
+    reload->errors.text[0] = '\0';
     notice_reloading();
     watch_begin_load(reload->watch);
     loader_start(reload->loader);

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#include "base/log.h"
+
 struct config;
 struct layout;
 
@@ -37,6 +39,7 @@ struct reload {
         CAUSE_DNS
     } cause;
     struct layout *candidate;
+    struct log_errors errors; /* since the latest load began */
 };
 
 /* Takes `layout`. */

@@ -1,4 +1,5 @@
 sources += files(
+  'acceptor.c',
   'linger.c',
   'loop.c',
   'mailbox.c',
