@@ -5,6 +5,7 @@ if cmocka.found() and libmemcached.found()
   subdir('unit')
 endif
 subdir('bench')
+subdir('fuzz')
 
 # mcring with its placement compiled as on Arm Linux, where `char` is unsigned.
 executable(

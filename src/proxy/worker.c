@@ -11,8 +11,9 @@
 #include "proxy/crew.h"
 #include "route/routing.h"
 
-static void after_turn(struct worker *worker)
+void worker_turn(struct worker *worker)
 {
+    loop_turn(&worker->loop);
     budget_review(worker);
     if (worker->router.owes_drained)
         router_review(&worker->router);
@@ -27,10 +28,8 @@ static void *run(void *argument)
 {
     struct worker *worker = argument;
     pthread_setname_np(pthread_self(), "mcring-worker");
-    while (!worker->is_stopping) {
-        loop_turn(&worker->loop);
-        after_turn(worker);
-    }
+    while (!worker->is_stopping)
+        worker_turn(worker);
     return NULL;
 }
 

@@ -32,6 +32,9 @@ struct worker {
     struct counters counters;
 };
 
+/* Waits once, and does all that is then ready. Its thread does nothing else. */
+void worker_turn(struct worker *worker);
+
 /* The rest is for the crew, on the control thread. */
 
 /* Returns NULL, with errno set, when out of descriptors. */

@@ -1,0 +1,128 @@
+/* A configuration file, and a twemproxy file that is imported as one. */
+#include <stdlib.h>
+
+#include "config/changes.h"
+#include "config/config.h"
+#include "config/document.h"
+#include "config/import.h"
+#include "config/writer.h"
+#include "fuzz.h"
+#include "isolation.h"
+#include "route/layout.h"
+
+/* A larger ring takes too long to build. */
+#define POINTS_MAX 4096
+
+/* A refusal gives a reason, and each note says where it applies. Finishes `notes`. */
+static void check_notes(struct config_notes *notes, bool is_accepted)
+{
+    bool has_error = false;
+    for (size_t i = 0; i < notes->count; i++) {
+        const char *text = notes->notes[i].text;
+        has_error |= notes->notes[i].is_error;
+        CHECK(strstr(text, ": ") && strncmp(text, "(null)", strlen("(null)")) != 0);
+    }
+    CHECK(has_error != is_accepted);
+    config_notes_fini(notes);
+}
+
+static struct config *load(struct slice text)
+{
+    struct config_notes notes = {0};
+    struct config *config = isolated_load(text, &notes);
+    check_notes(&notes, config != NULL);
+    return config;
+}
+
+static uint64_t count_points(const struct config_pool *pool)
+{
+    uint64_t weight = 0;
+    uint64_t points = 0;
+    for (size_t i = 0; i < pool->server_count; i++)
+        weight += pool->servers[i].weight;
+    for (size_t i = 0; i < pool->server_count; i++)
+        points += placement_server_points(&pool->placement, pool->servers[i].weight,
+                                          pool->server_count, weight);
+    return points;
+}
+
+/* Every listener has a server for a key. Takes `config`. */
+static void check_layout(struct config *config, struct slice key)
+{
+    uint64_t points = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        points += count_points(&config->pools[i]);
+    if (points > POINTS_MAX) {
+        config_free(config);
+        return;
+    }
+    struct layout *layout = layout_new(config);
+    CHECK(layout);
+    key.size = key.size < PLACEMENT_TEXT_MAX ? key.size : PLACEMENT_TEXT_MAX;
+    for (size_t i = 0; i < config->listener_count; i++) {
+        struct location at = layout_locate(layout, config->listeners[i].pool, key);
+        CHECK(at.pool < config->pool_count);
+        const struct config_pool *pool = &config->pools[at.pool];
+        CHECK(at.server < pool->server_count || config_pool_discovers(pool));
+    }
+    layout_release(layout);
+}
+
+/* The writer puts an item of a list on one line, so an item may hold only text. */
+static bool can_be_written(const struct node *node, bool is_item)
+{
+    if (is_item && node->kind != NODE_TEXT && (node->kind != NODE_MAPPING || node->count == 0))
+        return false;
+    for (size_t i = 0; i < node->count; i++) {
+        const struct node *child = &node->children[i];
+        if (is_item ? child->kind != NODE_TEXT : !can_be_written(child, node->kind == NODE_LIST))
+            return false;
+    }
+    /* Nor does it tell an empty list or mapping from no value. */
+    return node->count > 0 || node->kind == NODE_TEXT || node->kind == NODE_EMPTY;
+}
+
+static void check_rewriting(struct slice text, const struct config *config)
+{
+    struct node root = {0};
+    struct report report = {0};
+    struct config_notes notes = {0};
+    CHECK(document_load(&root, isolated_file(text), SYNTAX_MCRING, &report));
+    report_finish(&report, &notes);
+    check_notes(&notes, true);
+    if (can_be_written(&root, false)) {
+        char *written = writer_format(&root);
+        struct config *again = load(slice_of(written));
+        CHECK(again && !config_changes(config, again));
+        config_free(again);
+        free(written);
+    }
+    node_fini(&root);
+}
+
+void fuzz_config(struct slice input)
+{
+    struct config *config = load(input);
+    if (!config)
+        return;
+    CHECK(!config_changes(config, config));
+    check_rewriting(input, config);
+    check_layout(config, input);
+}
+
+void fuzz_import(struct slice input)
+{
+    struct config_notes notes = {0};
+    char *text = import_twemproxy(isolated_file(input), &notes);
+    check_notes(&notes, text != NULL);
+    if (!text)
+        return;
+    struct config *config = load(slice_of(text));
+    CHECK(config);
+    for (size_t i = 0; i < config->pool_count; i++)
+        CHECK(strstr(placement_scheme_name(config->pools[i].placement.scheme), "twemproxy-"));
+    for (size_t i = 0; i < config->listener_count; i++)
+        CHECK(config->listeners[i].pool != CONFIG_NO_POOL);
+    check_layout(config, input);
+    free(text);
+}

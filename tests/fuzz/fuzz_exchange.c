@@ -1,0 +1,311 @@
+/* A whole exchange on one thread: a client sends the input through a real worker to two model
+ * servers, which it shares with a bystander. The input's hash decides how all the bytes are split,
+ * who is slow, and whether it is all played again by a client that leaves without its replies. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "config/config.h"
+#include "due.h"
+#include "isolation.h"
+#include "model.h"
+#include "proxy/crew.h"
+#include "proxy/worker.h"
+#include "route/layout.h"
+#include "route/routing.h"
+#include "route/server.h"
+
+/* After this many turns in which no byte moves, none ever will. */
+#define QUIET_TURNS 4
+
+#define BYSTANDER_SENDS                                                                            \
+    "get a b mine\r\nset mine 0 0 2\r\nhi\r\nmg a v c Omine\r\nincr c 1\r\ngat 1 d e\r\n"          \
+    "delete f noreply\r\ngets a g\r\nget h\r\n"
+
+/* Our end of a connection with the proxy. */
+struct peer {
+    int socket;
+    struct bytes output;
+    size_t sent;
+    struct bytes input;
+    size_t taken; /* of the input, by a server */
+    bool has_ended;
+    size_t piece_max;
+    unsigned pace; /* it acts in one turn of this many */
+};
+
+/* What lasts from one input to the next. */
+static struct {
+    char directory[32];
+    struct layout *layout;
+    struct socket_address addresses[DUE_SERVERS];
+    int listeners[DUE_SERVERS];
+} site = {.directory = "/tmp/mcring-fuzz-XXXXXX"};
+
+struct exchange {
+    uint64_t dice;
+    struct loop control;
+    struct crew *crew;
+    struct routing *routing;
+    struct peer client;
+    struct peer bystander;
+    struct peer servers[DUE_SERVERS];
+    uint64_t digest; /* of all that the servers have seen */
+};
+
+static unsigned roll(struct exchange *exchange, size_t sides)
+{
+    exchange->dice = exchange->dice * 6364136223846793005U + 1442695040888963407U;
+    return (unsigned)((exchange->dice >> 33) % sides);
+}
+
+/* The proxy */
+
+static void remove_site(void)
+{
+    for (size_t i = 0; i < DUE_SERVERS; i++)
+        unlink(site.addresses[i].local.sun_path);
+    rmdir(site.directory);
+}
+
+/* The servers of the configuration are only names: `resolve` leads to our own sockets. */
+static void open_site(void)
+{
+    char *text = must_format("limits: {value: %dB, line: %dB}\n"
+                             "pools: {main: {servers: [127.0.0.1:1, 127.0.0.1:2], timeout: 1h}}\n",
+                             DUE_VALUE_LIMIT, DUE_LINE_LIMIT);
+    struct config_notes notes = {0};
+    struct config *config = isolated_load(slice_of(text), &notes);
+    CHECK(config);
+    config_notes_fini(&notes);
+    free(text);
+    site.layout = must(layout_new(config));
+    CHECK(mkdtemp(site.directory) && atexit(remove_site) == 0);
+    for (size_t i = 0; i < DUE_SERVERS; i++) {
+        struct socket_address *address = &site.addresses[i];
+        *address =
+            (struct socket_address){.local.sun_family = AF_UNIX, .size = sizeof address->local};
+        snprintf(address->local.sun_path, sizeof address->local.sun_path, "%s/%zu", site.directory,
+                 i);
+        int listener = site.listeners[i] = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+        CHECK(listener >= 0 && bind(listener, &address->any, address->size) == 0);
+        CHECK(listen(listener, 1) == 0);
+    }
+}
+
+static bool resolve(void *context, const struct address *server, struct socket_address *resolved)
+{
+    (void)context;
+    *resolved = site.addresses[server->port - 1];
+    return true;
+}
+
+static void start_proxy(struct exchange *exchange)
+{
+    CHECK(loop_init(&exchange->control));
+    /* The crew would give a worker of its own a thread. Its reports are never read. */
+    struct crew *crew = exchange->crew = must(crew_new(&exchange->control, 0, NULL, NULL));
+    crew->workers = must_grow(crew->workers, 0, sizeof(struct worker *));
+    crew->workers[0] = must(worker_new(crew));
+    crew->router.number = crew->worker_count = 1;
+
+    exchange->routing = routing_new(&(struct routing_plan){
+        .layout = site.layout,
+        .router_count = crew_router_count(crew),
+        .book = &crew->book,
+        .budget = &crew->journals,
+        .listener_pools = (int[]){CONFIG_NO_POOL},
+        .listener_count = 1,
+        .resolve = resolve,
+    });
+    CHECK(exchange->routing->endpoint_count == DUE_SERVERS);
+    for (size_t i = 0; i < DUE_SERVERS; i++)
+        exchange->routing->endpoints[i].server->cas_offset = DUE_CAS_OFFSET;
+    crew_install(crew, exchange->routing);
+}
+
+static void stop_proxy(struct exchange *exchange)
+{
+    crew_stop(exchange->crew);
+    routing_free(exchange->routing);
+    crew_free(exchange->crew);
+    loop_fini(&exchange->control);
+}
+
+/* Its peers */
+
+static void peer_init(struct peer *peer, struct exchange *exchange)
+{
+    *peer = (struct peer){.socket = -1};
+    peer->piece_max = (size_t)4 << 2 * roll(exchange, 8);
+    peer->pace = roll(exchange, 4) == 0 ? 4 : 1;
+}
+
+static void peer_close(struct peer *peer)
+{
+    if (peer->socket >= 0)
+        close(peer->socket);
+    peer->socket = -1;
+}
+
+static void peer_fini(struct peer *peer)
+{
+    peer_close(peer);
+    bytes_fini(&peer->output);
+    bytes_fini(&peer->input);
+}
+
+static void connect_client(struct peer *peer, struct exchange *exchange, struct slice sends)
+{
+    int pair[2];
+    const int smallest = 1;
+    CHECK(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, pair) == 0);
+    if (roll(exchange, 2))
+        CHECK(setsockopt(pair[1], SOL_SOCKET, SO_SNDBUF, &smallest, sizeof smallest) == 0);
+    peer_init(peer, exchange);
+    peer->socket = pair[0];
+    bytes_add(&peer->output, sends);
+    crew_adopt(exchange->crew, pair[1], 0, NULL);
+}
+
+/* These four return whether anything moved. */
+
+static bool send_some(struct peer *peer, struct exchange *exchange)
+{
+    size_t left = peer->output.size - peer->sent;
+    if (left == 0)
+        return false;
+    /* Pieces grow with a backlog, which bounds the number of turns. */
+    size_t size = 1 + roll(exchange, peer->piece_max + left / 4);
+    ssize_t sent =
+        send(peer->socket, peer->output.data + peer->sent, size < left ? size : left, MSG_NOSIGNAL);
+    if (sent < 0)
+        return false;
+    peer->sent += (size_t)sent;
+    return true;
+}
+
+static bool receive(struct peer *peer)
+{
+    static char room[64 << 10];
+    if (peer->has_ended)
+        return false;
+    ssize_t size = recv(peer->socket, room, sizeof room, 0);
+    if (size > 0)
+        bytes_add(&peer->input, (struct slice){room, (size_t)size});
+    peer->has_ended = size == 0 || (size < 0 && errno != EAGAIN);
+    return size > 0 || peer->has_ended;
+}
+
+static bool serve(struct exchange *exchange, size_t number)
+{
+    struct peer *server = &exchange->servers[number];
+    if (server->socket < 0)
+        server->socket = accept4(site.listeners[number], NULL, NULL, SOCK_NONBLOCK);
+    if (server->socket < 0)
+        return false;
+    bool has_moved = receive(server);
+    CHECK(!server->has_ended);
+    struct model_request request;
+    while (model_read(&request, slice_after(bytes_all(&server->input), server->taken))) {
+        server->taken += request.size;
+        exchange->digest += model_digest(&request);
+        model_answer(&request, DUE_CAS, &server->output);
+    }
+    return send_some(server, exchange) || has_moved;
+}
+
+static bool converse(struct peer *client, struct exchange *exchange)
+{
+    if (client->socket < 0)
+        return false;
+    bool has_moved = receive(client);
+    return send_some(client, exchange) || has_moved;
+}
+
+/* Returns false if nothing moved. Once things are quiet, nobody is slow. */
+static bool take_turn(struct exchange *exchange, bool is_quiet)
+{
+    struct worker *worker = exchange->crew->workers[0];
+    worker_call_roll(worker); /* With a letter to read, it does not wait. */
+    worker_turn(worker);
+    bool has_moved = false;
+    for (size_t i = 0; i < DUE_SERVERS; i++) {
+        if (is_quiet || roll(exchange, exchange->servers[i].pace) == 0)
+            has_moved |= serve(exchange, i);
+    }
+    if (is_quiet || roll(exchange, exchange->client.pace) == 0)
+        has_moved |= converse(&exchange->client, exchange);
+    if (is_quiet || roll(exchange, exchange->bystander.pace) == 0)
+        has_moved |= converse(&exchange->bystander, exchange);
+    return has_moved;
+}
+
+static void run_until_quiet(struct exchange *exchange)
+{
+    for (unsigned quiet = 0; quiet <= QUIET_TURNS;)
+        quiet = take_turn(exchange, quiet > 0) ? 0 : quiet + 1;
+}
+
+/* The properties */
+
+/* Replies must not wait for the close, and the close must bring no more. */
+static uint64_t check_and_close(struct peer *client, struct exchange *exchange)
+{
+    size_t size = client->input.size;
+    uint64_t digest = due_check(bytes_all(&client->output), bytes_all(&client->input));
+    shutdown(client->socket, SHUT_WR);
+    run_until_quiet(exchange);
+    CHECK(client->has_ended && client->input.size == size);
+    return digest;
+}
+
+/* Each server has read only whole requests, and the proxy has found no fault with its replies. */
+static void check_at_rest(const struct exchange *exchange)
+{
+    for (size_t i = 0; i < DUE_SERVERS; i++) {
+        const struct peer *server = &exchange->servers[i];
+        CHECK(server->taken == server->input.size && server->sent == server->output.size);
+        CHECK(exchange->routing->endpoints[i].server->complaints == 0);
+    }
+    CHECK(crew_client_count(exchange->crew) == 0);
+    CHECK(exchange->crew->workers[0]->loop.heap.used == 0);
+}
+
+/* Of a client that leaves early, it is unknown how much the servers should see. */
+static void play(struct exchange *exchange, struct slice input, bool leaves_early)
+{
+    connect_client(&exchange->client, exchange, input);
+    connect_client(&exchange->bystander, exchange, SLICE(BYSTANDER_SENDS));
+    if (leaves_early) {
+        for (unsigned turns = 1 + roll(exchange, 8); turns > 0; turns--)
+            take_turn(exchange, false);
+        peer_close(&exchange->client);
+    }
+    run_until_quiet(exchange);
+    uint64_t digest = check_and_close(&exchange->bystander, exchange);
+    if (!leaves_early)
+        CHECK(digest + check_and_close(&exchange->client, exchange) == exchange->digest);
+    check_at_rest(exchange);
+    peer_fini(&exchange->client);
+    peer_fini(&exchange->bystander);
+}
+
+void fuzz_exchange(struct slice input)
+{
+    if (!site.layout)
+        open_site();
+    struct exchange exchange = {.dice = XXH64(input.data, input.size, 0)};
+    start_proxy(&exchange);
+    for (size_t i = 0; i < DUE_SERVERS; i++)
+        peer_init(&exchange.servers[i], &exchange);
+    play(&exchange, input, false);
+    if (roll(&exchange, 4) == 0)
+        play(&exchange, input, true);
+    stop_proxy(&exchange);
+    for (size_t i = 0; i < DUE_SERVERS; i++)
+        peer_fini(&exchange.servers[i]);
+}

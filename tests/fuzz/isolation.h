@@ -1,0 +1,12 @@
+/* Keeps a configuration from the machine: no file that it names is read, no socket is opened, and
+ * the environment is fixed. */
+#pragma once
+
+#include "base/slice.h"
+
+struct config_notes;
+
+/* The path of a file in memory that holds `text`, until the next call. */
+const char *isolated_file(struct slice text);
+/* As config_load, from such a file. */
+struct config *isolated_load(struct slice text, struct config_notes *notes);

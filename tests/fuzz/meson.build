@@ -1,0 +1,36 @@
+targets = declare_dependency(
+  link_whole: static_library(
+    'targets',
+    files(
+      'due.c',
+      'fuzz.c',
+      'fuzz_binary.c',
+      'fuzz_config.c',
+      'fuzz_exchange.c',
+      'fuzz_metadump.c',
+      'fuzz_replies.c',
+      'fuzz_text.c',
+      'isolation.c',
+      'model.c',
+      'wire.c',
+    ),
+    dependencies: core.partial_dependency(compile_args: true, includes: true),
+    build_by_default: false,
+  ),
+  link_args: '-Wl,--wrap=getifaddrs,--wrap=getaddrinfo',
+  dependencies: core,
+)
+
+replay = executable('replay', 'replay.c', dependencies: targets, build_by_default: false)
+foreach name : ['text', 'binary', 'replies', 'metadump', 'config', 'import', 'exchange']
+  test('corpus-' + name, replay, args: [name, files('corpus' / name + '.txt')], timeout: 120)
+endforeach
+
+# Only clang can link this one.
+executable(
+  'fuzzer',
+  'libfuzzer.c',
+  link_args: '-fsanitize=fuzzer',
+  dependencies: targets,
+  build_by_default: false,
+)
