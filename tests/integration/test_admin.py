@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import resource
 import select
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import subprocess
 import psutil
 import pytest
 
-from harness import PATIENCE, SANITIZER, Client, accepts, pool, wait_until
+from harness import PATIENCE, SANITIZER, Client, accepts, in_background, pool, wait_until
 from harness.admin import Metrics, fetch
 
 PAGES = ["/", "/status.json", "/metrics", "/healthz", "/readyz"]
@@ -315,3 +316,13 @@ def test_check_says_what_is_wrong_with_an_address(binary, tmp_path, value, compl
     assert result.returncode == 1
     assert f"{path}:2:" in result.stderr
     assert complaint in result.stderr
+
+
+def test_a_visitor_waits_while_there_is_no_descriptor_for_it(rig):
+    proxy = rig.proxy(rig.servers(1), admin=rig.address())
+    limits = resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE)
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+    page = in_background(fetch, proxy.config["admin"], "/healthz")
+    proxy.wait_for_log("cannot accept a visitor")
+    resource.prlimit(proxy.process.pid, resource.RLIMIT_NOFILE, limits)
+    assert page.result(PATIENCE).status == 200

@@ -110,6 +110,21 @@ def test_targets_are_placed_as_if_listed_by_name(rig):
     assert proxy.locate(KEYS) == owners
 
 
+def test_a_record_that_denies_the_service_is_no_server(rig):
+    dns = rig.dns({}, [f"--srv-host={SERVICE}"])
+    proxy = start(rig, dns, [{"discover_srv": SERVICE}])
+    proxy.wait_for_log("has no SRV record")
+    assert members(proxy) == []
+
+
+def test_a_target_that_is_replaced_by_another_is_seen(rig, port):
+    hosts = {"a.test": ips(1), "b.test": ips(2)}
+    dns = rig.dns(hosts, srv([f"a.test:{port}"]))
+    proxy = start(rig, dns, [{"discover_srv": SERVICE}])
+    dns.restart(hosts, *srv([f"b.test:{port}"]))
+    proxy.wait_for_log(f"discovered: pool main: added b.test:{port}")
+
+
 def test_a_short_name_is_completed_by_the_search_list_as_in_a_pod(rig):
     target = f"c.test:{rig.memcached().port}"
     dns = rig.dns({"c.test": ips(1)}, srv([target]))

@@ -121,6 +121,29 @@ def test_a_change_that_is_undone_during_a_move_waits_for_it(rig, step):
     assert swap.copies(b"k") == (b"11", None)
 
 
+def test_a_flush_waits_for_a_change_that_waits_for_a_move(rig):
+    swap = begun(rig)
+    link = stop_move(swap, "add")
+    undone = in_background(swap.undo)
+    wait_until_steady(undone.done, "the reload")
+    flushed = waiting(swap.other, b"flush_all\r\n")
+    link.release()
+    undone.result(PATIENCE)
+    assert flushed.result(PATIENCE) == b"OK\r\n"
+    assert swap.copies(b"k") == (None, None)
+
+
+def test_the_proxy_stops_cleanly_with_requests_that_wait_for_a_move(swap):
+    stop_move(swap, "add")
+    waiting(swap.other, b"incr k 1\r\n")
+    waiting(swap.proxy.connect(), b"flush_all\r\n")
+    swap.proxy.process.terminate()
+    swap.proxy.wait_for_log("stopping: ")
+    swap.proxy.process.terminate()
+    assert swap.proxy.wait() == 0
+    assert swap.old.server.fetch([b"k"]) == {b"k": b"10"}
+
+
 def test_a_move_holds_up_no_other_key(rig):
     swap = Swap(rig, {b"k": b"10"})
     swap.begin()

@@ -74,6 +74,25 @@ def test_a_unix_socket_replaces_a_stale_one_has_its_mode_and_is_removed_at_exit(
     assert not path.exists()
 
 
+def test_a_reload_changes_the_mode_of_a_unix_socket_or_says_why_not(rig):
+    path = Path(rig.address("unix"))
+    proxy, _ = rig.cluster(1, listen=[{"address": str(path), "mode": "0660"}])
+    proxy.reload(listen=[{"address": str(path), "mode": "0600"}])
+    assert "keeps its mode until the next start" in proxy.reload(listen=str(path))
+    assert stat.S_IMODE(path.stat().st_mode) == 0o600
+    path.unlink()
+    assert "cannot change the mode" in proxy.reload(listen=[{"address": str(path), "mode": "0640"}])
+
+
+def test_too_few_descriptors_for_the_threads_stop_the_start(rig):
+    config = {"pools": {"main": pool([rig.address()])}, "threads": 64}
+    # One of these runs out at each descriptor that a worker opens.
+    for limit in range(40, 45):
+        proxy = rig.launch(config, ["prlimit", f"--nofile={limit}"])
+        assert proxy.wait() == 1
+        assert "Too many open files" in proxy.log()[-1]
+
+
 def test_a_file_in_the_place_of_a_unix_socket_is_left_alone(rig):
     path = Path(rig.address("unix"))
     path.write_text("precious")

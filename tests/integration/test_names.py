@@ -30,6 +30,26 @@ def test_localhost_needs_no_dns_record(rig):
     assert server.fetch([b"k"]) == {b"k": b"x"}
 
 
+def test_an_alias_is_followed(rig):
+    server = rig.memcached()
+    dns = rig.dns({"real.test": LOOPBACK}, ["--cname=cache.test,real.test"])
+    rig.proxy([named(server)], resolver=dns.address).store({b"k": b"x"})
+    assert server.fetch([b"k"]) == {b"k": b"x"}
+
+
+def test_the_resolver_may_have_an_ipv6_address(rig):
+    dns = rig.dns({"cache.test": LOOPBACK}, ["--listen-address=::1"])
+    resolver = dns.address.replace("127.0.0.1", "[::1]")
+    rig.proxy([named(rig.memcached())], resolver=resolver).store({b"k": b"x"})
+
+
+def test_a_name_that_leads_to_the_proxy_itself_is_not_used(rig):
+    port, dns = rig.ports.take(), rig.dns({"cache.test": LOOPBACK})
+    proxy = rig.proxy([f"cache.test:{port}"], listen=f"127.0.0.1:{port}", resolver=dns.address)
+    proxy.wait_for_log("is this proxy's own listener")
+    assert proxy.fetch([b"k"]) == {}
+
+
 def test_keys_are_placed_by_the_name_as_written(rig):
     servers = {named(server): server for server in rig.servers(3)}
     proxy = rig.proxy(servers, resolver=rig.dns({"cache.test": LOOPBACK}).address)

@@ -242,6 +242,33 @@ def test_missing_files_are_named(change):
     assert b"/dev/full: No space" in files.plan("--svg", "/dev/full", status=1).stderr
 
 
+def at_port(port, config, **listener):
+    return {"listen": {"address": f"127.0.0.1:{port}", **listener}, **config}
+
+
+TWO = {"pools": {"x": pool("a"), "y": pool("b")}, "default_pool": "x"}
+
+
+@pytest.mark.parametrize(
+    "old, new, ends",
+    [
+        (at_port(9, main("a")), at_port(10, main("ab")), [("main", "main")]),
+        (at_port(9, main("a")), at_port(10, {"pools": {"z": pool("ab")}}, pool="z"),
+         [("main", "z")]),
+        (at_port(9, TWO, pool="y"), at_port(10, TWO), [("x", "x")]),
+    ],
+    ids=["routes", "the only pool", "the default pool"],
+)  # fmt: skip
+def test_a_new_address_has_the_clients_of_a_listener_of_its_kind(change, old, new, ends):
+    flows = [flow for each in change(old, new).pools().values() for flow in each["flows"]]
+    assert sorted({(flow["from_pool"], flow["to_pool"]) for flow in flows}) == ends
+
+
+def test_a_pool_that_no_listener_has_can_be_asked_about(change):
+    new = {**TWO, "pools": {"x": pool("a"), "y": pool("c")}}
+    assert change(TWO, new).pools("--pool", "y")["y"]["moved"] == 1
+
+
 def listening(**pools):
     return {"listen": own_listeners(*pools), "pools": {n: pool(s) for n, s in pools.items()}}
 

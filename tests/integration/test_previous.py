@@ -7,6 +7,7 @@ import pylibmc
 import pytest
 
 from harness import PATIENCE, pool, wait_until
+from harness.admin import Metrics
 
 ITEMS = {b"user:%d" % n: b"value %d" % n for n in range(600)}
 KEYS = list(ITEMS)
@@ -214,3 +215,19 @@ def test_a_bad_until_is_refused_with_its_cause(check, until, problem):
 def test_a_block_that_cannot_work_is_explained(check, block, status, message):
     returned, said = check(block.replace("U", LATER))
     assert returned == status and message in said and said.count("\n") == 1
+
+
+def test_a_pool_that_has_discovered_nothing_has_nothing_to_hand_over(rig):
+    entry = {"discover": f"cache.test:{rig.ports.take()}"}
+    pools = {"main": handing([entry], {"placement": MODULA})}
+    proxy = rig.proxy(pools=pools, resolver=rig.dns({}).address)
+    proxy.wait_for_log("`previous` does nothing, as discovery has found no servers")
+
+
+def test_only_the_pool_with_the_block_hands_over(rig):
+    old, new, other = rig.servers(3)
+    previous = {"servers": [old.address]}
+    pools = {"other": pool([other], handover="10m"), "main": handing([new], previous)}
+    proxy = rig.proxy(pools=pools, default_pool="main", admin=rig.address())
+    phases = Metrics(proxy.config["admin"]).by("handover_phase", "pool", phase="none")
+    assert phases == {"other": 1}

@@ -221,6 +221,28 @@ def test_a_key_that_could_be_another_listeners_is_left_alone(rig, settings):
     assert other.get(b"k") == b"theirs"
 
 
+def test_listeners_that_share_a_pool_are_swept_as_one(rig):
+    old, new = rig.servers(2)
+    proxy = start(rig, [old], listen=[rig.address(), rig.address()])
+    proxy.store(ITEMS)
+    resize(proxy, [new], **SWEEPING)
+    proxy.wait_for_log(COMPLETE)
+    assert new.fetch(KEYS) == ITEMS
+
+
+def test_a_key_that_either_of_two_pools_could_take_is_given_to_neither(rig):
+    shared, left, right = rig.servers(3)
+    listen = [{"address": rig.address(), "pool": name} for name in "ab"]
+    proxy = rig.proxy(listen=listen, pools={name: handing([shared]) for name in "ab"})
+    proxy.store(ITEMS)
+    settings = {"handover": "500ms", **SWEEPING}
+
+    proxy.reload(pools={"a": handing([left], **settings), "b": handing([right], **settings)})
+
+    proxy.wait_for_log(COMPLETE)
+    assert holders([shared, left, right], KEYS) == {}
+
+
 def test_a_key_in_two_places_is_deleted_in_both_unless_one_goes_by_itself(rig):
     swap = Swap(rig, dict.fromkeys([b"disputed", b"transit", b"plain"], b"old"))
     swap.new.server.store({b"disputed": b"other", b"transit": b"old"})
@@ -295,8 +317,9 @@ def test_a_crawler_that_is_switched_on_later_is_used(rig):
         (b"BUSY currently processing crawler request\r\n", "BUSY currently"),
         (b"key=unfinished", "it closed the connection"),
         (b"nonsense\r\n", "malformed"),
+        (b"key=" + b"x" * 10000, "an endless line"),
     ],
-    ids=["busy", "cut off", "malformed"],
+    ids=["busy", "cut off", "malformed", "endless"],
 )
 def test_a_listing_that_fails_is_reported_and_tried_again(rig, reply, reason):
     old = rig.scripted()
@@ -353,6 +376,26 @@ def test_an_old_copy_is_not_deleted_while_its_key_has_no_home(rig):
     assert swap.old.server.fetch(KEYS) == {}
 
 
+def test_a_key_waits_while_its_new_owner_cannot_be_rid_of_a_stale_copy(rig):
+    swap = Swap(rig, {b"k": b"old"})
+    swap.begin()
+    swap.new.stall(b"ms k ")
+    swap.begin(**SWEEPING, timeout="200ms")
+    wait_until(lambda: swap.new.is_holding(b"ms k "), "the move")
+    swap.proxy.wait_for_log(f"server {swap.new.address} failed")
+    swap.old.stall(b"metadump")
+    wait_until(lambda: swap.old.is_holding(b"metadump"), "a second pass")
+    swap.old.release()
+    wait_until_steady(lambda: swap.copies(b"k"), "that pass")
+    assert swap.copies(b"k") == (b"old", None)
+
+    swap.begin(**SWEEPING)
+    swap.new.release()
+
+    swap.proxy.wait_for_log(COMPLETE)
+    assert swap.copies(b"k") == (None, b"old")
+
+
 def test_a_pass_in_which_moves_failed_is_repeated(rig):
     swap = Swap(rig, ITEMS)
     swap.old.stall(b"mg ")
@@ -382,10 +425,10 @@ def test_a_removed_server_that_stays_out_is_given_up_and_purged_if_it_is_listed_
 # Too many changes
 
 
-def change_weights(proxy, first, second, weights):
+def change_weights(proxy, first, second, weights, **settings):
     for weight in weights:
         listed = [{"address": first.address, "weight": weight}, second]
-        resize(proxy, listed, placement="twemproxy-modula", sweep_after="5m")
+        resize(proxy, listed, placement="twemproxy-modula", sweep_after="5m", **settings)
 
 
 def test_the_17th_change_starts_the_sweep_of_the_first(rig):
@@ -399,6 +442,15 @@ def test_the_17th_change_starts_the_sweep_of_the_first(rig):
 
     proxy.wait_for_log(released(old, "it holds no more keys"))
     assert proxy.fetch(KEYS) == ITEMS
+
+
+def test_the_17th_change_starts_the_deletes_of_the_first_with_handover_off(rig):
+    old, *others = rig.servers(3)
+    proxy = start(rig, [old])
+    proxy.store(ITEMS)
+    change_weights(proxy, *others, range(1, 18), handover="off")
+    proxy.wait_for_log(released(old, "it holds no more keys"))
+    assert holders([old, *others], KEYS) == {}
 
 
 def test_the_65th_change_gives_up_the_first_and_nothing_old_comes_back(rig):

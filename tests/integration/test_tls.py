@@ -5,6 +5,7 @@ import os
 import random
 import socket
 import ssl
+import struct
 import subprocess
 import termios
 from pathlib import Path
@@ -13,6 +14,7 @@ import pytest
 import yaml
 
 from harness import PATIENCE, hit, in_background, pool, storage, wait_until
+from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
 from harness.records import key_updates, renegotiations
 from harness.wire import Peer, dial, endpoint
@@ -239,6 +241,21 @@ def test_handshake_messages_without_end_close_the_client(rig, ca, tmp_path, floo
         connection.sendall(flood(connection, ca.context(), tmp_path / "secrets", 300))
         proxy.wait_for_log(f"TLS: {words}")
     assert not is_refused(proxy, ca.context())
+
+
+@pytest.mark.parametrize("is_established", [False, True], ids=["at once", "later"])
+def test_a_client_that_resets_its_connection_is_let_go(rig, ca, is_established):
+    proxy = secure_proxy(rig, ca.issue("proxy"), admin=rig.address())
+
+    def clients():
+        return Metrics(proxy.config["admin"]).total("clients")
+
+    with dial(proxy.address) as raw:
+        raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        peer = ca.context().wrap_socket(raw, server_hostname="127.0.0.1") if is_established else raw
+        wait_until(clients, "the client")
+        peer.close()
+    wait_until(lambda: clients() == 0, "its end")
 
 
 def test_a_stalled_handshake_times_out_and_holds_up_nobody(rig, ca):
