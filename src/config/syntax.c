@@ -11,6 +11,7 @@
 #include "base/slice.h"
 
 #define FILE_SIZE_MAX ((size_t)4 * 1024 * 1024)
+#define READ_SIZE ((size_t)32 * 1024)
 #define ANCHORS_MAX 1000
 #define LINE_SIZE_MAX 1000 /* of what is searched for a remedy */
 
@@ -51,14 +52,17 @@ static bool read_contents(struct file *file, int descriptor)
         return refuse_file(file, "this is a pipe or a device, which a reload could not read "
                                  "again; save the configuration in a regular file");
 
-    file->text = must(malloc(FILE_SIZE_MAX + 1));
     ssize_t count;
-    while ((count = read(descriptor, file->text + file->size, FILE_SIZE_MAX + 1 - file->size)) > 0)
-        file->size += (size_t)count;
+    do {
+        file->text = must(realloc(file->text, file->size + READ_SIZE));
+        count = read(descriptor, file->text + file->size, READ_SIZE);
+        file->size += count > 0 ? (size_t)count : 0;
+    } while (count > 0 && file->size <= FILE_SIZE_MAX);
     if (count < 0)
         return refuse_unreadable(file);
     if (file->size > FILE_SIZE_MAX)
         return refuse_file(file, "the file is larger than 4MB; check that it is a configuration");
+    file->text = must(realloc(file->text, file->size + 1));
     file->text[file->size] = '\0';
     return true;
 }
