@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from harness import PATIENCE, accepts, hit, in_background, pool, storage, wait_until
+from harness import PATIENCE, SANITIZER, accepts, hit, in_background, pool, storage, wait_until
 
 # The longest that a stopping proxy waits for requests in flight.
 DRAIN_SECONDS = 5
@@ -84,6 +84,7 @@ def test_a_reload_changes_the_mode_of_a_unix_socket_or_says_why_not(rig):
     assert "cannot change the mode" in proxy.reload(listen=[{"address": str(path), "mode": "0640"}])
 
 
+@pytest.mark.skipif(SANITIZER == "address", reason="its check for leaks needs a descriptor")
 def test_too_few_descriptors_for_the_threads_stop_the_start(rig):
     config = {"pools": {"main": pool([rig.address()])}, "threads": 64}
     # One of these runs out at each descriptor that a worker opens.
