@@ -94,14 +94,14 @@ class Proxy(Peer):
 
     def locate(self, keys: list[bytes]) -> dict[bytes, str]:
         """The address of each key's server, according to `mcring locate`."""
-        output = subprocess.run(
+        result = subprocess.run(
             [self.binary, "locate", "-c", self.path],
             input=b"".join(key + b"\n" for key in keys),
-            stdout=subprocess.PIPE,
+            capture_output=True,
             timeout=PATIENCE,
-            check=True,
-        ).stdout
-        rows = (line.rsplit(b"\t", 2) for line in output.splitlines())
+        )
+        assert result.returncode == 0, result.stderr
+        rows = (line.rsplit(b"\t", 2) for line in result.stdout.splitlines())
         return {key: address.decode() for key, _, address in rows}
 
     def keys_on(self, server: Peer | str, count: int = 1) -> list[bytes]:
