@@ -156,12 +156,18 @@ static void on_tick(evutil_socket_t socket, short events, void *argument)
 
 /* Requests */
 
+static void add_header(struct evhttp_request *request, const char *name, const char *value)
+{
+    if (evhttp_add_header(evhttp_request_get_output_headers(request), name, value) != 0)
+        out_of_memory();
+}
+
 /* Returns the HTTP status. */
 static int write_answer(struct admin *admin, struct evhttp_request *request, FILE *out,
                         const char **content_type)
 {
     if (!(evhttp_request_get_command(request) & (EVHTTP_REQ_GET | EVHTTP_REQ_HEAD))) {
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", "GET, HEAD");
+        add_header(request, "Allow", "GET, HEAD");
         fputs("these pages are read-only; use GET or HEAD\n", out);
         return HTTP_BAD_METHOD;
     }
@@ -174,8 +180,7 @@ static int write_answer(struct admin *admin, struct evhttp_request *request, FIL
     *content_type = page->content_type;
     if (page->policy) {
         char *policy = page->policy();
-        evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Security-Policy",
-                          policy);
+        add_header(request, "Content-Security-Policy", policy);
         free(policy);
     }
     struct status *status = admin->gather(admin->context);
@@ -202,24 +207,20 @@ static void on_request(struct evhttp_request *request, void *argument)
     char *body;
     size_t size;
     const char *content_type = PAGE_TEXT;
-    FILE *out = must(open_memstream(&body, &size));
+    FILE *out = must_open_memstream(&body, &size);
     int code = write_answer(argument, request, out, &content_type);
-    bool is_whole = fclose(out) == 0;
+    fclose(out);
     /* evhttp would send a body in answer to HEAD too. */
-    if (is_whole && evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
-        is_whole = evbuffer_add(evhttp_request_get_output_buffer(request), body, size) == 0;
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
+        evbuffer_add(evhttp_request_get_output_buffer(request), body, size) != 0)
+        out_of_memory();
     free(body);
-    if (!is_whole) {
-        evhttp_send_error(request, HTTP_INTERNAL, "Out of memory");
-        return;
-    }
-    struct evkeyvalq *headers = evhttp_request_get_output_headers(request);
     char *length = must_format("%zu", size);
-    evhttp_add_header(headers, "Content-Length", length);
-    evhttp_add_header(headers, "Content-Type", content_type);
-    evhttp_add_header(headers, "X-Content-Type-Options", "nosniff");
-    evhttp_add_header(headers, "Cache-Control", "no-store");
-    evhttp_add_header(headers, "Connection", "close");
+    add_header(request, "Content-Length", length);
+    add_header(request, "Content-Type", content_type);
+    add_header(request, "X-Content-Type-Options", "nosniff");
+    add_header(request, "Cache-Control", "no-store");
+    add_header(request, "Connection", "close");
     free(length);
     struct evhttp_connection *connection = evhttp_request_get_connection(request);
     evhttp_send_reply(request, code, NULL, NULL);

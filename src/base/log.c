@@ -1,6 +1,5 @@
 #include "base/log.h"
 
-#include <jansson.h>
 #include <limits.h>
 #include <poll.h>
 #include <stdarg.h>
@@ -99,15 +98,21 @@ static size_t put_text(char *line, const struct entry *entry)
     return (size_t)size;
 }
 
-/* Returns 0 when out of memory. */
+/* Not through jansson, since a worker logs, and running out of memory is logged too. The message is
+ * UTF-8 with no control characters. */
 static size_t put_json(char *line, const struct entry *entry)
 {
-    json_t *object = json_pack("{ss ss ss so*}", "time", entry->time, "level", entry->level,
-                               "message", entry->message, "left_out",
-                               entry->left_out > 0 ? json_integer(entry->left_out) : NULL);
-    size_t size = json_dumpb(object, line, LINE_SIZE, JSON_COMPACT);
-    json_decref(object);
-    return size;
+    char *end = line + snprintf(line, LINE_SIZE, "{\"time\":\"%s\",\"level\":\"%s\",\"message\":\"",
+                                entry->time, entry->level);
+    for (const char *next = entry->message; *next; *end++ = *next++) {
+        if (*next == '"' || *next == '\\')
+            *end++ = '\\';
+    }
+    *end++ = '"';
+    if (entry->left_out > 0)
+        end += snprintf(end, LINE_SIZE - (size_t)(end - line), ",\"left_out\":%u", entry->left_out);
+    *end++ = '}';
+    return (size_t)(end - line);
 }
 
 __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned left_out,
@@ -119,10 +124,7 @@ __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, uns
     set_time(&entry);
     set_message(&entry, slice_of(line));
 
-    size_t size = current_format == LOG_FORMAT_JSON ? put_json(line, &entry) : 0;
-    /* Text needs no memory, so running out of it can be reported in either format. */
-    if (size == 0)
-        size = put_text(line, &entry);
+    size_t size = (current_format == LOG_FORMAT_JSON ? put_json : put_text)(line, &entry);
     line[size++] = '\n';
     if (write(STDERR_FILENO, line, size) < 0)
         return; /* There is nowhere else to say so. */

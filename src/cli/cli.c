@@ -146,6 +146,7 @@ static int dispatch(struct arguments *arguments, int argc, char **argv)
 
 int cli_run(int argc, char **argv)
 {
+    alloc_govern_libraries();
     char **words = must_calloc((size_t)argc, sizeof *words);
     struct arguments arguments = {.operands = words};
     int status = dispatch(&arguments, argc, argv);

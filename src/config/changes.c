@@ -175,11 +175,11 @@ char *config_changes(const struct config *before, const struct config *after)
 {
     char *text = NULL;
     size_t size;
-    struct summary summary = {before, after, must(open_memstream(&text, &size)), 0};
+    struct summary summary = {before, after, must_open_memstream(&text, &size), 0};
     compare_members(&summary, schema, "", before, after);
     if (summary.phrases > PHRASES_MAX)
         fprintf(summary.line, "; and %zu more", summary.phrases - PHRASES_MAX);
-    must(fclose(summary.line) == 0 ? text : NULL);
+    fclose(summary.line);
     if (summary.phrases > 0)
         return text;
     free(text);

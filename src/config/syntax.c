@@ -185,7 +185,8 @@ static struct position position_of_offset(const struct file *file, size_t offset
 
 static bool refuse_syntax(const struct file *file, const yaml_parser_t *parser)
 {
-    if (parser->error == YAML_MEMORY_ERROR)
+    /* libyaml sets no error for some of its failed allocations. */
+    if (parser->error == YAML_MEMORY_ERROR || parser->error == YAML_NO_ERROR)
         return refuse_file(file, "out of memory while reading the file; free some and try again");
     if (parser->error == YAML_READER_ERROR) {
         report_error(file->report, position_of_offset(file, parser->problem_offset),

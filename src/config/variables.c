@@ -89,9 +89,9 @@ char *variables_expand(const char *text, struct report *report, struct position 
 {
     char *expanded = NULL;
     size_t size;
-    FILE *out = must(open_memstream(&expanded, &size));
+    FILE *out = must_open_memstream(&expanded, &size);
     bool valid = put_expanded(out, text, report, position);
-    must(fclose(out) == 0 ? expanded : NULL);
+    fclose(out);
     if (valid)
         return expanded;
     free(expanded);

@@ -119,8 +119,9 @@ char *writer_format(const struct node *root)
 {
     char *text = NULL;
     size_t size;
-    FILE *out = must(open_memstream(&text, &size));
+    FILE *out = must_open_memstream(&text, &size);
     write_remark(out, root->remark, 0);
     write_children(out, root, 0);
-    return must(fclose(out) == 0 ? text : NULL);
+    fclose(out);
+    return text;
 }

@@ -188,7 +188,7 @@ static void serve(struct control *control, struct layout *layout, int signals)
 {
     struct event *event =
         must(event_new(control->loop.base, signals, EV_READ | EV_PERSIST, on_signal, control));
-    event_add(event, NULL);
+    loop_watch(event);
     assemble(control);
     reload_start(&control->reload, layout);
     while (!control->has_ended && !control->reload.has_failed_start) {
@@ -205,6 +205,10 @@ static void serve(struct control *control, struct layout *layout, int signals)
 int control_run(const struct config_source *source)
 {
     int signals = prepare_process();
+    if (signals < 0) {
+        log_line(LOG_ERROR, "cannot wait for signals: %s", strerror(errno));
+        return EXIT_FAILURE;
+    }
     struct control control = {.reload.watch = watch_new(source->path)};
     struct reload *reload = &control.reload;
     struct layout *layout = loader_load(source, &reload->errors);
@@ -215,7 +219,7 @@ int control_run(const struct config_source *source)
     const struct config *config = layout_config(layout);
     control.announcer = (struct announcer){
         .source = source, .threads = count_threads(config), .threads_setting = config->threads};
-    if (signals >= 0 && loop_init_precise(&control.loop))
+    if (loop_init_precise(&control.loop))
         reload->loader =
             loader_new(&control.loop, source, &reload->errors, reload_take_layout, reload);
     if (reload->loader)

@@ -322,7 +322,7 @@ char *expansion_describe(const struct config *before, const struct config *after
 {
     char *text = NULL;
     size_t size;
-    struct summary summary = {.line = must(open_memstream(&text, &size))};
+    struct summary summary = {.line = must_open_memstream(&text, &size)};
     for (size_t i = 0; i < after->pool_count; i++) {
         const struct config_pool *is = &after->pools[i];
         const struct config_pool *was = find_pool(before, is->name);
@@ -332,7 +332,7 @@ char *expansion_describe(const struct config *before, const struct config *after
         if (was)
             say(&summary, was, is, "removed", PRESENT | LEAVING, ABSENT);
     }
-    must(fclose(summary.line) == 0 ? text : NULL);
+    fclose(summary.line);
     if (summary.has_text)
         return text;
     free(text);

@@ -14,6 +14,7 @@ struct loader {
     const struct config_source *source;
     struct log_errors *errors;
     struct mailbox *mailbox;
+    struct envelope done;
     void (*on_loaded)(void *context, struct layout *layout);
     void *context;
     struct layout *from; /* NULL for a load */
@@ -82,7 +83,7 @@ static void *run(void *argument)
     struct layout *layout =
         loader->from ? check_built(layout_derive(loader->from, &loader->changes), loader->errors)
                      : load(loader->source, false, loader->errors);
-    mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
+    mailbox_post(loader->mailbox, &loader->done, (struct letter){.deliver = on_done});
     return layout;
 }
 
@@ -115,7 +116,7 @@ void loader_start(struct loader *loader)
     if (error != 0) {
         log_error(loader->errors, "cannot start a thread to load the configuration: %s",
                   strerror(error));
-        mailbox_post(loader->mailbox, (struct letter){.deliver = on_done});
+        mailbox_post(loader->mailbox, &loader->done, (struct letter){.deliver = on_done});
     }
 }
 

@@ -49,7 +49,7 @@ static void on_connection(evutil_socket_t socket, short events, void *argument)
 static void on_pause_over(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    event_add(((struct acceptor *)argument)->event, NULL);
+    loop_watch(((struct acceptor *)argument)->event);
 }
 
 struct acceptor *acceptor_new(struct loop *loop, const struct socket_address *address, int mode,
@@ -66,7 +66,7 @@ struct acceptor *acceptor_new(struct loop *loop, const struct socket_address *ad
         .on_socket = on_socket,
         .context = context,
     };
-    event_add(acceptor->event, NULL);
+    loop_watch(acceptor->event);
     return acceptor;
 }
 

@@ -5,9 +5,11 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "net/tls.h"
 
 static bool init(struct loop *loop, int flags)
 {
+    tls_init();
     struct event_config *config = must(event_config_new());
     event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV | flags);
     *loop = (struct loop){.base = event_base_new_with_config(config)};
@@ -68,8 +70,20 @@ int64_t loop_now(struct loop *loop)
     return loop->now;
 }
 
-void loop_set_timer(struct event *timer, int64_t delay)
+bool loop_try_timer(struct event *timer, int64_t delay)
 {
     struct timeval after = clock_timeval(delay > 0 ? delay : 0);
-    event_add(timer, &after);
+    return event_add(timer, &after) == 0;
+}
+
+void loop_set_timer(struct event *timer, int64_t delay)
+{
+    if (!loop_try_timer(timer, delay))
+        out_of_memory();
+}
+
+void loop_watch(struct event *event)
+{
+    if (event_add(event, NULL) != 0)
+        out_of_memory();
 }

@@ -13,9 +13,9 @@ struct mailbox {
     void *owner;
     int bell;
     struct event *event;
-    pthread_mutex_t lock; /* for the two below */
-    struct letter *letters;
-    size_t count;
+    pthread_mutex_t lock; /* for the two below, and for the envelopes */
+    struct envelope *first;
+    struct envelope *last;
 };
 
 static void on_bell(evutil_socket_t bell, short events, void *argument)
@@ -26,15 +26,17 @@ static void on_bell(evutil_socket_t bell, short events, void *argument)
     eventfd_read(bell, &rings);
 
     pthread_mutex_lock(&mailbox->lock);
-    struct letter *letters = mailbox->letters;
-    size_t count = mailbox->count;
-    mailbox->letters = NULL;
-    mailbox->count = 0;
+    struct envelope *next = mailbox->first;
+    mailbox->first = NULL;
+    while (next) {
+        struct letter letter = next->letter;
+        next->is_full = false;
+        next = next->next;
+        pthread_mutex_unlock(&mailbox->lock);
+        letter.deliver(mailbox->owner, &letter);
+        pthread_mutex_lock(&mailbox->lock);
+    }
     pthread_mutex_unlock(&mailbox->lock);
-
-    for (size_t i = 0; i < count; i++)
-        letters[i].deliver(mailbox->owner, &letters[i]);
-    free(letters);
 }
 
 struct mailbox *mailbox_new(struct loop *loop, void *owner)
@@ -47,7 +49,7 @@ struct mailbox *mailbox_new(struct loop *loop, void *owner)
     mailbox->bell = bell;
     mailbox->event = must(event_new(loop->base, bell, EV_READ | EV_PERSIST, on_bell, mailbox));
     pthread_mutex_init(&mailbox->lock, NULL);
-    event_add(mailbox->event, NULL);
+    loop_watch(mailbox->event);
     return mailbox;
 }
 
@@ -56,16 +58,21 @@ void mailbox_free(struct mailbox *mailbox)
     event_free(mailbox->event);
     close(mailbox->bell);
     pthread_mutex_destroy(&mailbox->lock);
-    free(mailbox->letters);
     free(mailbox);
 }
 
-void mailbox_post(struct mailbox *mailbox, struct letter letter)
+void mailbox_post(struct mailbox *mailbox, struct envelope *envelope, struct letter letter)
 {
     pthread_mutex_lock(&mailbox->lock);
-    mailbox->letters = must_grow(mailbox->letters, mailbox->count, sizeof letter);
-    mailbox->letters[mailbox->count++] = letter;
-    if (mailbox->count == 1)
-        eventfd_write(mailbox->bell, 1);
+    if (!envelope->is_full) {
+        *envelope = (struct envelope){.letter = letter, .is_full = true};
+        if (mailbox->first) {
+            mailbox->last->next = envelope;
+        } else {
+            mailbox->first = envelope;
+            eventfd_write(mailbox->bell, 1);
+        }
+        mailbox->last = envelope;
+    }
     pthread_mutex_unlock(&mailbox->lock);
 }

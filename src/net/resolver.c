@@ -46,7 +46,7 @@ static void set_timer(struct resolver *resolver)
 {
     struct timeval wait;
     if (ares_timeout(resolver->channel, NULL, &wait))
-        event_add(resolver->timer, &wait);
+        loop_set_timer(resolver->timer, wait.tv_sec * SECOND + wait.tv_usec);
 }
 
 static void on_event(evutil_socket_t socket, short events, void *argument)
@@ -74,7 +74,7 @@ static void on_socket_state(void *argument, ares_socket_t socket, int readable, 
     short events = (short)(EV_PERSIST | (readable ? EV_READ : 0) | (writable ? EV_WRITE : 0));
     struct watched_socket *watched = must_calloc(1, sizeof *watched);
     watched->event = must(event_new(resolver->loop->base, socket, events, on_event, resolver));
-    event_add(watched->event, NULL);
+    loop_watch(watched->event);
     list_append(&resolver->sockets, &watched->link);
 }
 

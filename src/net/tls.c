@@ -4,7 +4,6 @@
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 
@@ -55,8 +54,10 @@ static long queue_control(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static void define_queue_method(void)
+void tls_init(void)
 {
+    if (queue_method)
+        return;
     queue_method = must(BIO_meth_new(BIO_get_new_index() | BIO_TYPE_SOURCE_SINK, "records"));
     BIO_meth_set_write(queue_method, queue_write);
     BIO_meth_set_ctrl(queue_method, queue_control);
@@ -93,15 +94,23 @@ static void flush_records(struct tls *tls)
 
 /* Failing */
 
-/* Takes `problem`, which is NULL where `error` says it all. */
-static void fail(struct tls *tls, int error, char *problem)
+/* `problem` is NULL where `error` says it all. Without memory for a copy, `error` has to do. */
+static void fail(struct tls *tls, int error, const char *problem)
 {
-    if (tls->stream->error == 0)
-        tls->problem = problem;
-    else
-        free(problem);
+    if (tls->stream->error == 0 && problem)
+        tls->problem = strdup(problem);
     tls->has_ended = true;
     stream_fail(tls->stream, error);
+}
+
+static void fail_for_openssl(struct tls *tls)
+{
+    char text[TLS_FAILURE_SIZE];
+    /* OpenSSL has many words for a failed allocation, and some would blame the peer. */
+    if (alloc_openssl_has_failed())
+        fail(tls, ENOMEM, NULL);
+    else
+        fail(tls, EPROTO, tls_failure_describe(tls->ssl, text));
 }
 
 static void fail_for_hang_up(struct tls *tls)
@@ -109,7 +118,7 @@ static void fail_for_hang_up(struct tls *tls)
     tls->has_ended = true;
     /* A load balancer's check connects and leaves without a word. */
     if (tls->has_heard || !SSL_is_server(tls->ssl))
-        fail(tls, ECONNRESET, must_format("it hung up during the TLS handshake"));
+        fail(tls, ECONNRESET, "it hung up during the TLS handshake");
 }
 
 /* After a call of OpenSSL that returned `result` and did not succeed. */
@@ -119,8 +128,8 @@ static void review_call(struct tls *tls, int result)
     int kind = SSL_get_error(tls->ssl, result);
     if (kind == SSL_ERROR_WANT_READ)
         return;
-    if (kind == SSL_ERROR_SSL)
-        fail(tls, EPROTO, tls_failure_describe(tls->ssl));
+    if (kind == SSL_ERROR_SSL || alloc_openssl_has_failed())
+        fail_for_openssl(tls);
     else if (!tls->is_established && (kind != SSL_ERROR_SYSCALL || error == 0 || tls->has_heard))
         fail_for_hang_up(tls);
     else if (kind == SSL_ERROR_SYSCALL && error != 0)
@@ -133,6 +142,7 @@ static void review_call(struct tls *tls, int result)
 static void prepare_call(void)
 {
     ERR_clear_error();
+    alloc_openssl_forget_failure();
     errno = 0;
 }
 
@@ -141,7 +151,7 @@ static void prepare_call(void)
 static void on_deadline(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    fail(argument, ETIMEDOUT, must_format("the TLS handshake timed out"));
+    fail(argument, ETIMEDOUT, "the TLS handshake timed out");
 }
 
 /* OpenSSL waits for five bytes, and then speaks of a wrong version. Returns true if the peer has
@@ -156,8 +166,8 @@ static bool hear_first_byte(struct tls *tls)
         fail(tls, errno, NULL);
     else if (size > 0 && byte != SSL3_RT_HANDSHAKE && byte != SSL3_RT_ALERT)
         fail(tls, EPROTO,
-             must_format(SSL_is_server(tls->ssl) ? "it sent plain text to a TLS port"
-                                                 : "it answered TLS in plain text"));
+             SSL_is_server(tls->ssl) ? "it sent plain text to a TLS port"
+                                     : "it answered TLS in plain text");
     else
         tls->has_heard = size > 0;
     return tls->has_heard;
@@ -215,8 +225,8 @@ static void on_message(int is_ours, int version, int type, const void *bytes, si
     if (!is_renegotiation && ++tls->asides <= ASIDES_MAX)
         return;
     fail(tls, EPROTO,
-         must_format("TLS: %s", is_renegotiation ? "it asked to renegotiate"
-                                                 : "it sent a flood of handshake messages"));
+         is_renegotiation ? "TLS: it asked to renegotiate"
+                          : "TLS: it sent a flood of handshake messages");
     SSL_set_shutdown(ssl, SSL_RECEIVED_SHUTDOWN); /* This ends the read. */
 }
 
@@ -296,7 +306,7 @@ static void seal(struct tls *tls, struct slice record)
         return;
     prepare_call();
     if (SSL_write(tls->ssl, record.data, (int)record.size) <= 0)
-        fail(tls, EPROTO, tls_failure_describe(tls->ssl));
+        fail_for_openssl(tls);
 }
 
 size_t tls_transmit(struct tls *tls, const struct iovec *parts, size_t count)
@@ -340,8 +350,6 @@ static bool expect_name(SSL *ssl, const char *name)
 /* Returns false when out of memory. */
 static bool set_up(struct tls *tls, const struct tls_profile *profile)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, define_queue_method);
     struct stream *stream = tls->stream;
     tls->ssl = SSL_new(profile->context);
     if (!tls->ssl)
@@ -358,9 +366,7 @@ static bool set_up(struct tls *tls, const struct tls_profile *profile)
     }
     SSL_set_accept_state(tls->ssl);
     tls->deadline = evtimer_new(stream->loop->base, on_deadline, tls);
-    if (tls->deadline)
-        loop_set_timer(tls->deadline, profile->handshake_timeout);
-    return tls->deadline != NULL;
+    return tls->deadline && loop_try_timer(tls->deadline, profile->handshake_timeout);
 }
 
 void tls_start(struct stream *stream, const struct tls_profile *profile)

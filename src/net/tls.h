@@ -28,3 +28,6 @@ size_t tls_unsent(const struct tls *tls);
 /* Why TLS failed, or NULL if it has not. */
 const char *tls_problem(const struct tls *tls);
 bool tls_is_established(const struct tls *tls);
+
+/* Before any other thread makes a loop. */
+void tls_init(void);

@@ -2,8 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-
-#include "base/alloc.h"
+#include <stdio.h>
 
 struct cause {
     long code;
@@ -36,28 +35,28 @@ static const struct cause reasons[] = {
     {0},
 };
 
-static char *describe(const struct cause *causes, long code, const char *otherwise)
+static const char *find(const struct cause *causes, long code, const char *otherwise)
 {
     while (causes->text && causes->code != code)
         causes++;
-    return must_format("TLS: %s", causes->text ? causes->text : otherwise);
+    return causes->text ? causes->text : otherwise;
 }
 
-static char *describe_verdict(SSL *ssl)
-{
-    long verdict = SSL_get_verify_result(ssl);
-    if (verdict != X509_V_ERR_HOSTNAME_MISMATCH && verdict != X509_V_ERR_IP_ADDRESS_MISMATCH)
-        return describe(verdicts, verdict, X509_verify_cert_error_string(verdict));
-    const char *name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
-    return must_format("TLS: its certificate has the wrong name: it is not for %s",
-                       name ? name : "this IP address");
-}
-
-char *tls_failure_describe(SSL *ssl)
+const char *tls_failure_describe(SSL *ssl, char text[TLS_FAILURE_SIZE])
 {
     unsigned long error = ERR_peek_last_error();
-    if (ERR_GET_REASON(error) == SSL_R_CERTIFICATE_VERIFY_FAILED)
-        return describe_verdict(ssl);
-    const char *reason = ERR_reason_error_string(error);
-    return describe(reasons, ERR_GET_REASON(error), reason ? reason : "OpenSSL gives no reason");
+    long verdict = SSL_get_verify_result(ssl);
+    const char *cause = ERR_reason_error_string(error);
+    const char *name = "";
+    if (ERR_GET_REASON(error) != SSL_R_CERTIFICATE_VERIFY_FAILED) {
+        cause = find(reasons, ERR_GET_REASON(error), cause ? cause : "OpenSSL gives no reason");
+    } else if (verdict == X509_V_ERR_HOSTNAME_MISMATCH ||
+               verdict == X509_V_ERR_IP_ADDRESS_MISMATCH) {
+        cause = "its certificate has the wrong name: it is not for ";
+        name = X509_VERIFY_PARAM_get0_host(SSL_get0_param(ssl), 0);
+    } else {
+        cause = find(verdicts, verdict, X509_verify_cert_error_string(verdict));
+    }
+    (void)snprintf(text, TLS_FAILURE_SIZE, "TLS: %s%s", cause, name ? name : "this IP address");
+    return text;
 }

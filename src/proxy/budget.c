@@ -95,7 +95,7 @@ static bool enforce(struct worker *worker)
 
     worker->windows.is_tight = total > limit / 2;
     if (heap->peak - heap->used >= TRIM_FROM && !evtimer_pending(worker->budget.trim_timer, NULL))
-        loop_set_timer(worker->budget.trim_timer, TRIM_PERIOD);
+        loop_try_timer(worker->budget.trim_timer, TRIM_PERIOD);
     return total > limit;
 }
 

@@ -146,10 +146,8 @@ static void attend(struct task *task)
 bool client_start(struct worker *worker, int socket, int listener, const struct tls_profile *tls)
 {
     struct client *client = calloc(1, sizeof *client);
-    if (!client) {
-        close(socket);
+    if (!client)
         return false;
-    }
     client->worker = worker;
     client->listener = listener;
     stream_init(&client->stream, &worker->loop, PHASE_CLIENTS, attend);

@@ -30,7 +30,7 @@ struct client {
     struct stream stream;
 };
 
-/* Takes `socket`, even on failure. Returns false when out of memory. */
+/* Takes `socket`, unless it returns false for want of memory. */
 bool client_start(struct worker *worker, int socket, int listener, const struct tls_profile *tls);
 /* Answers what the client has sent so far, then closes. */
 void client_retire(struct client *client);

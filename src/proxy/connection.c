@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "net/socket.h"
@@ -44,6 +43,12 @@ static void release_waiters(struct backend *backend)
     list_take_all(&backend->loop->tasks[PHASE_CLIENTS], &backend->waiters);
 }
 
+static void wake_after(struct connection *connection, int64_t delay)
+{
+    if (!loop_try_timer(&connection->timer, delay))
+        stream_fail(&connection->stream, ENOMEM);
+}
+
 static bool is_current(const struct connection *connection)
 {
     return connection->backend->connection == connection;
@@ -66,7 +71,7 @@ static void hang_up(struct connection *connection)
     int socket = stream_detach(&connection->stream);
     if (socket >= 0)
         socket_abort(socket);
-    evtimer_del(connection->timer);
+    evtimer_del(&connection->timer);
     stream_wake(&connection->stream);
     call_queue_fail(&connection->calls, sent);
 }
@@ -75,7 +80,6 @@ void connection_free(struct connection *connection)
 {
     hang_up(connection);
     task_cancel(&connection->stream.task);
-    event_free(connection->timer);
     list_remove(&connection->link);
     free(connection);
 }
@@ -89,7 +93,7 @@ static void give_up(struct connection *connection)
     buffer_drop(&stream->output, &stream->loop->heap, stream->output.size);
     connection->orphaned_at = loop_now(stream->loop);
     if (connection->calls.doubts > 0)
-        loop_set_timer(connection->timer, SECOND);
+        wake_after(connection, SECOND);
     else
         hang_up(connection);
 }
@@ -155,7 +159,7 @@ static void review_orphan(struct connection *connection)
     if (answering_since != 0 && answering_since < long_ago && connection->orphaned_at < long_ago)
         hang_up(connection);
     else
-        loop_set_timer(connection->timer, SECOND);
+        wake_after(connection, SECOND);
 }
 
 /* Replies */
@@ -327,7 +331,7 @@ static bool write_request(struct connection *connection, struct call *call,
 static void set_timer(struct connection *connection, int64_t due)
 {
     connection->timer_due = due;
-    loop_set_timer(connection->timer, due - loop_now(connection->stream.loop));
+    wake_after(connection, due - loop_now(connection->stream.loop));
 }
 
 bool connection_submit(struct connection *connection, struct call *call,
@@ -448,15 +452,16 @@ void connection_shed(struct connection *connection, const char *reason)
 
 __attribute__((noinline)) bool connection_open(struct backend *backend)
 {
-    int socket = socket_connect(&backend->server->address);
+    struct connection *connection = calloc(1, sizeof *connection);
+    int socket = connection ? socket_connect(&backend->server->address) : -1;
     if (socket < 0) {
         report(backend, fault_of(errno), strerror(errno));
+        free(connection);
         return false;
     }
-    struct connection *connection = must_calloc(1, sizeof *connection);
     connection->backend = backend;
     connection->calls.journal = backend->server->journal;
-    connection->timer = must(evtimer_new(backend->loop->base, on_timer, connection));
+    evtimer_assign(&connection->timer, backend->loop->base, on_timer, connection);
     connection->heartbeat = (struct call){.finish = finish_heartbeat, .key = SLICE("")};
     connection->enquiry = (struct call){.finish = finish_enquiry, .key = SLICE("")};
     stream_init(&connection->stream, backend->loop, PHASE_SERVERS, attend);

@@ -23,7 +23,7 @@ struct connection {
     size_t skip;  /* what is left of a value that is being dropped */
     uint64_t mark;
 
-    struct event *timer;
+    struct event timer;
     int64_t timer_due;   /* or 0 */
     int64_t timeout;     /* of the latest call */
     uint64_t idle_end;   /* connection_end when the timer last found no call */

@@ -61,6 +61,7 @@ struct crew *crew_new(struct loop *loop, unsigned worker_count,
 {
     struct crew *crew = must_calloc(1, sizeof *crew);
     crew->workers = must_calloc(worker_count, sizeof(struct worker *));
+    crew->reports = must_calloc(worker_count + 1, sizeof *crew->reports);
     crew->locks = key_locks_new();
     tally_book_init(&crew->book, worker_count + 1);
     crew->started = clock_now();
@@ -96,6 +97,7 @@ void crew_free(struct crew *crew)
         mailbox_free(crew->mailbox);
     event_free(crew->roll_timer);
     tally_book_fini(&crew->book);
+    free(crew->reports);
     free(crew->workers);
     free(crew);
 }
@@ -154,7 +156,7 @@ void crew_nudge(struct crew *crew)
 static void on_report_letter(void *owner, const struct letter *letter)
 {
     struct crew *crew = owner;
-    enum crew_report report = (enum crew_report)letter->numbers[0];
+    enum crew_report report = (enum crew_report)letter->number;
     if (report != CREW_COMPLAINT && --crew->awaited[report] > 0)
         return;
     if (report == CREW_DRAINED) {
@@ -164,7 +166,9 @@ static void on_report_letter(void *owner, const struct letter *letter)
     crew->on_report(crew->context, report);
 }
 
-void crew_report(struct crew *crew, enum crew_report report)
+void crew_report(const struct router *router, enum crew_report report)
 {
-    mailbox_post(crew->mailbox, (struct letter){.deliver = on_report_letter, .numbers = {report}});
+    struct crew *crew = router->crew;
+    mailbox_post(crew->mailbox, &crew->reports[router->number][report],
+                 (struct letter){.deliver = on_report_letter, .number = report});
 }

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "net/mailbox.h"
 #include "proxy/router.h"
 #include "route/journal.h"
 #include "route/tally.h"
@@ -36,6 +37,7 @@ struct crew {
     struct journal_budget journals;
     struct key_locks *locks;
     struct mailbox *mailbox;
+    struct envelope (*reports)[CREW_COMPLAINT + 1]; /* by router, then by kind */
 
     struct router router; /* the control thread's own, numbered after the workers' */
     struct event *roll_timer;
@@ -67,4 +69,5 @@ void crew_retire(struct crew *crew);
 unsigned crew_router_count(const struct crew *crew);
 size_t crew_client_count(const struct crew *crew);
 void crew_nudge(struct crew *crew);
-void crew_report(struct crew *crew, enum crew_report report);
+/* On that router's thread. */
+void crew_report(const struct router *router, enum crew_report report);

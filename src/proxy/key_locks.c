@@ -102,7 +102,8 @@ static void on_letter(void *owner, const struct letter *letter)
 
 static void grant(struct claim *claim)
 {
-    mailbox_post(claim->mailbox, (struct letter){.deliver = on_letter, .pointer = claim});
+    mailbox_post(claim->mailbox, &claim->grant,
+                 (struct letter){.deliver = on_letter, .pointer = claim});
 }
 
 void key_locks_release(struct key_locks *locks, struct claim *claim)

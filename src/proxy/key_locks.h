@@ -7,15 +7,16 @@
 
 #include "base/list.h"
 #include "base/slice.h"
+#include "net/mailbox.h"
 
 struct key_locks;
-struct mailbox;
 
 /* Its owner embeds it, and sets the first two fields. */
 struct claim {
     struct mailbox *mailbox;
     void (*on_granted)(struct claim *claim); /* runs on the mailbox's thread */
     struct list link;
+    struct envelope grant;
     uint64_t hash;
     bool is_for_all;
 };

@@ -24,20 +24,40 @@ void router_init(struct router *router, struct loop *loop, struct mailbox *mailb
     errands_init(&router->errands);
 }
 
-static void link_server(struct router_link *link, const struct endpoint *endpoint)
+/* A live request is never the probe: after a timeout or a refusal, the backend waits for one. */
+static void on_fault(struct backend *backend, enum fault fault, const char *reason)
 {
-    link->server = endpoint->server;
-    link->tls = endpoint->tls;
-    if (link->backend)
-        backend_set_tls(link->backend, link->tls);
+    struct router *router = backend->context;
+    struct server *server = backend->server;
+    if (!atomic_exchange(&server->is_failing, true))
+        LOG_LIMITED(LOG_WARNING, "server %s failed: %s", server->name, reason);
+    if (fault == FAULT_TIMEOUT || fault == FAULT_REFUSED)
+        backend->failed_at = loop_now(router->loop);
+
+    unsigned complaint = fault == FAULT_LOCAL ? COMPLAINT_LOCAL : COMPLAINT_FAILED;
+    if (fault != FAULT_LOCAL && ++backend->strikes >= STRIKES_MAX)
+        complaint |= COMPLAINT_KEEPS_FAILING;
+    if (atomic_fetch_or(&server->complaints, complaint) == 0)
+        crew_report(router, CREW_COMPLAINT);
+}
+
+/* A backend is made here and not at its first request, which could not be refused for memory. */
+static void link_server(struct router *router, struct router_link *link,
+                        const struct endpoint *endpoint)
+{
+    if (!link->backend) {
+        link->backend = backend_new(router->loop, endpoint->server, router->number);
+        link->backend->value_max = router->current->config->limits.value;
+        link->backend->on_fault = on_fault;
+        link->backend->context = router;
+    }
+    backend_set_tls(link->backend, endpoint->tls);
 }
 
 static void unlink_server(struct router_link *link)
 {
     struct backend *backend = link->backend;
     link->backend = NULL;
-    link->server = NULL;
-    link->tls = NULL;
     backend_free(backend);
 }
 
@@ -80,9 +100,9 @@ void router_install(struct router *router, struct routing *routing)
         router->links = must_grow(router->links, router->link_count++, sizeof *router->links);
     for (size_t i = 0; i < router->link_count; i++) {
         if (routing->endpoints[i].server)
-            link_server(&router->links[i], &routing->endpoints[i]);
+            link_server(router, &router->links[i], &routing->endpoints[i]);
     }
-    crew_report(router->crew, CREW_INSTALLED);
+    crew_report(router, CREW_INSTALLED);
 }
 
 void router_review(struct router *router)
@@ -102,7 +122,7 @@ void router_review(struct router *router)
         crew_nudge(router->crew);
     router->owes_drained = kept > 0 || router->homeless.earlier_errands > 0;
     if (!router->owes_drained)
-        crew_report(router->crew, CREW_DRAINED);
+        crew_report(router, CREW_DRAINED);
 }
 
 void router_count_errand(struct router *router, const struct routing *routing, int home, int change)
@@ -124,43 +144,12 @@ void router_settle(struct router *router)
     }
     router->previous = NULL;
     router_wake(router);
-    crew_report(router->crew, CREW_SETTLED);
-}
-
-/* A live request is never the probe: after a timeout or a refusal, the backend waits for one. */
-static void on_fault(struct backend *backend, enum fault fault, const char *reason)
-{
-    struct router *router = backend->context;
-    struct server *server = backend->server;
-    if (!atomic_exchange(&server->is_failing, true))
-        LOG_LIMITED(LOG_WARNING, "server %s failed: %s", server->name, reason);
-    if (fault == FAULT_TIMEOUT || fault == FAULT_REFUSED)
-        backend->failed_at = loop_now(router->loop);
-
-    unsigned complaint = fault == FAULT_LOCAL ? COMPLAINT_LOCAL : COMPLAINT_FAILED;
-    if (fault != FAULT_LOCAL && ++backend->strikes >= STRIKES_MAX)
-        complaint |= COMPLAINT_KEEPS_FAILING;
-    if (atomic_fetch_or(&server->complaints, complaint) == 0)
-        crew_report(router->crew, CREW_COMPLAINT);
-}
-
-__attribute__((noinline)) static void add_backend(struct router *router, struct router_link *link)
-{
-    link->backend = backend_new(router->loop, link->server, router->number);
-    link->backend->value_max = router->current->config->limits.value;
-    link->backend->on_fault = on_fault;
-    link->backend->context = router;
-    backend_set_tls(link->backend, link->tls);
+    crew_report(router, CREW_SETTLED);
 }
 
 struct backend *router_backend(struct router *router, int endpoint)
 {
-    if (endpoint == VIEW_NO_ENDPOINT)
-        return NULL;
-    struct router_link *link = &router->links[endpoint];
-    if (!link->backend && link->server)
-        add_backend(router, link);
-    return link->backend;
+    return endpoint == VIEW_NO_ENDPOINT ? NULL : router->links[endpoint].backend;
 }
 
 __attribute__((noinline)) static bool

@@ -22,9 +22,7 @@ struct router {
     struct routing *current;
     struct routing *previous; /* until the change has settled */
     struct router_link {
-        struct backend *backend; /* NULL until it is needed */
-        struct tls_profile *tls; /* of the latest routing that has the server */
-        struct server *server;
+        struct backend *backend;  /* NULL while no routing has the server */
         unsigned errands;         /* whose home it is, under the current routing */
         unsigned earlier_errands; /* and under the previous */
     } * links;                    /* by endpoint */

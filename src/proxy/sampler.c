@@ -37,7 +37,8 @@ static void on_start(void *owner, const struct letter *letter)
 
 void sampler_start(struct sampler *sampler, struct worker *worker)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_start, .pointer = sampler});
+    mailbox_post(worker->mailbox, &sampler->start,
+                 (struct letter){.deliver = on_start, .pointer = sampler});
 }
 
 static void on_handed_back(void *owner, const struct letter *letter)
@@ -53,7 +54,7 @@ static void on_stop(void *owner, const struct letter *letter)
     struct sampler *sampler = letter->pointer;
     list_remove(&sampler->link);
     sampler->picks.duration = clock_now() - sampler->started;
-    mailbox_post(worker->crew->mailbox,
+    mailbox_post(worker->crew->mailbox, &sampler->stop,
                  (struct letter){.deliver = on_handed_back, .pointer = sampler});
 }
 
@@ -62,7 +63,8 @@ void sampler_stop(struct sampler *sampler, struct worker *worker, void (*on_stop
 {
     sampler->on_stopped = on_stopped;
     sampler->context = context;
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_stop, .pointer = sampler});
+    mailbox_post(worker->mailbox, &sampler->stop,
+                 (struct letter){.deliver = on_stop, .pointer = sampler});
 }
 
 double picks_chance(const struct picks *picks, size_t bytes)

@@ -10,6 +10,7 @@
 
 #include "base/list.h"
 #include "base/slice.h"
+#include "net/mailbox.h"
 #include "protocol/request.h"
 
 struct worker;
@@ -43,6 +44,8 @@ struct sampler {
     int64_t started;
     void (*on_stopped)(void *context);
     void *context;
+    struct envelope start;
+    struct envelope stop; /* there and back */
     struct picks picks;
 };
 

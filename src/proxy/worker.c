@@ -1,6 +1,7 @@
 #include "proxy/worker.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "base/alloc.h"
 #include "base/log.h"
@@ -20,7 +21,7 @@ void worker_turn(struct worker *worker)
     if (worker->is_retiring && list_is_empty(&worker->clients) &&
         list_is_empty(&worker->lingering)) {
         worker->is_retiring = false;
-        crew_report(worker->crew, CREW_RETIRED);
+        crew_report(&worker->router, CREW_RETIRED);
     }
 }
 
@@ -28,6 +29,7 @@ static void *run(void *argument)
 {
     struct worker *worker = argument;
     pthread_setname_np(pthread_self(), "mcring-worker");
+    alloc_let_openssl_fail();
     while (!worker->is_stopping)
         worker_turn(worker);
     return NULL;
@@ -82,26 +84,45 @@ static void on_stop(void *owner, const struct letter *letter)
 
 void worker_stop(struct worker *worker)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_stop});
+    mailbox_post(worker->mailbox, &worker->envelopes.stop, (struct letter){.deliver = on_stop});
     pthread_join(worker->thread, NULL);
+}
+
+struct adoption {
+    struct envelope envelope;
+    int socket;
+    int listener;
+    struct tls_profile *tls;
+};
+
+static void refuse(struct worker *worker, int socket)
+{
+    LOG_LIMITED(LOG_ERROR, "refused a client: out of memory");
+    close(socket);
+    atomic_fetch_sub(&worker->client_count, 1);
 }
 
 static void on_adopt(void *owner, const struct letter *letter)
 {
-    struct worker *worker = owner;
-    if (!client_start(worker, letter->numbers[0], letter->numbers[1], letter->pointer)) {
-        LOG_LIMITED(LOG_ERROR, "refused a client: out of memory");
-        atomic_fetch_sub(&worker->client_count, 1);
-    }
-    tls_profile_release(letter->pointer);
+    struct adoption *adoption = letter->pointer;
+    if (!client_start(owner, adoption->socket, adoption->listener, adoption->tls))
+        refuse(owner, adoption->socket);
+    tls_profile_release(adoption->tls);
+    free(adoption);
 }
 
 void worker_adopt(struct worker *worker, int socket, int listener, struct tls_profile *tls)
 {
     atomic_fetch_add(&worker->client_count, 1);
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_adopt,
-                                                  .pointer = tls_profile_retain(tls),
-                                                  .numbers = {socket, listener}});
+    struct adoption *adoption = malloc(sizeof *adoption);
+    if (!adoption) {
+        refuse(worker, socket);
+        return;
+    }
+    *adoption =
+        (struct adoption){.socket = socket, .listener = listener, .tls = tls_profile_retain(tls)};
+    mailbox_post(worker->mailbox, &adoption->envelope,
+                 (struct letter){.deliver = on_adopt, .pointer = adoption});
 }
 
 static void on_install(void *owner, const struct letter *letter)
@@ -119,7 +140,8 @@ static void on_install(void *owner, const struct letter *letter)
 
 void worker_install(struct worker *worker, struct routing *routing)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_install, .pointer = routing});
+    mailbox_post(worker->mailbox, &worker->envelopes.install,
+                 (struct letter){.deliver = on_install, .pointer = routing});
 }
 
 static void on_settle(void *owner, const struct letter *letter)
@@ -131,7 +153,7 @@ static void on_settle(void *owner, const struct letter *letter)
 
 void worker_settle(struct worker *worker)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_settle});
+    mailbox_post(worker->mailbox, &worker->envelopes.settle, (struct letter){.deliver = on_settle});
 }
 
 static void on_retire(void *owner, const struct letter *letter)
@@ -145,7 +167,7 @@ static void on_retire(void *owner, const struct letter *letter)
 
 void worker_retire(struct worker *worker)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_retire});
+    mailbox_post(worker->mailbox, &worker->envelopes.retire, (struct letter){.deliver = on_retire});
 }
 
 static void on_roll_call(void *owner, const struct letter *letter)
@@ -157,7 +179,8 @@ static void on_roll_call(void *owner, const struct letter *letter)
 void worker_call_roll(struct worker *worker)
 {
     if (atomic_fetch_add(&worker->calls_missed, 1) == 0)
-        mailbox_post(worker->mailbox, (struct letter){.deliver = on_roll_call});
+        mailbox_post(worker->mailbox, &worker->envelopes.roll_call,
+                     (struct letter){.deliver = on_roll_call});
 }
 
 static void on_nudge(void *owner, const struct letter *letter)
@@ -170,5 +193,5 @@ static void on_nudge(void *owner, const struct letter *letter)
 
 void worker_nudge(struct worker *worker)
 {
-    mailbox_post(worker->mailbox, (struct letter){.deliver = on_nudge});
+    mailbox_post(worker->mailbox, &worker->envelopes.nudge, (struct letter){.deliver = on_nudge});
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "net/loop.h"
+#include "net/mailbox.h"
 #include "proxy/budget.h"
 #include "proxy/counters.h"
 #include "proxy/reply_queue.h"
@@ -26,6 +27,9 @@ struct worker {
     /* Any thread. */
     struct crew *crew;
     struct mailbox *mailbox;
+    struct {
+        struct envelope install, settle, retire, roll_call, nudge, stop;
+    } envelopes;
     pthread_t thread;
     _Atomic size_t client_count;
     _Atomic unsigned calls_missed;

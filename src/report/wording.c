@@ -44,7 +44,7 @@ char *wording_of_flow(const struct plan *plan, const struct flow *flow)
 {
     char *text;
     size_t size;
-    FILE *out = must(open_memstream(&text, &size));
+    FILE *out = must_open_memstream(&text, &size);
     fprintf(out, "pool %s", flow->movement.after.pool->name);
     if (strcmp(flow->movement.before.pool->name, flow->movement.after.pool->name) != 0)
         fprintf(out, ", from pool %s", flow->movement.before.pool->name);
@@ -56,7 +56,8 @@ char *wording_of_flow(const struct plan *plan, const struct flow *flow)
         }
         write_selector(out, &flow->selectors[i]);
     }
-    return must(fclose(out) == 0 ? text : NULL);
+    fclose(out);
+    return text;
 }
 
 char *wording_of_change(const struct movement *movement)

@@ -62,9 +62,11 @@ static bool needs_purge(const struct journal *journal)
 static void bitmap_add(struct journal *journal, struct slice key)
 {
     uint64_t hash = XXH3_64bits(key.data, key.size);
-    if (!journal->bitmap)
-        journal->bitmap = must_calloc(BITMAP_BITS / 64, sizeof *journal->bitmap);
-    for (int i = 0; i < 2; i++, hash >>= 32)
+    if (!journal->bitmap && !journal->matches_all)
+        journal->bitmap = calloc(BITMAP_BITS / 64, sizeof *journal->bitmap);
+    /* Without memory for one, every key is a suspect. */
+    journal->matches_all |= !journal->bitmap;
+    for (int i = 0; journal->bitmap && i < 2; i++, hash >>= 32)
         journal->bitmap[hash % BITMAP_BITS / 64] |= UINT64_C(1) << (hash % 64);
     journal->folded = ++journal->clock;
 }

@@ -45,7 +45,7 @@ static enum journal_verdict verdict_after(struct backend *backend, int orphaned,
     struct connection *orphan = CONTAINER_OF(backend->connections.next, struct connection, link);
     orphan->orphaned_at = clock_now() - orphaned * SECOND;
     backend->server->answering_since = answering > 0 ? clock_now() - answering * SECOND : 0;
-    event_active(orphan->timer, EV_TIMEOUT, 0);
+    event_active(&orphan->timer, EV_TIMEOUT, 0);
     loop_turn(backend->loop);
     return journal_check(backend->server->journal, KEY, JOURNAL_EVERY_POOL, NULL);
 }
