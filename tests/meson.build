@@ -32,3 +32,11 @@ executable(
 )
 
 shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)
+
+shared_module(
+  'shortage',
+  'faults/shortage.c',
+  c_args: '-U_FORTIFY_SOURCE',
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false'],
+  build_by_default: false,
+)

@@ -1,8 +1,9 @@
 """Fixtures of the end-to-end tests. MCRING_BIN names the program under test."""
 
+import itertools
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,15 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import Cluster, Memcached, Ports, Rig  # noqa: E402
+from harness.shortage import Shortage  # noqa: E402
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--every-failure",
+        action="store_true",
+        help="fail every allocation and system call in turn, where a sample is the default",
+    )
 
 
 @pytest.fixture(scope="session")
@@ -56,3 +66,25 @@ def reference(module_rig: Rig) -> Memcached:
 def key() -> bytes:
     """Eight bytes that no other test uses as a key, or as the start of one."""
     return secrets.token_hex(4).encode()
+
+
+@pytest.fixture
+def shortage(binary: Path, tmp_path: Path) -> Shortage:
+    return Shortage(binary, tmp_path)
+
+
+@pytest.fixture
+def turns(request: pytest.FixtureRequest, shortage: Shortage) -> Callable[[int], Iterator[int]]:
+    """Gives the number of the call to fail, in steps of `stride`, until one is never reached."""
+
+    def turns(stride: int) -> Iterator[int]:
+        step = 1 if request.config.getoption("every_failure") else stride
+        for failures, number in enumerate(itertools.count(1, step)):
+            print(f"failing call {number}")
+            yield number
+            if shortage.count < number:
+                assert failures > 0, "nothing failed"
+                request.node.user_properties.append(("failures", failures))
+                return
+
+    return turns
