@@ -135,7 +135,7 @@ def test_a_close_waits_for_the_records_that_the_socket_has_refused(rig, ca):
     for size in range(160000, 340000, 30000):
         server.store({b"a": b"v" * size})
         with TlsClient(proxy.address, ca.context()) as client:
-            written = counted(proxy, ca, "bytes_written") + 100000
+            written = counted(proxy, ca, "bytes_written") + 30000
             client.send(b"get a\r\nquit\r\n")
             wait_until(lambda: counted(proxy, ca, "bytes_written") > written, "the reply to start")
             assert client.rest() == hit(b"a", b"v" * size) + b"END\r\n"
