@@ -109,6 +109,7 @@ static void start_proxy(struct exchange *exchange)
     /* The crew would give a worker of its own a thread. Its reports are never read. */
     struct crew *crew = exchange->crew = must(crew_new(&exchange->control, 0, NULL, NULL));
     crew->workers = must_grow(crew->workers, 0, sizeof(struct worker *));
+    crew->reports = must_grow(crew->reports, 1, sizeof *crew->reports);
     crew->workers[0] = must(worker_new(crew));
     crew->router.number = crew->worker_count = 1;
 
