@@ -50,6 +50,19 @@ struct admin {
     void *context;
 };
 
+/* evhttp crashes if an allocation fails while it sets a connection up. An exit can say why. */
+static _Thread_local bool is_admitting;
+
+static void *libevent_malloc(size_t size)
+{
+    return is_admitting ? must(malloc(size)) : malloc(size);
+}
+
+void admin_prepare(void)
+{
+    event_set_mem_functions(libevent_malloc, realloc, free);
+}
+
 /* Visits */
 
 static struct visit *find_place(struct admin *admin)
@@ -106,6 +119,7 @@ static void on_arrival(evutil_socket_t socket, short events, void *argument)
     (void)socket, (void)events;
     struct visit *visit = argument;
     struct bufferevent *stream = visit->stream;
+    is_admitting = false;
     void *connection;
     bufferevent_getcb(stream, NULL, NULL, NULL, &connection);
     visit->connection = connection;
@@ -127,6 +141,7 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
     bufferevent_incref(visit->stream);
     event_active(visit->arrival, 0, 0);
     accept_while_room(admin);
+    is_admitting = true;
     return visit->stream;
 }
 

@@ -204,6 +204,7 @@ static void serve(struct control *control, struct layout *layout, int signals)
 
 int control_run(const struct config_source *source)
 {
+    admin_prepare();
     int signals = prepare_process();
     if (signals < 0) {
         log_line(LOG_ERROR, "cannot wait for signals: %s", strerror(errno));

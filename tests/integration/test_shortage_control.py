@@ -39,7 +39,8 @@ COMMANDS = {
 
 
 def names_memory(text):
-    return re.search("out of memory|Cannot allocate memory", text, re.IGNORECASE)
+    """pthread_create reports a lack of it as EAGAIN."""
+    return re.search("out of memory|Cannot allocate memory|thread.*temporarily unavailable", text)
 
 
 def pools_of(servers):
@@ -148,7 +149,7 @@ def outline(path, text):
     return re.sub(r" \S+$", "", text, flags=re.MULTILINE) if path == "/metrics" else text
 
 
-@pytest.mark.parametrize("path, stride", [("/", 1499), ("/metrics", 37), ("/status.json", 97)])
+@pytest.mark.parametrize("path, stride", [("/", 1499), ("/metrics", 37), ("/healthz", 8), ("/status.json", 97)])
 def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, stride):
     def start(rig):
         admin = rig.address()
