@@ -149,7 +149,9 @@ def outline(path, text):
     return re.sub(r" \S+$", "", text, flags=re.MULTILINE) if path == "/metrics" else text
 
 
-@pytest.mark.parametrize("path, stride", [("/", 1499), ("/metrics", 37), ("/healthz", 8), ("/status.json", 97)])
+@pytest.mark.parametrize(
+    "path, stride", [("/", 1499), ("/metrics", 37), ("/healthz", 8), ("/status.json", 97)]
+)
 def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, stride):
     def start(rig):
         admin = rig.address()
