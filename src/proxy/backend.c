@@ -69,7 +69,7 @@ bool backend_holds_back(struct backend *backend, struct task *waiter)
 void backend_mark(struct backend *backend)
 {
     if (backend->connection)
-        backend->connection->mark = connection_end(backend->connection);
+        connection_mark(backend->connection);
 }
 
 bool backend_owes_marked(const struct backend *backend)

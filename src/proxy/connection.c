@@ -22,6 +22,73 @@
  * then discards the rest. */
 #define ORPHAN_PATIENCE (30 * SECOND)
 
+/* Writing */
+
+static void note_written(struct connection *connection, uint64_t from)
+{
+    counter_add(&connection->backend->tally->bytes_sent, connection_end(connection) - from);
+}
+
+/* Writes the fused gets, and queues their calls even if the stream has failed. */
+static void close_line(struct connection *connection)
+{
+    struct fuse *fuse = &connection->fuse;
+    if (!fuse->first)
+        return;
+    struct request head;
+    request_init(&head, fuse->first->verb, SLICE(""));
+    head.exptime = fuse->exptime;
+    uint64_t offset = connection_end(connection);
+    char *start = stream_reserve(&connection->stream, REQUEST_WRITE_MAX + fuse->size);
+    char *end = start ? request_write_line(start, &head, 0, 0) : NULL;
+    for (struct call *call = fuse->first, *next; call; call = next) {
+        next = call->next;
+        call->offset = offset + (start && call != fuse->first ? (size_t)(end - start) : 0);
+        call->ends_line = !next;
+        call_queue_add(&connection->calls, call);
+        if (start)
+            end = put_slice(put_slice(end, SLICE(" ")), call->key);
+    }
+    if (start)
+        stream_commit(&connection->stream, put_slice(end, SLICE("\r\n")));
+    note_written(connection, offset);
+    *fuse = (struct fuse){0};
+}
+
+static void write_get(struct connection *connection, struct call *call,
+                      const struct request *request)
+{
+    while (!fuse_join(&connection->fuse, call, request))
+        close_line(connection);
+    stream_wake(&connection->stream);
+}
+
+static bool write_other(struct connection *connection, struct call *call,
+                        const struct request *request)
+{
+    struct stream *stream = &connection->stream;
+    if (!fuse_lets_pass(&connection->fuse, request))
+        close_line(connection);
+    call->offset = connection_end(connection);
+    call->ends_line = true;
+    char *start = stream_reserve(stream, REQUEST_WRITE_MAX);
+    if (!start)
+        return false;
+    char *end =
+        request_write_line(start, request, call->tag, connection->backend->server->cas_offset);
+    stream_commit(stream, put_slice(end, SLICE("\r\n")));
+    if (request->verb->sends_value)
+        stream_write(stream, request->value, SLICE("\r\n"));
+    note_written(connection, call->offset);
+    call_queue_add(&connection->calls, call);
+    return true;
+}
+
+static bool owes_nothing(const struct connection *connection)
+{
+    return !connection->calls.first && !connection->fuse.first;
+}
+
 /* Ending */
 
 static void report(struct backend *backend, enum fault fault, const char *reason)
@@ -58,8 +125,8 @@ static void step_aside(struct connection *connection)
 {
     if (!is_current(connection))
         return;
+    close_line(connection);
     connection->backend->connection = NULL;
-    connection->fuse.first = NULL;
     release_waiters(connection->backend);
 }
 
@@ -188,12 +255,12 @@ static void await_more(struct connection *connection, struct slice rest, size_t 
     const struct call *next = connection->calls.first;
     pace_answered(&connection->pace, next ? next->offset : UINT64_MAX,
                   loop_now(connection->stream.loop));
-    if (connection->stream.output.size > 0)
+    if (connection->stream.output.size > 0 || connection->fuse.first)
         stream_wake(&connection->stream);
     if (connection->has_reported)
         connection->has_reported = call_queue_is_overdue(&connection->calls);
     if ((connection->orphaned_at != 0 && connection->calls.doubts == 0) ||
-        (connection->is_retiring && !next))
+        (connection->is_retiring && owes_nothing(connection)))
         hang_up(connection);
     /* Bytes that nobody asked for must not become the start of the next reply. */
     else if (rest.size > 0 && !awaits_replies(connection) && !connection->calls.awaits_end)
@@ -257,7 +324,7 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
     counter_add(&backend->tally->bytes_received, connection->stream.received - before);
     if (result == STREAM_MORE) {
         take_replies(connection, input);
-    } else if (result == STREAM_ENDED && connection->calls.first) {
+    } else if (result == STREAM_ENDED && !owes_nothing(connection)) {
         drop_for_error(connection);
     } else if (result == STREAM_ENDED) {
         hang_up(connection);
@@ -267,15 +334,6 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
 }
 
 /* Requests */
-
-static void close_line(struct connection *connection)
-{
-    if (!connection->fuse.first)
-        return;
-    stream_write(&connection->stream, SLICE("\r\n"), SLICE(""));
-    counter_add(&connection->backend->tally->bytes_sent, strlen("\r\n"));
-    connection->fuse.first = NULL;
-}
 
 static void attend(struct task *task)
 {
@@ -299,35 +357,6 @@ static void attend(struct task *task)
         release_waiters(connection->backend);
 }
 
-static bool write_request(struct connection *connection, struct call *call,
-                          const struct request *request)
-{
-    struct stream *stream = &connection->stream;
-    bool joins = fuse_join(&connection->fuse, call, request);
-    if (!joins)
-        close_line(connection);
-    call->offset = connection_end(connection);
-    char *start = stream_reserve(stream, joins ? 1 + request->key.size : REQUEST_WRITE_MAX);
-    if (!start)
-        return false;
-    if (joins) {
-        connection->calls.last->ends_line = false;
-        stream_commit(stream, put_slice(put_slice(start, SLICE(" ")), request->key));
-        return true;
-    }
-
-    char *end =
-        request_write_line(start, request, call->tag, connection->backend->server->cas_offset);
-    if (request->verb->syntax == SYNTAX_KEYS)
-        fuse_open(&connection->fuse, call, request, (size_t)(end - start));
-    else
-        end = put_slice(end, SLICE("\r\n"));
-    stream_commit(stream, end);
-    if (request->verb->sends_value)
-        stream_write(stream, request->value, SLICE("\r\n"));
-    return true;
-}
-
 static void set_timer(struct connection *connection, int64_t due)
 {
     connection->timer_due = due;
@@ -337,16 +366,16 @@ static void set_timer(struct connection *connection, int64_t due)
 bool connection_submit(struct connection *connection, struct call *call,
                        const struct request *request, int64_t timeout)
 {
-    call->tag = request->verb->is_tagged ? (connection->tag++ % TAG_MAX) + 1 : 0;
-    if (!write_request(connection, call, request))
+    if (connection->stream.error != 0)
         return false;
-    counter_add(&connection->backend->tally->bytes_sent, connection_end(connection) - call->offset);
-
+    call->tag = request->verb->is_tagged ? (connection->tag++ % TAG_MAX) + 1 : 0;
     call->verb = request->verb;
     call->base64 = request->base64;
-    call->ends_line = true;
     call->deadline = loop_now(connection->stream.loop) + timeout;
-    call_queue_add(&connection->calls, call);
+    if (request->verb->syntax == SYNTAX_KEYS)
+        write_get(connection, call, request);
+    else if (!write_other(connection, call, request))
+        return false;
     connection->timeout = timeout;
     if (connection->timer_due == 0 || call->deadline < connection->timer_due)
         set_timer(connection, call->deadline);
@@ -396,7 +425,6 @@ static void stay_idle(struct connection *connection, int64_t now)
 static void expire(struct connection *connection, int64_t now)
 {
     struct backend *backend = connection->backend;
-    close_line(connection); /* Its first call may be about to go. */
     if (!connection->has_reported && connection->calls.first->deadline <= now) {
         connection->has_reported = true;
         report(backend, FAULT_TIMEOUT,
@@ -428,6 +456,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         on_readable(socket, events, connection);
     if (!is_current(connection))
         return;
+    close_line(connection);
     if (!connection->calls.first)
         stay_idle(connection, now);
     else if (connection->was_paused && connection->calls.first->deadline < now + PAUSE)
@@ -439,14 +468,19 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 void connection_retire(struct connection *connection)
 {
     connection->is_retiring = true;
-    if (!connection->calls.first)
+    if (owes_nothing(connection))
         hang_up(connection);
+}
+
+void connection_mark(struct connection *connection)
+{
+    close_line(connection);
+    connection->mark = connection_end(connection);
 }
 
 void connection_shed(struct connection *connection, const char *reason)
 {
     report(connection->backend, FAULT_LOCAL, reason);
-    close_line(connection);
     fail_calls(connection);
 }
 

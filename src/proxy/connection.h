@@ -50,6 +50,8 @@ bool connection_submit(struct connection *connection, struct call *call,
 void connection_identify(struct connection *connection, int64_t timeout);
 /* Closes it when it next owes nothing, so that no request overtakes another. */
 void connection_retire(struct connection *connection);
+/* Sets `mark` to the offset after every call so far. */
+void connection_mark(struct connection *connection);
 /* Fails its calls at once, and gives it up. */
 void connection_shed(struct connection *connection, const char *reason);
 

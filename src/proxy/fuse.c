@@ -6,26 +6,25 @@
 #include "protocol/request.h"
 #include "proxy/call.h"
 
-/* memcached hangs up on a longer gat if it arrives in pieces. */
-#define LINE_SIZE_MAX 2000
+/* memcached hangs up on a gat of more than 2 KB if it arrives in pieces. */
+#define KEYS_SIZE_MAX 1980
+/* The gets would wait too long behind a larger value. */
+#define PASSING_VALUE_MAX 4096
 
-/* Returns false if the filter cannot have had the call's key from the same caller. */
-static bool note(struct fuse *fuse, const struct call *call)
+static bool filter_has(const uint64_t *filter, uint64_t hash)
 {
-    uint64_t hash = XXH3_64bits(call->key.data, call->key.size) + ((uintptr_t)call->caller >> 4);
-    uint64_t *word = &fuse->seen[(hash >> 6) % COUNT_OF(fuse->seen)];
-    uint64_t bit = UINT64_C(1) << (hash % 64);
-    bool was_set = *word & bit;
-    *word |= bit;
-    return was_set;
+    return filter[hash / 64 % FUSE_FILTER_WORDS] >> hash % 64 & 1;
+}
+
+static void filter_add(uint64_t *filter, uint64_t hash)
+{
+    filter[hash / 64 % FUSE_FILTER_WORDS] |= UINT64_C(1) << hash % 64;
 }
 
 /* One hit for `get k k` does not say which of the two it answers. Between callers, whose requests
  * overlap anyway, either is right. One caller could be shown a hit before the miss. */
-static bool repeats(struct fuse *fuse, const struct call *call)
+static bool repeats(const struct fuse *fuse, const struct call *call)
 {
-    if (!note(fuse, call))
-        return false;
     for (const struct call *earlier = fuse->first; earlier; earlier = earlier->next) {
         if (earlier->caller == call->caller && slice_equal(earlier->key, call->key))
             return true;
@@ -33,19 +32,33 @@ static bool repeats(struct fuse *fuse, const struct call *call)
     return false;
 }
 
-void fuse_open(struct fuse *fuse, const struct call *call, const struct request *request,
-               size_t size)
-{
-    *fuse = (struct fuse){.first = call, .size = size, .exptime = request->exptime};
-    note(fuse, call);
-}
-
-bool fuse_join(struct fuse *fuse, const struct call *call, const struct request *request)
+bool fuse_join(struct fuse *fuse, struct call *call, const struct request *request)
 {
     size_t size = fuse->size + 1 + request->key.size;
-    if (!fuse->first || fuse->first->verb != request->verb || fuse->exptime != request->exptime ||
-        size > LINE_SIZE_MAX || repeats(fuse, call))
+    uint64_t key = XXH3_64bits(request->key.data, request->key.size);
+    uint64_t asking = (key >> 32) + ((uintptr_t)call->caller >> 4);
+    if (!fuse->first)
+        fuse->first = call;
+    else if (fuse->first->verb != request->verb || fuse->exptime != request->exptime ||
+             size > KEYS_SIZE_MAX ||
+             (filter_has(fuse->keys, key) && filter_has(fuse->askings, asking) &&
+              repeats(fuse, call)))
         return false;
+    else
+        fuse->last->next = call;
+    call->next = NULL;
+    fuse->last = call;
     fuse->size = size;
+    fuse->exptime = request->exptime;
+    filter_add(fuse->keys, key);
+    filter_add(fuse->askings, asking);
     return true;
+}
+
+/* One with no key, such as a flush_all, concerns them all. */
+bool fuse_lets_pass(const struct fuse *fuse, const struct request *request)
+{
+    return !fuse->first ||
+           (request->key.size > 0 && request->value.size <= PASSING_VALUE_MAX &&
+            !filter_has(fuse->keys, XXH3_64bits(request->key.data, request->key.size)));
 }

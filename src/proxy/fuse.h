@@ -1,24 +1,32 @@
-/* A get whose line has not been ended, so that the gets that follow it can join it. memcached makes
- * a system call for each get line, so this makes servers cheaper too. One thread. */
+/* The gets that wait to go to one server as a single line. memcached makes a system call for each
+ * get line, so this makes servers cheaper too. Requests for other keys go ahead of the line rather
+ * than end it. One thread. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/slice.h"
+
 struct call;
 struct request;
 
-/* Starts zeroed. */
+#define FUSE_FILTER_WORDS 16
+
+/* Starts zeroed, and is zeroed again once its line has been written. */
 struct fuse {
-    const struct call *first; /* NULL while no line is open */
-    size_t size;
+    struct call *first; /* NULL while no line is open */
+    struct call *last;
+    size_t size; /* of the keys, each with a space before it */
     int32_t exptime;
-    uint64_t seen[16]; /* a Bloom filter of its calls' keys and callers */
+    /* Bloom filters of its calls' keys, and of their keys and callers. */
+    uint64_t keys[FUSE_FILTER_WORDS];
+    uint64_t askings[FUSE_FILTER_WORDS];
 };
 
-/* Opens a line of `size` bytes for `call`, which has one key. */
-void fuse_open(struct fuse *fuse, const struct call *call, const struct request *request,
-               size_t size);
-/* Counts `call` into the open line and returns true, if it may join. */
-bool fuse_join(struct fuse *fuse, const struct call *call, const struct request *request);
+/* Adds `call`, a get of one key, and returns true, if it may join the line. An empty line takes
+ * any. */
+bool fuse_join(struct fuse *fuse, struct call *call, const struct request *request);
+/* Whether a request that is no get may be sent before the line. */
+bool fuse_lets_pass(const struct fuse *fuse, const struct request *request);
