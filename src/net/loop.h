@@ -31,7 +31,8 @@ struct loop {
     struct heap heap;
     char *scratch;
     struct list tasks[PHASE_COUNT];
-    int64_t now; /* 0 until it is asked for in a turn */
+    uint64_t reads; /* by its streams */
+    int64_t now;    /* 0 until it is asked for in a turn */
 };
 
 /* Returns false, with errno set and nothing to free, when out of descriptors. */

@@ -112,6 +112,7 @@ static void hold(struct stream *stream, struct slice rest)
 
 static enum stream_read receive(struct stream *stream, char *to, size_t room, size_t *size)
 {
+    stream->loop->reads++;
     if (stream->tls) {
         enum stream_read outcome = tls_receive(stream->tls, to, room, size);
         stream->received += *size;

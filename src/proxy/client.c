@@ -10,6 +10,9 @@
 #include "net/socket.h"
 #include "proxy/worker.h"
 
+/* The longest that a reply is kept back, in microseconds. */
+#define GATHERING_MAX 500
+
 void client_complain(const struct client *client, enum refusal refusal, const char *reason)
 {
     counter_add(&client->worker->counters.refusals[refusal], 1);
@@ -123,14 +126,37 @@ static void resume(struct task *task)
         run_input(client, stream_input(&client->stream));
 }
 
+/* A pipeline's replies come from several servers. A busy worker, whose next turn is near, gathers
+ * them for one write. */
+static bool gathers_replies(struct client *client)
+{
+    if (client->worker->stride.length == 0 || !reply_queue_is_mid_batch(&client->replies))
+        return false;
+    int64_t now = loop_now(client->stream.loop);
+    if (client->send_by == 0)
+        client->send_by = now + GATHERING_MAX;
+    return now < client->send_by;
+}
+
+static void send_replies(struct client *client)
+{
+    if (!reply_queue_is_ripe(&client->replies))
+        return;
+    if (gathers_replies(client)) {
+        stream_wake(&client->stream);
+        return;
+    }
+    client->send_by = 0;
+    stream_flush(&client->stream);
+    count_output(client);
+}
+
 static void attend(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, stream.task);
     struct stream *stream = &client->stream;
-    if (client->state != CLIENT_CLOSED && reply_queue_is_ripe(&client->replies)) {
-        stream_flush(stream);
-        count_output(client);
-    }
+    if (client->state != CLIENT_CLOSED)
+        send_replies(client);
     if (stream->error != 0)
         client_close(client);
     else if (client->state == CLIENT_FINISHING && !client->replies.first &&

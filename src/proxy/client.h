@@ -25,6 +25,7 @@ struct client {
     struct reply_queue replies;
     struct dispatch dispatch;
     struct task resume; /* in a list of waiters while a backend or the router holds it */
+    int64_t send_by;    /* while replies are kept back for the rest of their batch, or 0 */
     uint64_t counted_sent;
     struct list link;
     struct stream stream;

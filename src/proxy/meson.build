@@ -20,6 +20,7 @@ sources += files(
   'router.c',
   'sampler.c',
   'stats.c',
+  'stride.c',
   'visit.c',
   'worker.c',
 )

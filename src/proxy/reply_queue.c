@@ -72,6 +72,12 @@ bool reply_queue_is_ripe(const struct reply_queue *queue)
     return stream->sent < queue->whole_end || stream->output.size >= RIPE_SIZE;
 }
 
+bool reply_queue_is_mid_batch(const struct reply_queue *queue)
+{
+    return queue->first && queue->first->started == queue->batch &&
+           queue->stream->output.size < RIPE_SIZE;
+}
+
 static void mark_whole(struct reply_queue *queue)
 {
     queue->whole_end = queue->stream->sent + queue->stream->output.size;
@@ -83,8 +89,11 @@ static void remove_first(struct reply_queue *queue)
     if (slot->ends_get || !slot->is_in_get)
         mark_whole(queue);
     queue->first = slot->next;
-    if (!queue->first)
+    if (!queue->first) {
         queue->last = NULL;
+        queue->windows->waiting--;
+    }
+    queue->batch = slot->started;
     queue->slots--;
     heap_put(&queue->stream->loop->heap, slot, slot->size);
 }
@@ -268,10 +277,13 @@ static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
     slot->is_in_get = false;
     slot->ends_get = false;
     slot->is_filled = false;
-    if (queue->last)
+    slot->started = loop_now(queue->stream->loop);
+    if (queue->last) {
         queue->last->next = slot;
-    else
+    } else {
         queue->first = slot;
+        queue->windows->waiting++;
+    }
     queue->last = slot;
     queue->slots++;
     return slot;
@@ -315,7 +327,6 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
     slot->written = (unsigned)request->value.size;
     slot->pool_tally = &queue->counters->poolless;
     slot->server_tally = NULL;
-    slot->started = loop_now(queue->stream->loop);
     if (verb->fetches_value || miss.size > 0 || request->noreply)
         slot->failure = slice_between(key_end, put_slice(key_end, miss));
     else

@@ -22,6 +22,8 @@ struct windows {
     bool is_tight;   /* memory is short */
     size_t expected; /* the size of all the values that are awaited, as far as can be guessed */
 
+    unsigned waiting; /* queues that are not empty */
+
     struct list samplers; /* empty unless `mcring top` is looking */
 };
 
@@ -36,6 +38,7 @@ struct reply_queue {
     size_t early_bytes;  /* replies that wait for an earlier one */
     size_t copied_bytes; /* requests that errands hold */
     uint64_t whole_end;  /* the offset in the output at which the last whole reply ends */
+    int64_t batch;       /* when the request of that reply was started */
     size_t value_size;   /* of this client's recent values, erring high */
 };
 
@@ -77,6 +80,9 @@ bool reply_queue_runs_low(const struct reply_queue *queue);
 
 /* Whether the output is worth sending: the start of a multi-get's reply is of no use alone. */
 bool reply_queue_is_ripe(const struct reply_queue *queue);
+
+/* Whether the next reply is to a request that came together with the last one answered. */
+bool reply_queue_is_mid_batch(const struct reply_queue *queue);
 
 /* Holds the next place for a request with one key or none. When out of memory, it fails the stream
  * and returns NULL. */

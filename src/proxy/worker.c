@@ -1,9 +1,11 @@
 #include "proxy/worker.h"
 
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "net/linger.h"
@@ -11,6 +13,9 @@
 #include "proxy/client.h"
 #include "proxy/crew.h"
 #include "route/routing.h"
+
+/* In microseconds. A shorter pause would cost more than it lasts. */
+#define PAUSE_LEAST 15
 
 void worker_turn(struct worker *worker)
 {
@@ -25,13 +30,28 @@ void worker_turn(struct worker *worker)
     }
 }
 
+static void keep_stride(struct worker *worker)
+{
+    int64_t began = loop_now(&worker->loop);
+    stride_note_turn(&worker->stride, began, worker->loop.reads, worker->windows.waiting);
+    if (worker->stride.length == 0)
+        return;
+    int64_t rest = began + worker->stride.length - clock_now();
+    if (rest >= PAUSE_LEAST)
+        nanosleep(&(struct timespec){.tv_nsec = rest * 1000}, NULL);
+}
+
 static void *run(void *argument)
 {
     struct worker *worker = argument;
     pthread_setname_np(pthread_self(), "mcring-worker");
     alloc_let_openssl_fail();
-    while (!worker->is_stopping)
+    /* By default the kernel may lengthen each pause by 50 microseconds. */
+    prctl(PR_SET_TIMERSLACK, 1000UL);
+    while (!worker->is_stopping) {
         worker_turn(worker);
+        keep_stride(worker);
+    }
     return NULL;
 }
 

@@ -9,6 +9,7 @@
 #include "proxy/counters.h"
 #include "proxy/reply_queue.h"
 #include "proxy/router.h"
+#include "proxy/stride.h"
 
 struct crew;
 struct tls_profile;
@@ -19,6 +20,7 @@ struct worker {
     struct router router;
     struct budget budget;
     struct windows windows;
+    struct stride stride;
     struct list clients;
     struct list lingering;
     bool is_retiring; /* the crew has yet to hear that its clients are gone */
