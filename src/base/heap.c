@@ -3,6 +3,8 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/prefetch.h"
+
 #define SMALLEST_BITS 6
 #define SMALLEST (1U << SMALLEST_BITS)
 
@@ -44,6 +46,7 @@ void *heap_get(struct heap *heap, size_t size)
     struct heap_spare *memory = class.index < HEAP_CLASSES ? heap->spares[class.index] : NULL;
     if (memory) {
         heap->spares[class.index] = memory->next;
+        prefetch(memory->next);
         heap->spare -= class.size;
     } else {
         memory = malloc(class.size);

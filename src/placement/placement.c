@@ -196,6 +196,13 @@ unsigned placement_locate(const struct placement *placement, struct slice key)
     return placement->options.scheme->choose(&placement->pool, key);
 }
 
+/* The other schemes have far fewer points, and most have a hash that costs more than the wait. */
+void placement_prefetch(const struct placement *placement, struct slice key)
+{
+    if (placement->pool.hash == hash_xxh3_high && placement->ring.slots)
+        ring_prefetch(&placement->ring, hash_xxh3_high(hashed_part(placement, key)));
+}
+
 /* Stand-ins */
 
 /* The finishing steps of SplitMix64: each bit of the result depends on every bit given. */

@@ -131,6 +131,8 @@ void placement_free(struct placement *placement);
 
 /* An index in the servers that it was built from. Takes no lock and allocates nothing. */
 unsigned placement_locate(const struct placement *placement, struct slice key);
+/* Makes that quicker for a key that is about to be asked for. */
+void placement_prefetch(const struct placement *placement, struct slice key);
 
 /* What lies between the first opening character and the next closing one. Without such a pair, the
  * whole key: no later pair is tried. */

@@ -136,6 +136,13 @@ static size_t successor_slot(const struct ring *ring, uint32_t hash)
     return bisect(ring, slot, hash);
 }
 
+void ring_prefetch(const struct ring *ring, uint32_t hash)
+{
+    const struct ring_point *window = &ring->slots[first_slot(ring, hash)];
+    __builtin_prefetch(window);
+    __builtin_prefetch(window + WINDOW - 1);
+}
+
 unsigned ring_successor(const struct ring *ring, uint32_t hash)
 {
     return ring->slots[successor_slot(ring, hash)].server;

@@ -31,6 +31,8 @@ void ring_fini(struct ring *ring);
 
 /* The server of the first point at or after `hash`, going round past the top. */
 unsigned ring_successor(const struct ring *ring, uint32_t hash);
+/* Starts to fetch the memory that ring_successor will read. */
+void ring_prefetch(const struct ring *ring, uint32_t hash);
 /* The end of the arc that holds `hash`: that same point's hash, or the top if that comes first. */
 uint32_t ring_arc_end(const struct ring *ring, uint32_t hash);
 /* The first server that `accepts` takes, going once round from `hash`, or -1. */

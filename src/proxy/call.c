@@ -2,6 +2,7 @@
 
 #include "base/heap.h"
 #include "base/list.h"
+#include "base/prefetch.h"
 #include "protocol/reply.h"
 #include "protocol/verb.h"
 #include "route/journal.h"
@@ -31,7 +32,9 @@ static void finish_first(struct call_queue *queue, const struct reply *reply)
     struct call *call = queue->first;
     queue->first = call->next;
     queue->count--;
-    if (!queue->first)
+    if (queue->first)
+        prefetch(queue->first->next);
+    else
         queue->last = NULL;
     call->finish(call, reply);
 }

@@ -10,8 +10,9 @@
 #include "route/routing.h"
 
 #define TLS_HELLO "\x16\x03"
-/* After this many keys, other clients get their turn. */
-#define STEPS_MAX 4096
+/* After this many steps, other clients get their turn. */
+#define STEPS_MAX 1024
+#define KEYS_PER_STEP 16
 
 void dispatch_init(struct dispatch *dispatch)
 {
@@ -76,19 +77,27 @@ static enum step run(struct client *client, const struct request *request)
     }
 }
 
-static enum step next_key(struct client *client, struct slice *input)
+/* Forwards a get's keys until one has to wait. */
+static enum step next_keys(struct client *client, struct slice *input)
 {
     struct dispatch *dispatch = &client->dispatch;
     struct slice rest = {input->data, dispatch->keys_size};
     struct request request;
     request_init(&request, dispatch->get, slice_next_word(&rest));
     request.exptime = dispatch->exptime;
-    enum step step = forward_key(client, &request, rest.size == 0, NULL);
-    if (step == STEP_DONE) {
-        *input = slice_after(*input, dispatch->keys_size - rest.size);
-        dispatch->keys_size = rest.size;
+    for (unsigned keys = 0; keys < KEYS_PER_STEP && dispatch->keys_size > 0; keys++) {
+        size_t left = rest.size;
+        struct slice following = slice_next_word(&rest);
+        if (left > 0)
+            forward_expect(client, following);
+        enum step step = forward_key(client, &request, left == 0, NULL);
+        if (step != STEP_DONE)
+            return step;
+        *input = slice_after(*input, dispatch->keys_size - left);
+        dispatch->keys_size = left;
+        request.key = following;
     }
-    return step;
+    return STEP_DONE;
 }
 
 static void start_get(struct dispatch *dispatch, const struct request *request, size_t size,
@@ -169,7 +178,7 @@ static enum step next_step(struct client *client, struct slice *input)
 {
     struct dispatch *dispatch = &client->dispatch;
     if (dispatch->keys_size > 0)
-        return next_key(client, input);
+        return next_keys(client, input);
     size_t skipped = dispatch->skip < input->size ? dispatch->skip : input->size;
     dispatch->skip -= skipped;
     *input = slice_after(*input, skipped);

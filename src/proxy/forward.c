@@ -7,6 +7,7 @@
 #include "proxy/flush.h"
 #include "proxy/visit.h"
 #include "proxy/worker.h"
+#include "route/layout.h"
 #include "route/routing.h"
 #include "route/server.h"
 
@@ -79,6 +80,14 @@ enum step forward_key(struct client *client, const struct request *request, bool
     if (answer != ROUTER_FOUND || !submit(client, slot, request, &destination, backend))
         slot->call.finish(&slot->call, NULL);
     return STEP_DONE;
+}
+
+void forward_expect(const struct client *client, struct slice key)
+{
+    const struct view *view = &client->worker->router.current->view;
+    int pool = view_listener_pool(view, client->listener);
+    if (pool != VIEW_POOL_GONE)
+        layout_prefetch(view->layout, pool, key);
 }
 
 enum step forward_flush(struct client *client, const struct request *request)

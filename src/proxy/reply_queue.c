@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/prefetch.h"
 #include "net/stream.h"
 #include "protocol/binary_write.h"
 #include "protocol/reply.h"
@@ -132,6 +133,11 @@ static void fill(struct slot *slot, struct slice head, struct slice body)
     stream_write(queue->stream, body, trailer_of(slot));
     remove_first(queue);
     while (queue->first && queue->first->is_filled) {
+        const struct slot *next = queue->first->next;
+        if (next) {
+            prefetch(next->early);
+            prefetch(next->next);
+        }
         struct block *early = take_early(queue->first);
         if (early)
             stream_write_block(queue->stream, early);

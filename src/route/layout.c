@@ -240,6 +240,14 @@ int layout_route(const struct layout *layout, struct slice key)
     return match == NO_ROUTE ? layout->config.default_pool : routes[match].pool;
 }
 
+void layout_prefetch(const struct layout *layout, int pool, struct slice key)
+{
+    const struct placement *placement =
+        layout->placements[pool == CONFIG_NO_POOL ? layout_route(layout, key) : pool];
+    if (placement)
+        placement_prefetch(placement, key);
+}
+
 struct location layout_locate(const struct layout *layout, int pool, struct slice key)
 {
     if (pool == CONFIG_NO_POOL)

@@ -56,6 +56,8 @@ const struct placement *layout_placement(const struct layout *layout, unsigned p
 /* `pool` is a listener's own pool, or CONFIG_NO_POOL to follow the routes, which needs a default
  * pool. This runs for every key of every request: it takes no lock and allocates nothing. */
 struct location layout_locate(const struct layout *layout, int pool, struct slice key);
+/* Makes that quicker for a key that is about to be asked for. */
+void layout_prefetch(const struct layout *layout, int pool, struct slice key);
 /* The pool of the longest route that matches, or else the default pool, which may be
  * CONFIG_NO_POOL. */
 int layout_route(const struct layout *layout, struct slice key);
