@@ -67,7 +67,7 @@ static bool write_other(struct connection *connection, struct call *call,
                         const struct request *request)
 {
     struct stream *stream = &connection->stream;
-    if (!fuse_lets_pass(&connection->fuse, request))
+    if (!fuse_lets_pass(&connection->fuse, call, request))
         close_line(connection);
     call->offset = connection_end(connection);
     call->ends_line = true;

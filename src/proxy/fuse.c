@@ -11,6 +11,16 @@
 /* The gets would wait too long behind a larger value. */
 #define PASSING_VALUE_MAX 4096
 
+static uint64_t hash_key(const struct call *call)
+{
+    return XXH3_64bits(call->key.data, call->key.size);
+}
+
+static uint64_t hash_caller(const struct call *call)
+{
+    return (uintptr_t)call->caller >> 4;
+}
+
 static bool filter_has(const uint64_t *filter, uint64_t hash)
 {
     return filter[hash / 64 % FUSE_FILTER_WORDS] >> hash % 64 & 1;
@@ -35,14 +45,12 @@ static bool repeats(const struct fuse *fuse, const struct call *call)
 bool fuse_join(struct fuse *fuse, struct call *call, const struct request *request)
 {
     size_t size = fuse->size + 1 + request->key.size;
-    uint64_t key = XXH3_64bits(request->key.data, request->key.size);
-    uint64_t asking = (key >> 32) + ((uintptr_t)call->caller >> 4);
+    uint64_t key = hash_key(call);
     if (!fuse->first)
         fuse->first = call;
     else if (fuse->first->verb != request->verb || fuse->exptime != request->exptime ||
              size > KEYS_SIZE_MAX ||
-             (filter_has(fuse->keys, key) && filter_has(fuse->askings, asking) &&
-              repeats(fuse, call)))
+             (filter_has(fuse->askings, key + hash_caller(call)) && repeats(fuse, call)))
         return false;
     else
         fuse->last->next = call;
@@ -51,14 +59,16 @@ bool fuse_join(struct fuse *fuse, struct call *call, const struct request *reque
     fuse->size = size;
     fuse->exptime = request->exptime;
     filter_add(fuse->keys, key);
-    filter_add(fuse->askings, asking);
+    filter_add(fuse->askings, key + hash_caller(call));
+    filter_add(fuse->callers, hash_caller(call));
     return true;
 }
 
-/* One with no key, such as a flush_all, concerns them all. */
-bool fuse_lets_pass(const struct fuse *fuse, const struct request *request)
+/* A request with no key, such as a flush_all, concerns them all. The key matters as well as the
+ * caller, since an errand calls on a client's behalf. */
+bool fuse_lets_pass(const struct fuse *fuse, const struct call *call, const struct request *request)
 {
-    return !fuse->first ||
-           (request->key.size > 0 && request->value.size <= PASSING_VALUE_MAX &&
-            !filter_has(fuse->keys, XXH3_64bits(request->key.data, request->key.size)));
+    return !fuse->first || (call->key.size > 0 && request->value.size <= PASSING_VALUE_MAX &&
+                            !filter_has(fuse->callers, hash_caller(call)) &&
+                            !filter_has(fuse->keys, hash_key(call)));
 }

@@ -1,6 +1,6 @@
 /* The gets that wait to go to one server as a single line. memcached makes a system call for each
- * get line, so this makes servers cheaper too. Requests for other keys go ahead of the line rather
- * than end it. One thread. */
+ * get line, so this makes servers cheaper too. Other callers' requests for other keys go ahead of
+ * the line rather than end it. One thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,8 +20,9 @@ struct fuse {
     struct call *last;
     size_t size; /* of the keys, each with a space before it */
     int32_t exptime;
-    /* Bloom filters of its calls' keys, and of their keys and callers. */
+    /* Bloom filters of its calls' keys, of their callers, and of the two together. */
     uint64_t keys[FUSE_FILTER_WORDS];
+    uint64_t callers[FUSE_FILTER_WORDS];
     uint64_t askings[FUSE_FILTER_WORDS];
 };
 
@@ -29,4 +30,5 @@ struct fuse {
  * any. */
 bool fuse_join(struct fuse *fuse, struct call *call, const struct request *request);
 /* Whether a request that is no get may be sent before the line. */
-bool fuse_lets_pass(const struct fuse *fuse, const struct request *request);
+bool fuse_lets_pass(const struct fuse *fuse, const struct call *call,
+                    const struct request *request);

@@ -6,8 +6,8 @@
 
 #define REVIEW_PERIOD (2 * MILLISECOND)
 #define WAITING_LEAST 8
-/* Well under the CPU time of the smallest request. */
-#define PER_CLIENT 6
+/* Less than the CPU time of the smallest request. */
+#define PER_CLIENT 8
 
 void stride_note_turn(struct stride *stride, int64_t now, uint64_t reads, unsigned waiting)
 {

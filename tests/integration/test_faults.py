@@ -408,16 +408,6 @@ def test_a_repeated_meta_reply_reaches_nobody_else(rig):
     assert bob.reply() == b"EN Obob\r\n"
 
 
-def test_one_clients_gets_of_one_key_are_never_fused(rig):
-    server = rig.scripted()
-    client = rig.proxy([server]).connect()
-    client.send(b"get k\r\nget j\r\nget k\r\n")
-    first, second = server.next_request(), server.next_request()
-    assert (first.line, second.line) == (b"get k j\r\n", b"get k\r\n")
-    first.answer(b"END\r\n" + hit(b"k", b"v") + b"END\r\n")
-    assert [client.reply() for _ in range(3)] == [b"END\r\n"] * 2 + [hit(b"k", b"v") + b"END\r\n"]
-
-
 def test_a_long_get_waits_for_a_stalling_server_once(rig):
     server = rig.scripted()
     proxy = rig.proxy(pools={"main": pool([server, rig.memcached()], timeout="100ms")})

@@ -1,6 +1,7 @@
 unit_tests = [
   'cpus',
   'pace',
+  'stride',
   'reply',
   'request',
   'binary',

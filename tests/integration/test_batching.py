@@ -1,0 +1,85 @@
+"""Requests and replies travel in batches, which changes no reply and delays none for good."""
+
+import contextlib
+
+import pytest
+from harness import hit, pool, storage, wait_until
+
+
+def lines_sent(rig, count, *requests):
+    """Each of `requests` comes from a client of its own, and all reach one turn in that order."""
+    server = rig.scripted()
+    proxy = rig.proxy([server])
+    clients = [proxy.connect() for _ in requests]
+    for client in clients:
+        assert client.ask(b"mn\r\n") == b"MN\r\n"
+    # The kernel reports first the socket that it reported last, until it has looked at it again.
+    proxy.exchange(b"mn\r\n")
+    proxy.freeze()
+    for client, request in zip(clients, requests):
+        client.send(request)
+    proxy.thaw()
+    return clients, [server.next_request() for _ in range(count)]
+
+
+def test_one_clients_gets_of_one_key_are_never_fused(rig):
+    (client,), (first, second) = lines_sent(rig, 2, b"get k\r\nget j\r\nget k\r\n")
+    assert (first.line, second.line) == (b"get k j\r\n", b"get k\r\n")
+    first.answer(b"END\r\n" + hit(b"k", b"v") + b"END\r\n")
+    assert [client.reply() for _ in range(3)] == [b"END\r\n"] * 2 + [hit(b"k", b"v") + b"END\r\n"]
+
+
+def test_gets_are_fused_across_another_clients_write(rig):
+    requests = b"get a\r\n", storage(b"b", b"x") + b"get b\r\n"
+    (reader, writer), (write, gets) = lines_sent(rig, 2, *requests)
+    assert (write.line, gets.line) == (b"set b 0 0 1\r\n", b"get a b\r\n")
+    write.answer(b"STORED\r\n" + hit(b"b", b"x") + b"END\r\n")
+    assert reader.reply() == b"END\r\n"
+    assert (writer.reply(), writer.reply()) == (b"STORED\r\n", hit(b"b", b"x") + b"END\r\n")
+
+
+def test_one_clients_requests_to_one_server_keep_their_order(rig):
+    _, sent = lines_sent(rig, 2, b"get data\r\ndelete lock\r\n")
+    assert [request.line for request in sent] == [b"get data\r\n", b"delete lock\r\n"]
+
+
+@pytest.mark.parametrize(
+    "write",
+    [storage(b"a", b"x"), b"md YQ== b\r\n", storage(b"b", b"x" * 5000)],
+    ids=["same key", "in base64", "large"],
+)
+def test_a_write_of_the_same_key_or_a_large_one_stays_behind_a_get(rig, write):
+    _, (first, second) = lines_sent(rig, 2, b"get a\r\n", write)
+    assert (first.line, second.line + second.data) == (b"get a\r\n", write)
+
+
+def test_a_pipeline_sees_each_of_its_own_writes_and_no_later_one(rig):
+    keys = [b"key%d" % n for n in range(7)]
+    values, requests, expected = {}, b"", b""
+    for n in range(3000):
+        key = keys[n * n % 11 % len(keys)]
+        if n % 3 == 0:
+            values[key] = b"%d" % n
+            requests += storage(key, values[key])
+            expected += b"STORED\r\n"
+        else:
+            requests += b"get %s\r\n" % key
+            expected += (hit(key, values[key]) if key in values else b"") + b"END\r\n"
+    assert rig.cluster(2).proxy.exchange(requests) == expected
+
+
+def test_a_busy_worker_sends_replies_that_are_ahead_of_a_stuck_one(rig):
+    good, stuck = rig.memcached(), rig.scripted()
+    proxy = rig.proxy(pools={"main": pool([good, stuck], timeout="60s")})
+    (quick,), (slow,) = proxy.keys_on(good), proxy.keys_on(stuck)
+    good.store({quick: b"v"})
+    with contextlib.ExitStack() as stack:
+        clients = [stack.enter_context(proxy.connect()) for _ in range(60)]
+        busy, others = clients[0], clients[1:]
+        for client in others[:40]:
+            client.send(b"get %s\r\n" % slow)
+        wait_until(lambda: not stuck.is_idle(), "the stuck server to be asked")
+        for client in others[40:]:
+            assert [busy.get(quick) for _ in range(30)] == [b"v"] * 30
+            client.send(b"get %s\r\nget %s\r\n" % (quick, slow))
+            assert client.reply() == hit(quick, b"v") + b"END\r\n"
