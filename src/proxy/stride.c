@@ -19,8 +19,8 @@ void stride_note_turn(struct stride *stride, int64_t now, uint64_t reads, unsign
     int64_t length = PER_CLIENT * (int64_t)stride->most_waiting;
     if (length > STRIDE_MAX)
         length = STRIDE_MAX;
-    /* A pause that most often gathers nothing is only one more wake-up. */
-    int64_t gathered = 2 * length * (int64_t)(reads - stride->reads_before);
+    /* A stride that brings less than one read is only one more wake-up. */
+    int64_t gathered = length * (int64_t)(reads - stride->reads_before);
     bool is_worthwhile = stride->most_waiting >= WAITING_LEAST && gathered >= period;
     *stride =
         (struct stride){.length = is_worthwhile ? length : 0, .since = now, .reads_before = reads};
