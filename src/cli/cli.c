@@ -40,13 +40,14 @@ static void print_help(const struct command *command)
         if (takes_option(command, id))
             print_option(&option_texts[id]);
     }
-    puts("\nEnvironment:\n"
-         "  MCRING_SERVERS  stands for -s where neither -s nor -c is given\n"
-         "  MCRING_CONFIG   stands for -c where none of those three is given\n"
-         "  MCRING_LISTEN   replaces the default address to listen on\n"
-         "  MCRING_ADMIN    where to serve the admin pages, unless the file says\n"
-         "  MCRING_LOG_FORMAT  text or json; replaces the default format of the log\n"
-         "\nExit status: 0 success, 1 failure, 2 wrong usage.");
+    if (takes_option(command, OPTION_SERVERS))
+        puts("\nEnvironment:\n"
+             "  MCRING_SERVERS        stands for -s where neither -s nor -c is given\n"
+             "  MCRING_CONFIG         stands for -c where none of those three is given\n"
+             "  MCRING_LISTEN         replaces the default address to listen on\n"
+             "  MCRING_ADMIN          where to serve the admin pages, unless the file says\n"
+             "  MCRING_LOG_FORMAT     text or json; replaces the default format of the log");
+    puts("\nExit status: 0 success, 1 failure, 2 wrong usage.");
 }
 
 /* Takes the command's name off the operands. */

@@ -75,6 +75,15 @@ def test_help_gives_a_commands_own_options(mcring, command, own_option):
     assert own_option in result.stdout
 
 
+@pytest.mark.parametrize(
+    "command, variables",
+    [("import", set()), ("plan", set()), ("health", {"MCRING_ADMIN"}), ("top", {"MCRING_CONFIG"})],
+)
+def test_help_offers_no_variable_that_a_command_ignores(mcring, command, variables):
+    assert set(re.findall(r"MCRING_\w+", mcring(command, "--help").stdout)) == variables
+    assert "MCRING_SERVERS" in mcring("check", "--help").stdout
+
+
 def test_every_subcommand_is_in_the_help_and_in_the_manual_with_its_options(mcring):
     listed = re.findall(r"(?m)^  ([a-z]+) ", mcring("--help").stdout)
     assert {*listed, "serve"} == {path.stem for path in ROOT.glob("src/cli/commands/*.c")}

@@ -231,7 +231,7 @@ def test_an_unknown_request_is_refused(rig):
 @pytest.mark.threaded
 def test_reloads_open_move_and_close_a_socket_for_its_owner_alone(rig):
     proxy = rig.proxy([rig.address()], wrapper=["sh", "-c", 'umask 0; exec "$@"', "sh"])
-    assert re.search("has no `control` setting.*/dev/shm/mcring.sock", top(proxy)[2])
+    assert re.search("has no `control`.* ./control.sock.*/dev/shm/mcring.sock", top(proxy)[2])
     first, second = rig.address("unix"), rig.address("unix")
     proxy.config["control"] = first
     proxy.write()

@@ -92,9 +92,9 @@ static void explain_no_control(const struct config_source *source)
 {
     struct config *config = command_load_config(source);
     if (config)
-        command_complain("%s has no `control` setting; add `control: /run/mcring/control.sock` "
-                         "(in a container, `control: /dev/shm/mcring.sock`), "
-                         "and send the proxy SIGHUP",
+        command_complain("%s has no `control` setting; add `control: ./control.sock` "
+                         "(under systemd, /run/mcring/control.sock; in a container, "
+                         "/dev/shm/mcring.sock), and send the proxy SIGHUP",
                          source->path);
     config_free(config);
 }
@@ -138,7 +138,8 @@ const struct command command_top = {
              "\n"
              "Samples the running proxy's requests through the file's `control` socket, and\n"
              "shows the busiest keys and prefixes by requests and by bytes, as estimates per\n"
-             "second. On a terminal it refreshes until Ctrl-C; otherwise it prints one report.\n",
+             "second. On a terminal it refreshes until Ctrl-C; otherwise it prints one report.\n"
+             "MCRING_CONFIG can stand for -c.\n",
     .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_JSON) | OPTION_BIT(OPTION_ONCE) |
                OPTION_BIT(OPTION_SECONDS) | OPTION_BIT(OPTION_LIMIT) | OPTION_BIT(OPTION_DEPTH),
     .run = top,
