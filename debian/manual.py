@@ -42,7 +42,6 @@ def table_as_list(table: re.Match[str]) -> str:
 
 def markdown(page: Page) -> str:
     text = (DOCS / page.source).read_text().partition("\n")[2]
-    text = re.sub(r"(?ms)^## \./dev$.*?(?=^## |\Z)", "", text)
     text = re.sub(r"\[([^][]+)\]\([^)]+\)", r"\1", text)
     text = re.sub(r"(?m)(^\|.*\n)+", table_as_list, text)
     text = re.sub(r"(?m)^## (.*)", lambda title: f"# {title[1].upper()}", text)
