@@ -44,6 +44,7 @@ struct journal {
     struct list lists[STATE_COUNT];
     size_t counts[STATE_COUNT];
     size_t doubts;
+    size_t unlisted_doubts; /* those that found no memory for an entry; the bitmap has their keys */
     size_t bytes;
 
     uint64_t *bitmap; /* or NULL */
@@ -305,10 +306,12 @@ void journal_begin_doubt(struct journal *journal, struct slice key, unsigned poo
 {
     lock(journal);
     struct entry *entry = record(journal, key, pool);
+    journal->doubts++;
     if (entry) {
         entry->doubts++;
-        journal->doubts++;
         set_state(journal, entry, STATE_STALE);
+    } else {
+        journal->unlisted_doubts++;
     }
     unlock(journal);
 }
@@ -317,14 +320,15 @@ void journal_end_doubt(struct journal *journal, struct slice key)
 {
     lock(journal);
     struct entry *entry = *find(journal, key);
-    if (entry) {
-        journal->doubts -= entry->doubts > 0;
-        entry->doubts -= entry->doubts > 0;
+    journal->doubts--;
+    if (entry && entry->doubts > 0)
+        entry->doubts--;
+    else
+        journal->unlisted_doubts--;
+    if (entry)
         set_state(journal, entry, STATE_STALE);
-    } else {
-        journal->pools = JOURNAL_EVERY_POOL;
+    else
         bitmap_add(journal, key);
-    }
     unlock(journal);
 }
 
@@ -349,10 +353,10 @@ enum journal_verdict journal_check(struct journal *journal, struct slice key, ui
 {
     lock(journal);
     const struct entry *entry = *find(journal, key);
-    bool is_stale = entry ? entry->state == STATE_STALE
-                          : (journal->pools & pools) && bitmap_matches(journal, key);
+    bool is_suspect = (journal->pools & pools) && bitmap_matches(journal, key);
+    bool is_stale = entry ? entry->state == STATE_STALE : is_suspect;
     enum journal_verdict verdict = is_stale ? JOURNAL_STALE : JOURNAL_CLEAN;
-    if (entry && entry->doubts > 0)
+    if ((entry && entry->doubts > 0) || (is_suspect && journal->unlisted_doubts > 0))
         verdict = JOURNAL_DOUBTFUL;
     if (ticket)
         *ticket = journal->clock;
@@ -454,7 +458,7 @@ void journal_forget_pools(struct journal *journal)
 void journal_note_purged(struct journal *journal, journal_ticket ticket)
 {
     lock(journal);
-    if (journal->folded <= ticket) {
+    if (journal->folded <= ticket && journal->unlisted_doubts == 0) {
         free(journal->bitmap);
         journal->bitmap = NULL;
         journal->matches_all = false;
