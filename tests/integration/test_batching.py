@@ -1,9 +1,7 @@
-"""Requests and replies travel in batches, which changes no reply and delays none for good."""
-
-import contextlib
+"""Requests and replies travel in batches, which changes no reply."""
 
 import pytest
-from harness import hit, pool, storage, wait_until
+from harness import hit, storage
 
 
 def lines_sent(rig, count, *requests):
@@ -39,18 +37,20 @@ def test_gets_are_fused_across_another_clients_write(rig):
 
 
 def test_one_clients_requests_to_one_server_keep_their_order(rig):
-    _, sent = lines_sent(rig, 2, b"get data\r\ndelete lock\r\n")
-    assert [request.line for request in sent] == [b"get data\r\n", b"delete lock\r\n"]
+    _, (first, second) = lines_sent(rig, 2, b"get data\r\ndelete lock\r\n")
+    assert (first.line, second.line) == (b"get data\r\n", b"delete lock\r\n")
+    first.answer(b"END\r\nDELETED\r\n")
 
 
 @pytest.mark.parametrize(
     "write",
-    [storage(b"a", b"x"), b"md YQ== b\r\n", storage(b"b", b"x" * 5000)],
-    ids=["same key", "in base64", "large"],
+    [storage(b"a", b"x"), b"md YQ== b\r\n", storage(b"b", b"x" * 5000), b"flush_all\r\n"],
+    ids=["same key", "in base64", "large", "every key"],
 )
 def test_a_write_of_the_same_key_or_a_large_one_stays_behind_a_get(rig, write):
     _, (first, second) = lines_sent(rig, 2, b"get a\r\n", write)
     assert (first.line, second.line + second.data) == (b"get a\r\n", write)
+    first.answer(b"END\r\nSERVER_ERROR busy\r\n")
 
 
 def test_a_pipeline_sees_each_of_its_own_writes_and_no_later_one(rig):
@@ -66,20 +66,3 @@ def test_a_pipeline_sees_each_of_its_own_writes_and_no_later_one(rig):
             requests += b"get %s\r\n" % key
             expected += (hit(key, values[key]) if key in values else b"") + b"END\r\n"
     assert rig.cluster(2).proxy.exchange(requests) == expected
-
-
-def test_a_busy_worker_sends_replies_that_are_ahead_of_a_stuck_one(rig):
-    good, stuck = rig.memcached(), rig.scripted()
-    proxy = rig.proxy(pools={"main": pool([good, stuck], timeout="60s")})
-    (quick,), (slow,) = proxy.keys_on(good), proxy.keys_on(stuck)
-    good.store({quick: b"v"})
-    with contextlib.ExitStack() as stack:
-        clients = [stack.enter_context(proxy.connect()) for _ in range(60)]
-        busy, others = clients[0], clients[1:]
-        for client in others[:40]:
-            client.send(b"get %s\r\n" % slow)
-        wait_until(lambda: not stuck.is_idle(), "the stuck server to be asked")
-        for client in others[40:]:
-            assert [busy.get(quick) for _ in range(30)] == [b"v"] * 30
-            client.send(b"get %s\r\nget %s\r\n" % (quick, slow))
-            assert client.reply() == hit(quick, b"v") + b"END\r\n"

@@ -345,6 +345,14 @@ def test_a_flush_does_without_a_removed_server_that_is_out_and_is_made_good(swap
     assert swap.client.get(b"k") is None
 
 
+def test_undoing_the_removal_of_a_server_that_missed_a_flush_brings_nothing_back(swap):
+    swap.lose(swap.old)
+    assert swap.client.ask(b"flush_all\r\n") == b"OK\r\n"
+    swap.undo()
+    swap.regain(swap.old)
+    assert swap.client.get(b"k") is None
+
+
 def test_while_the_new_owner_is_out_its_keys_are_read_where_they_were(rig):
     swap = Swap(rig, {b"k": b"10", b"j": b"10"})
     spare = rig.memcached()

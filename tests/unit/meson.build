@@ -2,6 +2,7 @@ unit_tests = [
   'cpus',
   'pace',
   'stride',
+  'gathering',
   'reply',
   'request',
   'binary',
