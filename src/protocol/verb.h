@@ -6,26 +6,18 @@
 #include "base/slice.h"
 #include "protocol/effect.h"
 
+/* clang-format off */
+/* The verbs that go to their key's server, the commonest first. */
+#define VERBS_WITH_KEYS(X)                                                                         \
+    X(VERB_GET) X(VERB_SET) X(VERB_MG) X(VERB_MS) X(VERB_GETS) X(VERB_DELETE) X(VERB_GAT)          \
+    X(VERB_GATS) X(VERB_ADD) X(VERB_REPLACE) X(VERB_APPEND) X(VERB_PREPEND) X(VERB_CAS)            \
+    X(VERB_INCR) X(VERB_DECR) X(VERB_TOUCH) X(VERB_MD) X(VERB_MA) X(VERB_ME)
+#define VERB_ID(id) id,
+/* With this in place of a default, the compiler names each other verb that a switch lacks. */
+#define VERB_CASE(id) case id:
+
 enum verb_id {
-    VERB_GET,
-    VERB_SET,
-    VERB_MG,
-    VERB_MS,
-    VERB_GETS,
-    VERB_DELETE,
-    VERB_GAT,
-    VERB_GATS,
-    VERB_ADD,
-    VERB_REPLACE,
-    VERB_APPEND,
-    VERB_PREPEND,
-    VERB_CAS,
-    VERB_INCR,
-    VERB_DECR,
-    VERB_TOUCH,
-    VERB_MD,
-    VERB_MA,
-    VERB_ME,
+    VERBS_WITH_KEYS(VERB_ID)
     VERB_MN,
     VERB_FLUSH_ALL,
     VERB_VERSION,
@@ -34,6 +26,7 @@ enum verb_id {
     VERB_QUIT,
     VERB_COUNT,
 };
+/* clang-format on */
 
 /* What follows the verb on its line. */
 enum syntax {

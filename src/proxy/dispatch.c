@@ -60,6 +60,9 @@ static enum step stats(struct client *client, const struct request *request)
 static enum step run(struct client *client, const struct request *request)
 {
     switch (request->verb->id) {
+        VERBS_WITH_KEYS(VERB_CASE)
+    case VERB_COUNT:
+        break;
     case VERB_MN:
         return say(client, request, "MN\r\n");
     case VERB_VERBOSITY:
@@ -72,9 +75,8 @@ static enum step run(struct client *client, const struct request *request)
         return flush_all(client, request);
     case VERB_QUIT:
         return STEP_ENDED;
-    default:
-        return forward_key(client, request, false, NULL);
     }
+    return forward_key(client, request, false, NULL);
 }
 
 /* Forwards a get's keys until one has to wait. */

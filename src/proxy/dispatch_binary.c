@@ -55,6 +55,10 @@ static enum step stats(struct client *client, const struct request *request)
 static enum step run(struct client *client, const struct request *request)
 {
     switch (request->verb->id) {
+        VERBS_WITH_KEYS(VERB_CASE)
+    case VERB_VERBOSITY: /* it has no opcode */
+    case VERB_COUNT:
+        break;
     case VERB_MN:
         return say_text(client, request, SLICE(""));
     case VERB_VERSION:
@@ -67,9 +71,8 @@ static enum step run(struct client *client, const struct request *request)
         return forward_flush(client, request);
     case VERB_QUIT:
         return say_text(client, request, SLICE("")) == STEP_HELD ? STEP_HELD : STEP_ENDED;
-    default:
-        return forward_key(client, request, false, NULL);
     }
+    return forward_key(client, request, false, NULL);
 }
 
 /* memcached drops the old value when a set is too large, lest it be taken for the new one. */
