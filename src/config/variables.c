@@ -44,7 +44,8 @@ static bool put_variable(FILE *out, char *inside, struct report *report, struct 
     return value != NULL;
 }
 
-static bool put_expanded(FILE *out, const char *text, struct report *report,
+/* `size` is that of `out`. */
+static bool put_expanded(FILE *out, const size_t *size, const char *text, struct report *report,
                          struct position position)
 {
     bool valid = true;
@@ -65,7 +66,8 @@ static bool put_expanded(FILE *out, const char *text, struct report *report,
         valid &= put_variable(out, inside, report, position);
         free(inside);
         text = close + 1;
-        if (ftell(out) > EXPANDED_SIZE_MAX) {
+        fflush(out);
+        if (*size > EXPANDED_SIZE_MAX) {
             report_error(report, position, "the value expands to more than 4MB; shorten it");
             return false;
         }
@@ -90,7 +92,7 @@ char *variables_expand(const char *text, struct report *report, struct position 
     char *expanded = NULL;
     size_t size;
     FILE *out = must_open_memstream(&expanded, &size);
-    bool valid = put_expanded(out, text, report, position);
+    bool valid = put_expanded(out, &size, text, report, position);
     fclose(out);
     if (valid)
         return expanded;
