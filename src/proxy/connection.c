@@ -436,6 +436,9 @@ static void expire(struct connection *connection, int64_t now)
         backend->timed_out_at = now;
         release_waiters(backend);
     }
+    /* A failed call's owner may have submitted a get, which is not in the queue yet. */
+    if (connection->timer_due != 0 && connection->timer_due < next)
+        next = connection->timer_due;
     if (next != 0)
         set_timer(connection, next > now + TIMER_STEP ? next : now + TIMER_STEP);
     else

@@ -90,8 +90,10 @@ struct errand *errand_new(struct router *router, struct call *owner,
     errand->router = router;
     errand->routing = router->current;
     errand->owner = owner;
-    errand->call = (struct call){
-        .finish = finish_call, .key = owner->key, .caller = errand, .pool = destination->pool};
+    errand->call = (struct call){.finish = finish_call,
+                                 .key = owner->key,
+                                 .caller = owner->caller,
+                                 .pool = destination->pool};
     errand->next_step = first;
     errand->claim = (struct claim){.mailbox = router->mailbox, .on_granted = on_granted};
     errand->size = size;
