@@ -14,14 +14,6 @@ from harness import Cluster, Memcached, Ports, Rig  # noqa: E402
 from harness.shortage import Shortage  # noqa: E402
 
 
-def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption(
-        "--every-failure",
-        action="store_true",
-        help="fail every allocation and system call in turn, where a sample is the default",
-    )
-
-
 @pytest.fixture(scope="session")
 def binary() -> Path:
     if "MCRING_BIN" not in os.environ:
@@ -78,7 +70,7 @@ def turns(request: pytest.FixtureRequest, shortage: Shortage) -> Callable[[int],
     """Gives the number of the call to fail, in steps of `stride`, until one is never reached."""
 
     def turns(stride: int) -> Iterator[int]:
-        step = 1 if request.config.getoption("every_failure") else stride
+        step = 1 if os.environ.get("MCRING_EVERY_FAILURE") else stride
         for failures, number in enumerate(itertools.count(1, step)):
             print(f"failing call {number}")
             yield number

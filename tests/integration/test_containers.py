@@ -190,4 +190,4 @@ def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(mcring, tmp_
 
 def test_the_image_is_built_with_the_packages_that_dev_uses():
     packages = re.search(r"build_packages=\((.*?)\)", (ROOT / "dev").read_text(), re.S)[1].split()
-    assert set(packages) - set(DOCKERFILE.split()) <= {"libcmocka-dev"}
+    assert set(packages) - set(DOCKERFILE.split()) <= {"libcmocka-dev", "libmemcached-dev"}

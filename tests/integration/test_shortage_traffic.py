@@ -103,7 +103,7 @@ class Scene:
     """Servers that outlast each proxy, the `items` that they start with, and what each client in
     turn sends in one go."""
 
-    stride = 1  # between the allocations that fail, without --every-failure
+    stride = 1  # between the allocations that fail, without MCRING_EVERY_FAILURE
     listener = {}
 
     def prepare(self):
