@@ -169,6 +169,14 @@ bool call_queue_is_overdue(const struct call_queue *queue)
     return queue->first && is_ghost(queue->first);
 }
 
+bool call_queue_writes_before(const struct call_queue *queue, uint64_t offset)
+{
+    const struct call *call = queue->first;
+    while (call && !effect_is_write(call->effect))
+        call = call->next;
+    return call && call->offset < offset;
+}
+
 bool call_queue_owes_before(const struct call_queue *queue, uint64_t offset)
 {
     const struct call *call = queue->first;

@@ -56,10 +56,12 @@ void call_queue_cut(struct call_queue *queue, uint64_t sent, uint64_t end);
 
 /* Fails the calls whose deadline has come. Each leaves a ghost in its place, to take the reply if
  * it does arrive, and a write is in doubt until then. Returns the next deadline, or 0 if only
- * ghosts are left. */
+ * ghosts are left. A call stays, past its deadline, if there is no memory for its ghost. */
 int64_t call_queue_expire(struct call_queue *queue, struct heap *heap, int64_t now);
 
 /* Whether the oldest call is a ghost. */
 bool call_queue_is_overdue(const struct call_queue *queue);
+/* Whether a write, or the ghost of one, starts before `offset`. */
+bool call_queue_writes_before(const struct call_queue *queue, uint64_t offset);
 /* Whether somebody still waits for a call that starts before `offset`. */
 bool call_queue_owes_before(const struct call_queue *queue, uint64_t offset);

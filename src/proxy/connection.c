@@ -10,6 +10,7 @@
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "proxy/backend.h"
+#include "route/journal.h"
 #include "route/server.h"
 
 #define TAG_MAX 99999
@@ -141,6 +142,9 @@ static void hang_up(struct connection *connection)
     evtimer_del(&connection->timer);
     stream_wake(&connection->stream);
     call_queue_fail(&connection->calls, sent);
+    if (connection->doubts_all)
+        journal_end_doubt_all(connection->calls.journal);
+    connection->doubts_all = false;
 }
 
 void connection_free(struct connection *connection)
@@ -165,15 +169,6 @@ static void give_up(struct connection *connection)
         hang_up(connection);
 }
 
-static void fail_calls(struct connection *connection)
-{
-    step_aside(connection);
-    if (call_queue_expire(&connection->calls, &connection->stream.loop->heap, INT64_MAX) == 0)
-        give_up(connection);
-    else
-        hang_up(connection);
-}
-
 static void on_noise(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
@@ -190,12 +185,33 @@ static void on_noise(evutil_socket_t socket, short events, void *argument)
  * It closes the connection once it has read to the end of them. */
 static void stop_listening(struct connection *connection)
 {
-    fail_calls(connection);
     if (connection->stream.socket < 0)
         return;
     int socket = stream_detach(&connection->stream);
     shutdown(socket, SHUT_WR);
     stream_open(&connection->stream, socket, NULL, on_noise);
+}
+
+/* With no memory for ghosts, nothing can say which keys were written. */
+static void doubt_all(struct connection *connection)
+{
+    connection->doubts_all = true;
+    journal_begin_doubt_all(connection->calls.journal);
+    call_queue_fail(&connection->calls, connection->stream.sent);
+    connection->orphaned_at = loop_now(connection->stream.loop);
+    wake_after(connection, SECOND);
+    stop_listening(connection);
+}
+
+static void fail_calls(struct connection *connection)
+{
+    step_aside(connection);
+    if (call_queue_expire(&connection->calls, &connection->stream.loop->heap, INT64_MAX) == 0)
+        give_up(connection);
+    else if (call_queue_writes_before(&connection->calls, connection->stream.sent))
+        doubt_all(connection);
+    else
+        hang_up(connection);
 }
 
 static void drop(struct connection *connection, enum fault fault, const char *reason)
@@ -204,10 +220,12 @@ static void drop(struct connection *connection, enum fault fault, const char *re
     if (is_current(connection))
         report(connection->backend, fault, reason);
     if (fault == FAULT_BAD_REPLY ||
-        ((error == EPROTO || error == ENOMEM) && connection->stream.sent > 0))
+        ((error == EPROTO || error == ENOMEM) && connection->stream.sent > 0)) {
+        fail_calls(connection);
         stop_listening(connection);
-    else
+    } else {
         hang_up(connection);
+    }
 }
 
 static void drop_for_error(struct connection *connection)
@@ -439,10 +457,10 @@ static void expire(struct connection *connection, int64_t now)
     /* A failed call's owner may have submitted a get, which is not in the queue yet. */
     if (connection->timer_due != 0 && connection->timer_due < next)
         next = connection->timer_due;
-    if (next != 0)
+    if (next > now)
         set_timer(connection, next > now + TIMER_STEP ? next : now + TIMER_STEP);
     else
-        give_up(connection);
+        fail_calls(connection);
 }
 
 static void on_timer(evutil_socket_t socket, short events, void *argument)

@@ -31,6 +31,7 @@ struct connection {
     bool was_paused;
     bool is_retiring;
     bool has_reported; /* that its oldest call is overdue */
+    bool doubts_all;   /* it is an orphan that had no memory for ghosts */
 
     struct call heartbeat;
     struct call enquiry; /* asks for the identity */

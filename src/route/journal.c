@@ -285,9 +285,8 @@ void journal_mark(struct journal *journal, struct slice key, unsigned pool)
     unlock(journal);
 }
 
-void journal_mark_all(struct journal *journal)
+static void mark_all(struct journal *journal)
 {
-    lock(journal);
     journal->matches_all = true;
     journal->pools = JOURNAL_EVERY_POOL;
     journal->folded = ++journal->clock;
@@ -299,6 +298,12 @@ void journal_mark_all(struct journal *journal)
                 remove_at(journal, place);
         }
     }
+}
+
+void journal_mark_all(struct journal *journal)
+{
+    lock(journal);
+    mark_all(journal);
     unlock(journal);
 }
 
@@ -329,6 +334,24 @@ void journal_end_doubt(struct journal *journal, struct slice key)
         set_state(journal, entry, STATE_STALE);
     else
         bitmap_add(journal, key);
+    unlock(journal);
+}
+
+void journal_begin_doubt_all(struct journal *journal)
+{
+    lock(journal);
+    journal->doubts++;
+    journal->unlisted_doubts++;
+    mark_all(journal);
+    unlock(journal);
+}
+
+void journal_end_doubt_all(struct journal *journal)
+{
+    lock(journal);
+    journal->doubts--;
+    journal->unlisted_doubts--;
+    mark_all(journal);
     unlock(journal);
 }
 

@@ -41,6 +41,9 @@ void journal_mark_all(struct journal *journal);
  * longer can. */
 void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool);
 void journal_end_doubt(struct journal *journal, struct slice key);
+/* The same for writes whose keys there was no memory to keep: every key is in doubt. */
+void journal_begin_doubt_all(struct journal *journal);
+void journal_end_doubt_all(struct journal *journal);
 /* A client of `listener` wrote the key here, on a stand-in. */
 void journal_add_guest(struct journal *journal, struct slice key, unsigned pool, int listener);
 

@@ -282,8 +282,6 @@ SHORTAGES = {
 @pytest.mark.parametrize("make_scene", [Plain, Flush, Failover, Handover, Timeout, Tls])
 def test_traffic_survives(rig, shortage, turns, make_scene, kind):
     scope, lasting, stride = SHORTAGES[kind]
-    if make_scene is Timeout and lasting:
-        pytest.skip("a request outlasts its timeout until there is memory for its ghost")
     scene = make_scene(rig)
     for number in turns(stride * scene.stride if scope & Scope.ALLOCATIONS else stride):
         with Rig(rig.binary, rig.ports, rig.directory) as brief:

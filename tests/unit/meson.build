@@ -29,7 +29,7 @@ foreach name : unit_tests
     'test_' + name,
     'test_' + name + '.c',
     dependencies: [core, cmocka, libmemcached],
-    link_args: name == 'journal' ? ['-Wl,--wrap=malloc'] : [],
+    link_args: name in ['journal', 'orphan'] ? ['-Wl,--wrap=malloc'] : [],
     build_by_default: false,
   )
   test(name, program, timeout: 120)

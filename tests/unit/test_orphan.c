@@ -1,4 +1,4 @@
-/* The end of a write's doubt on a connection that stays silent, without the wait. */
+/* A write's doubt on a connection that stays silent, without the wait, and without memory. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -16,16 +16,37 @@
 
 #define KEY SLICE("k")
 
+/* The linker sends every malloc here. NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-naming) */
+static volatile bool is_out_of_memory;
+void *__real_malloc(size_t size);
+void *__wrap_malloc(size_t size);
+
+__attribute__((used)) void *__wrap_malloc(size_t size)
+{
+    return is_out_of_memory ? NULL : __real_malloc(size);
+}
+/* NOLINTEND(*-reserved-identifier,cert-dcl*,*-naming) */
+
+struct scene {
+    struct loop loop;
+    struct journal_budget budget;
+    int listener;
+    struct server *server;
+    struct backend *backend;
+    struct call call;
+    bool has_failed;
+};
+
 static void finish(struct call *call, const struct reply *reply)
 {
-    (void)call;
     assert_null(reply);
+    CONTAINER_OF(call, struct scene, call)->has_failed = true;
 }
 
 static void on_fault(struct backend *backend, enum fault fault, const char *reason)
 {
     (void)backend, (void)reason;
-    assert_int_equal(fault, FAULT_TIMEOUT);
+    assert_true(fault == FAULT_TIMEOUT || fault == FAULT_LOCAL);
 }
 
 /* It accepts nobody, but the kernel takes what is sent. */
@@ -39,49 +60,134 @@ static int listen_anywhere(struct socket_address *address)
     return listener;
 }
 
-/* `answering` is 0 for a server whose last probe failed. Both are in seconds. */
-static enum journal_verdict verdict_after(struct backend *backend, int orphaned, int answering)
+static int open_scene(void **state)
 {
-    struct connection *orphan = CONTAINER_OF(backend->connections.next, struct connection, link);
+    struct scene *scene = *state = test_calloc(1, sizeof *scene);
+    struct socket_address address;
+    scene->budget.limit = SIZE_MAX;
+    scene->listener = listen_anywhere(&address);
+    assert_true(loop_init(&scene->loop));
+    scene->server = server_new(&address, 1, &scene->budget);
+    scene->backend = backend_new(&scene->loop, scene->server, 0);
+    scene->backend->on_fault = on_fault;
+    return 0;
+}
+
+static int close_scene(void **state)
+{
+    struct scene *scene = *state;
+    is_out_of_memory = false;
+    backend_free(scene->backend);
+    server_release(scene->server);
+    loop_fini(&scene->loop);
+    close(scene->listener);
+    test_free(scene);
+    return 0;
+}
+
+static void send_request(struct scene *scene, enum verb_id verb, enum effect effect)
+{
+    struct request request;
+    request_init(&request, &verbs[verb], KEY);
+    scene->call = (struct call){.finish = finish, .key = KEY, .effect = effect};
+    assert_true(backend_submit(scene->backend, &scene->call, &request, 50 * MILLISECOND));
+    while (scene->backend->connection->stream.sent == 0)
+        loop_turn(&scene->loop);
+}
+
+static void await_failure(struct scene *scene)
+{
+    for (int turns = 0; !scene->has_failed; turns++) {
+        assert_true(turns < 20);
+        loop_turn(&scene->loop);
+    }
+}
+
+static enum journal_verdict verdict(struct scene *scene)
+{
+    return journal_check(scene->server->journal, KEY, JOURNAL_EVERY_POOL, NULL);
+}
+
+/* `answering` is 0 for a server whose last probe failed. Both are in seconds. */
+static enum journal_verdict verdict_after(struct scene *scene, int orphaned, int answering)
+{
+    struct connection *orphan =
+        CONTAINER_OF(scene->backend->connections.next, struct connection, link);
     orphan->orphaned_at = clock_now() - orphaned * SECOND;
-    backend->server->answering_since = answering > 0 ? clock_now() - answering * SECOND : 0;
+    scene->server->answering_since = answering > 0 ? clock_now() - answering * SECOND : 0;
     event_active(&orphan->timer, EV_TIMEOUT, 0);
-    loop_turn(backend->loop);
-    return journal_check(backend->server->journal, KEY, JOURNAL_EVERY_POOL, NULL);
+    loop_turn(&scene->loop);
+    return verdict(scene);
 }
 
 static void a_doubt_ends_once_the_server_has_answered_probes_for_30_seconds(void **state)
 {
-    (void)state;
-    struct loop loop;
-    struct socket_address address;
-    struct journal_budget budget = {.limit = SIZE_MAX};
-    int listener = listen_anywhere(&address);
-    assert_true(loop_init(&loop));
-    struct server *server = server_new(&address, 1, &budget);
-    struct backend *backend = backend_new(&loop, server, 0);
-    backend->on_fault = on_fault;
-    struct request request;
-    request_init_delete(&request, KEY);
-    struct call call = {.finish = finish, .key = KEY, .effect = EFFECT_OVERWRITE};
-    assert_true(backend_submit(backend, &call, &request, 50 * MILLISECOND));
-    while (backend->connection)
-        loop_turn(&loop);
+    struct scene *scene = *state;
+    send_request(scene, VERB_DELETE, EFFECT_OVERWRITE);
+    await_failure(scene);
 
-    assert_int_equal(verdict_after(backend, 90, 0), JOURNAL_DOUBTFUL);
-    assert_int_equal(verdict_after(backend, 90, 20), JOURNAL_DOUBTFUL);
-    assert_int_equal(verdict_after(backend, 20, 90), JOURNAL_DOUBTFUL);
-    assert_int_equal(verdict_after(backend, 31, 31), JOURNAL_STALE);
-
-    backend_free(backend);
-    server_release(server);
-    loop_fini(&loop);
-    close(listener);
+    assert_int_equal(verdict_after(scene, 90, 0), JOURNAL_DOUBTFUL);
+    assert_int_equal(verdict_after(scene, 90, 20), JOURNAL_DOUBTFUL);
+    assert_int_equal(verdict_after(scene, 20, 90), JOURNAL_DOUBTFUL);
+    assert_int_equal(verdict_after(scene, 31, 31), JOURNAL_STALE);
 }
+
+static void with_no_memory_a_write_times_out_and_is_in_doubt(void **state)
+{
+    struct scene *scene = *state;
+    send_request(scene, VERB_DELETE, EFFECT_OVERWRITE);
+    is_out_of_memory = true;
+    await_failure(scene);
+
+    assert_int_equal(verdict_after(scene, 20, 90), JOURNAL_DOUBTFUL);
+    assert_int_equal(verdict_after(scene, 31, 31), JOURNAL_STALE);
+}
+
+static void with_no_memory_a_read_times_out_and_leaves_no_doubt(void **state)
+{
+    struct scene *scene = *state;
+    send_request(scene, VERB_GET, EFFECT_NONE);
+    is_out_of_memory = true;
+    await_failure(scene);
+
+    assert_int_equal(verdict(scene), JOURNAL_CLEAN);
+}
+
+static void with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes(void **state)
+{
+    struct scene *scene = *state;
+    struct journal *journal = scene->server->journal;
+    send_request(scene, VERB_DELETE, EFFECT_OVERWRITE);
+    is_out_of_memory = true;
+    backend_shed(scene->backend, "");
+    is_out_of_memory = false;
+    assert_true(scene->has_failed);
+    assert_int_equal(verdict(scene), JOURNAL_DOUBTFUL);
+    journal_ticket ticket = journal_summarise(journal).ticket;
+
+    char input[32];
+    int socket = accept(scene->listener, NULL, NULL);
+    assert_int_equal(recv(socket, input, sizeof input, MSG_WAITALL), strlen("delete k\r\n"));
+    close(socket);
+    while (verdict(scene) == JOURNAL_DOUBTFUL)
+        loop_turn(&scene->loop);
+
+    /* What began before the write had run does not count. */
+    journal_note_deleted(journal, KEY, ticket, true);
+    journal_note_purged(journal, ticket);
+    assert_int_equal(verdict(scene), JOURNAL_STALE);
+    assert_int_equal(journal_summarise(journal).doubts, 0);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, open_scene, close_scene)
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_doubt_ends_once_the_server_has_answered_probes_for_30_seconds)};
+        TEST(a_doubt_ends_once_the_server_has_answered_probes_for_30_seconds),
+        TEST(with_no_memory_a_write_times_out_and_is_in_doubt),
+        TEST(with_no_memory_a_read_times_out_and_leaves_no_doubt),
+        TEST(with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes),
+    };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
