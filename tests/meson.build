@@ -1,10 +1,26 @@
+subdir('bench')
+
+# Optimising each of the programs below as a whole would take minutes.
+if get_option('b_lto')
+  core = declare_dependency(
+    link_with: static_library(
+      'core-without-lto',
+      sources,
+      override_options: ['b_lto=false'],
+      dependencies: core.partial_dependency(compile_args: true, includes: true),
+      build_by_default: false,
+    ),
+    include_directories: includes,
+    dependencies: libraries,
+  )
+endif
+
 # The product builds without the tests' libraries.
 cmocka = dependency('cmocka', required: false)
 libmemcached = dependency('libmemcached', required: false)
 if cmocka.found() and libmemcached.found()
   subdir('unit')
 endif
-subdir('bench')
 subdir('fuzz')
 
 # mcring with its placement compiled as on Arm Linux, where `char` is unsigned.
