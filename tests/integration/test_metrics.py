@@ -204,11 +204,11 @@ def test_a_servers_state_follows_its_death_and_return(rig):
 
 def test_a_server_is_failing_until_a_probe_decides(rig):
     relay = rig.relay(rig.scripted())
+    relay.stall(b"version")
     proxy = start(rig, [relay])
     client = proxy.connect()
     client.send(b"get k\r\n")
     request = relay.server.next_request()
-    relay.hold(replies=False)
     request.hang_up()
     assert client.reply() == b"END\r\n"
     assert scrape(proxy).by("server_state", "state") == {"failing": 1}
