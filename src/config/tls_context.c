@@ -99,8 +99,12 @@ static bool load(SSL_CTX *context, file_loader *loader, const char *path, struct
     ERR_clear_error();
     const char *problem =
         S_ISREG(status.st_mode) ? loader(context, path) : "is not a file; give a PEM file";
+    unsigned long error = ERR_peek_error();
     ERR_clear_error();
-    if (problem)
+    if (problem && ERR_SYSTEM_ERROR(error))
+        report_error(report, position, "cannot read '%s': %s; try again", path,
+                     strerror(ERR_GET_REASON(error)));
+    else if (problem)
         report_error(report, position, "'%s' %s", path, problem);
     return !problem;
 }
