@@ -158,9 +158,8 @@ void log_error(struct log_errors *errors, const char *format, ...)
     va_end(arguments);
     log_line(LOG_ERROR, "%s", line);
     size_t size = strlen(errors->text);
-    if (snprintf(errors->text + size, sizeof errors->text - size, "%s%s", size > 0 ? "\n" : "",
-                 line) < 0)
-        errors->text[size] = '\0';
+    (void)snprintf(errors->text + size, sizeof errors->text - size, "%s%s", size > 0 ? "\n" : "",
+                   line);
 }
 
 void log_within(struct log_limit *limit, enum log_level level, const char *format, ...)

@@ -99,15 +99,15 @@ static bool expand(struct layout **layout, int pool, struct lookup *lookups)
                                   .records = records_of,
                                   .warn = warn,
                                   .context = lookups};
-    struct layout *expanded =
-        expansion_run(&expansion) ? layout_derive(*layout, &expansion.changes) : NULL;
-    if (expanded) {
+    bool fits = expansion_run(&expansion);
+    if (fits) {
+        struct layout *expanded = must(layout_derive(*layout, &expansion.changes));
         layout_release(*layout);
         *layout = expanded;
     }
-    if (!expanded || expansion.is_past_limits)
+    if (!fits || expansion.is_past_limits)
         command_complain("cannot build the rings of the discovered servers");
-    return expanded && !expansion.is_past_limits;
+    return fits && !expansion.is_past_limits;
 }
 
 static bool all_have_servers(const struct config *config, int pool)

@@ -2,6 +2,8 @@
  * copy that no journal condemns. */
 #include "proxy/visit.h"
 
+#include <assert.h>
+
 #include "base/buffer.h"
 #include "config/config.h"
 #include "protocol/reply.h"
@@ -153,11 +155,8 @@ static void conclude_as_miss(struct errand *errand, const struct reply *reply)
 {
     char text[REPLY_LINE_MAX];
     struct slice line = SLICE("NOT_FOUND\r\n");
-    if (reply->bytes.size > sizeof text) {
-        conclude_write(errand, NULL);
-        return;
-    }
     if (reply->kind == REPLY_HD) {
+        assert(reply->bytes.size <= sizeof text);
         put_slice(put_slice(text, SLICE("NF")), slice_after(reply->bytes, strlen("HD")));
         line = (struct slice){text, reply->bytes.size};
     }
