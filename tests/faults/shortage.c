@@ -4,15 +4,20 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <ifaddrs.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 enum scope {
@@ -94,6 +99,18 @@ SYSTEM_CALL(ssize_t, sendmsg, (int s, const struct msghdr *message, int flags), 
 SYSTEM_CALL(int, epoll_create1, (int flags), flags)
 SYSTEM_CALL(int, eventfd, (unsigned count, int flags), count, flags)
 SYSTEM_CALL(int, signalfd, (int old, const sigset_t *signals, int flags), old, signals, flags)
+SYSTEM_CALL(int, getpeername, (int s, __SOCKADDR_ARG peer, socklen_t *size), s, peer, size)
+SYSTEM_CALL(int, getifaddrs, (struct ifaddrs **found), found)
+SYSTEM_CALL(int, fstat64, (int file, struct stat64 *status), file, status)
+SYSTEM_CALL(ssize_t, read, (int file, void *to, size_t size), file, to, size)
+SYSTEM_CALL(int, chmod, (const char *path, mode_t mode), path, mode)
+SYSTEM_CALL(int, inotify_init1, (int flags), flags)
+SYSTEM_CALL(int, inotify_add_watch, (int set, const char *path, uint32_t mask), set, path, mask)
+SYSTEM_CALL(int, sched_getaffinity, (pid_t id, size_t size, cpu_set_t *set), id, size, set)
+WRAP(SYSTEM_CALLS, NULL, FILE *, fopen64, (const char *path, const char *mode), path, mode)
+WRAP(SYSTEM_CALLS, MAP_FAILED, void *, mmap64,
+     (void *at, size_t size, int access, int flags, int file, off64_t offset),
+     at, size, access, flags, file, offset)
 /* Only an addition takes memory. */
 WRAP(change == EPOLL_CTL_ADD ? SYSTEM_CALLS : 0, -1, int, epoll_ctl,
      (int set, int change, int s, struct epoll_event *event), set, change, s, event)

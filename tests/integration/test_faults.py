@@ -263,9 +263,10 @@ def test_a_reply_that_comes_after_its_timeout_goes_to_nobody(rig, sent):
     assert reply.result(PATIENCE) == hit(b"k", b"right") + b"END\r\n"
 
 
+@pytest.mark.parametrize("size", [None, 3], ids=["whole", "begun"])
 @pytest.mark.parametrize("together", [True, False], ids=["behind a reply", "when idle"])
-def test_an_unasked_reply_goes_to_nobody(rig, together):
-    unasked = hit(b"k", b"unasked") + b"END\r\n"
+def test_an_unasked_reply_goes_to_nobody(rig, together, size):
+    unasked = (hit(b"k", b"unasked") + b"END\r\n")[:size]
     server = rig.scripted()
     proxy = rig.proxy([server])
     client = proxy.connect()

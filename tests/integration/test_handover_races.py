@@ -133,7 +133,9 @@ def test_a_flush_waits_for_a_change_that_waits_for_a_move(rig):
     assert swap.copies(b"k") == (None, None)
 
 
-def test_the_proxy_stops_cleanly_with_requests_that_wait_for_a_move(swap):
+@pytest.mark.parametrize("threads", [1, pytest.param(3, marks=pytest.mark.threaded)])
+def test_the_proxy_stops_cleanly_with_requests_that_wait_for_a_move(rig, threads):
+    swap = begun(rig, threads=threads)
     stop_move(swap, "add")
     waiting(swap.other, b"incr k 1\r\n")
     waiting(swap.proxy.connect(), b"flush_all\r\n")

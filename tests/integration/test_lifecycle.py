@@ -91,7 +91,9 @@ def test_too_few_descriptors_for_the_threads_stop_the_start(rig):
     for limit in range(40, 45):
         proxy = rig.launch(config, ["prlimit", f"--nofile={limit}"])
         assert proxy.wait() == 1
-        assert "Too many open files" in proxy.log()[-1]
+        # A coverage build goes on to say that it cannot write its counts.
+        log = [line for line in proxy.log() if not line.startswith("profiling:")]
+        assert "Too many open files" in log[-1]
 
 
 def test_a_file_in_the_place_of_a_unix_socket_is_left_alone(rig):

@@ -83,11 +83,16 @@ def test_a_long_message_is_cut_to_one_valid_line(binary, unit):
     assert 3900 < len(output) <= 4096
 
 
-def test_a_log_that_nobody_reads_stops_nothing_and_counts_what_it_left_out(rig):
+@pytest.mark.parametrize(
+    "form, count",
+    [("text", rb"\(\d\d+ like it left out\)"), ("json", rb'","left_out":\d\d+}\n')],
+    ids=["text", "json"],
+)
+def test_a_log_that_nobody_reads_stops_nothing_and_counts_what_it_left_out(rig, form, count):
     address, path = rig.address(), rig.directory / "noisy.yaml"
     routes = [{"prefix": f"{n}*", "pool": "main"} for n in range(100)]
     config = {"listen": address, "routes": routes, "pools": {"main": pool([rig.memcached()])}}
-    path.write_text(json.dumps(config))
+    path.write_text(json.dumps({**config, "log_format": form}))
     with subprocess.Popen([rig.binary, "-c", path], stderr=subprocess.PIPE, pipesize=4096) as proxy:
         try:
             wait_until(lambda: accepts(address), "mcring to listen")
@@ -95,6 +100,6 @@ def test_a_log_that_nobody_reads_stops_nothing_and_counts_what_it_left_out(rig):
                 client.set(b"key", b"value")
             os.read(proxy.stderr.fileno(), 4096)
             proxy.terminate()
-            assert re.search(rb"\(\d\d+ like it left out\)", proxy.communicate(timeout=PATIENCE)[1])
+            assert re.search(count, proxy.communicate(timeout=PATIENCE)[1])
         finally:
             proxy.kill()

@@ -176,6 +176,19 @@ def test_a_client_follows_its_listener_to_another_pool(rig):
     assert client.get(b"k") == b"second"
 
 
+def test_a_client_whose_listener_and_pool_have_gone_is_answered_and_closed(rig):
+    server = rig.scripted()
+    proxy = rig.proxy(listen=[{"address": rig.address(), "pool": "a"}], pools={"a": pool([server])})
+    client = proxy.connect()
+    client.send(b"delete k\r\n")
+    request = server.next_request()
+
+    proxy.reload(listen=rig.address(), pools={"b": pool(rig.servers(1))})
+    request.answer(b"DELETED\r\n")
+
+    assert client.rest() == b"DELETED\r\n"
+
+
 def test_limits_timeouts_and_allow_flush_apply_to_connected_clients(rig):
     proxy, [server] = rig.cluster(1)
     client = proxy.connect()

@@ -1,5 +1,5 @@
-"""Each allocation of a command, a start, a reload and an admin page fails in turn. The result is
-right, or refused, or the process exits with status 1 and names memory."""
+"""Each allocation of a command, a start, a reload, a sweep, an admin page and a sample fails in
+turn. The result is right, or refused, or the process exits with status 1 and names memory."""
 
 import contextlib
 import json
@@ -13,6 +13,8 @@ import yaml
 from harness import PATIENCE, SANITIZER, Client, Rig, hit, pool, storage, wait_until
 from harness.admin import fetch
 from harness.certificates import Authority
+from harness.resize import COMPLETE, SWEEPING, numbered, resize
+from harness.resize import start as start_handing
 from harness.shortage import Scope
 
 pytestmark = pytest.mark.skipif(SANITIZER is not None, reason="an exit for memory frees nothing")
@@ -28,19 +30,22 @@ COMMANDS = {
     "check -c wrong.yaml": 11,
     "check -c tls.yaml": 997,
     "check -c old.yaml --connect": 23,
+    "check -c dns.yaml --connect": 97,
     "locate -c old.yaml a session:b": 23,
     "import twemproxy.yml": 23,
     "ring -c old.yaml --json": 23,
-    "ring -c old.yaml --svg /dev/stdout": 23,
+    "ring -c old.yaml --svg out.svg": 23,
     "plan old.yaml new.yaml --keys keys": 47,
-    "plan old.yaml new.yaml --json --svg /dev/stdout": 47,
+    "plan old.yaml new.yaml --json --svg out.svg": 47,
     "detect -c old.yaml --pool main": 9973,
 }
+# Those whose system calls fail too.
+CALLERS = {"check -c tls.yaml": 1, "check -c dns.yaml --connect": 5}
 
 
 def names_memory(text):
     """pthread_create reports a lack of it as EAGAIN."""
-    return re.search("out of memory|Cannot allocate memory|thread.*temporarily unavailable", text)
+    return re.search("(?i)(out of|cannot allocate) memory|thread.*temporarily unavailable", text)
 
 
 def pools_of(servers):
@@ -56,12 +61,22 @@ def servers(module_rig):
 
 
 @pytest.fixture(scope="module")
-def files(module_rig, servers):
+def discovery(module_rig, servers):
+    """Settings that find the first server by an SRV record, and the second by an A record."""
+    first, second = (server.address.rpartition(":")[2] for server in servers[:2])
+    dns = module_rig.dns({"a.test": ["127.0.0.1"]}, [f"--srv-host=_m._tcp.test,a.test,{first}"])
+    entries = [{"discover_srv": "_m._tcp.test"}, {"discover": f"a.test:{second}"}]
+    return {"resolver": dns.address, "pools": {"main": pool(entries)}}
+
+
+@pytest.fixture(scope="module")
+def files(module_rig, servers, discovery):
     directory = module_rig.directory
     ca = Authority(directory, "ca")
     configs = {
         "old": pools_of(servers[:2]),
         "new": pools_of(servers),
+        "dns": discovery,
         "wrong": {"pools": {"main": {"servrs": ["127.0.0.1:1"]}}},
         "tls": {"pools": {"main": pool(servers, tls={"ca": ca.path, **ca.issue("proxy")})}},
     }
@@ -73,18 +88,28 @@ def files(module_rig, servers):
     return directory
 
 
-@pytest.mark.parametrize("command", COMMANDS)
-def test_a_command_is_right_or_names_memory(binary, files, shortage, turns, command):
+@pytest.mark.parametrize(
+    "command, scope",
+    [(each, ALLOCATIONS) for each in COMMANDS] + [(each, SYSTEM_CALLS) for each in CALLERS],
+)
+def test_a_command_is_right_or_names_memory(binary, files, shortage, turns, command, scope):
+    picture = files / "out.svg"
+
     def run():
         options = {"cwd": files, "env": shortage.environment, "timeout": PATIENCE, "text": True}
-        return subprocess.run([binary, *command.split()], capture_output=True, **options)
+        picture.write_text("")
+        result = subprocess.run([binary, *command.split()], capture_output=True, **options)
+        result.stdout += picture.read_text()
+        return result
 
     right = run()
     assert right.returncode == ("wrong" in command), right.stderr
-    for number in turns(COMMANDS[command]):
-        with shortage.at(ALLOCATIONS, number):
+    for number in turns((COMMANDS if scope == ALLOCATIONS else CALLERS)[command]):
+        with shortage.at(scope, number):
             result = run()
-        if result.returncode != 1 or not names_memory(result.stdout + result.stderr):
+        said = result.stdout + result.stderr
+        # c-ares takes an answer that it has no memory to read for an empty one.
+        if result.returncode != 1 or not (names_memory(said) or "no A or AAAA record" in said):
             assert (result.returncode, result.stdout) == (right.returncode, right.stdout), result
             assert right.returncode == 0 or result.stderr == right.stderr
 
@@ -112,12 +137,23 @@ def wait_for_log_or_exit(proxy, pattern):
     wait_until(lambda: re.search(pattern, "\n".join(proxy.log())) or has_exited(proxy), pattern)
 
 
-@pytest.mark.parametrize("scope, stride", [(ALLOCATIONS, 61), (SYSTEM_CALLS, 3)])
-def test_a_start_serves_or_names_memory(rig, servers, shortage, turns, scope, stride):
+@pytest.mark.parametrize(
+    "scope, stride, discovers",
+    [
+        (ALLOCATIONS, 61, False),
+        (SYSTEM_CALLS, 5, False),
+        (ALLOCATIONS, 397, True),
+        (SYSTEM_CALLS, 17, True),
+    ],
+)
+def test_a_start_serves_or_names_memory(
+    rig, servers, discovery, shortage, turns, scope, stride, discovers
+):
     for number in turns(stride):
         with Rig(rig.binary, rig.ports, rig.directory) as brief:
             admin = brief.address()
-            config = {**pools_of(servers), "admin": admin, "control": brief.address("unix")}
+            config = {"admin": admin, "control": brief.address("unix"), "watch": True}
+            config |= discovery if discovers else pools_of(servers)
             with shortage.at(scope, number):
                 proxy = brief.launch(config, shortage.wrapper)
                 wait_for_log_or_exit(proxy, "ready: ")
@@ -141,6 +177,30 @@ def test_a_reload_is_applied_or_names_memory(rig, servers, shortage, turns, scop
             check_serves_or_has_exited(proxy, admin)
 
 
+@pytest.mark.parametrize("scope, stride", [(ALLOCATIONS, 251), (SYSTEM_CALLS, 41)])
+def test_a_sweep_leaves_nothing_stale_or_names_memory(rig, shortage, turns, scope, stride):
+    old, new = rig.servers(2)
+    items = numbered(3)
+    for number in turns(stride):
+        with Rig(rig.binary, rig.ports, rig.directory) as brief:
+            old.store(items)
+            assert new.exchange(b"flush_all\r\n") == b"OK\r\n"
+            proxy = start_handing(brief, [old], wrapper=shortage.wrapper)
+            resize(proxy, [new])
+            proxy.config["pools"]["main"] |= SWEEPING
+            proxy.write()
+            with shortage.at(scope, number):
+                proxy.process.send_signal(signal.SIGHUP)
+                wait_for_log_or_exit(proxy, f"{COMPLETE}|reload failed")
+            moved = new.fetch(list(items))
+            assert moved.items() <= items.items()
+            if COMPLETE in "\n".join(proxy.log()):
+                assert old.fetch(list(items)) == {}
+            proxy.process.terminate()
+            assert proxy.wait() == 0 or has_exited(proxy)
+    assert moved == items, "the last turn had no failure"
+
+
 def outline(path, text):
     """What stays the same from one reading to the next."""
     if path == "/status.json":
@@ -150,9 +210,16 @@ def outline(path, text):
 
 
 @pytest.mark.parametrize(
-    "path, stride", [("/", 1499), ("/metrics", 37), ("/healthz", 8), ("/status.json", 97)]
+    "path, scope, stride",
+    [
+        ("/", ALLOCATIONS, 1499),
+        ("/metrics", ALLOCATIONS, 37),
+        ("/healthz", ALLOCATIONS, 8),
+        ("/status.json", ALLOCATIONS, 97),
+        ("/status.json", SYSTEM_CALLS, 97),
+    ],
 )
-def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, stride):
+def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, scope, stride):
     def start(rig):
         admin = rig.address()
         return rig.proxy(wrapper=shortage.wrapper, admin=admin, **pools_of(servers)), admin
@@ -162,7 +229,8 @@ def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, stride)
     for number in turns(stride):
         with Rig(rig.binary, rig.ports, rig.directory) as brief:
             proxy, admin = start(brief)
-            with shortage.at(ALLOCATIONS, number):
+            answer = b""
+            with shortage.at(scope, number), contextlib.suppress(ConnectionError):
                 # Where evhttp drops a line, only the end of the input ends its wait.
                 with Client(admin) as client:
                     answer = client.finish(b"GET %s HTTP/1.0\r\n\r\n" % path.encode())
@@ -172,3 +240,18 @@ def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, stride)
             else:
                 assert shortage.count >= number, "it was refused with no failure"
             check_serves_or_has_exited(proxy, admin)
+
+
+@pytest.mark.parametrize("scope, stride", [(ALLOCATIONS, 11), (SYSTEM_CALLS, 5)])
+def test_a_sample_is_whole_or_refused(rig, servers, shortage, turns, scope, stride):
+    for number in turns(stride):
+        with Rig(rig.binary, rig.ports, rig.directory) as brief:
+            doors = {"admin": brief.address(), "control": brief.address("unix")}
+            proxy = brief.proxy(servers, wrapper=shortage.wrapper, **doors)
+            command = [rig.binary, "top", "-c", proxy.path, "--seconds=0.1"]
+            with shortage.at(scope, number):
+                top = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+            if top.stdout != "No requests in 0.1 s.\n":
+                assert top.returncode == 1 and re.search("the proxy|no proxy", top.stderr)
+                assert shortage.count >= number, "it was refused with no failure"
+            check_serves_or_has_exited(proxy, doors["admin"])

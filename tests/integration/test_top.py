@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from harness import PATIENCE, accepts, pool, storage, wait_until
+from harness import PATIENCE, SANITIZER, accepts, pool, storage, wait_until
 from harness.admin import fetch
 
 VIEWERS_MAX = 4
@@ -150,12 +150,12 @@ def test_requests_from_before_the_look_are_not_kept(rig):
 def test_on_a_terminal_it_refreshes_and_fits(rig):
     proxy = start(rig)
     keys = [b"%d:%s" % (n, b"k" * 200) for n in range(30)]
-    proxy.store(dict.fromkeys(keys, b"v"))
+    proxy.store(dict.fromkeys(keys, b"v" * 2000))
     shown = bytearray()
     with ExitStack() as stack:
         screen, terminal = (stack.enter_context(open(end, "rb", 0)) for end in pty.openpty())
         termios.tcsetwinsize(terminal, (24, 80))
-        stack.enter_context(viewing(proxy, stdout=terminal))
+        viewer = stack.enter_context(viewing(proxy, stdout=terminal))
 
         def second_busy_frame():
             proxy.fetch(keys)
@@ -164,6 +164,9 @@ def test_on_a_terminal_it_refreshes_and_fits(rig):
             return [frame for frame in shown.split(b"\033[H\033[J")[1:-1] if b"kkk" in frame][1:]
 
         lines = wait_until(second_busy_frame, "two reports")[0].decode().splitlines()
+        proxy.reload(control=rig.address("unix"))
+        termios.tcflush(screen, termios.TCIFLUSH)
+        assert viewer.wait(PATIENCE) == 1
     assert 20 <= len(lines) < 24
     assert max(map(len, lines)) <= 80
 
@@ -217,6 +220,29 @@ def test_a_socket_that_gives_no_sample_is_named(rig, answer, message):
                 connection.sendall(answer)
             assert message in viewer.communicate(timeout=PATIENCE)[1]
             assert viewer.returncode == 1
+
+
+def test_a_socket_that_it_may_not_use_is_named(rig):
+    proxy = start(rig)
+    os.chmod(proxy.config["control"], 0)
+    unprivileged = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*unprivileged, proxy.binary, "top", "-c", proxy.path]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 1 and "no permission to use" in result.stderr
+
+
+def test_a_viewer_that_asks_again_is_closed(rig):
+    proxy = start(rig)
+    viewer = long_viewer(proxy)
+    assert top(proxy)[0] == 0
+    viewer.send(b"top/1 1\n")
+    assert viewer.rest() == b""
+
+
+@pytest.mark.skipif(SANITIZER is not None, reason="it waits two seconds")
+def test_a_viewer_that_asks_nothing_is_closed(rig):
+    proxy = start(rig)
+    assert proxy.connect(proxy.config["control"]).rest() == b""
 
 
 def test_an_unknown_request_is_refused(rig):

@@ -1,4 +1,4 @@
-/* A write's doubt on a connection that stays silent, without the wait, and without memory. */
+/* A server that stays silent, without the wait, and without memory. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
@@ -12,7 +12,9 @@
 #include "proxy/backend.h"
 #include "proxy/connection.h"
 #include "route/journal.h"
+#include "route/routing.h"
 #include "route/server.h"
+#include "upkeep/listing.h"
 
 #define KEY SLICE("k")
 
@@ -179,6 +181,28 @@ static void with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes(void
     assert_int_equal(journal_summarise(journal).doubts, 0);
 }
 
+static void on_listing_end(struct listing *listing, enum listing_result result)
+{
+    (void)listing;
+    assert_int_equal(result, LISTING_FAILED);
+}
+
+static void a_listing_is_given_up(void **state)
+{
+    struct scene *scene = *state;
+    struct listing listing = {.on_end = on_listing_end};
+    listing_init(&listing, &scene->loop);
+    listing_start(&listing, &(struct endpoint){.server = scene->server});
+    assert_true(evtimer_pending(listing.timer, NULL));
+
+    event_active(listing.timer, EV_TIMEOUT, 0);
+    loop_turn(&scene->loop);
+
+    assert_string_equal(listing.reason, "it has stopped sending");
+    assert_int_equal(listing.stream.socket, -1);
+    listing_fini(&listing);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_scene, close_scene)
 
 int main(void)
@@ -188,6 +212,7 @@ int main(void)
         TEST(with_no_memory_a_write_times_out_and_is_in_doubt),
         TEST(with_no_memory_a_read_times_out_and_leaves_no_doubt),
         TEST(with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes),
+        TEST(a_listing_is_given_up),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

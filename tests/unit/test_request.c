@@ -59,6 +59,7 @@ static const struct example refused[] = {
     {SLICE_INIT("ms k 1 !\r\nx\r\n"), "CLIENT_ERROR invalid flag\r\n"},
     {SLICE_INIT("mg k q q\r\n"), "CLIENT_ERROR duplicate flag\r\n"},
     {SLICE_INIT("mg Zm9 b\r\n"), "CLIENT_ERROR error decoding key\r\n"},
+    {SLICE_INIT("me Zm9 b\r\n"), "CLIENT_ERROR bad command line format\r\n"},
     {SLICE_INIT("mg Z=== b\r\n"), "CLIENT_ERROR error decoding key\r\n"},
     {SLICE_INIT("md k Tx\r\n"), "CLIENT_ERROR invalid or duplicate flag\r\n"},
     {SLICE_INIT("mg k O" K50 "\r\n"), "CLIENT_ERROR opaque token too long\r\n"},
