@@ -39,7 +39,7 @@ static struct placement *build(const struct match *match)
         servers[i] = roster_server(match->roster, match->order, i);
     struct placement *placement = NULL;
     if (placement_count_points(&match->options, servers, count) <= PLACEMENT_POINTS_MAX)
-        placement = placement_new(&match->options, servers, count);
+        placement = must(placement_new(&match->options, servers, count));
     free(servers);
     return placement;
 }
