@@ -133,9 +133,11 @@ def test_a_flush_waits_for_a_change_that_waits_for_a_move(rig):
     assert swap.copies(b"k") == (None, None)
 
 
-@pytest.mark.parametrize("threads", [1, pytest.param(3, marks=pytest.mark.threaded)])
+@pytest.mark.parametrize("threads", [1, pytest.param(2, marks=pytest.mark.threaded)])
 def test_the_proxy_stops_cleanly_with_requests_that_wait_for_a_move(rig, threads):
     swap = begun(rig, threads=threads)
+    # The worker that ends first is then one that waits.
+    swap.client, swap.other = swap.other, swap.client
     stop_move(swap, "add")
     waiting(swap.other, b"incr k 1\r\n")
     waiting(swap.proxy.connect(), b"flush_all\r\n")
