@@ -66,6 +66,11 @@ bool backend_holds_back(struct backend *backend, struct task *waiter)
     return true;
 }
 
+void backend_release_waiters(struct backend *backend)
+{
+    list_take_all(&backend->loop->tasks[PHASE_CLIENTS], &backend->waiters);
+}
+
 void backend_mark(struct backend *backend)
 {
     if (backend->connection)

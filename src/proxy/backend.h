@@ -64,6 +64,7 @@ uint64_t backend_identity(const struct backend *backend);
 /* Whether so much waits to be sent that large requests should stay with their clients. If so,
  * `waiter` is run once that has changed. */
 bool backend_holds_back(struct backend *backend, struct task *waiter);
+void backend_release_waiters(struct backend *backend);
 
 /* Marks the calls submitted so far, and says whether one of those is still awaited. */
 void backend_mark(struct backend *backend);

@@ -1,9 +1,5 @@
 /* One socket to a server, with the calls that it owes and their deadlines. Only its backend uses
- * it.
- *
- * A write that has timed out may still wait in the server's socket, and run after a newer one. So a
- * connection that is given up with such writes stays open, as an orphan, until the server has
- * answered them or closed it. The router's thread only. */
+ * it. outbox.h writes its requests, and closing.h ends it. The router's thread only. */
 #pragma once
 
 #include "net/stream.h"
@@ -55,6 +51,11 @@ void connection_retire(struct connection *connection);
 void connection_mark(struct connection *connection);
 /* Fails its calls at once, and gives it up. */
 void connection_shed(struct connection *connection, const char *reason);
+
+/* Whether its backend still sends by it. */
+bool connection_is_current(const struct connection *connection);
+/* Sets its timer. */
+void connection_wake_after(struct connection *connection, int64_t delay);
 
 /* The offset after every request so far. */
 static inline uint64_t connection_end(const struct connection *connection)
