@@ -81,11 +81,8 @@ static void discover(struct reload *reload, struct layout *layout)
     struct layout_changes changes;
     const struct config *config = served(reload) ? layout_config(served(reload)) : NULL;
     if (!discovery_expand(reload->discovery, layout, config, &changes)) {
-        /* Discovery tries again every second. */
-        if (reload->cause == CAUSE_DNS)
-            LOG_LIMITED(LOG_ERROR, PAST_LIMITS);
-        else
-            log_error(&reload->errors, PAST_LIMITS);
+        /* Only a load gets here: DNS alone can always keep the servers that are being served. */
+        log_error(&reload->errors, PAST_LIMITS);
         propose(reload, NULL, STAGE_NONE);
     } else if (changes.count > 0) {
         reload->stage = STAGE_BUILDING;

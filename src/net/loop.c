@@ -12,6 +12,8 @@ static bool init(struct loop *loop, int flags)
     tls_init();
     struct event_config *config = must(event_config_new());
     event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV | flags);
+    /* Without epoll, libevent would go on to poll, and exit for want of a descriptor. */
+    event_config_require_features(config, EV_FEATURE_O1);
     *loop = (struct loop){.base = event_base_new_with_config(config)};
     event_config_free(config);
     if (!loop->base)

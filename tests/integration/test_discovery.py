@@ -1,12 +1,16 @@
 """`discover` and `discover_srv`, with a real dnsmasq as the resolver."""
 
 import json
+import socket
+import socketserver
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 import yaml
-from harness import PATIENCE, accepts, pool, storage, wait_until
+from harness import PATIENCE, accepts, in_background, pool, storage, wait_until
 from harness.admin import Metrics, fetch
+from harness.wire import endpoint
 
 NAME = "cache.test"
 SERVICE = "_memcache._tcp.cache.test"
@@ -239,6 +243,30 @@ def test_srv_records_are_asked_for_when_their_ttl_ends(rig, port):
     start(rig, dns, [{"discover_srv": SERVICE}])
     wait_until(lambda: dns.queries("A", "c.test") >= 3, "two more queries")
     assert dns.queries("SRV", SERVICE) == 1
+
+
+def test_an_srv_answer_whose_ttl_cannot_be_read_is_used_and_asked_for_again(rig, port):
+    """c-ares lets bytes after the records pass, and libresolv does not."""
+    records = [*srv([f"c.test:{port}"]), "--host-record=c.test,127.0.0.1"]
+    dns = rig.dns({}, ["--log-queries", "--local-ttl=600", *records])
+    server = rig.memcached(f"127.0.0.1:{port}")
+
+    class Padder(socketserver.BaseRequestHandler):
+        def handle(self):
+            query, near = self.request
+            with socket.socket(type=socket.SOCK_DGRAM) as far:
+                far.settimeout(PATIENCE)
+                far.sendto(query, endpoint(dns.address)[1])
+                near.sendto(far.recv(4096) + b"\0", self.client_address)
+
+    with socketserver.UDPServer(("127.0.0.1", 0), Padder) as padder:
+        in_background(padder.serve_forever, 0.01)
+        resolver = SimpleNamespace(address="%s:%d" % padder.server_address)
+        proxy = start(rig, resolver, [{"discover_srv": SERVICE}])
+        wait_until(lambda: dns.queries("SRV", SERVICE) >= 2, "another query")
+        proxy.store({b"k": b"v"})
+        padder.shutdown()
+    assert server.fetch([b"k"]) == {b"k": b"v"}
 
 
 # Failures

@@ -171,6 +171,31 @@ def test_on_a_terminal_it_refreshes_and_fits(rig):
     assert max(map(len, lines)) <= 80
 
 
+def test_a_terminal_that_has_no_size_gets_whole_keys(rig):
+    proxy = start(rig)
+    key, shown = b"k" * 60, bytearray()
+    with ExitStack() as stack:
+        screen, terminal = (stack.enter_context(open(end, "rb", 0)) for end in pty.openpty())
+        stack.enter_context(viewing(proxy, stdout=terminal))
+
+        def shows_key():
+            proxy.fetch([key])
+            if select.select([screen], [], [], 0)[0]:
+                shown.extend(screen.read(1 << 16))
+            return key in shown
+
+        wait_until(shows_key, "the key")
+
+
+@pytest.mark.skipif(bool(SANITIZER), reason="takes seconds, so it runs once")
+def test_a_proxy_that_does_not_answer_is_given_up_on(rig):
+    proxy = start(rig)
+    proxy.freeze()
+    status, _, errors = top(proxy)
+    proxy.thaw()
+    assert status == 1 and "does not answer" in errors
+
+
 @pytest.mark.threaded
 def test_one_viewer_too_many_is_refused_until_another_leaves(rig):
     proxy = start(rig, threads=2)

@@ -22,14 +22,22 @@ unit_tests = [
   'key_locks',
   'tally',
   'orphan',
+  'refusals',
 ]
+
+# The functions that a test stands in for.
+wrapped = {
+  'journal': '-Wl,--wrap=malloc',
+  'orphan': '-Wl,--wrap=malloc',
+  'refusals': '-Wl,--wrap=malloc,--wrap=event_add',
+}
 
 foreach name : unit_tests
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
     dependencies: [core, cmocka, libmemcached],
-    link_args: name in ['journal', 'orphan'] ? ['-Wl,--wrap=malloc'] : [],
+    link_args: wrapped.get(name, []),
     build_by_default: false,
   )
   test(name, program, timeout: 120)

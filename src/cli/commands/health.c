@@ -45,10 +45,10 @@ static struct answer ask(const char *host, uint16_t port, const char *host_heade
     struct evhttp_request *request = must(evhttp_request_new(on_answer, &answer));
     evhttp_add_header(evhttp_request_get_output_headers(request), "Host", host_header);
     event_base_loopexit(answer.base, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
-    if (evhttp_make_request(connection, request, EVHTTP_REQ_GET, "/healthz") == 0)
-        event_base_dispatch(answer.base);
-    else
-        answer.has_ended = true;
+    /* A failure to connect comes to on_answer. */
+    if (evhttp_make_request(connection, request, EVHTTP_REQ_GET, "/healthz") != 0)
+        out_of_memory();
+    event_base_dispatch(answer.base);
     evhttp_connection_free(connection);
     event_base_free(answer.base);
     return answer;
