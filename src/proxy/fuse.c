@@ -64,8 +64,8 @@ bool fuse_join(struct fuse *fuse, struct call *call, const struct request *reque
     return true;
 }
 
-/* A request with no key, such as a flush_all, concerns them all. The key matters as well as the
- * caller, since an errand calls on a client's behalf. */
+/* A request with no key, such as a flush_all, concerns them all. Requests for one key keep
+ * their order whoever makes them, a sweep or a replay included. */
 bool fuse_lets_pass(const struct fuse *fuse, const struct call *call, const struct request *request)
 {
     return !fuse->first || (call->key.size > 0 && request->value.size <= PASSING_VALUE_MAX &&
