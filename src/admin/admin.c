@@ -50,19 +50,6 @@ struct admin {
     void *context;
 };
 
-/* evhttp crashes if an allocation fails while it sets a connection up. An exit can say why. */
-static _Thread_local bool is_admitting;
-
-static void *libevent_malloc(size_t size)
-{
-    return is_admitting ? must(malloc(size)) : malloc(size);
-}
-
-void admin_prepare(void)
-{
-    event_set_mem_functions(libevent_malloc, realloc, free);
-}
-
 /* Visits */
 
 static struct visit *find_place(struct admin *admin)
@@ -113,20 +100,22 @@ static void on_dismissal(evutil_socket_t socket, short events, void *argument)
 }
 
 /* Before the first request, evhttp shows a connection only as its stream's callback argument. That
- * is NULL if it has already given the connection up. */
+ * is NULL if it has already given the connection up, and closed the socket. */
 static void on_arrival(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct visit *visit = argument;
     struct bufferevent *stream = visit->stream;
-    is_admitting = false;
+    alloc_insist_for_libevent(false);
     void *connection;
     bufferevent_getcb(stream, NULL, NULL, NULL, &connection);
     visit->connection = connection;
-    if (connection)
+    if (connection) {
         evhttp_connection_set_closecb(connection, on_departure, visit);
-    else
+    } else {
+        bufferevent_setfd(stream, -1);
         on_departure(NULL, visit);
+    }
     bufferevent_decref(stream);
 }
 
@@ -134,14 +123,16 @@ static struct bufferevent *on_accept(struct event_base *base, void *argument)
 {
     struct admin *admin = argument;
     struct visit *visit = find_place(admin);
-    visit->stream = must(bufferevent_socket_new(base, -1, 0));
+    /* Unless the stream owns the socket, evhttp closes one that it gives up twice. */
+    visit->stream = must(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
     visit->began = loop_now(admin->loop);
     visit->received = 0;
     must(evbuffer_add_cb(bufferevent_get_input(visit->stream), on_input, visit));
     bufferevent_incref(visit->stream);
     event_active(visit->arrival, 0, 0);
     accept_while_room(admin);
-    is_admitting = true;
+    /* evhttp crashes if an allocation fails while it sets a connection up. An exit can say why. */
+    alloc_insist_for_libevent(true);
     return visit->stream;
 }
 

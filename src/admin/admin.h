@@ -22,6 +22,3 @@ void admin_free(struct admin *admin);
  * failure it logs why, changes nothing and returns false. */
 bool admin_listen(struct admin *admin, const struct socket_address *address,
                   struct log_errors *errors);
-
-/* Before any thread uses libevent. */
-void admin_prepare(void);

@@ -1,5 +1,6 @@
 #include "base/alloc.h"
 
+#include <event2/event.h>
 #include <jansson.h>
 #include <openssl/crypto.h>
 #include <stdio.h>
@@ -91,6 +92,17 @@ FILE *must_open_memstream(char **text, size_t *size)
 
 static _Thread_local bool openssl_may_fail;
 static _Thread_local bool openssl_has_failed;
+static _Thread_local bool libevent_insists;
+
+static void *libevent_malloc(size_t size)
+{
+    return libevent_insists ? must(malloc(size)) : malloc(size);
+}
+
+static void *libevent_realloc(void *old, size_t size)
+{
+    return libevent_insists ? must(realloc(old, size)) : realloc(old, size);
+}
 
 static void *jansson_malloc(size_t size)
 {
@@ -122,6 +134,7 @@ static void openssl_free(void *memory, const char *file, int line)
 
 void alloc_govern_libraries(void)
 {
+    event_set_mem_functions(libevent_malloc, libevent_realloc, free);
     json_set_alloc_funcs(jansson_malloc, free);
     CRYPTO_set_mem_functions(openssl_malloc, openssl_realloc, openssl_free);
 }
@@ -139,4 +152,9 @@ bool alloc_openssl_has_failed(void)
 void alloc_openssl_forget_failure(void)
 {
     openssl_has_failed = false;
+}
+
+void alloc_insist_for_libevent(bool insists)
+{
+    libevent_insists = insists;
 }

@@ -25,10 +25,12 @@ char *must_list(char *list, const char *item) __attribute__((returns_nonnull));
 FILE *must_open_memstream(char **text, size_t *size) __attribute__((returns_nonnull));
 
 /* Makes jansson and OpenSSL exit too. Left to themselves, they go on with a part of a document or
- * of a list of certificates. Before either is used. */
+ * of a list of certificates. Before either, or libevent, is used. */
 void alloc_govern_libraries(void);
 /* Excepts this thread's calls of OpenSSL, where a failure costs only a connection. */
 void alloc_let_openssl_fail(void);
 /* On this thread, since it was last forgotten. */
 bool alloc_openssl_has_failed(void);
 void alloc_openssl_forget_failure(void);
+/* Whether libevent exits too, on this thread. It starts as false. */
+void alloc_insist_for_libevent(bool insists);

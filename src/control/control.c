@@ -109,9 +109,16 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
     }
 }
 
+static void on_libevent_message(int severity, const char *message)
+{
+    LOG_LIMITED(severity == EVENT_LOG_ERR ? LOG_ERROR : LOG_WARNING, "libevent: %s", message);
+}
+
 /* Returns a descriptor that delivers the signals, which every later thread has blocked. */
 static int prepare_process(void)
 {
+    event_set_log_callback(on_libevent_message);
+
     struct rlimit limit;
     getrlimit(RLIMIT_NOFILE, &limit);
     limit.rlim_cur = limit.rlim_max;
@@ -204,7 +211,6 @@ static void serve(struct control *control, struct layout *layout, int signals)
 
 int control_run(const struct config_source *source)
 {
-    admin_prepare();
     int signals = prepare_process();
     if (signals < 0) {
         log_line(LOG_ERROR, "cannot wait for signals: %s", strerror(errno));

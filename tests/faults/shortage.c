@@ -18,6 +18,7 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 enum scope {
@@ -25,6 +26,7 @@ enum scope {
     SYSTEM_CALLS = 2,
     MAIN_THREAD = 4,
     OTHER_THREADS = 8,
+    WATCHING = 16, /* of the system calls, epoll_ctl alone */
 };
 
 static struct plan {
@@ -112,11 +114,20 @@ WRAP(SYSTEM_CALLS, MAP_FAILED, void *, mmap64,
      (void *at, size_t size, int access, int flags, int file, off64_t offset),
      at, size, access, flags, file, offset)
 /* Only an addition takes memory. */
-WRAP(change == EPOLL_CTL_ADD ? SYSTEM_CALLS : 0, -1, int, epoll_ctl,
+WRAP(change == EPOLL_CTL_ADD ? SYSTEM_CALLS | WATCHING : 0, -1, int, epoll_ctl,
      (int set, int change, int s, struct epoll_event *event), set, change, s, event)
 WRAP(SYSTEM_CALLS, ENOMEM, int, pthread_create,
      (pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument),
      thread, attributes, run, argument)
 
 /* clang-format on */
+
+/* An error path that closes a descriptor twice could close another thread's socket. */
+int close(int descriptor)
+{
+    long result = syscall(SYS_close, descriptor);
+    if (result < 0 && errno == EBADF && descriptor >= 0)
+        abort();
+    return (int)result;
+}
 /* NOLINTEND(readability-inconsistent-declaration-parameter-name) */

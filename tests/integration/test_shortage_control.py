@@ -15,7 +15,7 @@ from harness.admin import fetch
 from harness.certificates import Authority
 from harness.resize import COMPLETE, SWEEPING, numbered, resize
 from harness.resize import start as start_handing
-from harness.shortage import Scope
+from harness.shortage import ENDLESS, Scope
 
 pytestmark = pytest.mark.skipif(SANITIZER is not None, reason="an exit for memory frees nothing")
 
@@ -112,6 +112,17 @@ def test_a_command_is_right_or_names_memory(binary, files, shortage, turns, comm
         if result.returncode != 1 or not (names_memory(said) or "no A or AAAA record" in said):
             assert (result.returncode, result.stdout) == (right.returncode, right.stdout), result
             assert right.returncode == 0 or result.stderr == right.stderr
+
+
+def test_a_health_check_passes_or_names_memory(rig, servers, shortage, turns):
+    admin = rig.address()
+    rig.proxy(servers, admin=admin)
+    options = {"env": shortage.environment, "timeout": PATIENCE, "text": True}
+    for number in turns(1):
+        with shortage.at(ALLOCATIONS, number):
+            result = subprocess.run([rig.binary, "health", admin], capture_output=True, **options)
+        is_refused = result.returncode == 1 and names_memory(result.stderr)
+        assert is_refused or (result.returncode, result.stdout) == (0, "ok\n"), result
 
 
 def has_exited(proxy):
@@ -240,6 +251,17 @@ def test_a_page_is_whole_or_refused(rig, servers, shortage, turns, path, scope, 
             else:
                 assert shortage.count >= number, "it was refused with no failure"
             check_serves_or_has_exited(proxy, admin)
+
+
+def test_a_visitor_that_cannot_be_watched_is_closed_once_and_logged(rig, servers, shortage):
+    admin = rig.address()
+    proxy = rig.proxy(servers, wrapper=shortage.wrapper, admin=admin, log_format="json")
+    with shortage.at(Scope.WATCHING | Scope.MAIN_THREAD, 1, ENDLESS), Client(admin) as visitor:
+        assert visitor.rest() == b""
+        proxy.wait_for_log("cannot get connection")
+
+    assert fetch(admin, "/healthz").status == 200
+    assert all(json.loads(line) for line in proxy.log())
 
 
 @pytest.mark.parametrize("scope, stride", [(ALLOCATIONS, 11), (SYSTEM_CALLS, 5)])

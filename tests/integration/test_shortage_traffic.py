@@ -16,7 +16,7 @@ from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
 from harness.frames import HEADER, Op, Status, frame, read_response, store
 from harness.resize import handing
-from harness.shortage import Scope
+from harness.shortage import ENDLESS, Scope
 from harness.wire import Peer
 
 OLD, NEW = b"1", b"2"
@@ -268,12 +268,12 @@ def check_aftermath(scene, proxy, right):
         assert is_old or value == writes.get(key), f"{key} has {value[:20]}"
 
 
-# The scope, whether the failure lasts, and what a scene's stride is multiplied by.
+# The scope, how many calls fail in a row, and what a scene's stride is multiplied by.
 SHORTAGES = {
-    "one allocation": (Scope.ALLOCATIONS | Scope.OTHER_THREADS, False, 1),
-    "every later allocation": (Scope.ALLOCATIONS | Scope.OTHER_THREADS, True, 5),
-    "one allocation in accepting": (Scope.ALLOCATIONS | Scope.MAIN_THREAD, False, 5),
-    "one system call": (Scope.SYSTEM_CALLS | Scope.ALL_THREADS, False, 11),
+    "one allocation": (Scope.ALLOCATIONS | Scope.OTHER_THREADS, 1, 1),
+    "every later allocation": (Scope.ALLOCATIONS | Scope.OTHER_THREADS, ENDLESS, 5),
+    "one allocation in accepting": (Scope.ALLOCATIONS | Scope.MAIN_THREAD, 1, 5),
+    "one system call": (Scope.SYSTEM_CALLS | Scope.ALL_THREADS, 1, 11),
 }
 
 
@@ -281,12 +281,12 @@ SHORTAGES = {
 @pytest.mark.parametrize("kind", SHORTAGES)
 @pytest.mark.parametrize("make_scene", [Plain, Flush, Failover, Handover, Timeout, Tls])
 def test_traffic_survives(rig, shortage, turns, make_scene, kind):
-    scope, lasting, stride = SHORTAGES[kind]
+    scope, count, stride = SHORTAGES[kind]
     scene = make_scene(rig)
     for number in turns(stride * scene.stride if scope & Scope.ALLOCATIONS else stride):
         with Rig(rig.binary, rig.ports, rig.directory) as brief:
             proxy = start(brief, scene, shortage)
-            with shortage.at(scope, number, lasting):
+            with shortage.at(scope, number, count):
                 right = [step for steps in scene.clients for step in scene.converse(proxy, steps)]
             scene.recover(proxy)
             check_aftermath(scene, proxy, right)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from enum import IntFlag
 from pathlib import Path
 
-NEVER = 2**62
+ENDLESS = 2**62
 
 
 class Scope(IntFlag):
@@ -17,6 +17,7 @@ class Scope(IntFlag):
     MAIN_THREAD = 4
     OTHER_THREADS = 8
     ALL_THREADS = 12
+    WATCHING = 16
 
 
 class Plan(ctypes.Structure):
@@ -40,11 +41,11 @@ class Shortage:
         self.wrapper = ["env", *(f"{name}={value}" for name, value in variables.items())]
 
     @contextmanager
-    def at(self, scope: Scope, number: int, lasting: bool = False) -> Iterator[None]:
-        """Fails the call of that number, from 1. If `lasting`, all that follow fail too."""
+    def at(self, scope: Scope, number: int, count: int = 1) -> Iterator[None]:
+        """Fails `count` calls in a row, starting with that number. The first is 1."""
         self._plan.count = 0
         self._plan.first = number
-        self._plan.last = NEVER if lasting else number
+        self._plan.last = number + count - 1
         self._plan.scope = scope
         try:
             yield
