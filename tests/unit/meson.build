@@ -22,11 +22,13 @@ unit_tests = [
   'key_locks',
   'tally',
   'orphan',
+  'clean',
   'refusals',
 ]
 
 # The functions that a test stands in for.
 wrapped = {
+  'clean': '-Wl,--wrap=pthread_mutex_unlock',
   'journal': '-Wl,--wrap=malloc',
   'orphan': '-Wl,--wrap=malloc',
   'refusals': '-Wl,--wrap=malloc,--wrap=event_add',

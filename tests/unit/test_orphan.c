@@ -181,6 +181,49 @@ static void with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes(void
     assert_int_equal(journal_summarise(journal).doubts, 0);
 }
 
+struct sequel {
+    struct call call;
+    struct scene *scene;
+};
+
+static void submit_get(struct scene *scene, struct call *call, int64_t timeout)
+{
+    struct request request;
+    request_init(&request, &verbs[VERB_GET], KEY);
+    call->key = KEY;
+    assert_true(backend_submit(scene->backend, call, &request, timeout));
+}
+
+static void go_on_to_a_get(struct call *call, const struct reply *reply)
+{
+    (void)reply;
+    struct scene *scene = CONTAINER_OF(call, struct sequel, call)->scene;
+    scene->call = (struct call){.finish = finish};
+    submit_get(scene, &scene->call, 10 * MILLISECOND);
+}
+
+static void forget_scene(struct call *call, const struct reply *reply)
+{
+    (void)reply;
+    CONTAINER_OF(call, struct sequel, call)->scene = NULL;
+}
+
+/* Pools that share a server may have different timeouts. */
+static void a_get_that_follows_a_timeout_keeps_its_own_deadline(void **state)
+{
+    struct scene *scene = *state;
+    struct sequel patient = {{.finish = forget_scene}, scene};
+    struct sequel hasty = {{.finish = go_on_to_a_get}, scene};
+    submit_get(scene, &patient.call, 60 * SECOND);
+    submit_get(scene, &hasty.call, 10 * MILLISECOND);
+
+    await_failure(scene);
+
+    assert_non_null(patient.scene);
+    backend_free(scene->backend);
+    scene->backend = NULL;
+}
+
 static void on_listing_end(struct listing *listing, enum listing_result result)
 {
     (void)listing;
@@ -203,6 +246,22 @@ static void a_listing_is_given_up(void **state)
     listing_fini(&listing);
 }
 
+static void a_listing_fails_if_its_server_closes(void **state)
+{
+    struct scene *scene = *state;
+    struct listing listing = {.on_end = on_listing_end};
+    listing_init(&listing, &scene->loop);
+    listing_start(&listing, &(struct endpoint){.server = scene->server});
+    int socket = accept(scene->listener, NULL, NULL);
+    shutdown(socket, SHUT_WR);
+    while (listing.stream.socket >= 0)
+        loop_turn(&scene->loop);
+
+    assert_string_equal(listing.reason, "it closed the connection");
+    listing_fini(&listing);
+    close(socket);
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, open_scene, close_scene)
 
 int main(void)
@@ -212,7 +271,9 @@ int main(void)
         TEST(with_no_memory_a_write_times_out_and_is_in_doubt),
         TEST(with_no_memory_a_read_times_out_and_leaves_no_doubt),
         TEST(with_no_memory_a_shed_write_is_in_doubt_until_the_server_closes),
+        TEST(a_get_that_follows_a_timeout_keeps_its_own_deadline),
         TEST(a_listing_is_given_up),
+        TEST(a_listing_fails_if_its_server_closes),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

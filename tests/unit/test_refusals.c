@@ -10,6 +10,8 @@
 
 #include <cmocka.h>
 
+#include "admin/viewer.h"
+#include "base/alloc.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "cli/detect/sample.h"
@@ -17,7 +19,10 @@
 #include "net/linger.h"
 #include "net/stream.h"
 #include "net/tls.h"
+#include "proxy/crew.h"
 #include "proxy/worker.h"
+#include "route/server.h"
+#include "upkeep/listing.h"
 
 /* The linker sends these calls here. NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-naming) */
 static volatile bool is_out_of_memory;
@@ -153,6 +158,24 @@ static void a_lingering_socket_is_closed_when_its_worker_ends(void **state)
     assert_true(list_is_empty(&scene->lingering) && is_closed(scene->near));
 }
 
+static void a_viewer_that_is_left_at_the_end_is_closed(void **state)
+{
+    struct scene *scene = *state;
+    struct list viewers;
+    list_init(&viewers);
+    viewer_start(&viewers, &scene->loop, &(struct crew){0}, scene->near);
+    assert_false(is_closed(scene->near));
+    viewers_free(&viewers);
+    assert_true(list_is_empty(&viewers) && is_closed(scene->near));
+}
+
+static void openssl_may_ask_for_no_bytes(void **state)
+{
+    (void)state;
+    assert_null(OPENSSL_realloc(OPENSSL_malloc(1), 0));
+    assert_false(alloc_openssl_has_failed());
+}
+
 static void whoever_needs_a_loop_hears_that_descriptors_have_run_out(void **state)
 {
     struct scene *scene = *state;
@@ -168,6 +191,27 @@ static void whoever_needs_a_loop_hears_that_descriptors_have_run_out(void **stat
     assert_int_equal(inquiry_run(&(struct inquiry){0}, &problem), INQUIRY_FAILED);
     assert_string_equal(problem, strerror(EMFILE));
     free(problem);
+}
+
+static void on_listing_end(struct listing *listing, enum listing_result result)
+{
+    assert_int_equal(result, LISTING_FAILED);
+    assert_string_equal(listing->reason, strerror(EMFILE));
+    function_called();
+}
+
+static void a_listing_with_no_descriptor_fails(void **state)
+{
+    struct scene *scene = *state;
+    struct server server = {.address = socket_address_loopback(AF_INET, 1)};
+    struct listing listing = {.on_end = on_listing_end};
+    listing_init(&listing, &scene->loop);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, scene->descriptors.rlim_max});
+
+    listing_start(&listing, &(struct endpoint){.server = &server});
+    expect_function_call(on_listing_end);
+    loop_turn(&scene->loop);
+    listing_fini(&listing);
 }
 
 static void the_log_goes_on_after_a_line_that_could_not_be_written(void **state)
@@ -189,13 +233,17 @@ static void the_log_goes_on_after_a_line_that_could_not_be_written(void **state)
 
 int main(void)
 {
+    alloc_govern_libraries();
     const struct CMUnitTest tests[] = {
         TEST(a_stream_that_cannot_wait_for_room_fails),
         TEST(a_handshake_that_cannot_wait_for_room_fails),
         TEST(a_handshake_with_no_memory_for_its_records_fails),
         TEST(a_socket_that_cannot_be_watched_does_not_linger),
         TEST(a_lingering_socket_is_closed_when_its_worker_ends),
+        TEST(a_viewer_that_is_left_at_the_end_is_closed),
+        TEST(openssl_may_ask_for_no_bytes),
         TEST(whoever_needs_a_loop_hears_that_descriptors_have_run_out),
+        TEST(a_listing_with_no_descriptor_fails),
         TEST(the_log_goes_on_after_a_line_that_could_not_be_written),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
