@@ -109,13 +109,11 @@ def test_a_key_between_two_servers_does_not_escape_a_flush(rig):
 def test_a_change_that_is_undone_during_a_move_waits_for_it(rig, step):
     swap = begun(rig, threads=2)
     link = stop_move(swap, step)
-    undone = in_background(swap.undo)
-    wait_until_steady(undone.done, "the reload")
+    swap.undo()
 
     counted = waiting(swap.other, b"incr k 1\r\n")
     link.release()
 
-    undone.result(PATIENCE)
     assert counted.result(PATIENCE) == b"11\r\n"
     assert swap.other.get(b"k") == b"11"
     assert swap.copies(b"k") == (b"11", None)
@@ -124,11 +122,9 @@ def test_a_change_that_is_undone_during_a_move_waits_for_it(rig, step):
 def test_a_flush_waits_for_a_change_that_waits_for_a_move(rig):
     swap = begun(rig)
     link = stop_move(swap, "add")
-    undone = in_background(swap.undo)
-    wait_until_steady(undone.done, "the reload")
+    swap.undo()
     flushed = waiting(swap.other, b"flush_all\r\n")
     link.release()
-    undone.result(PATIENCE)
     assert flushed.result(PATIENCE) == b"OK\r\n"
     assert swap.copies(b"k") == (None, None)
 
@@ -385,7 +381,6 @@ def test_in_a_rollout_the_new_owner_serves_while_the_old_is_out(rig):
 
 def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(rig):
     swap = Swap(rig, {})
-    swap.old.wait_until_identified()
     swap.begin()
     swap.old.server = rig.memcached()
     theirs = {b"k": b"theirs", b"j": b"theirs"}
@@ -403,7 +398,6 @@ def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(r
 
 def test_the_sweep_deletes_nothing_on_another_process_even_before_a_probe_has_seen_it(rig):
     swap = Swap(rig, {}, admin=rig.address())
-    swap.old.wait_until_identified()
     swap.begin()
     stranger = swap.old.server = rig.memcached()
     stranger.store({b"k": b"theirs"})

@@ -130,7 +130,6 @@ def test_a_source_whose_first_answer_came_late_is_trusted_afterwards(rig):
     source, home = site.links
     first, *keys = site.keys(source, 5)
     site.proxy.store(dict.fromkeys([first, *keys], b"value"))
-    source.wait_until_identified()
     patient = pool([source])
     site.proxy.reload(
         pools={"main": site.pool([source]), "patient": patient},

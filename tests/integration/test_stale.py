@@ -435,7 +435,6 @@ def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
     owner, other = site.links
     before, after, unread = site.keys(owner, 3)
     fill(site, [before, after, unread], b"old")
-    owner.wait_until_identified()
     owner.cut()
     site.lose(owner)
     site.client.set(before, b"new")

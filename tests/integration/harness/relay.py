@@ -4,6 +4,7 @@ import contextlib
 import socket
 import threading
 
+from .proxy import Proxy
 from .waiting import PATIENCE, in_background, wait_until
 from .wire import Peer, dial, endpoint
 
@@ -21,6 +22,7 @@ class Relay(Peer):
         self._callers: set[socket.socket] = set()
         self._stalled: set[socket.socket] = set()
         self._trigger: bytes | None = None
+        self._has_carried_stats = False
         self.listen()
 
     def listen(self) -> None:
@@ -74,13 +76,11 @@ class Relay(Peer):
             self._sockets.clear()
             self._changed.notify_all()
 
-    def wait_until_identified(self) -> None:
-        """The proxy learns which process this is between its first probe and its second."""
-        for _ in range(2):
-            self.stall(b"version")
-            wait_until(lambda: self.is_holding(b"version"), "a probe")
-            self.release()
-            wait_until(lambda: not self.is_holding(b"version"), "the probe to go on")
+    def wait_until_identified(self, proxy: Proxy) -> None:
+        """Learning which process this is changes the routing. If a test held a request across that
+        change, the next would wait for it. A reload queues behind it."""
+        wait_until(lambda: self._has_carried_stats, "the proxy to ask for stats")
+        proxy.reload()
 
     def is_holding(self, part: bytes) -> bool:
         """Whether `part` is in the first piece that some connection has waiting."""
@@ -133,6 +133,8 @@ class Relay(Peer):
                 if not self._admit(source, piece, direction) or not piece:
                     break
                 sink.sendall(piece)
+                if b"STAT pid " in piece:
+                    self._has_carried_stats = True
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 

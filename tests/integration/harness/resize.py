@@ -58,6 +58,8 @@ class Swap:
     def __init__(self, rig: Rig, items: dict[bytes, bytes], **config: Any) -> None:
         self.old, self.new = (rig.relay(server) for server in rig.servers(2))
         self.proxy = start(rig, [self.old], **config)
+        self.old.wait_until_identified(self.proxy)
+        self._has_begun = False
         # Workers take new clients in turn, so with two threads these have one each.
         self.client: Client = self.proxy.connect()
         self.other: Client = self.proxy.connect()
@@ -65,7 +67,11 @@ class Swap:
 
     def begin(self, **settings: Any) -> str:
         """Called again, it changes only the settings."""
-        return resize(self.proxy, [self.new], **settings)
+        logged = resize(self.proxy, [self.new], **settings)
+        if not self._has_begun:
+            self.new.wait_until_identified(self.proxy)
+        self._has_begun = True
+        return logged
 
     def undo(self, **settings: Any) -> str:
         return resize(self.proxy, [self.old], **settings)

@@ -10,7 +10,8 @@ from .wire import Peer, endpoint
 
 # Which word of a request gives the length of its data block.
 LENGTH_WORD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
-STATS = b"STAT pid %d\r\nSTAT time 9\r\nSTAT uptime 1\r\nEND\r\n"
+# With no pid. Learning one changes the routing, and a reload would then wait for a held request.
+STATS = b"STAT uptime 1\r\nEND\r\n"
 
 
 @dataclass
@@ -36,7 +37,6 @@ class Scripted(Peer):
 
     def __init__(self, address: str) -> None:
         self.address = address
-        self.pid = 1
         self.open_connections: set[socket.socket] = set()
         self._connections: list[socket.socket] = []
         self._requests: queue.Queue[Request] = queue.Queue()
@@ -62,7 +62,7 @@ class Scripted(Peer):
                 if words == [b"version"]:
                     connection.sendall(b"VERSION 1.6.18\r\n")
                 elif words == [b"stats"]:
-                    connection.sendall(STATS % self.pid)
+                    connection.sendall(STATS)
                 else:
                     self._requests.put(Request(line, data, connection))
         self.open_connections.discard(connection)

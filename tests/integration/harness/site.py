@@ -18,6 +18,8 @@ class Site:
     ) -> None:
         self.links = [rig.relay(rig.memcached(options=options)) for _ in range(count)]
         self.proxy = rig.proxy(**{"pools": {"main": self.pool()}, **config})
+        for link in self.links:
+            link.wait_until_identified(self.proxy)
         self.client = self.proxy.connect()
         owners = self.proxy.locate([b"key%d" % n for n in range(500 * count)])
         self._keys = {
