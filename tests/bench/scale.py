@@ -1,8 +1,9 @@
 #!/usr/bin/python3
 """Shows what a key costs each proxy at ten times the clients, the servers and the keys in a get.
 
-With the same load on ten times the servers, any proxy has fewer keys to put in each write. So one
-case grows the clients with the servers, as a site does, and the peers are shown beside mcring.
+With the same load on ten times the servers, any proxy has fewer keys to put in each write. So some
+cases grow the load with the servers, `single` has one key in each write at any size, and the peers
+are shown beside mcring.
 """
 
 import argparse
@@ -29,12 +30,14 @@ class Case:
 
 
 BASE = Case("base")
+SERVERS = Case("10x servers", servers=10)
 GROWN = [
     Case("10x clients", clients=10),
-    Case("10x servers", servers=10),
+    SERVERS,
     Case("10x clients, servers", clients=10, servers=10),
 ]
-CASES = {"rpc": [BASE, *GROWN], "multiget": [BASE, *GROWN, Case("10x keys in a get", keys=10)]}
+LONGER = [Case("10x keys in a get", keys=10), Case("10x keys, servers", keys=10, servers=10)]
+CASES = {"single": [BASE, SERVERS], "rpc": [BASE, *GROWN], "multiget": [BASE, *GROWN, *LONGER]}
 
 Samples = dict[tuple[Case, str], list[Sample]]  # by case and proxy, in the order of their rounds
 

@@ -129,7 +129,7 @@ def test_scale_pairs_each_case_with_the_base(bench, tmp_path):
     assert result.returncode == 0, result.stderr
     results = json.loads(path.read_text())["results"]
     costs = [case["samples"][0]["cpu_seconds"] / case["samples"][0]["keys"] for case in results]
-    assert len(results) == 5
+    assert len(results) == 6
     for saved, cost, row in list(zip(results, costs, result.stdout.splitlines()[3:]))[1:]:
         case, [sample] = saved["case"], saved["samples"]
         assert case["name"] in row and f" {cost / costs[0]:.2f}x" in row
