@@ -19,12 +19,9 @@ static char *describe_start(const struct config *config, unsigned threads)
     size_t servers = 0;
     for (size_t i = 0; i < config->pool_count; i++)
         servers += config->pools[i].server_count;
-    char *addresses = must(strdup(config->listeners[0].address.text));
-    for (size_t i = 1; i < config->listener_count; i++) {
-        char *longer = must_format("%s, %s", addresses, config->listeners[i].address.text);
-        free(addresses);
-        addresses = longer;
-    }
+    char *addresses = NULL;
+    for (size_t i = 0; i < config->listener_count; i++)
+        addresses = must_list(addresses, config->listeners[i].address.text);
     char *text =
         must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
                     "%u thread%s",
