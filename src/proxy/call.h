@@ -32,6 +32,12 @@ struct call {
     bool ends_line; /* a get may share its line with the calls after it */
 };
 
+/* Callers are aligned, so an address's last bits tell none apart. */
+static inline uint64_t call_hash_caller(const struct call *call)
+{
+    return (uintptr_t)call->caller >> 4;
+}
+
 /* Starts zeroed, but for `journal`. */
 struct call_queue {
     struct journal *journal; /* the server's */

@@ -10,7 +10,7 @@
 
 static struct list *bucket_of(struct errands *errands, const struct call *call)
 {
-    uint64_t hash = XXH3_64bits(call->key.data, call->key.size) + ((uintptr_t)call->caller >> 4);
+    uint64_t hash = XXH3_64bits(call->key.data, call->key.size) + call_hash_caller(call);
     return &errands->last[hash % ERRAND_BUCKETS];
 }
 

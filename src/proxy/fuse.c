@@ -16,11 +16,6 @@ static uint64_t hash_key(const struct call *call)
     return XXH3_64bits(call->key.data, call->key.size);
 }
 
-static uint64_t hash_caller(const struct call *call)
-{
-    return (uintptr_t)call->caller >> 4;
-}
-
 static bool filter_has(const uint64_t *filter, uint64_t hash)
 {
     return filter[hash / 64 % FUSE_FILTER_WORDS] >> hash % 64 & 1;
@@ -50,7 +45,7 @@ bool fuse_join(struct fuse *fuse, struct call *call, const struct request *reque
         fuse->first = call;
     else if (fuse->first->verb != request->verb || fuse->exptime != request->exptime ||
              size > KEYS_SIZE_MAX ||
-             (filter_has(fuse->askings, key + hash_caller(call)) && repeats(fuse, call)))
+             (filter_has(fuse->askings, key + call_hash_caller(call)) && repeats(fuse, call)))
         return false;
     else
         fuse->last->next = call;
@@ -59,8 +54,8 @@ bool fuse_join(struct fuse *fuse, struct call *call, const struct request *reque
     fuse->size = size;
     fuse->exptime = request->exptime;
     filter_add(fuse->keys, key);
-    filter_add(fuse->askings, key + hash_caller(call));
-    filter_add(fuse->callers, hash_caller(call));
+    filter_add(fuse->askings, key + call_hash_caller(call));
+    filter_add(fuse->callers, call_hash_caller(call));
     return true;
 }
 
@@ -69,6 +64,6 @@ bool fuse_join(struct fuse *fuse, struct call *call, const struct request *reque
 bool fuse_lets_pass(const struct fuse *fuse, const struct call *call, const struct request *request)
 {
     return !fuse->first || (call->key.size > 0 && request->value.size <= PASSING_VALUE_MAX &&
-                            !filter_has(fuse->callers, hash_caller(call)) &&
+                            !filter_has(fuse->callers, call_hash_caller(call)) &&
                             !filter_has(fuse->keys, hash_key(call)));
 }
