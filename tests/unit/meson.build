@@ -1,4 +1,5 @@
 unit_tests = [
+  'alloc',
   'cpus',
   'pace',
   'stride',

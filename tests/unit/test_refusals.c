@@ -11,7 +11,6 @@
 #include <cmocka.h>
 
 #include "admin/viewer.h"
-#include "base/alloc.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "cli/detect/sample.h"
@@ -169,13 +168,6 @@ static void a_viewer_that_is_left_at_the_end_is_closed(void **state)
     assert_true(list_is_empty(&viewers) && is_closed(scene->near));
 }
 
-static void openssl_may_ask_for_no_bytes(void **state)
-{
-    (void)state;
-    assert_null(OPENSSL_realloc(OPENSSL_malloc(1), 0));
-    assert_false(alloc_openssl_has_failed());
-}
-
 static void whoever_needs_a_loop_hears_that_descriptors_have_run_out(void **state)
 {
     struct scene *scene = *state;
@@ -233,7 +225,6 @@ static void the_log_goes_on_after_a_line_that_could_not_be_written(void **state)
 
 int main(void)
 {
-    alloc_govern_libraries();
     const struct CMUnitTest tests[] = {
         TEST(a_stream_that_cannot_wait_for_room_fails),
         TEST(a_handshake_that_cannot_wait_for_room_fails),
@@ -241,7 +232,6 @@ int main(void)
         TEST(a_socket_that_cannot_be_watched_does_not_linger),
         TEST(a_lingering_socket_is_closed_when_its_worker_ends),
         TEST(a_viewer_that_is_left_at_the_end_is_closed),
-        TEST(openssl_may_ask_for_no_bytes),
         TEST(whoever_needs_a_loop_hears_that_descriptors_have_run_out),
         TEST(a_listing_with_no_descriptor_fails),
         TEST(the_log_goes_on_after_a_line_that_could_not_be_written),
