@@ -22,11 +22,13 @@ class Cluster(NamedTuple):
 
 
 class Rig:
+    # Rigs may share a directory, and two proxies must never share a log.
+    _numbers = itertools.count(1)
+
     def __init__(self, binary: Path, ports: Ports, directory: Path) -> None:
         self.binary = binary
         self.ports = ports
         self.directory = directory
-        self._numbers = itertools.count(1)
         self._cleanup = ExitStack()
 
     def __enter__(self) -> "Rig":
