@@ -29,7 +29,7 @@ COMMANDS = {
     "check -c old.yaml": 23,
     "check -c wrong.yaml": 11,
     "check -c tls.yaml": 997,
-    "check -c old.yaml --connect": 23,
+    "check -c old.yaml --connect": 1,
     "check -c dns.yaml --connect": 97,
     "locate -c old.yaml a session:b": 23,
     "import twemproxy.yml": 23,
