@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <openssl/x509v3.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -126,6 +127,16 @@ static SSL_CTX *start_context(bool is_listener)
     return context;
 }
 
+/* OpenSSL reads a certificate's extensions at its first use, and holds it invalid for good if that
+ * finds no memory. So the first use must not be a worker's, which outlives such a failure. */
+static void examine_authorities(SSL_CTX *context)
+{
+    STACK_OF(X509) *authorities = must(X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(context)));
+    for (int i = 0; i < sk_X509_num(authorities); i++)
+        (void)X509_get_extension_flags(sk_X509_value(authorities, i));
+    sk_X509_pop_free(authorities, X509_free);
+}
+
 SSL_CTX *tls_context_new(const struct config_tls *tls, bool is_listener, const struct node *node,
                          struct report *report)
 {
@@ -144,6 +155,7 @@ SSL_CTX *tls_context_new(const struct config_tls *tls, bool is_listener, const s
     } else if (tls->verify) {
         SSL_CTX_set_default_verify_paths(context);
     }
+    examine_authorities(context);
     if (is_listener ? tls->ca != NULL : tls->verify)
         SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     return context;

@@ -25,6 +25,7 @@ unit_tests = [
   'orphan',
   'clean',
   'refusals',
+  'trust',
 ]
 
 # The functions that a test stands in for.
