@@ -1,7 +1,9 @@
 #include "config/tls_context.h"
 
 #include <errno.h>
+#include <openssl/decoder.h>
 #include <openssl/err.h>
+#include <openssl/kdf.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <sys/stat.h>
@@ -127,10 +129,16 @@ static SSL_CTX *start_context(bool is_listener)
     return context;
 }
 
-/* OpenSSL reads a certificate's extensions at its first use, and holds it invalid for good if that
- * finds no memory. So the first use must not be a worker's, which outlives such a failure. */
-static void examine_authorities(SSL_CTX *context)
+/* OpenSSL lists the algorithms of a kind, and reads a certificate's extensions, at first need, and
+ * never makes up for what it had no memory for. A worker outlives a lack of memory, so it must not
+ * be the first. SSL_CTX_new lists the other kinds. */
+static void warm_up(SSL_CTX *context)
 {
+    EVP_KDF_free(EVP_KDF_fetch(NULL, "HKDF", NULL));
+    EVP_MAC_free(EVP_MAC_fetch(NULL, "HMAC", NULL));
+    EVP_ASYM_CIPHER_free(EVP_ASYM_CIPHER_fetch(NULL, "RSA", NULL));
+    OSSL_DECODER_free(OSSL_DECODER_fetch(NULL, "RSA", NULL));
+
     STACK_OF(X509) *authorities = must(X509_STORE_get1_all_certs(SSL_CTX_get_cert_store(context)));
     for (int i = 0; i < sk_X509_num(authorities); i++)
         (void)X509_get_extension_flags(sk_X509_value(authorities, i));
@@ -155,7 +163,7 @@ SSL_CTX *tls_context_new(const struct config_tls *tls, bool is_listener, const s
     } else if (tls->verify) {
         SSL_CTX_set_default_verify_paths(context);
     }
-    examine_authorities(context);
+    warm_up(context);
     if (is_listener ? tls->ca != NULL : tls->verify)
         SSL_CTX_set_verify(context, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, NULL);
     return context;

@@ -236,6 +236,23 @@ class Tls(Scene):
         return judge(steps, bytes(replies))
 
 
+class FirstHandshake(Tls):
+    """With no TLS to a server, and so none in a probe, a worker is the first to speak it."""
+
+    def __init__(self, rig):
+        ca = Authority(rig.directory, "ca")
+        identity = ca.issue("both")
+        self.servers = [self.holder] = rig.servers(1)
+        self.pools = {"main": pool(self.servers)}
+        self.listener = {"tls": {**identity, "client_ca": ca.path}}
+        self.context = ca.context(identity)
+        self.items = {b"a": OLD}
+        self.clients = [[get(self.items)]]
+
+
+SCENES = [Plain, Flush, Failover, Handover, Timeout, Tls, FirstHandshake]
+
+
 def start(rig, scene, shortage):
     """A proxy with no change of routing under way or to come, since that may end it."""
     scene.prepare()
@@ -279,7 +296,7 @@ SHORTAGES = {
 
 @pytest.mark.skipif(SANITIZER is not None, reason="it would take minutes")
 @pytest.mark.parametrize("kind", SHORTAGES)
-@pytest.mark.parametrize("make_scene", [Plain, Flush, Failover, Handover, Timeout, Tls])
+@pytest.mark.parametrize("make_scene", SCENES)
 def test_traffic_survives(rig, shortage, turns, make_scene, kind):
     scope, count, stride = SHORTAGES[kind]
     scene = make_scene(rig)

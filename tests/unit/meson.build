@@ -25,7 +25,7 @@ unit_tests = [
   'orphan',
   'clean',
   'refusals',
-  'trust',
+  'first_handshake',
 ]
 
 # The functions that a test stands in for.

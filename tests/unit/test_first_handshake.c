@@ -1,28 +1,36 @@
-/* A certificate that a `tls` setting trusts stays trusted after a verification that ran out of
- * memory. */
+/* OpenSSL does some work once, at first need, and keeps a failure of it. None of that may be left
+ * to a handshake, which can run out of memory. */
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
 
 #include <cmocka.h>
 #include <limits.h>
+#include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/tls_profile.h"
 #include "config/config.h"
 
 #define POOL "pools:\n  main:\n    servers: a.example\n"
+#define LISTENER POOL "listen: {address: '127.0.0.1:1', tls: {cert: ca.pem, client_ca: ca.pem}}\n"
+/* Each algorithm takes more allocations than this to list. */
+#define STRIDE 7
 
 static char directory[] = "/tmp/mcring-test-XXXXXX";
-static long allowed = LONG_MAX; /* allocations, and below 0 once one has failed */
+/* The allocations before one fails, and below 0 once it has. */
+static long allowed = LONG_MAX;
+static bool is_endless; /* all later ones fail too */
 
 static void *scarce_realloc(void *old, size_t size, const char *file, int line)
 {
     (void)file, (void)line;
-    return --allowed < 0 ? NULL : realloc(old, size);
+    allowed--;
+    return allowed == -1 || (allowed < 0 && is_endless) ? NULL : realloc(old, size);
 }
 
 static void *scarce_malloc(size_t size, const char *file, int line)
@@ -96,6 +104,7 @@ static bool verifies(const struct tls_profile *profile, long allocations, bool *
 
 static void trust_outlasts_a_shortage(void **state)
 {
+    is_endless = true;
     bool ran_out = true;
     long allocations;
     for (allocations = 0; ran_out; allocations++) {
@@ -110,15 +119,65 @@ static void trust_outlasts_a_shortage(void **state)
     assert_true(allocations > 1);
 }
 
+static bool answers_hello(SSL_CTX *listener, SSL_CTX *caller, long allocations, bool *ran_out)
+{
+    SSL *server = SSL_new(listener);
+    SSL *client = SSL_new(caller);
+    BIO *near, *far;
+    BIO_new_bio_pair(&near, 0, &far, 0);
+    SSL_set_bio(server, near, near);
+    SSL_set_bio(client, far, far);
+    SSL_connect(client);
+    ERR_clear_error();
+    allowed = allocations;
+    int result = SSL_accept(server);
+    *ran_out = allowed < 0;
+    allowed = LONG_MAX;
+    bool has_answered = SSL_get_error(server, result) == SSL_ERROR_WANT_READ;
+    SSL_free(client);
+    SSL_free(server);
+    return has_answered;
+}
+
+/* Each turn has a process of its own, since the lists of algorithms last as long as that. */
+static void algorithms_outlast_a_shortage(void **state)
+{
+    (void)state;
+    enum {
+        RAN_OUT,
+        HAD_ENOUGH,
+        BROKEN
+    };
+    is_endless = false;
+    struct config *config = load(LISTENER);
+    SSL_CTX *listener = config->listeners[0].tls.profile->context;
+    SSL_CTX *caller = SSL_CTX_new(TLS_client_method());
+    int status = 0;
+    long allocations;
+    for (allocations = 0; status == 0; allocations += STRIDE) {
+        if (fork() == 0) {
+            bool ran_out;
+            answers_hello(listener, caller, allocations, &ran_out);
+            if (!answers_hello(listener, caller, LONG_MAX, &(bool){false}))
+                _exit(BROKEN);
+            _exit(ran_out ? RAN_OUT : HAD_ENOUGH);
+        }
+        assert_true(wait(&status) > 0);
+    }
+    assert_int_equal(status, W_EXITCODE(HAD_ENOUGH, 0));
+    assert_true(allocations > STRIDE);
+    SSL_CTX_free(caller);
+    config_free(config);
+}
+
 int main(void)
 {
     CRYPTO_set_mem_functions(scarce_malloc, scarce_realloc, NULL);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(algorithms_outlast_a_shortage),
         cmocka_unit_test_prestate(trust_outlasts_a_shortage, POOL "    tls: {ca: ca.pem}\n"),
         cmocka_unit_test_prestate(trust_outlasts_a_shortage, POOL "    tls: true\n"),
-        cmocka_unit_test_prestate(
-            trust_outlasts_a_shortage,
-            POOL "listen: {address: '127.0.0.1:1', tls: {cert: ca.pem, client_ca: ca.pem}}\n"),
+        cmocka_unit_test_prestate(trust_outlasts_a_shortage, LISTENER),
     };
     return cmocka_run_group_tests(tests, write_identity, remove_files);
 }
