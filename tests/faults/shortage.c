@@ -26,7 +26,8 @@ enum scope {
     SYSTEM_CALLS = 2,
     MAIN_THREAD = 4,
     OTHER_THREADS = 8,
-    WATCHING = 16, /* of the system calls, epoll_ctl alone */
+    WATCHING = 16,     /* of the system calls, epoll_ctl alone */
+    MAKING_LOOPS = 32, /* both of libevent's tries to make an epoll set */
 };
 
 static struct plan {
@@ -98,7 +99,6 @@ SYSTEM_CALL(int, accept4, (int s, __SOCKADDR_ARG peer, socklen_t *size, int flag
 SYSTEM_CALL(ssize_t, recv, (int s, void *to, size_t size, int flags), s, to, size, flags)
 SYSTEM_CALL(ssize_t, send, (int s, const void *from, size_t size, int flags), s, from, size, flags)
 SYSTEM_CALL(ssize_t, sendmsg, (int s, const struct msghdr *message, int flags), s, message, flags)
-SYSTEM_CALL(int, epoll_create1, (int flags), flags)
 SYSTEM_CALL(int, eventfd, (unsigned count, int flags), count, flags)
 SYSTEM_CALL(int, signalfd, (int old, const sigset_t *signals, int flags), old, signals, flags)
 SYSTEM_CALL(int, getpeername, (int s, __SOCKADDR_ARG peer, socklen_t *size), s, peer, size)
@@ -113,6 +113,8 @@ WRAP(SYSTEM_CALLS, NULL, FILE *, fopen64, (const char *path, const char *mode), 
 WRAP(SYSTEM_CALLS, MAP_FAILED, void *, mmap64,
      (void *at, size_t size, int access, int flags, int file, off64_t offset),
      at, size, access, flags, file, offset)
+WRAP(SYSTEM_CALLS | MAKING_LOOPS, -1, int, epoll_create1, (int flags), flags)
+WRAP(MAKING_LOOPS, -1, int, epoll_create, (int size), size)
 /* Only an addition takes memory. */
 WRAP(change == EPOLL_CTL_ADD ? SYSTEM_CALLS | WATCHING : 0, -1, int, epoll_ctl,
      (int set, int change, int s, struct epoll_event *event), set, change, s, event)

@@ -114,6 +114,20 @@ def test_a_command_is_right_or_names_memory(binary, files, shortage, turns, comm
             assert right.returncode == 0 or result.stderr == right.stderr
 
 
+@pytest.mark.parametrize(
+    "command, complaint",
+    [
+        ("locate -c dns.yaml a", "cannot discover the servers of pool main at a.test"),
+        ("check -c old.yaml --connect", "no server was tried"),
+    ],
+)
+def test_a_command_that_cannot_make_its_loop_says_so(binary, files, shortage, command, complaint):
+    options = {"cwd": files, "env": shortage.environment, "timeout": PATIENCE, "text": True}
+    with shortage.at(Scope.MAKING_LOOPS | Scope.MAIN_THREAD, 1, ENDLESS):
+        result = subprocess.run([binary, *command.split()], capture_output=True, **options)
+    assert result.returncode == 1 and complaint in result.stderr and names_memory(result.stderr)
+
+
 def test_a_health_check_passes_or_names_memory(rig, servers, shortage, turns):
     admin = rig.address()
     rig.proxy(servers, admin=admin)

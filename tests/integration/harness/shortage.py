@@ -18,6 +18,7 @@ class Scope(IntFlag):
     OTHER_THREADS = 8
     ALL_THREADS = 12
     WATCHING = 16
+    MAKING_LOOPS = 32
 
 
 class Plan(ctypes.Structure):
