@@ -19,7 +19,7 @@ from pathlib import Path
 
 from processes import LOOPBACK, BenchError, Service, reserved_port, serving
 from programs import memcached_arguments
-from run import find_program, run_as_main
+from run import find_memcached, find_program, run_as_main
 
 HOSTS = [f"127.1.{number // 250}.{number % 250 + 1}" for number in range(1000)]
 KEYS = [b"key:%d" % number for number in range(5000)]
@@ -75,7 +75,7 @@ def running_pool(mcring: str) -> Iterator[tuple[Service, Callable[[int], None]]]
 
         write(len(HOSTS))
         # The address that `serving` waits for comes last.
-        memcached = [find_program("memcached"), "-c", "4096", "-l", ",".join(HOSTS)]
+        memcached = [find_memcached(), "-c", "4096", "-l", ",".join(HOSTS)]
         with (
             serving(
                 "memcached", memcached + memcached_arguments(server_port), server_port, min(cores)

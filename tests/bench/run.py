@@ -54,6 +54,10 @@ def find_program(name: str) -> str:
     return path
 
 
+def find_memcached() -> str:
+    return find_program(os.environ.get("MCRING_MEMCACHED") or "memcached")
+
+
 def choose(kind: str, names: str, known: Collection[str]) -> list[str]:
     chosen = list(dict.fromkeys(name.strip().lower() for name in names.split(",")))
     for name in chosen:
@@ -91,7 +95,7 @@ def make_plan(
     known = known or list_workloads(load)
     return Plan(
         load=load,
-        memcached=find_program("memcached"),
+        memcached=find_memcached(),
         proxies=choose_proxies(arguments),
         workloads=choose("workload", arguments.workloads, known) if arguments.workloads else known,
         rounds=arguments.rounds,

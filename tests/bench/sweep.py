@@ -18,7 +18,7 @@ from measure import Rig, running_rig
 from processes import LOOPBACK, BenchError, Service, serving
 from programs import MCRING, Proxy, add_last_server, prepared_site, running_proxy
 from programs import without_last_server
-from run import find_program, run_as_main
+from run import find_memcached, find_program, run_as_main
 
 sys.path.append(str(Path(__file__).parents[1] / "integration"))
 from harness import Client, storage  # noqa: E402
@@ -150,7 +150,7 @@ def main() -> None:
         parser.error("--keys must be from 100 to 100000000")
     if not 1 <= arguments.rate <= 10_000 or not 0.001 <= arguments.seconds <= 600:
         parser.error("--rate must be from 1 to 10000, and --seconds from 0.001 to 600")
-    mcring, memcached = Proxy(MCRING, find_program(arguments.mcring)), find_program("memcached")
+    mcring, memcached = Proxy(MCRING, find_program(arguments.mcring)), find_memcached()
 
     print(HEADING, flush=True)
     results = []

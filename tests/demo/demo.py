@@ -21,6 +21,7 @@ import chart
 from chart import Curve
 
 HOST = "127.0.0.1"
+MEMCACHED = os.environ.get("MCRING_MEMCACHED") or "memcached"
 KEYS = [f"user:{number}" for number in range(1, 10_001)]
 ROUND = 1000  # reads
 ROUNDS_BEFORE = 5
@@ -105,7 +106,7 @@ class Pool:
     def add_server(self) -> None:
         name, port = f"cache-{len(self.servers) + 1}", self.reserve_port()
         user = ["-u", "nobody"] if os.geteuid() == 0 else []
-        self.spawn(["memcached", "-l", HOST, "-p", str(port), "-U", "0", "-t", "1", *user])
+        self.spawn([MEMCACHED, "-l", HOST, "-p", str(port), "-U", "0", "-t", "1", *user])
         wait_until(lambda: accepts(port), f"memcached on port {port}")
         self.servers[name] = port
 

@@ -1,6 +1,7 @@
 """What the end-to-end tests are built from. Start with `Rig`."""
 
 from .dns import Dns
+from .installed import MEMCACHED, memcached_has, memcached_version
 from .memcached import Memcached
 from .ports import Ports
 from .proxy import SANITIZER, Proxy, pool
@@ -11,6 +12,7 @@ from .waiting import PATIENCE, in_background, wait_until, wait_until_steady
 from .wire import Client, accepts, comparable, hit, storage
 
 __all__ = [
+    "MEMCACHED",
     "PATIENCE",
     "SANITIZER",
     "Client",
@@ -26,6 +28,8 @@ __all__ = [
     "comparable",
     "hit",
     "in_background",
+    "memcached_has",
+    "memcached_version",
     "pool",
     "storage",
     "wait_until",

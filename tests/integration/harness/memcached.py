@@ -6,6 +6,7 @@ import subprocess
 
 import psutil
 
+from .installed import MEMCACHED
 from .waiting import wait_until
 from .wire import Peer, accepts, endpoint
 
@@ -28,7 +29,7 @@ class Memcached(Peer):
         self.address = address
         _, target = endpoint(address)
         where = ["-s", target] if isinstance(target, str) else ["-l", target[0], f"-p{target[1]}"]
-        self._command = ["memcached", "-U0", "-t1", "-u", getpass.getuser(), *where, *options]
+        self._command = [MEMCACHED, "-U0", "-t1", "-u", getpass.getuser(), *where, *options]
         self.start()
 
     @property
