@@ -132,6 +132,26 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
 
 /* Requests */
 
+static void on_pace_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct connection *connection = argument;
+    pace_stop_waiting(&connection->pace);
+    stream_wake(&connection->stream);
+}
+
+/* Whether the next batch waits for a reply. The timer is left to run when that reply comes, and
+ * ends whichever wait it finds, so that it is set once for many batches. */
+static bool holds_batch(struct connection *connection)
+{
+    const struct stream *stream = &connection->stream;
+    if (stream->error != 0 || stream->output.size >= STREAM_LARGE || !awaits_replies(connection) ||
+        !pace_prefers_waiting(&connection->pace, stream->sent, connection->timeout))
+        return false;
+    return evtimer_pending(&connection->pace_timer, NULL) ||
+           loop_try_timer(&connection->pace_timer, pace_longest_wait(connection->timeout));
+}
+
 static void attend(struct task *task)
 {
     struct connection *connection = CONTAINER_OF(task, struct connection, stream.task);
@@ -140,8 +160,7 @@ static void attend(struct task *task)
         connection_free(connection);
         return;
     }
-    if (stream->error == 0 && stream->output.size < STREAM_LARGE &&
-        pace_prefers_waiting(&connection->pace) && awaits_replies(connection))
+    if (holds_batch(connection))
         return;
     outbox_close_line(connection);
     task_cancel(task);
@@ -295,6 +314,7 @@ __attribute__((noinline)) bool connection_open(struct backend *backend)
     connection->backend = backend;
     connection->calls.journal = backend->server->journal;
     evtimer_assign(&connection->timer, backend->loop->base, on_timer, connection);
+    evtimer_assign(&connection->pace_timer, backend->loop->base, on_pace_timer, connection);
     connection->heartbeat = (struct call){.finish = finish_heartbeat, .key = SLICE("")};
     connection->enquiry = (struct call){.finish = finish_enquiry, .key = SLICE("")};
     stream_init(&connection->stream, backend->loop, PHASE_SERVERS, attend);
@@ -307,6 +327,7 @@ __attribute__((noinline)) bool connection_open(struct backend *backend)
 void connection_free(struct connection *connection)
 {
     closing_hang_up(connection);
+    evtimer_del(&connection->pace_timer);
     task_cancel(&connection->stream.task);
     list_remove(&connection->link);
     free(connection);

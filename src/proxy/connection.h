@@ -19,6 +19,7 @@ struct connection {
     size_t skip;  /* what is left of a value that is being dropped */
     uint64_t mark;
 
+    struct event pace_timer; /* ends a batch's wait for the replies to the last */
     struct event timer;
     int64_t timer_due;   /* or 0 */
     int64_t timeout;     /* of the latest call */
