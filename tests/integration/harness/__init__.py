@@ -1,5 +1,6 @@
 """What the end-to-end tests are built from. Start with `Rig`."""
 
+from .dialect import DIALECTS, Dialect
 from .dns import Dns
 from .installed import MEMCACHED, memcached_has, memcached_version
 from .memcached import Memcached
@@ -12,11 +13,13 @@ from .waiting import PATIENCE, in_background, wait_until, wait_until_steady
 from .wire import Client, accepts, comparable, hit, storage
 
 __all__ = [
+    "DIALECTS",
     "MEMCACHED",
     "PATIENCE",
     "SANITIZER",
     "Client",
     "Cluster",
+    "Dialect",
     "Dns",
     "Memcached",
     "Ports",

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .dialect import Dialect
 from .dns import Dns
 from .memcached import Memcached
 from .ports import Ports
@@ -62,6 +63,12 @@ class Rig:
         relay = Relay(self.address(), server)
         self._cleanup.callback(relay.close)
         return relay
+
+    def dialect(self, version: str, server: Peer | None = None) -> Dialect:
+        """Plays that version of memcached in front of `server`, or else of a new one."""
+        dialect = Dialect(self.address(), version, server or self.memcached())
+        self._cleanup.callback(dialect.close)
+        return dialect
 
     def dns(self, hosts: dict[str, list[str]], options: Sequence[str] = ()) -> Dns:
         server = Dns(self.ports.take(), self.directory, hosts, *options)

@@ -10,6 +10,8 @@ from .waiting import PATIENCE, in_background
 
 # A request up to this size fits in a socket's buffer, so sending it cannot block.
 SMALL_REQUEST = 8192
+# Which word of a request gives the length of its data block.
+LENGTH_WORD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
 
 
 def endpoint(address: str) -> tuple[socket.AddressFamily, str | tuple[str, int]]:
@@ -46,6 +48,12 @@ def accepts(address: str) -> bool:
 def storage(key: bytes, value: bytes, command: bytes = b"set", tail: bytes = b"") -> bytes:
     """A classic storage request. `tail` follows the length, as in b" noreply"."""
     return b"%s %s 0 0 %d%s\r\n%s\r\n" % (command, key, len(value), tail, value)
+
+
+def block_size(words: list[bytes]) -> int:
+    """The bytes that follow a request's line, their ending included."""
+    position = LENGTH_WORD.get(words[0], len(words))
+    return int(words[position]) + 2 if position < len(words) and words[position].isdigit() else 0
 
 
 def hit(key: bytes, value: bytes) -> bytes:
