@@ -47,7 +47,7 @@ def check_serves(program, ports, directory, wrapper=()):
         items = {f"key:{n}": b"value %d" % n for n in range(100)}
         assert client.set_many(items) == []
         assert client.get_many(list(items)) == items
-        assert all(server.stat("curr_items") > 0 for server in servers)
+        assert all(server.keys() for server in servers)
         client.close()
 
 

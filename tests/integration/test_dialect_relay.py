@@ -1,7 +1,6 @@
 """The relay that plays other versions of memcached. Each reply here is the real version's."""
 
 import pytest
-
 from harness import DIALECTS, Client, hit, storage
 
 pytestmark = pytest.mark.needs("1.6.18")

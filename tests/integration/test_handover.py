@@ -215,7 +215,7 @@ def test_odd_keys_and_large_values_move(pair):
     assert proxy.fetch(list(items)) == items
     assert proxy.exchange(reads) == expected
     assert expected.count(b"VA 1 ") == len(BINARY_KEYS)
-    assert old.stat("curr_items") == 0
+    assert old.keys() == set()
 
 
 def test_a_value_that_the_new_owner_refuses_is_dropped(rig):
@@ -224,16 +224,16 @@ def test_a_value_that_the_new_owner_refuses_is_dropped(rig):
     proxy.store({b"large": b"x" * 1500000, b"small": b"x"})
     resize(proxy, [new])
     assert proxy.fetch([b"large", b"small"]) == {b"small": b"x"}
-    assert old.stat("curr_items") == 0
+    assert old.keys() == set()
 
 
 def test_an_item_that_is_marked_stale_or_awaits_its_value_is_not_moved_as_a_good_one(pair):
     proxy, old, _, change = pair
     proxy.exchange(b"ms stale 1\r\nx\r\nmd stale I\r\nmg awaited N900\r\n")
-    assert old.stat("curr_items") == 2
+    assert len(old.keys()) == 2
     change()
     assert proxy.fetch([b"stale", b"awaited"]) == {}
-    assert old.stat("curr_items") == 0
+    assert old.keys() == set()
 
 
 def test_a_pipeline_on_one_moving_key_keeps_its_order(pair, reference, key):
@@ -308,7 +308,7 @@ def test_a_change_that_is_undone_loses_nothing_and_brings_nothing_back(rig):
     resize(proxy, servers[:3])
 
     assert proxy.fetch(KEYS) == only(NEW, written) | only(OLD, read + unused)
-    assert servers[3].stat("curr_items") == 0
+    assert servers[3].keys() == set()
 
 
 def test_overlapping_changes_find_a_key_wherever_it_was_last_used(rig):
@@ -468,7 +468,7 @@ def test_a_server_that_joins_and_leaves_dns_costs_no_hit_even_during_its_grace(r
     assert proxy.fetch(KEYS[::2]) == only(OLD, KEYS[::2])
     proxy.store(only(NEW, KEYS[::3]))
     expected = OLD | only(NEW, KEYS[::3])
-    assert names.servers[1].stat("curr_items") > 0
+    assert names.servers[1].keys()
 
     names.point_at(0)
     proxy.wait_for_log("lost 127.0.0.2")
@@ -512,7 +512,7 @@ def test_the_handover_and_the_sweep_count_from_the_end_of_the_rollout(pair):
     proxy.store(OLD)
     began = time.monotonic()
     change(rollout="300ms", sweep_after="300ms")
-    wait_until(lambda: new.stat("curr_items"), "the sweep")
+    wait_until(lambda: new.fetch(KEYS), "the sweep")
     assert time.monotonic() - began > 0.6
     proxy.wait_for_log(COMPLETE)
     assert new.fetch(KEYS) == OLD

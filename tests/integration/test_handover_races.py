@@ -217,7 +217,7 @@ def test_a_delete_removes_the_copy_on_every_earlier_owner(rig):
         server.store({b"k": b"x"})
         resize(proxy, [server])
     assert proxy.exchange(b"delete k\r\nget k\r\n") == b"DELETED\r\n" + MISS
-    assert [server.stat("curr_items") for server in servers] == [0, 0, 0]
+    assert not any(server.keys() for server in servers)
 
 
 @pytest.mark.parametrize(

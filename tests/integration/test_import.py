@@ -96,7 +96,7 @@ def test_every_key_that_twemproxy_stored_is_found_through_the_imported_file(rig,
     result = convert(yaml.safe_dump(pools, sort_keys=False))
     assert (result.returncode, result.stderr) == (0, "")
     store_through_twemproxy(rig, tmp_path / "f", keys)
-    assert all(server.stat("curr_items") > 0 for server in servers)
+    assert all(server.keys() for server in servers)
 
     proxy = rig.proxy(servers[:1])
     proxy.write(result.stdout)

@@ -119,7 +119,7 @@ def test_a_stand_in_is_not_swept_while_it_has_guests(rig):
     site.reload([owner], **SWEPT)
 
     wait_until_released(site, stand_in)
-    assert stand_in.server.stat("curr_items") == 0
+    assert stand_in.server.keys() == set()
 
 
 # A move meets a fault

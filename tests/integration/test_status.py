@@ -340,7 +340,7 @@ def test_status_says_why_a_sweep_is_stuck_and_that_keys_were_given_up(rig, state
 def test_page_shows_a_sweep_and_then_that_the_server_can_be_switched_off(rig):
     removed = rig.memcached()
     proxy, kept = removing_one(rig, removed)
-    count = removed.stat("curr_items")
+    count = len(removed.keys())
     pools = {"main": pool([kept], handover="10m", sweep_after="0s")}
     proxy.reload(pools=pools, limits={"sweep_rate": 1})
     wait_until(lambda: owner_of(proxy, removed)["done"], "the sweep")

@@ -24,12 +24,12 @@ def test_unread_keys_move_and_the_log_says_when_a_server_can_be_switched_off(rig
     removed, *others = servers = rig.servers(4)
     proxy = start(rig, servers[:3], threads=2)
     proxy.store(ITEMS)
-    count = removed.stat("curr_items")
+    count = len(removed.keys())
 
     resize(proxy, others, **SWEEPING)
 
     proxy.wait_for_log(released(removed, "it holds no more keys"))
-    assert removed.stat("curr_items") == 0
+    assert removed.keys() == set()
     removed.kill()
     proxy.wait_for_log(COMPLETE)
     log = "\n".join(proxy.log())
@@ -67,7 +67,7 @@ def test_odd_keys_large_values_flags_and_lifetimes_survive(rig):
     assert new.exchange(reads) == b"VA 1 f7\r\nx\r\n" * len(BINARY_KEYS)
     assert lifetime(new, b"empty") == pytest.approx(900, abs=PATIENCE)
     assert lifetime(new, b"large") == pytest.approx(40 * DAY, abs=PATIENCE)
-    assert old.stat("curr_items") == 0
+    assert old.keys() == set()
 
 
 @pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's process has no meaningful size")
@@ -80,7 +80,7 @@ def test_the_memory_that_moved_large_values_is_given_back(rig):
     resize(proxy, [new], **SWEEPING)
 
     proxy.wait_for_log(COMPLETE)
-    assert new.stat("curr_items") == 12
+    assert len(new.keys()) == 12
     assert proxy.private_rss() - before < 1_500_000
 
 
@@ -91,7 +91,7 @@ def test_more_keys_than_one_batch_holds(rig):
     old.exchange(b"".join(b"set %0250d 0 0 0 noreply\r\n\r\n" % n for n in range(count)))
     resize(proxy, [new], **SWEEPING)
     proxy.wait_for_log(f"swept server {old.address} of {count} keys")
-    assert (old.stat("curr_items"), new.stat("curr_items")) == (0, count)
+    assert (len(old.keys()), len(new.keys())) == (0, count)
 
 
 # When, and how fast
@@ -105,7 +105,7 @@ def test_it_waits_for_sweep_after_and_keeps_to_its_rate(rig):
 
     resize(proxy, [new], sweep_after="300ms")
 
-    wait_until(lambda: new.stat("curr_items"), "the first key")
+    wait_until(lambda: new.fetch(KEYS), "the first key")
     assert time.monotonic() - began > 0.3
     proxy.wait_for_log(COMPLETE)
     assert time.monotonic() - began > 0.3 + 0.28
@@ -140,14 +140,14 @@ def test_a_change_that_is_undone_during_its_sweep_is_swept_back(rig):
     proxy = start(rig, [old], threads=2, limits={"sweep_rate": 10})
     proxy.store(ITEMS)
     resize(proxy, [new], **SWEEPING)
-    wait_until(lambda: new.stat("curr_items") > 1, "the first keys")
+    wait_until(lambda: len(new.fetch(KEYS)) > 1, "the first keys")
 
     proxy.reload(pools={"main": handing([old], **SWEEPING)}, limits={})
 
     proxy.wait_for_log(released(new, "it holds no more keys"))
     proxy.wait_for_log(COMPLETE)
     assert old.fetch(KEYS) == ITEMS
-    assert new.stat("curr_items") == 0
+    assert new.keys() == set()
 
 
 def test_a_new_rate_applies_to_a_sweep_that_is_under_way(rig):
@@ -155,7 +155,7 @@ def test_a_new_rate_applies_to_a_sweep_that_is_under_way(rig):
     proxy = start(rig, [old], limits={"sweep_rate": 5})
     proxy.store(ITEMS)
     resize(proxy, [new], **SWEEPING)
-    wait_until(lambda: new.stat("curr_items"), "the first key")
+    wait_until(lambda: new.fetch(KEYS), "the first key")
     proxy.reload(limits={})
     proxy.wait_for_log(COMPLETE)
     assert new.fetch(KEYS) == ITEMS
@@ -267,7 +267,7 @@ def test_keys_that_clients_change_after_they_were_listed_stay_changed(rig):
     proxy = start(rig, [old], limits={"sweep_rate": 10})
     proxy.store(ITEMS)
     resize(proxy, [new], **SWEEPING)
-    wait_until(lambda: new.stat("curr_items"), "the first key")
+    wait_until(lambda: new.fetch(KEYS), "the first key")
     written = dict.fromkeys(KEYS[::2], b"new")
 
     proxy.store(written)
@@ -436,7 +436,7 @@ def test_the_17th_change_starts_the_sweep_of_the_first(rig):
     proxy = start(rig, [old])
     proxy.store(ITEMS)
     change_weights(proxy, *others, range(1, 17))
-    assert old.stat("curr_items") == len(ITEMS)
+    assert len(old.keys()) == len(ITEMS)
 
     change_weights(proxy, *others, [17])
 

@@ -388,12 +388,12 @@ def test_a_server_that_missed_a_flush_is_purged_over_tls(rig, ca):
     link.refuse()
     proxy.wait_for_log(" is out: ")
     assert proxy.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
-    assert server.door.stat("curr_items") == len(KEYS)
+    assert len(server.door.fetch(KEYS)) == len(KEYS)
 
     link.listen()
 
     proxy.wait_for_log(f"server {link.address} is purged")
-    assert server.door.stat("curr_items") == 0
+    assert server.door.fetch(KEYS) == {}
 
 
 def test_the_log_asks_whether_a_server_that_hangs_up_requires_tls(rig, ca):

@@ -10,12 +10,13 @@ from .relay import Relay
 from .rig import Cluster, Rig
 from .scripted import Scripted
 from .waiting import PATIENCE, in_background, wait_until, wait_until_steady
-from .wire import Client, accepts, comparable, hit, storage
+from .wire import RESERVED, Client, accepts, comparable, hit, storage
 
 __all__ = [
     "DIALECTS",
     "MEMCACHED",
     "PATIENCE",
+    "RESERVED",
     "SANITIZER",
     "Client",
     "Cluster",

@@ -3,12 +3,13 @@
 import getpass
 import signal
 import subprocess
+from urllib.parse import unquote_to_bytes
 
 import psutil
 
-from .installed import MEMCACHED
+from .installed import MEMCACHED, memcached_has
 from .waiting import wait_until
-from .wire import Peer, accepts, endpoint
+from .wire import RESERVED, Client, Peer, accepts, endpoint
 
 
 def freeze(pid: int) -> None:
@@ -44,6 +45,28 @@ class Memcached(Peer):
     def _is_up(self) -> bool:
         assert self._process.poll() is None, f"{self._command} exited"
         return accepts(self.address)
+
+    def keys(self, own: bool = False) -> set[bytes]:
+        """The keys of clients' live items, or with `own` those of mcring's own.
+
+        `curr_items` counts both. This takes the crawler, and a proxy that wants it meanwhile is
+        told that it is busy, so poll with `fetch` where that matters.
+        """
+        lines = wait_until(self._dump, f"the crawler of {self.address}")[:-1]
+        keys = (unquote_to_bytes(line.split(b" ")[0].removeprefix(b"key=")) for line in lines)
+        return {key for key in keys if key.startswith(RESERVED) == own}
+
+    def _dump(self) -> list[bytes] | None:
+        with Client(self.address) as client:
+            scope = b"hash" if memcached_has("dump") else b"all"
+            client.send(b"lru_crawler metadump %s\r\n" % scope)
+            lines = []
+            while (line := client.line()).startswith((b"key=", b"OK")):
+                lines += [line] if line.startswith(b"key=") else []
+        if line.startswith((b"BUSY", b"ERROR locked")):
+            return None
+        assert line == b"END\r\n", line
+        return [*lines, line]
 
     def kill(self) -> None:
         self._process.kill()

@@ -10,6 +10,8 @@ from .waiting import PATIENCE, in_background
 
 # A request up to this size fits in a socket's buffer, so sending it cannot block.
 SMALL_REQUEST = 8192
+# How the keys of the items that mcring keeps on servers for itself begin.
+RESERVED = b"\x01mcring:"
 # Which word of a request gives the length of its data block.
 LENGTH_WORD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
 
