@@ -86,6 +86,9 @@ static void attend(struct task *task)
     struct run *run = CONTAINER_OF(task, struct run, stream.task);
     bool was_connecting = run->stream.sent == 0;
     stream_flush(&run->stream);
+    /* A server at its connection limit says so and closes, perhaps before the request is sent. */
+    if (run->stream.error == EPIPE && !run->inquiry->tls)
+        on_readable(run->stream.socket, EV_READ, &run->stream);
     if (run->stream.error != 0)
         end_for_error(run, run->stream.error);
     else if (was_connecting && run->stream.sent > 0)

@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "protocol/request.h"
+#include "protocol/reserved.h"
 
 const char *key_list_problem(struct slice key)
 {
@@ -105,11 +106,11 @@ static void warn_of_doubts(struct key_list *list, struct slice key, bool is_firs
     }
 }
 
-/* `END` is also a legal key, and counts as one in a list that starts with another. */
+/* `OK` and `END` are also legal keys, and count as such in a list that starts with another. */
 static enum metadump_line read_metadump(struct key_list *list, struct slice line, bool first)
 {
     enum metadump_line kind = metadump_parse(line, &list->item);
-    if (kind == METADUMP_ITEM)
+    if (kind == METADUMP_ITEM || (kind == METADUMP_BEGIN && first))
         list->in_metadump = true;
     if (!first && !list->in_metadump)
         return METADUMP_MALFORMED;
@@ -119,7 +120,7 @@ static enum metadump_line read_metadump(struct key_list *list, struct slice line
             list->name, list->line_number);
         list->in_metadump = true;
     }
-    if (kind == METADUMP_BUSY || kind == METADUMP_REFUSED)
+    if (kind == METADUMP_BUSY || kind == METADUMP_CROWDED || kind == METADUMP_REFUSED)
         report(list, "the server refused the metadump; see its answer there, and dump again");
     return kind;
 }
@@ -135,7 +136,7 @@ bool key_list_next(struct key_list *list, struct slice *key)
         list->started = true;
         enum metadump_line kind =
             list->takes_metadump ? read_metadump(list, *key, is_first) : METADUMP_MALFORMED;
-        if (kind == METADUMP_ITEM) {
+        if (kind == METADUMP_ITEM && !key_is_reserved(metadump_key(&list->item))) {
             *key = metadump_key(&list->item);
             return true;
         }

@@ -63,11 +63,14 @@ static bool take_version(void *context, const char *line)
     probe->answered = slice_equal(word, SLICE("VERSION")) && version.size > 0;
     if (probe->answered)
         probe->outcome = must_format("%.*s", (int)version.size, version.data);
-    else if (slice_equal(word, SLICE("CLIENT_ERROR")))
-        probe->outcome = must_format("it refused the command; does it require authentication?");
-    else
+    else if (strcmp(line, "CLIENT_ERROR unauthenticated") == 0)
         probe->outcome =
-            must_format("its reply is no version; is it memcached, with a connection to spare?");
+            must_format("it requires authentication (memcached's -Y), and mcring cannot log in");
+    else if (strcmp(line, "ERROR Too many open connections") == 0)
+        probe->outcome = must_format("it is at its connection limit (memcached's -c); try again "
+                                     "when it has a connection to spare");
+    else
+        probe->outcome = must_format("its reply is no version; is it memcached?");
     return false;
 }
 

@@ -1,6 +1,7 @@
 #include "protocol/metadump.h"
 
 #include <ctype.h>
+#include <limits.h>
 #include <stdlib.h>
 
 /* The first that starts a line applies. */
@@ -8,10 +9,12 @@ static const struct {
     struct slice start;
     enum metadump_line kind;
 } statuses[] = {
+    {SLICE_INIT("OK"), METADUMP_BEGIN},
     {SLICE_INIT("END"), METADUMP_END},
     {SLICE_INIT("NOTSTARTED"), METADUMP_END},
     {SLICE_INIT("BUSY"), METADUMP_BUSY},
     {SLICE_INIT("ERROR locked"), METADUMP_BUSY}, /* the hash table is growing */
+    {SLICE_INIT("ERROR Too many open connections"), METADUMP_CROWDED},
     {SLICE_INIT("ERROR"), METADUMP_REFUSED},
     {SLICE_INIT("CLIENT_ERROR"), METADUMP_REFUSED},
     {SLICE_INIT("SERVER_ERROR"), METADUMP_REFUSED},
@@ -70,6 +73,36 @@ static bool take_field(struct slice *rest, struct slice name, struct slice *valu
     return true;
 }
 
+/* Stores the number in `word` if that is `name` and a number up to `max`. */
+static bool read_number(struct slice word, struct slice name, uint64_t max, uint64_t *number)
+{
+    return slice_starts_with(word, name) &&
+           slice_to_number(slice_after(word, name.size), max, number);
+}
+
+/* Versions differ in the fields that follow the expiry, so unknown ones are passed over. */
+static void parse_details(struct slice rest, struct metadump_item *item)
+{
+    item->last_access = 0;
+    item->cas = 0;
+    item->was_fetched = false;
+    item->slab_class = 0;
+    item->size = 0;
+    for (struct slice word; (word = slice_next_word(&rest)).size > 0;) {
+        uint64_t number;
+        if (read_number(word, SLICE("la="), INT64_MAX, &number))
+            item->last_access = (int64_t)number;
+        else if (read_number(word, SLICE("cas="), UINT64_MAX, &number))
+            item->cas = number;
+        else if (read_number(word, SLICE("cls="), UINT_MAX, &number))
+            item->slab_class = (unsigned)number;
+        else if (read_number(word, SLICE("size="), SIZE_MAX, &number))
+            item->size = (size_t)number;
+        else if (slice_equal(word, SLICE("fetch=yes")))
+            item->was_fetched = true;
+    }
+}
+
 enum metadump_line metadump_parse(struct slice line, struct metadump_item *item)
 {
     while (line.size > 0 && (line.data[line.size - 1] == '\n' || line.data[line.size - 1] == '\r'))
@@ -81,5 +114,25 @@ enum metadump_line metadump_parse(struct slice line, struct metadump_item *item)
         return parse_status(line);
     bool valid = take_field(&rest, SLICE("exp="), &expiry) && decode_key(key, item) &&
                  parse_expiry(expiry, item);
-    return valid ? METADUMP_ITEM : METADUMP_MALFORMED;
+    if (!valid)
+        return METADUMP_MALFORMED;
+    parse_details(rest, item);
+    return METADUMP_ITEM;
+}
+
+bool metadump_can_hang_up(struct slice version)
+{
+    static const uint64_t first_safe[] = {1, 6, 26};
+    for (size_t i = 0; i < COUNT_OF(first_safe); i++) {
+        size_t digits = 0;
+        while (digits < version.size && isdigit((unsigned char)version.data[digits]))
+            digits++;
+        uint64_t number;
+        if (!slice_to_number((struct slice){version.data, digits}, UINT64_MAX, &number))
+            return false;
+        if (number != first_safe[i])
+            return number > first_safe[i];
+        version = slice_after(version, digits + (digits < version.size));
+    }
+    return true;
 }

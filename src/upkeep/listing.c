@@ -1,6 +1,7 @@
 #include "upkeep/listing.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdio.h>
 
 #include "base/alloc.h"
@@ -11,8 +12,8 @@
 #include "route/routing.h"
 #include "route/server.h"
 
-/* A crawler is silent while it walks empty buckets. */
-#define PATIENCE (15 * SECOND)
+#define FINI_PATIENCE SECOND
+#define FINI_POLL_MILLISECONDS 1
 
 static void hang_up(struct listing *listing)
 {
@@ -38,21 +39,39 @@ static void end_for_error(struct listing *listing)
         slice_of(error ? stream_problem(&listing->stream) : "it closed the connection"));
 }
 
+static void ask_for_keys(struct listing *listing, struct slice version)
+{
+    listing->has_asked = true;
+    listing->can_hang_up = metadump_can_hang_up(version);
+    stream_write(&listing->stream, SLICE(METADUMP_REQUEST), SLICE(""));
+}
+
 /* Returns false if that ended the listing. */
 static bool take_line(struct listing *listing, struct slice line)
 {
+    if (!listing->has_asked && slice_starts_with(line, SLICE("VERSION "))) {
+        ask_for_keys(listing, slice_after(line, SLICE("VERSION ").size));
+        return true;
+    }
     struct metadump_item item;
     switch (metadump_parse(line, &item)) {
+    case METADUMP_BEGIN:
+        return true;
     case METADUMP_ITEM:
-        if (!request_can_name(metadump_key(&item)) || listing->on_key(listing, metadump_key(&item)))
+        if (!listing->is_cut_short && request_can_name(metadump_key(&item)))
+            listing->is_cut_short = !listing->on_key(listing, metadump_key(&item));
+        if (!listing->is_cut_short || !listing->can_hang_up)
             return true;
         end(listing, LISTING_CUT_SHORT, SLICE(""));
         break;
     case METADUMP_END:
-        end(listing, LISTING_COMPLETE, SLICE(""));
+        end(listing, listing->is_cut_short ? LISTING_CUT_SHORT : LISTING_COMPLETE, SLICE(""));
         break;
     case METADUMP_BUSY:
         end(listing, LISTING_BUSY, line);
+        break;
+    case METADUMP_CROWDED:
+        end(listing, LISTING_FAILED, SLICE("it is at its connection limit"));
         break;
     case METADUMP_REFUSED:
         end(listing, LISTING_REFUSED, line);
@@ -85,7 +104,7 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
         return;
     }
     stream_keep(&listing->stream, input, 0);
-    loop_set_timer(listing->timer, PATIENCE);
+    loop_set_timer(listing->timer, METADUMP_PATIENCE);
 }
 
 static void on_timer(evutil_socket_t socket, short events, void *argument)
@@ -111,20 +130,43 @@ void listing_init(struct listing *listing, struct loop *loop)
     listing->timer = must(evtimer_new(loop->base, on_timer, listing));
 }
 
+static void ignore_end(struct listing *listing, enum listing_result result)
+{
+    (void)listing, (void)result;
+}
+
+/* A short dump is near its end at all times, so a hang-up is most likely to crash a server that
+ * takes no time to wait for. */
+static void read_to_end(struct listing *listing)
+{
+    struct stream *stream = &listing->stream;
+    listing->is_cut_short = true;
+    listing->on_end = ignore_end;
+    int64_t deadline = clock_now() + FINI_PATIENCE;
+    while (stream->socket >= 0 && stream->output.size == 0 && clock_now() < deadline) {
+        poll(&(struct pollfd){.fd = stream->socket, .events = POLLIN}, 1, FINI_POLL_MILLISECONDS);
+        on_readable(stream->socket, EV_READ, stream);
+    }
+}
+
 void listing_fini(struct listing *listing)
 {
+    if (listing->has_asked && !listing->can_hang_up)
+        read_to_end(listing);
     hang_up(listing);
     event_free(listing->timer);
 }
 
 void listing_start(struct listing *listing, const struct endpoint *endpoint)
 {
+    listing->has_asked = listing->can_hang_up = listing->is_cut_short = false;
     int socket = socket_connect(&endpoint->server->address);
     if (socket < 0) {
         stream_fail(&listing->stream, errno);
         return;
     }
     stream_open(&listing->stream, socket, endpoint->tls, on_readable);
-    stream_write(&listing->stream, SLICE(METADUMP_REQUEST), SLICE(""));
-    loop_set_timer(listing->timer, PATIENCE);
+    /* memcached refuses a dump that is pipelined behind another command. */
+    stream_write(&listing->stream, SLICE("version\r\n"), SLICE(""));
+    loop_set_timer(listing->timer, METADUMP_PATIENCE);
 }

@@ -1,6 +1,6 @@
 /* Lists one server's keys, on a connection of its own. A slow reader would stall the server, so
- * this reads at full speed, and hangs up when its owner has no room for more. The control thread
- * only. */
+ * this reads at full speed. When its owner has no room for more, it hangs up, or reads on to the
+ * end if that could crash the server. The control thread only. */
 #pragma once
 
 #include "net/stream.h"
@@ -23,9 +23,14 @@ struct listing {
     /* Runs once, never inside listing_start. */
     void (*on_end)(struct listing *listing, enum listing_result result);
     char reason[160]; /* of the last three results */
+
+    bool has_asked;   /* for the keys, which follows the reply to `version` */
+    bool can_hang_up; /* without harm to the server */
+    bool is_cut_short;
 };
 
 /* The caller sets the two functions. */
 void listing_init(struct listing *listing, struct loop *loop);
+/* Blocks for up to a second if a listing is under way on a server that a hang-up could crash. */
 void listing_fini(struct listing *listing);
 void listing_start(struct listing *listing, const struct endpoint *endpoint);

@@ -334,21 +334,18 @@ def test_a_listing_that_goes_wrong(rig, replies, message):
     assert message in running.result().stderr
 
 
-def test_a_crawler_that_stays_busy_or_silent_is_given_up_on(rig):
-    busy, silent = rig.scripted(), rig.scripted()
-    runs = [
-        in_background(run, rig, "-c", config_file(rig, [server, rig.address()], timeout="500ms"))
-        for server in (busy, silent)
-    ]
+def test_a_crawler_that_stays_busy_is_given_up_on(rig):
+    busy = rig.scripted()
+    path = config_file(rig, [busy, rig.address()], timeout="500ms")
+    running = in_background(run, rig, "-c", path)
 
     def answer_until_done():
         if not busy.is_idle():
             busy.next_request().answer(b"BUSY\r\n")
-        return runs[0].done()
+        return running.done()
 
     wait_until(answer_until_done, "detect to give up")
-    assert "its crawler is busy" in runs[0].result().stderr
-    assert "listed nothing for 2500 ms" in runs[1].result(PATIENCE).stderr
+    assert "its crawler is busy" in running.result().stderr
 
 
 def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
@@ -359,12 +356,14 @@ def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
 
     assert result.returncode == 0 and "on 3000 keys" in result.stdout
 
-    def first_line():
+    def can_list():
         with Client(servers[1].address) as client:
             client.send(b"lru_crawler metadump hash\r\n")
-            return client.line()
+            while (line := client.line()).startswith((b"OK", b"key=")):
+                pass
+            return line == b"END\r\n"
 
-    wait_until(lambda: first_line().startswith(b"key="), "the crawler to be free")
+    wait_until(can_list, "the crawler to be free")
 
 
 @pytest.mark.parametrize("name", ["null", "eu: #1"])

@@ -29,6 +29,35 @@ static void an_item_gives_its_decoded_key_and_expiry(void **state)
     }
 }
 
+static void an_item_gives_the_details_that_its_line_has(void **state)
+{
+    (void)state;
+    struct metadump_item item;
+    struct slice line = SLICE("key=a exp=-1 la=1798261094 cas=18446744073709551615 fetch=yes "
+                              "cls=12 size=1066 flags=3 ext_page=1 ext_offset=2 \n");
+    assert_int_equal(metadump_parse(line, &item), METADUMP_ITEM);
+    assert_int_equal(item.last_access, 1798261094);
+    assert_true(item.cas == UINT64_MAX && item.was_fetched);
+    assert_int_equal(item.slab_class, 12);
+    assert_int_equal(item.size, 1066);
+
+    line = SLICE("key=a exp=-1 la= cas=2x fetch=no\r\n");
+    assert_int_equal(metadump_parse(line, &item), METADUMP_ITEM);
+    assert_false(item.last_access || item.cas || item.was_fetched || item.slab_class || item.size);
+}
+
+static void only_a_version_that_is_known_to_survive_it_is_hung_up_on(void **state)
+{
+    (void)state;
+    static const char *const safe[] = {"1.6.26",  "1.6.26\r\n", "1.6.45_3_gabc",
+                                       "1.6.100", "1.7.0",      "2.0"};
+    static const char *const unsafe[] = {"1.6.25", "1.6.9", "1.5.99", "1.6", "1.6.", "UNKNOWN", ""};
+    for (size_t i = 0; i < COUNT_OF(safe); i++)
+        assert_true(metadump_can_hang_up(slice_of(safe[i])));
+    for (size_t i = 0; i < COUNT_OF(unsafe); i++)
+        assert_false(metadump_can_hang_up(slice_of(unsafe[i])));
+}
+
 static void other_lines_are_told_apart(void **state)
 {
     (void)state;
@@ -36,6 +65,8 @@ static void other_lines_are_told_apart(void **state)
         const char *line;
         enum metadump_line kind;
     } cases[] = {
+        {"OK\r\n", METADUMP_BEGIN},
+        {"ERROR Too many open connections\r\n", METADUMP_CROWDED},
         {"END\r\n", METADUMP_END},
         {"NOTSTARTED no items to crawl\r\n", METADUMP_END},
         {"BUSY currently processing crawler request\r\n", METADUMP_BUSY},
@@ -91,6 +122,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_item_gives_its_decoded_key_and_expiry),
+        cmocka_unit_test(an_item_gives_the_details_that_its_line_has),
+        cmocka_unit_test(only_a_version_that_is_known_to_survive_it_is_hung_up_on),
         cmocka_unit_test(other_lines_are_told_apart),
         cmocka_unit_test(a_line_cut_before_its_expiry_is_no_item),
         cmocka_unit_test(the_limit_on_a_key_applies_after_decoding),

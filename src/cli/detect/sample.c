@@ -1,5 +1,6 @@
 #include "cli/detect/sample.h"
 
+#include <signal.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 #include "cli/inquiry.h"
 #include "cli/probe.h"
 #include "protocol/metadump.h"
+#include "protocol/reserved.h"
 
 #define KEYS_IN_ALL 3000
 #define KEYS_OF_A_SERVER_MIN 30
@@ -24,6 +26,7 @@ struct dump {
     unsigned server;
     int64_t patience;
     size_t room; /* for more keys */
+    bool can_hang_up;
     bool busy;
     char *problem; /* with a line of the reply, or NULL */
 };
@@ -44,7 +47,8 @@ static char *describe_refusal(const char *line)
     if (strstr(line, "crawler disabled"))
         remedy = "send it `lru_crawler enable`, then try again";
     if (strstr(line, "not allowed"))
-        remedy = "it was started with -X, so take the placement from your client's settings";
+        remedy = "it was started with -X, which turns dumps off, so take the placement from your "
+                 "client's settings";
     return must_format("it will not list its keys (%.100s); %s", line, remedy);
 }
 
@@ -56,11 +60,33 @@ static bool take_line(void *context, const char *line)
     dump->busy = kind == METADUMP_BUSY;
     if (kind == METADUMP_REFUSED)
         dump->problem = describe_refusal(line);
+    if (kind == METADUMP_CROWDED)
+        dump->problem = must_format("it is at its connection limit (memcached's -c); try again "
+                                    "when it has a connection to spare");
     if (kind == METADUMP_MALFORMED)
         dump->problem = must_format("'%.100s' is no list of keys; is it memcached?", line);
-    if (kind == METADUMP_ITEM)
+    if (kind != METADUMP_ITEM)
+        return kind == METADUMP_BEGIN;
+    if (dump->room > 0 && !key_is_reserved(metadump_key(&item)))
         keep(dump, metadump_key(&item));
-    return kind == METADUMP_ITEM && dump->room > 0;
+    return dump->room > 0 || !dump->can_hang_up;
+}
+
+/* Neither a short timeout nor Ctrl-C ends the dump of a server that a hang-up could crash. */
+static enum inquiry_result run_to_end(struct inquiry *inquiry, char **problem)
+{
+    if (inquiry->patience < METADUMP_PATIENCE)
+        inquiry->patience = METADUMP_PATIENCE;
+    sigset_t deferred;
+    sigset_t before;
+    sigemptyset(&deferred);
+    sigaddset(&deferred, SIGHUP);
+    sigaddset(&deferred, SIGINT);
+    sigaddset(&deferred, SIGTERM);
+    pthread_sigmask(SIG_BLOCK, &deferred, &before);
+    enum inquiry_result result = inquiry_run(inquiry, problem);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return result;
 }
 
 /* The functions that follow return NULL, or a problem that the caller frees. */
@@ -76,18 +102,19 @@ static char *read_keys(struct dump *dump)
                               take_line,
                               dump};
     char *problem;
-    enum inquiry_result result = inquiry_run(&inquiry, &problem);
+    enum inquiry_result result =
+        dump->can_hang_up ? inquiry_run(&inquiry, &problem) : run_to_end(&inquiry, &problem);
     tls_profile_release(tls);
     if (result == INQUIRY_SILENT)
         return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
-                           (long long)(dump->patience / MILLISECOND));
+                           (long long)(inquiry.patience / MILLISECOND));
     if (result == INQUIRY_CLOSED)
         return must_format("it hung up before the end of its keys");
     return result == INQUIRY_FAILED ? problem : dump->problem;
 }
 
 /* A server can stall while its listing waits for a reader. So servers are read one at a time,
- * with nothing slow in between, and we hang up as soon as we have enough. */
+ * with nothing slow in between, and we hang up as soon as we have enough, if that is safe. */
 static char *list_keys(struct dump *dump)
 {
     int64_t deadline = clock_now() + dump->patience;
@@ -106,7 +133,9 @@ static void visit(struct sample *sample, unsigned server, const struct probe *pr
     struct dump dump = {.sample = sample,
                         .server = server,
                         .patience = PATIENCE_IN_TIMEOUTS * sample->pool->timeout,
-                        .room = quota};
+                        .room = quota,
+                        .can_hang_up =
+                            probe->answered && metadump_can_hang_up(slice_of(probe->outcome))};
     sample->targets[server] = probe->target;
     char *problem = probe->answered ? list_keys(&dump) : must(strdup(probe->outcome));
     if (problem)
