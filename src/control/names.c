@@ -280,18 +280,24 @@ void names_free(struct names *names)
 
 /* Configurations */
 
-static void use_server(struct names *names, const struct socket_address *server)
+/* The next lookup makes another. Those under way are lost, so this is not done without need:
+ * frequent reloads would never let a slow DNS server answer. */
+static void drop_resolver(struct names *names)
 {
-    if (socket_address_compare(server, &names->server) == 0)
-        return;
     resolver_free(names->resolver);
     names->resolver = NULL;
-    names->server = *server;
     LIST_EACH (link, &names->all) {
         struct name *name = CONTAINER_OF(link, struct name, link);
         name->is_asking = false;
         ask_at(name, loop_now(names->loop));
     }
+}
+
+static void use_server(struct names *names, const struct socket_address *server)
+{
+    if (socket_address_compare(server, &names->server) != 0)
+        drop_resolver(names);
+    names->server = *server;
 }
 
 static void each_host(struct names *names, const struct config *config,
@@ -313,6 +319,8 @@ static void each_host(struct names *names, const struct config *config,
 void names_request(struct names *names, const struct layout *layout)
 {
     use_server(names, &layout_written(layout)->resolver);
+    if (names->resolver && resolver_is_outdated(names->resolver))
+        drop_resolver(names);
     each_host(names, layout_written(layout), follow);
     LIST_EACH (link, &names->all)
         ask_at(CONTAINER_OF(link, struct name, link), loop_now(names->loop));

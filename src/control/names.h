@@ -18,7 +18,8 @@ struct socket_address;
 struct names *names_new(struct loop *loop, void (*on_news)(void *context), void *context);
 void names_free(struct names *names);
 
-/* Starts to look up the names of a layout, beside those already known. */
+/* Starts to look up the names of a layout, beside those already known, and with the present
+ * /etc/resolv.conf. */
 void names_request(struct names *names, const struct layout *layout);
 /* The same for the servers of its `previous` blocks. The next names_keep_only forgets them. */
 void names_request_previous(struct names *names, const struct layout *layout);

@@ -1,5 +1,8 @@
 #include "net/resolver.h"
 
+/* Newer c-ares deprecates calls whose replacements older versions lack. */
+#define CARES_NO_DEPRECATED
+
 #include <ares.h>
 #include <arpa/nameser.h>
 #include <ctype.h>
@@ -7,6 +10,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #include "base/address.h"
 #include "base/alloc.h"
@@ -17,12 +21,14 @@
 
 #define TRY_MILLISECONDS 1000
 #define TRIES 2
+#define SYSTEM_FILE "/etc/resolv.conf"
 
 struct resolver {
     struct loop *loop;
     ares_channel channel;
     struct event *timer;
     struct list sockets;
+    struct stat system_file; /* just before c-ares read it */
 };
 
 struct watched_socket {
@@ -92,20 +98,33 @@ static int use_server(struct resolver *resolver, const struct socket_address *se
     return ares_set_servers_ports(resolver->channel, &node);
 }
 
+/* Zeroed if there is no such file. */
+static struct stat stat_system_file(void)
+{
+    struct stat file;
+    return stat(SYSTEM_FILE, &file) == 0 ? file : (struct stat){0};
+}
+
 struct resolver *resolver_new(struct loop *loop, const struct socket_address *server)
 {
     struct resolver *resolver = must_calloc(1, sizeof *resolver);
     resolver->loop = loop;
     resolver->timer = must(evtimer_new(loop->base, on_event, resolver));
     list_init(&resolver->sockets);
+    resolver->system_file = stat_system_file();
     struct ares_options options = {
         .timeout = TRY_MILLISECONDS,
         .tries = TRIES,
         .sock_state_cb = on_socket_state,
         .sock_state_cb_data = resolver,
     };
-    int status = ares_init_options(&resolver->channel, &options,
-                                   ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB);
+    int given = ARES_OPT_TIMEOUTMS | ARES_OPT_TRIES | ARES_OPT_SOCK_STATE_CB;
+#ifdef ARES_OPT_QUERY_CACHE
+    /* From 1.31, c-ares would keep answers, and that a name does not exist, for up to an hour. */
+    options.qcache_max_ttl = 0;
+    given |= ARES_OPT_QUERY_CACHE;
+#endif
+    int status = ares_init_options(&resolver->channel, &options, given);
     if (status == ARES_SUCCESS && server->size > 0)
         status = use_server(resolver, server);
     if (status != ARES_SUCCESS) {
@@ -124,6 +143,15 @@ void resolver_free(struct resolver *resolver)
         ares_destroy(resolver->channel);
     event_free(resolver->timer);
     free(resolver);
+}
+
+bool resolver_is_outdated(const struct resolver *resolver)
+{
+    const struct stat *then = &resolver->system_file;
+    struct stat now = stat_system_file();
+    return now.st_dev != then->st_dev || now.st_ino != then->st_ino ||
+           now.st_size != then->st_size || now.st_ctim.tv_sec != then->st_ctim.tv_sec ||
+           now.st_ctim.tv_nsec != then->st_ctim.tv_nsec;
 }
 
 /* Lookups */

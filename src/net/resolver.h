@@ -1,4 +1,5 @@
-/* DNS and /etc/hosts through c-ares, driven by an event loop. The loop's thread only. */
+/* DNS and /etc/hosts through c-ares, driven by an event loop. It caches no answer. The loop's
+ * thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,6 +27,8 @@ typedef void resolver_callback(void *context, struct resolver_answer *answer);
 struct resolver *resolver_new(struct loop *loop, const struct socket_address *server);
 /* Lookups that are under way end without their callback. Freeing NULL does nothing. */
 void resolver_free(struct resolver *resolver);
+/* Whether /etc/resolv.conf has changed. A resolver reads it only when it is made. */
+bool resolver_is_outdated(const struct resolver *resolver);
 
 /* Asks for A and AAAA records. A family that `last` has is left out only if DNS says that it has
  * no records, never because its query failed. `last` may be NULL. `callback` runs once, perhaps

@@ -1,5 +1,6 @@
 """Servers given by host name, with a real dnsmasq as the resolver."""
 
+import subprocess
 import time
 
 import pytest
@@ -124,6 +125,36 @@ def test_a_reload_can_change_the_resolver(rig):
     proxy.reload(resolver=rig.dns({"cache.test": LOOPBACK}).address)
     wait_until_stored(proxy.connect(), b"k")
     assert server.fetch([b"k"]) == {b"k": b"x"}
+
+
+def test_a_reload_rereads_resolv_conf(rig):
+    """The proxy has a mount namespace, in which a file of the test stands in for the system's."""
+    conf = rig.directory / "resolv.conf"
+    conf.write_text("nameserver 127.0.0.1\nsearch old.test\n")
+    script = 'mount --bind "$0" /etc/resolv.conf; exec "$@"'
+    wrapper = ["unshare", "--map-root-user", "--mount", "sh", "-ec", script, str(conf)]
+    if subprocess.run([*wrapper, "true"], capture_output=True).returncode != 0:
+        pytest.skip("no mount namespace can be made")
+    dns = rig.dns({"cache.old.test": LOOPBACK, "cache.new.test": ["127.0.0.2"]})
+    proxy = rig.proxy([named(rig.memcached(), "cache")], wrapper=wrapper, resolver=dns.address)
+    wait_until_stored(proxy.connect(), b"k")
+
+    conf.write_text("nameserver 127.0.0.1\nsearch new.test\n")
+    proxy.reload()
+
+    proxy.wait_for_log("cache has moved to 127.0.0.2$")
+
+
+def test_a_reload_asks_again_for_a_name_whose_ttl_is_long(rig):
+    """Left to itself, c-ares 1.31 or later would answer from its cache."""
+    dns = rig.dns({"cache.test": LOOPBACK}, ["--local-ttl=3600"])
+    proxy = rig.proxy([named(rig.memcached())], resolver=dns.address)
+    wait_until_stored(proxy.connect(), b"k")
+
+    dns.publish({"cache.test": ["127.0.0.2"]})
+    proxy.reload()
+
+    proxy.wait_for_log("cache.test has moved to 127.0.0.2$")
 
 
 @pytest.mark.threaded
