@@ -284,7 +284,7 @@ def test_damaged_frames_never_disturb_a_bystander(rig):
 
 def test_without_a_server_reads_miss_and_writes_fail_even_if_quiet(rig):
     alive, dead = rig.memcached(), rig.address()
-    proxy = rig.proxy([alive, dead])
+    proxy = rig.proxy(pools={"main": pool([alive, dead], failover="none")})
     [here], [lost] = proxy.keys_on(alive), proxy.keys_on(dead)
     proxy.store({here: b"v"})
     assert multi_get(proxy, [lost, here, lost]) == {here: b"v"}

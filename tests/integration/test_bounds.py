@@ -10,6 +10,7 @@ import time
 import pytest
 from harness import (
     PATIENCE,
+    PATIENT,
     SANITIZER,
     hit,
     in_background,
@@ -77,7 +78,7 @@ HOGS = {
 
 @pytest.mark.parametrize("hog", HOGS)
 def test_a_client_that_never_reads_large_values(rig, hog):
-    proxy, [server] = rig.cluster(1)
+    proxy, [server] = rig.cluster(1, settings=PATIENT)
     server.store({b"large": LARGE, b"small": b"x"})
     bystander, client = proxy.connect(), proxy.connect()
     baseline = proxy.rss()
@@ -119,7 +120,7 @@ def test_a_get_that_names_a_large_value_2000_times_is_streamed(rig):
 
 
 def test_replies_held_behind_a_frozen_server_are_bounded(rig):
-    proxy, [frozen, healthy] = rig.cluster(2)
+    proxy, [frozen, healthy] = rig.cluster(2, settings=PATIENT)
     [frozen_key], [large] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     healthy.store({large: LARGE})
     client = proxy.connect()
@@ -135,7 +136,7 @@ def test_replies_held_behind_a_frozen_server_are_bounded(rig):
 @pytest.mark.parametrize("tail", [b"", b" noreply"], ids=["reply", "noreply"])
 @pytest.mark.parametrize("size", [10, len(LARGE)])
 def test_a_flood_of_writes_at_a_frozen_server(rig, size, tail):
-    proxy, [frozen, healthy] = rig.cluster(2)
+    proxy, [frozen, healthy] = rig.cluster(2, settings=PATIENT)
     [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     write = storage(frozen_key, bytes(size), tail=tail)
     frozen.freeze()
@@ -255,8 +256,9 @@ def test_declaring_values_without_sending_them_harms_nobody(rig):
 )
 def test_the_memory_limit_holds_for_many_clients_together(rig, requests):
     limit = 32 * MB
+    # On a busy machine, the hogs' replies can take over a second to leave the server.
     proxy, [server] = rig.cluster(
-        1, listen=rig.address("unix"), limits={"memory": "32MB"}, threads=2
+        1, settings=PATIENT, listen=rig.address("unix"), limits={"memory": "32MB"}, threads=2
     )
     server.store({b"large": LARGE})
     bystander = proxy.connect()
@@ -295,7 +297,8 @@ def test_few_unread_values_can_queue_before_a_bystanders_request(rig, hogs, most
 
 
 def test_the_memory_limit_holds_for_many_writers_at_a_frozen_server(rig):
-    proxy, [frozen, healthy] = rig.cluster(2, listen=rig.address("unix"), limits={"memory": "32MB"})
+    config = {"listen": rig.address("unix"), "limits": {"memory": "32MB"}}
+    proxy, [frozen, healthy] = rig.cluster(2, settings=PATIENT, **config)
     [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     bystander = proxy.connect()
     baseline = proxy.rss()
@@ -418,7 +421,7 @@ def test_out_of_descriptors_it_does_not_spin_and_recovers(rig):
 
 
 def test_a_frozen_servers_backlog_is_shed_before_any_bystander(rig):
-    proxy, [frozen, healthy] = rig.cluster(2, limits={"memory": "1MB"})
+    proxy, [frozen, healthy] = rig.cluster(2, settings=PATIENT, limits={"memory": "1MB"})
     [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     bystander = proxy.connect()
     request = storage(healthy_key, b"value")

@@ -357,7 +357,7 @@ def test_a_reload_names_each_change_of_failover(rig):
         return proxy.reload(pools=pools, limits=limits)
 
     logged = reload({"journal": "1MB"}, failover={"pool": "spare"}, failover_ttl="off")
-    assert "pool main: failover none -> pool spare" in logged
+    assert "pool main: failover next -> pool spare" in logged
     assert "pool main: failover_ttl 1m -> off" in logged
     assert "limits.journal 32MB -> 1MB" in logged
     logged = reload({"journal": "1024KB"}, failover="next", failover_ttl="90s")

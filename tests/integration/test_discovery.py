@@ -174,10 +174,10 @@ def test_a_server_joins_and_one_that_leaves_keeps_its_place_until_it_returns(rig
     last = servers[2].address
     dns = rig.dns({NAME: ips(1, 2)})
     # Under this scheme, a change of the list would move the others' keys too.
-    proxy = start(rig, dns, [entry], failover="next", placement="twemproxy-modula")
+    proxy = start(rig, dns, [entry], placement="twemproxy-modula")
 
     dns.publish({NAME: ips(3, 2, 1)})
-    proxy.wait_for_log(f"discovered: pool main: added {last}$")
+    proxy.wait_for_log(f"discovered: pool main: added {last}; ")
     before = homes(proxy, servers, b"1")
     assert before == proxy.locate(KEYS) and last in before.values()
 
@@ -196,7 +196,7 @@ def test_a_server_joins_and_one_that_leaves_keeps_its_place_until_it_returns(rig
 def test_an_earlier_owner_that_leaves_dns_is_not_shown_as_removed(rig, entry, at):
     servers = [rig.memcached(address) for address in at(1, 2)]
     dns = rig.dns({NAME: ips(1)})
-    proxy = start(rig, dns, [entry], handover="10m")
+    proxy = start(rig, dns, [entry])
     dns.publish({NAME: ips(1, 2)})
     proxy.wait_for_log("discovered: pool main: added .*handed over")
     dns.publish({NAME: ips(2)})
@@ -214,7 +214,7 @@ def test_a_server_leaves_the_ring_after_its_grace_period(rig, entry, at):
     dns.publish({NAME: ips(1)})
     proxy.wait_for_log(f"discovered: pool main: lost {servers[1].address}$")
     dns.freeze()
-    proxy.wait_for_log(f"discovered: pool main: removed {servers[1].address}$")
+    proxy.wait_for_log(f"discovered: pool main: removed {servers[1].address}; ")
     assert homes(proxy, servers, b"x") == dict.fromkeys(KEYS, servers[0].address)
 
 
@@ -223,7 +223,7 @@ def test_a_target_that_returns_at_another_address_has_its_old_place(rig, at, por
     stays, old, new = servers = [rig.memcached(address) for address in at(1, 2, 3)]
     targets = [f"c-0.test:{port}", f"c-1.test:{port}"]
     dns = rig.dns({"c-0.test": ips(1), "c-1.test": ips(2)}, srv(targets))
-    proxy = start(rig, dns, [{"discover_srv": SERVICE}], failover="next")
+    proxy = start(rig, dns, [{"discover_srv": SERVICE}])
     before = homes(proxy, servers, b"1")
 
     dns.restart({"c-0.test": ips(1)}, *srv(targets[:1]))
@@ -300,7 +300,7 @@ def test_a_family_goes_when_it_has_no_records_and_not_when_its_query_fails(rig, 
 def test_a_pool_has_no_servers_until_its_first_answer(rig, entry, at):
     server = rig.memcached(*at(1))
     dns = rig.dns({})
-    proxy = start(rig, dns, [entry], failover="next")
+    proxy = start(rig, dns, [entry])
     client = proxy.connect()
     assert client.get(b"k") is None
     assert client.ask(storage(b"k", b"x")).startswith(b"SERVER_ERROR ")
@@ -334,13 +334,13 @@ def test_servers_past_the_limit_of_points_are_not_taken(rig, entry, at):
 def test_a_reload_keeps_what_is_known_while_the_resolver_is_silent(rig, entry, at):
     servers = [rig.memcached(address) for address in at(1, 2, 3)]
     dns = rig.dns({NAME: ips(1, 2, 3)})
-    proxy = start(rig, dns, [entry], failover="next")
+    proxy = start(rig, dns, [entry])
     dns.publish({NAME: ips(1, 2)})
     proxy.wait_for_log("discovered: pool main: lost ")
     before = homes(proxy, servers, b"1")
     dns.freeze()
 
-    logged = proxy.reload_servers([entry], failover="next")
+    logged = proxy.reload_servers([entry])
     assert "nothing changed" in logged and "discovered" not in logged
     assert members(proxy) == at(1, 2, 3)
     assert homes(proxy, servers, b"2") == before

@@ -40,7 +40,7 @@ def holders(servers, items):
 def test_under_every_scheme_only_a_lost_servers_keys_move_and_two_proxies_agree_where(rig):
     servers = rig.servers(4)
     config = {
-        "pools": {name: pool(servers, placement=name, failover="next") for name in SCHEMES},
+        "pools": {name: pool(servers, placement=name) for name in SCHEMES},
         "routes": [{"prefix": f"{name}:", "pool": name} for name in SCHEMES],
         "default_pool": "ring",
         "threads": 2,
@@ -65,8 +65,7 @@ def test_under_every_scheme_only_a_lost_servers_keys_move_and_two_proxies_agree_
 
 def test_by_default_a_key_goes_to_the_next_server_clockwise(rig):
     lost, *others = rig.servers(4)
-    addresses = [server.address for server in (lost, *others)]
-    proxy = rig.proxy(pools={"main": {"servers": addresses, "timeout": "60s"}})
+    proxy = rig.proxy([lost, *others])
     items = {b"key%d" % n: b"x" for n in range(200)}
     lost.kill()
     store_when_possible(proxy, items)

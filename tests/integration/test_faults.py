@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import (
     PATIENCE,
+    PATIENT,
     hit,
     in_background,
     pool,
@@ -80,7 +81,7 @@ def test_a_made_up_miss_looks_like_a_real_one(rig, reference, line):
 )
 def test_other_keys_are_unharmed_and_the_server_is_used_when_it_is_back(rig, fault, remedy):
     servers = rig.servers(3)
-    proxy = rig.proxy(pools={"main": pool(servers, timeout="1s")}, threads=2)
+    proxy = rig.proxy(pools={"main": pool(servers, failover="none")}, threads=2)
     items = {b"key:%d" % n: b"%d" % n for n in range(200)}
     proxy.store(items)
     lost = servers[0].fetch(list(items))
@@ -99,7 +100,7 @@ def test_other_keys_are_unharmed_and_the_server_is_used_when_it_is_back(rig, fau
 
 
 def test_clients_of_other_servers_do_not_wait_for_a_frozen_one(rig):
-    proxy, [frozen, healthy] = rig.cluster(2)
+    proxy, [frozen, healthy] = rig.cluster(2, settings=PATIENT)
     [frozen_key], [healthy_key] = proxy.keys_on(frozen), proxy.keys_on(healthy)
     waiting, bystander = proxy.connect(), proxy.connect()
     waiting.set(frozen_key, b"x")
@@ -368,7 +369,8 @@ def test_the_reply_for_a_client_that_left_goes_to_nobody(rig):
 
 @pytest.mark.threaded
 def test_a_server_that_keeps_dying_under_load_never_causes_a_wrong_reply(rig):
-    proxy, [flaky, steady] = rig.cluster(2, threads=3)
+    # With failover, a server that keeps dying is held out for longer each time.
+    proxy, [flaky, steady] = rig.cluster(2, settings={"failover": "none"}, threads=3)
     safe = set(proxy.keys_on(steady, 20))
     keys = sorted(safe.union(proxy.keys_on(flaky, 20)))
 

@@ -10,7 +10,7 @@ from harness import PATIENCE, comparable, in_background, pool, storage, wait_unt
 from harness.admin import fetch
 from harness.resize import BINARY_KEYS, COMPLETE, DAY, NO_CRAWLER, ODD_KEYS
 from harness.resize import ROLLING_OUT, RUN_OUT, SWEEPING
-from harness.resize import Swap, handing, holders, lifetime, numbered, resize, start
+from harness.resize import Swap, holders, lifetime, numbered, resize, start
 from harness.site import Site
 from test_differential import Traffic
 
@@ -41,7 +41,7 @@ def pair(rig):
 
 
 def main(servers, **settings):
-    return {"pools": {"main": handing(servers, **settings)}}
+    return {"pools": {"main": pool(servers, **settings)}}
 
 
 CHANGES = {
@@ -52,9 +52,9 @@ CHANGES = {
     "scheme": lambda a, b, c, d: main([a, b, c], placement="twemproxy-modula"),
     "rename": lambda a, b, c, d: main([a, b, {"address": c.address, "name": "renamed"}]),
     "new address": lambda a, b, c, d: main([a, b, {"address": d.address, "name": c.address}]),
-    "new pool": lambda a, b, c, d: {"pools": {"other": handing([c, d])}},
+    "new pool": lambda a, b, c, d: {"pools": {"other": pool([c, d])}},
     "route": lambda a, b, c, d: {
-        "pools": {"main": handing([a, b, c]), "other": handing([d])},
+        "pools": {"main": pool([a, b, c]), "other": pool([d])},
         "routes": [{"prefix": "key:1", "pool": "other"}],
         "default_pool": "main",
     },
@@ -78,7 +78,7 @@ def test_every_key_hits_straight_after_a_change_and_moves_to_its_owner(rig, chan
 def test_a_listener_that_gets_another_pool_keeps_its_keys(rig):
     first, second = rig.servers(2)
     address = rig.address()
-    pools = {"first": handing([first]), "second": handing([second])}
+    pools = {"first": pool([first]), "second": pool([second])}
     proxy = rig.proxy(listen=[{"address": address, "pool": "first"}], pools=pools)
     proxy.store(OLD)
     proxy.reload(listen=[{"address": address, "pool": "second"}])
@@ -90,7 +90,7 @@ def test_the_settings_are_those_of_the_pool_that_a_key_is_in_now(rig):
     proxy = rig.proxy([source])
     proxy.store({b"warm:k": b"x", b"cold:k": b"x"})
     proxy.reload(
-        pools={"main": pool([source]), "warm": handing([warm]), "cold": pool([cold])},
+        pools={"main": pool([source]), "warm": pool([warm]), "cold": pool([cold], handover="off")},
         routes=[{"prefix": f"{name}:", "pool": name} for name in ("warm", "cold")],
         default_pool="main",
     )
@@ -359,7 +359,7 @@ def test_when_the_handover_has_run_out_reads_stop_looking_and_writes_keep_deleti
 # `handover: off`
 
 OFF = {"handover": "off", "sweep_after": "10m"}
-ON_AND_OFF = pytest.mark.parametrize("settings", [{"handover": "10m"}, OFF], ids=["on", "off"])
+ON_AND_OFF = pytest.mark.parametrize("settings", [{}, OFF], ids=["on", "off"])
 
 
 def test_with_handover_off_keys_are_not_looked_for_and_rollout_is_ignored(pair):
@@ -375,7 +375,7 @@ def test_with_handover_off_keys_are_not_looked_for_and_rollout_is_ignored(pair):
 def test_with_the_sweep_off_too_the_old_owner_is_forgotten(pair):
     proxy, old, _, change = pair
     proxy.store(OLD)
-    change(handover="off")
+    change(handover="off", sweep_after="off")
     proxy.store(NEW)
     assert proxy.exchange(b"flush_all\r\n") == b"OK\r\n"
     assert old.fetch(KEYS) == OLD
@@ -460,7 +460,7 @@ def test_a_name_that_goes_to_another_address_and_back(rig, settings):
 def test_a_server_that_joins_and_leaves_dns_costs_no_hit_even_during_its_grace(rig):
     names = Names(rig)
     entry = {"discover": names.address}
-    settings = {"failover": "next", "discover_grace": "10m"}
+    settings = {"discover_grace": "10m"}
     proxy = rig.proxy(**main([entry], **settings), resolver=names.dns.address)
     proxy.store(OLD)
     names.point_at(0, 1)

@@ -1,10 +1,10 @@
 """Each test stops a key's move at one step, and lets something else happen there."""
 
 import pytest
-from harness import PATIENCE, hit, in_background, storage, wait_until, wait_until_steady
+from harness import PATIENCE, hit, in_background, pool, storage, wait_until, wait_until_steady
 from harness.admin import Metrics
 from harness.resize import COMPLETE, ROLLING_OUT, RUN_OUT, SWEEPING
-from harness.resize import Swap, handing, numbered, resize, start
+from harness.resize import Swap, numbered, resize, start
 
 FAILED = b"SERVER_ERROR"
 STORED = b"STORED\r\n"
@@ -356,7 +356,7 @@ def test_undoing_the_removal_of_a_server_that_missed_a_flush_brings_nothing_back
 def test_while_the_new_owner_is_out_its_keys_are_read_where_they_were(rig):
     swap = Swap(rig, {b"k": b"10", b"j": b"10"})
     spare = rig.memcached()
-    pools = {"main": handing([swap.new], failover={"pool": "spare"}), "spare": handing([spare])}
+    pools = {"main": pool([swap.new], failover={"pool": "spare"}), "spare": pool([spare])}
     swap.proxy.reload(pools=pools, default_pool="main")
     swap.lose(swap.new)
 

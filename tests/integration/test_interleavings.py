@@ -5,7 +5,7 @@ from harness import pool, storage, wait_until, wait_until_steady
 from harness.site import Site
 
 FAILED = b"SERVER_ERROR"
-SWEPT = {"handover": "10m", "sweep_after": "0s"}
+SWEPT = {"sweep_after": "0s"}
 UNSWEPT = {"handover": "10m", "sweep_after": "10m"}
 
 

@@ -186,7 +186,7 @@ def test_a_servers_errors_are_counted_by_cause(rig, cause, misbehave):
 
 def test_a_servers_state_follows_its_death_and_return(rig):
     steady, shaky = rig.servers(2)
-    proxy = start(rig, [steady, shaky])
+    proxy = start(rig, pools={"main": pool([steady, shaky], failover="none")})
     [key] = proxy.keys_on(shaky)
     shaky.kill()
     wait_for_metric(proxy, "server_state", "server", {shaky.address: 1}, state="out")
@@ -220,7 +220,7 @@ def test_a_server_is_failing_until_a_probe_decides(rig):
 def start_with_one_out(rig, **config):
     """The second server is out, with its items intact. Another pool lists both again."""
     stand_in, owner = rig.memcached(), rig.relay(rig.memcached())
-    pools = {name: pool([stand_in, owner], failover="next") for name in ("main", "other")}
+    pools = {name: pool([stand_in, owner]) for name in ("main", "other")}
     proxy = start(rig, pools=pools, default_pool="main", **config)
     proxy.store({proxy.keys_on(owner)[0]: b"old"})
     owner.close()
@@ -413,7 +413,7 @@ def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
 
     # Some have samples only during a handover.
     proxy = start(rig, [rig.address()])
-    proxy.reload_servers([rig.address()], handover="10m")
+    proxy.reload_servers([rig.address()])
     page = scrape(proxy).text
     promtool("check", "metrics", text=page)
     families = set(re.findall(r"^# TYPE (\w+)", page, re.M))

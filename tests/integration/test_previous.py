@@ -21,7 +21,7 @@ def from_now(seconds, zone=timezone.utc):
 
 
 def handing(servers, previous, **settings):
-    return pool(servers, **{"handover": "10m", **settings}, previous={"until": LATER, **previous})
+    return pool(servers, **settings, previous={"until": LATER, **previous})
 
 
 def start(rig, servers, previous, **settings):
@@ -132,7 +132,7 @@ def test_a_reload_warns_of_a_new_or_changed_block_and_applies_none(rig):
     proxy = start(rig, [new], {"servers": [old.address]})
     assert warning not in proxy.reload()
     assert warning in proxy.reload(pools={"main": handing([new], {"servers": [other.address]})})
-    assert warning not in proxy.reload_servers([new], handover="10m")
+    assert warning not in proxy.reload_servers([new])
     assert proxy.fetch([*KEYS, b"other"]) == ITEMS
 
     plain = rig.proxy([new])
@@ -227,7 +227,7 @@ def test_a_pool_that_has_discovered_nothing_has_nothing_to_hand_over(rig):
 def test_only_the_pool_with_the_block_hands_over(rig):
     old, new, other = rig.servers(3)
     previous = {"servers": [old.address]}
-    pools = {"other": pool([other], handover="10m"), "main": handing([new], previous)}
+    pools = {"other": pool([other]), "main": handing([new], previous)}
     proxy = rig.proxy(pools=pools, default_pool="main", admin=rig.address())
     phases = Metrics(proxy.config["admin"]).by("handover_phase", "pool", phase="none")
     assert phases == {"other": 1}

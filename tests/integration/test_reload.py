@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 from harness import (
+    FORGETFUL,
     PATIENCE,
+    PATIENT,
     accepts,
     comparable,
     hit,
@@ -28,7 +30,7 @@ def test_an_added_server_takes_only_its_own_keys(rig):
     client = proxy.connect()
     added = rig.memcached()
 
-    assert added.address in proxy.reload_servers([*servers, added])
+    assert added.address in proxy.reload_servers([*servers, added], handover="off")
 
     moved = {key for key, owner in proxy.locate(list(ITEMS)).items() if owner == added.address}
     assert ITEMS.keys() - client.get_many(list(ITEMS)).keys() == moved != set()
@@ -40,7 +42,7 @@ def test_a_removed_server_is_let_go(rig):
     proxy, [removed, *kept] = rig.cluster()
     proxy.store(ITEMS)
 
-    assert removed.address in proxy.reload_servers(kept)
+    assert removed.address in proxy.reload_servers(kept, **FORGETFUL)
 
     wait_until(lambda: removed.stat("curr_connections") == 1, "only this test to be connected")
     removed.kill()
@@ -243,7 +245,7 @@ def test_a_read_does_not_overtake_a_write_that_the_old_owner_holds(rig, tail):
     client = proxy.connect()
     client.send(storage(b"k", b"x", tail=tail))
     write = old.next_request()
-    proxy.config["pools"] = {"main": pool([new])}
+    proxy.config["pools"] = {"main": pool([new], handover="off", **PATIENT)}
     proxy.write()
     proxy.process.send_signal(signal.SIGHUP)
     wait_until_steady(proxy.log, "the reload")
@@ -267,7 +269,7 @@ def test_a_reload_that_waits_for_one_server_holds_up_no_key_of_another(rig):
     [slow_key], [healthy_key] = proxy.keys_on(slow), proxy.keys_on(healthy)
     proxy.connect().send(storage(slow_key, b"x"))
     write = slow.next_request()
-    proxy.config["pools"] = {"main": pool([healthy])}
+    proxy.config["pools"] = {"main": pool([healthy], **PATIENT)}
     proxy.write()
     proxy.process.send_signal(signal.SIGHUP)
     wait_until_steady(proxy.log, "the reload")
@@ -309,7 +311,7 @@ def test_a_burst_of_signals_ends_on_the_last_file(rig):
 SMALL_RING = {"scheme": "ring", "points": 64}
 
 
-def reload_under_load(proxy, server_lists, run_batch):
+def reload_under_load(proxy, server_lists, run_batch, **settings):
     """Reloads 60 times on end, while four clients repeat `run_batch(client, keys, version)`."""
     done = threading.Event()
     batches = [0] * 4
@@ -325,7 +327,7 @@ def reload_under_load(proxy, server_lists, run_batch):
     try:
         for servers in itertools.islice(itertools.cycle(server_lists), 60):
             before = sum(batches)
-            proxy.reload_servers(servers, placement=SMALL_RING)
+            proxy.reload_servers(servers, placement=SMALL_RING, **settings)
             wait_until(lambda: sum(batches) > before or any(job.done() for job in loads), "load")
     finally:
         done.set()
@@ -353,7 +355,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
         assert b"".join(client.reply() for _ in range(2 * len(keys) + 1)) == expected + b"END\r\n"
 
     proxy = rig.proxy([a], threads=threads)
-    reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read)
+    reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read, **FORGETFUL)
 
 
 @pytest.mark.threaded

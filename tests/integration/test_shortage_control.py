@@ -51,7 +51,7 @@ def names_memory(text):
 def pools_of(servers):
     return {
         "routes": [{"prefix": "session:", "pool": "sessions"}],
-        "pools": {"main": pool(servers, handover="10m"), "sessions": pool(servers[:1])},
+        "pools": {"main": pool(servers), "sessions": pool(servers[:1])},
     }
 
 

@@ -15,7 +15,6 @@ from harness import SANITIZER, Client, Rig, hit, pool, storage, wait_until
 from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
 from harness.frames import HEADER, Op, Status, frame, read_response, store
-from harness.resize import handing
 from harness.shortage import ENDLESS, Scope
 from harness.wire import Peer
 
@@ -159,7 +158,7 @@ class Failover(Scene):
         self.holder, stand_in = rig.servers(2)
         self.servers = [stand_in]
         self.link = rig.relay(self.holder)
-        self.pools = {"main": pool([self.link, stand_in], failover="next")}
+        self.pools = {"main": pool([self.link, stand_in])}
         a, b, c = rig.proxy(pools=self.pools).keys_on(self.link, 3)
         self.items = dict.fromkeys([a, b, c], OLD)
         gone = Step(b"delete %s\r\n" % c, b"NOT_FOUND\r\n", writes=(c, None))
@@ -183,7 +182,7 @@ class Handover(Scene):
         self.holder, home = rig.servers(2)
         self.servers = [home]
         previous = {"servers": [self.holder.address], "until": "2099-01-01T00:00:00Z"}
-        self.pools = {"main": handing([home], previous=previous)}
+        self.pools = {"main": pool([home], previous=previous)}
         self.items = {**dict.fromkeys([b"a", b"b", b"c", b"d"], OLD), b"big": LARGE_OLD}
         self.clients = [[get({b"a": OLD, b"big": LARGE_OLD}), put(b"b"), incr(b"c"), delete(b"d")]]
 

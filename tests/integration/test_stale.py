@@ -4,7 +4,7 @@ import base64
 import time
 
 import pytest
-from harness import PATIENCE, comparable, in_background, pool, storage
+from harness import FORGETFUL, PATIENCE, comparable, in_background, pool, storage
 from harness import wait_until, wait_until_steady
 from harness.site import Site
 
@@ -438,14 +438,14 @@ def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
     owner.cut()
     site.lose(owner)
     site.client.set(before, b"new")
-    site.reload([other])
+    site.reload([other], **FORGETFUL)
     site.client.set(after, b"new")
     if is_replaced:
         owner.server.restart()
         owner.server.store({b"innocent": b"x"})
     owner.listen()
 
-    site.reload()
+    site.reload(**FORGETFUL)
 
     assert b"old" not in site.proxy.fetch([before, after]).values()
     if is_replaced:

@@ -121,7 +121,7 @@ def figures_of(page):
 def test_status_counts_each_servers_traffic(rig):
     busy, idle = rig.servers(2)
     dead = rig.address()
-    proxy = start(rig, [busy, idle, dead])
+    proxy = start(rig, pools={"main": pool([busy, idle, dead], failover="none")})
     use(proxy, busy, hits=3, misses=2)
     fail_on(proxy, dead)
     status = status_of(proxy)
@@ -181,7 +181,7 @@ def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
     live = rig.memcached().address
     servers = [{"address": live, "name": f"{MARKUP}{n}"} for n in range(50)]
     servers[30]["address"] = rig.address()
-    proxy = start(rig, servers)
+    proxy = start(rig, pools={"main": pool(servers, failover="none")})
     shares = [server["share"] for server in status_of(proxy)["pools"]["main"]["servers"]]
     fail_on(proxy, servers[30]["address"])
     proxy.write(proxy.path.read_text() + "<b>bold</b>: 1\n")
@@ -204,7 +204,7 @@ def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
 @needs_browser
 def test_status_and_page_show_an_outage_with_its_journals(rig):
     stand_in, dead = rig.memcached(), rig.address()
-    proxy = start(rig, pools={"main": pool([stand_in, dead], failover="next")})
+    proxy = start(rig, pools={"main": pool([stand_in, dead])})
     proxy.wait_for_log(f"server {dead} is out")
     before = status_of(proxy)
     proxy.store(dict.fromkeys(proxy.keys_on(dead, 3), b"x"))
@@ -263,7 +263,7 @@ def removing_one(rig, removed, **settings):
     kept = rig.memcached()
     proxy = start(rig, [kept, removed])
     proxy.store(ITEMS)
-    proxy.reload_servers([kept], handover="10m", **settings)
+    proxy.reload_servers([kept], **settings)
     return proxy, kept
 
 
@@ -290,7 +290,7 @@ def test_status_and_metrics_follow_a_handover_through_its_phases(rig):
 
     admin = proxy.config["admin"]
     assert handover() == ("rollout", 60, 70, 0, 0)
-    proxy.reload_servers([kept], handover="10m", sweep_after="2m")
+    proxy.reload_servers([kept], sweep_after="2m")
     assert len(proxy.fetch(moving[:5])) == 5
     assert handover() == ("moving", 2, 10, 5, 0)
     owners = [(owner["removed"], owner["sweep"]) for owner in status_of(proxy)["earlier_owners"]]
@@ -317,9 +317,9 @@ def test_a_server_that_is_listed_again_cannot_be_switched_off(rig):
     for _ in range(2):
         wait_until(lambda: status_of(proxy)["can_switch_off"], "the release")
         assert len(status_of(proxy)["can_switch_off"]) == 1
-        proxy.reload_servers([kept, removed], handover="10m")
+        proxy.reload_servers([kept, removed])
         assert status_of(proxy)["can_switch_off"] == []
-        proxy.reload_servers([kept], handover="10m", sweep_after="0s")
+        proxy.reload_servers([kept], sweep_after="0s")
 
 
 @pytest.mark.parametrize("state", ["refused", "out"])
@@ -341,7 +341,7 @@ def test_page_shows_a_sweep_and_then_that_the_server_can_be_switched_off(rig):
     removed = rig.memcached()
     proxy, kept = removing_one(rig, removed)
     count = len(removed.keys())
-    pools = {"main": pool([kept], handover="10m", sweep_after="0s")}
+    pools = {"main": pool([kept], sweep_after="0s")}
     proxy.reload(pools=pools, limits={"sweep_rate": 1})
     wait_until(lambda: owner_of(proxy, removed)["done"], "the sweep")
     metrics = Metrics(proxy.config["admin"])

@@ -6,7 +6,7 @@ import time
 import pytest
 from harness import PATIENCE, SANITIZER, pool, wait_until, wait_until_steady
 from harness.resize import BINARY_KEYS, COMPLETE, DAY, NO_CRAWLER, ODD_KEYS, RUN_OUT, SWEEPING
-from harness.resize import Swap, handing, holders, lifetime, numbered, resize, start
+from harness.resize import Swap, holders, lifetime, numbered, resize, start
 
 ITEMS = numbered(300)
 KEYS = list(ITEMS)
@@ -142,7 +142,7 @@ def test_a_change_that_is_undone_during_its_sweep_is_swept_back(rig):
     resize(proxy, [new], **SWEEPING)
     wait_until(lambda: len(new.fetch(KEYS)) > 1, "the first keys")
 
-    proxy.reload(pools={"main": handing([old], **SWEEPING)}, limits={})
+    proxy.reload(pools={"main": pool([old], **SWEEPING)}, limits={})
 
     proxy.wait_for_log(released(new, "it holds no more keys"))
     proxy.wait_for_log(COMPLETE)
@@ -194,12 +194,12 @@ def test_a_key_that_no_placement_put_on_that_server_is_left_alone(rig, settings)
 def test_a_server_that_two_pools_share_keeps_the_keys_of_the_other(rig, settings):
     shared, new = rig.servers(2)
     routes = [{"prefix": "other:", "pool": "other"}]
-    pools = {"main": handing([shared]), "other": handing([shared], **settings)}
+    pools = {"main": pool([shared]), "other": pool([shared], **settings)}
     proxy = rig.proxy(pools=pools, routes=routes, default_pool="main")
     others = numbered(50, prefix=b"other")
     proxy.store(ITEMS | others)
 
-    proxy.reload(pools=pools | {"main": handing([new], **settings)})
+    proxy.reload(pools=pools | {"main": pool([new], **settings)})
 
     proxy.wait_for_log(COMPLETE)
     assert shared.fetch([*ITEMS, *others]) == others
@@ -211,11 +211,11 @@ def test_a_server_that_two_pools_share_keeps_the_keys_of_the_other(rig, settings
 def test_a_key_that_could_be_another_listeners_is_left_alone(rig, settings):
     shared, new = rig.servers(2)
     listen = [{"address": rig.address(), "pool": name} for name in ("main", "other")]
-    proxy = rig.proxy(listen=listen, pools={"main": handing([shared]), "other": pool([shared])})
+    proxy = rig.proxy(listen=listen, pools={"main": pool([shared]), "other": pool([shared])})
     other = proxy.connect(listen[1]["address"])
     other.set(b"k", b"theirs")
 
-    proxy.reload(pools={"main": handing([new], **settings), "other": pool([shared])})
+    proxy.reload(pools={"main": pool([new], **settings), "other": pool([shared])})
 
     proxy.wait_for_log(COMPLETE)
     assert other.get(b"k") == b"theirs"
@@ -233,11 +233,11 @@ def test_listeners_that_share_a_pool_are_swept_as_one(rig):
 def test_a_key_that_either_of_two_pools_could_take_is_given_to_neither(rig):
     shared, left, right = rig.servers(3)
     listen = [{"address": rig.address(), "pool": name} for name in "ab"]
-    proxy = rig.proxy(listen=listen, pools={name: handing([shared]) for name in "ab"})
+    proxy = rig.proxy(listen=listen, pools={name: pool([shared]) for name in "ab"})
     proxy.store(ITEMS)
     settings = {"handover": "500ms", **SWEEPING}
 
-    proxy.reload(pools={"a": handing([left], **settings), "b": handing([right], **settings)})
+    proxy.reload(pools={"a": pool([left], **settings), "b": pool([right], **settings)})
 
     proxy.wait_for_log(COMPLETE)
     assert holders([shared, left, right], KEYS) == {}

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from harness import PATIENCE, hit, in_background, pool, storage, wait_until
+from harness import PATIENCE, PATIENT, hit, in_background, pool, storage, wait_until
 from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
 from harness.records import key_updates, renegotiations
@@ -143,7 +143,7 @@ def test_a_close_waits_for_the_records_that_the_socket_has_refused(rig, ca):
 
 def test_a_stop_answers_what_was_sent_and_waits_for_no_more(rig, ca):
     server = rig.memcached()
-    proxy = secure_proxy(rig, ca.issue("proxy"), [server])
+    proxy = secure_proxy(rig, ca.issue("proxy"), [server], settings=PATIENT)
     with TlsClient(proxy.address, ca.context()) as client:
         client.set(b"a", b"1")
         server.freeze()
@@ -372,7 +372,7 @@ def test_a_stalled_handshake_with_a_server_times_out(rig, ca):
 @pytest.mark.threaded
 def test_the_sweep_reaches_an_earlier_owner_by_the_settings_that_it_had(rig, ca):
     old, new = secure_server(rig, ca.issue("server")), rig.memcached()
-    handover = {"handover": "10m", "sweep_after": "0s"}
+    handover = {"sweep_after": "0s"}
     proxy = rig.proxy(pools={"main": pool([old], tls={"ca": ca.path}, **handover)})
     items = dict.fromkeys(KEYS, b"1")
     proxy.store(items)
@@ -435,19 +435,19 @@ def test_a_start_hands_over_from_plain_servers_to_a_pool_with_tls(rig, ca):
     old, new = rig.memcached(), secure_server(rig, ca.issue("server"))
     old.store({b"a": b"1"})
     previous = {"servers": [old.address], "tls": False, "until": "2099-01-01T00:00:00Z"}
-    main = pool([new], tls={"ca": ca.path}, handover="10m", previous=previous)
+    main = pool([new], tls={"ca": ca.path}, previous=previous)
     assert rig.proxy(pools={"main": main}).fetch([b"a"]) == {b"a": b"1"}
     assert new.door.fetch([b"a"]) == {b"a": b"1"}
 
 
 def test_new_settings_reach_a_busy_connection_and_lose_no_request(rig, ca):
     server = secure_server(rig, ca.issue("server"))
-    proxy = rig.proxy(pools={"main": pool([server], tls={"verify": False})})
+    proxy = rig.proxy(pools={"main": pool([server], tls={"verify": False}, **PATIENT)})
     client = proxy.connect()
     client.set(b"n", b"0")
     server.freeze()
     client.send(b"incr n 1\r\n" * 3000)
-    proxy.reload_servers([server], tls={"ca": ca.path})
+    proxy.reload_servers([server], tls={"ca": ca.path}, **PATIENT)
     server.thaw()
     assert [int(client.line()) for _ in range(3000)] == list(range(1, 3001))
 

@@ -13,7 +13,7 @@ NOTICE = 2.0
 def text_with(proxy, servers):
     """The list of servers comes last, so that the text is valid without its last line."""
     config = {name: value for name, value in proxy.config.items() if name != "pools"}
-    pools = {"main": {"timeout": "60s", "servers": [server.address for server in servers]}}
+    pools = {"main": {"servers": [server.address for server in servers]}}
     return yaml.safe_dump({**config, "pools": pools}, sort_keys=False)
 
 

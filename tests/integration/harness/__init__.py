@@ -5,7 +5,7 @@ from .dns import Dns
 from .installed import MEMCACHED, memcached_has, memcached_version
 from .memcached import Memcached
 from .ports import Ports
-from .proxy import SANITIZER, Proxy, pool
+from .proxy import FORGETFUL, PATIENT, SANITIZER, Proxy, pool
 from .relay import Relay
 from .rig import Cluster, Rig
 from .scripted import Scripted
@@ -14,8 +14,10 @@ from .wire import RESERVED, Client, accepts, comparable, hit, storage
 
 __all__ = [
     "DIALECTS",
+    "FORGETFUL",
     "MEMCACHED",
     "PATIENCE",
+    "PATIENT",
     "RESERVED",
     "SANITIZER",
     "Client",

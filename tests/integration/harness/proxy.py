@@ -21,15 +21,22 @@ Config = dict[str, Any]
 SANITIZER = os.environ.get("MCRING_SANITIZER") or None
 SANITIZER_REPORT = re.compile(r"Sanitizer|runtime error:")
 
-# The settings of every pool that a test makes, unless the test gives its own. The timeout is
-# long so that a busy machine is never taken for a failed server.
-PLAIN_POOL: Config = {"timeout": "60s", "failover": "none", "handover": "off", "sweep_after": "off"}
+# For a pool whose test holds up a request or a reply, and must not have it time out meanwhile.
+PATIENT: Config = {"timeout": "60s"}
+# For a pool whose earlier owners must be forgotten at once, as a plain ring's are.
+FORGETFUL: Config = {"handover": "off", "sweep_after": "off"}
 
 
 def pool(servers: Iterable[Peer | str | Config], **settings: Any) -> Config:
-    """One entry of `pools`."""
+    """One entry of `pools`, with mcring's own defaults for all but `settings`.
+
+    It is PATIENT if it lists a relay or a scripted server, since those answer when the test says.
+    """
+    servers = list(servers)
+    if any(isinstance(server, Peer) and server.waits_for_test for server in servers):
+        settings = PATIENT | settings
     listed = [server.address if isinstance(server, Peer) else server for server in servers]
-    return {"servers": listed, **PLAIN_POOL, **settings}
+    return {"servers": listed, **settings}
 
 
 class Proxy(Peer):

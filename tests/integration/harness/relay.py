@@ -12,6 +12,8 @@ from .wire import Peer, dial, endpoint
 class Relay(Peer):
     """List its `address` in place of the server's. While the server is down, it hangs up."""
 
+    waits_for_test = True
+
     def __init__(self, address: str, server: Peer) -> None:
         self.address = address
         self.server = server

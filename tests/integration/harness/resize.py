@@ -22,17 +22,12 @@ ODD_KEYS = [b"k" * 250, b"\xff" * 250, b"%20+%", b"\t", b"\r.", b"\xc3\xa9\x01",
 BINARY_KEYS = [base64.b64encode(key) for key in (b"a b", b"\r\n", b"a\0b", b" " * 186, b"text")]
 
 
-def handing(servers: Iterable[Peer | str | Config], **settings: Any) -> Config:
-    """One entry of `pools`, in which keys move only when they are used."""
-    return pool(servers, **{"handover": "10m", **settings})
-
-
 def start(rig: Rig, servers: Iterable[Peer | str | Config], **config: Any) -> Proxy:
-    return rig.proxy(pools={"main": handing(servers)}, **config)
+    return rig.proxy(pools={"main": pool(servers)}, **config)
 
 
 def resize(proxy: Proxy, servers: Iterable[Peer | str | Config], **settings: Any) -> str:
-    return proxy.reload(pools={"main": handing(servers, **settings)})
+    return proxy.reload(pools={"main": pool(servers, **settings)})
 
 
 def numbered(count: int, value: bytes = b"old", prefix: bytes = b"key") -> dict[bytes, bytes]:

@@ -87,10 +87,11 @@ class Rig:
         self,
         servers: Iterable[Peer | str | Config] = (),
         wrapper: Sequence[str] = (),
+        settings: Config | None = None,
         **config: Any,
     ) -> Proxy:
-        """A proxy that is serving. Give `servers` for one pool named main, or else `pools`."""
-        proxy = self.launch({"pools": {"main": pool(servers)}, **config}, wrapper)
+        """A proxy that is serving. Give `servers` and `settings` for one pool, main, or `pools`."""
+        proxy = self.launch({"pools": {"main": pool(servers, **settings or {})}, **config}, wrapper)
         proxy.wait_for_log("ready: ")
         return proxy
 

@@ -103,6 +103,8 @@ class Scripted(Peer):
     A test may change `answers`. A line that it removes goes to `next_request` like any other.
     """
 
+    waits_for_test = True
+
     def __init__(self, address: str) -> None:
         self.address = address
         self.answers = dict(ANSWERS)

@@ -28,7 +28,7 @@ class Site:
         }
 
     def pool(self, links: list[Relay] | None = None, **settings: Any) -> Config:
-        return pool(links or self.links, **{"failover": "next", **settings})
+        return pool(links or self.links, **settings)
 
     def reload(self, links: list[Relay] | None = None, **settings: Any) -> None:
         self.proxy.reload(pools={"main": self.pool(links, **settings)})

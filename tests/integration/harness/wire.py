@@ -187,6 +187,7 @@ class Peer:
     """Something that speaks the memcached protocol at `address`."""
 
     address: str
+    waits_for_test = False
 
     def exchange(self, requests: bytes) -> bytes:
         """All the replies to `requests`, on a connection of their own."""
