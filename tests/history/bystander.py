@@ -9,27 +9,27 @@ from harness import Client, frames, storage
 from harness.admin import fetch
 from harness.frames import Op
 from history import Failure, History
-from stage import Stage
-from visitor import VALUES
+from member import TRANSPORTS, Member
+from visitor import LARGE, VALUES
 
-LARGE_KEYS = [b"large:%d" % n for n in range(4)]
-LARGE_SIZES = (20_000, 100_000, 600_000)
 PAGES = {"/": 200, "/status.json": 200, "/metrics": 200, "/readyz": 200, "/nothing": 404}
 
 
 class Bystander:
-    def __init__(self, stage: Stage, history: History, seed: int) -> None:
-        self._stage = stage
+    def __init__(self, members: list[Member], history: History, seed: int) -> None:
+        self._members = members
+        self._member = members[0]
         self._history = history
         self._random = random.Random(f"{seed} bystander")
 
     def visit(self) -> None:
+        self._member = self._random.choice(self._members)
         habit = self._random.choice(HABITS)
         self._history.tally[f"bystander {habit.__name__.replace('_', ' ')}"] += 1
         habit(self)
 
     def _connect(self) -> Client:
-        return self._stage.connect(uses_tls=self._random.random() < 0.3)
+        return self._member.connect(self._random.choice(TRANSPORTS))
 
     def _vanish(self, client: Client) -> None:
         self._random.choice((client.reset, client.close))()
@@ -50,7 +50,7 @@ class Bystander:
         self._vanish(client)
 
     def leave_replies_unread(self) -> None:
-        keys = self._random.sample(VALUES[:20] + LARGE_KEYS, 12)
+        keys = self._random.sample(VALUES[:20] + LARGE[:4], 12)
         text = storage(b"unread", b"?") + b"get %s\r\n" % b" ".join(keys)
         binary = b"".join(frames.frame(Op.GETKQ, key) for key in keys)
         client = self._connect()
@@ -61,24 +61,14 @@ class Bystander:
         """It is never encrypted, though it may go to the TLS listener. The proxy must hang up."""
         start = self._random.choice((b"", b"\x80", b"\x16\x03\x01", b"GET / HTTP/1.1\r\n", b"ms "))
         rubbish = start + self._random.randbytes(self._random.choice((3, 100, 5000)))
-        addresses = (self._stage.proxy.address, self._stage.tls_address, self._stage.admin)
+        addresses = (*self._member.addresses.values(), self._member.admin)
         with Client(self._random.choice(addresses)) as client:
             with contextlib.suppress(BrokenPipeError):
                 client.finish(rubbish)
 
-    def use_a_large_value(self) -> None:
-        key = self._random.choice(LARGE_KEYS)
-        value = self._random.randbytes(self._random.choice(LARGE_SIZES))
-        with self._connect() as client:
-            reply = client.ask(storage(key, value))
-            if reply != b"STORED\r\n" and not reply.startswith(b"SERVER_ERROR "):
-                raise Failure(f"{reply!r} is no reply to a set of {key!r}")
-            if reply == b"STORED\r\n" and client.get(key) not in (None, value):
-                raise Failure(f"stale read: {key!r} is not the {len(value)} bytes just stored")
-
     def scrape(self) -> None:
         path = self._random.choice(list(PAGES))
-        page = fetch(self._stage.admin, path)
+        page = fetch(self._member.admin, path)
         if page.status != PAGES[path] or path.endswith(".json") and not json.loads(page.text):
             raise Failure(f"{path} answered {page.status}: {page.text[:200]}")
 
@@ -88,6 +78,5 @@ HABITS: list[Callable[[Bystander], None]] = [
     Bystander.leave_a_request_unfinished,
     Bystander.leave_replies_unread,
     Bystander.send_rubbish,
-    Bystander.use_a_large_value,
     Bystander.scrape,
 ]

@@ -7,6 +7,7 @@ with `./dev soak`, which goes gently and also fails if the proxy's memory or des
 
 import argparse
 import contextlib
+import functools
 import gc
 import io
 import random
@@ -22,22 +23,26 @@ from pathlib import Path
 from typing import TextIO
 
 from bystander import Bystander
+from cast import PARTS, Node, start_cast
 from dialects import DIALECTS
 from footprint import Footprint
 from harness import Ports, Rig, in_background
 from history import Failure, History
-from schedule import ACTIONS, Schedule
-from stage import WORKERS, Stage
-from visitor import COUNTERS, LOCKS, VALUES, Visitor
+from member import WORKERS
+from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, Schedule
+from stage import Stage
+from visitor import BURSTS, COUNTERS, LARGE, LOCKS, VALUES, Visitor
 
-CLIENTS = 6  # each dialect, with TLS and without
+CONDITIONS = [*PARTS, *BURSTS]
+CLIENTS_LEAST = 6  # each dialect, with TLS and without
+PROXIES_MAX = 8
 # The mean seconds between two turns.
 SOAK_PAUSE, BYSTANDER_PAUSE, SAMPLING_PAUSE = 0.03, 0.1, 0.2
 # A soak has ten parts, unless they would be shorter than this.
 PART_SECONDS_LEAST = 3
 # For each limits.journal, the least share of hits among reads of keys that were stored. In calm,
 # only values that an earlier fault took may miss. A journal that overflows loses most guests.
-HITS_LEAST = {"32MB": {"calm": 0.7, "faults": 0.2}, "1KB": {"calm": 0.7, "faults": 0.02}}
+HITS_LEAST = {None: {"calm": 0.7, "faults": 0.2}, "1KB": {"calm": 0.7, "faults": 0.02}}
 
 
 class Actor:
@@ -64,19 +69,32 @@ def held(actors: list[Actor]) -> Iterator[None]:
         yield
 
 
+def decks(proxies: int) -> dict[str, list[Callable[[Schedule], None]]]:
+    return ACTIONS if proxies == 1 else ACTIONS_FOR_SEVERAL
+
+
 def play(stage: Stage, history: History, arguments: argparse.Namespace, output: TextIO) -> None:
     stop, seed = threading.Event(), arguments.seed
     with contextlib.ExitStack() as stack:
+        members, conditions = stage.members, arguments.conditions
         visitors = []
-        for n in range(WORKERS + CLIENTS):
-            client = stack.enter_context(stage.connect(uses_tls=n >= WORKERS + CLIENTS // 2))
+        clients = max(CLIENTS_LEAST, 2 * len(members))
+        for n in range(WORKERS + clients):
+            member = members[n % len(members)]
+            plain = "unix" if "unix" in conditions and n % 2 else "tcp"
+            transport = "tls" if n >= WORKERS + clients // 2 else plain
+            client = stack.enter_context(member.connect(transport))
             # The workers take clients in turn, and each is to have every dialect.
             dialect = DIALECTS[(n + n // WORKERS) % len(DIALECTS)]
-            visitors.append(Visitor(n, client, dialect, history, seed))
-        crowd, deck = visitors[:WORKERS], ACTIONS[arguments.actions]
-        schedule = Schedule(stage, history, crowd, stop, seed, deck)
-        actors = [Actor(v.visit, SOAK_PAUSE * arguments.soak, stop) for v in visitors[WORKERS:]]
-        actors.append(Actor(Bystander(stage, history, seed).visit, BYSTANDER_PAUSE, stop))
+            visitors.append(Visitor(n, member.number, client, dialect, history, seed))
+        actors: list[Actor] = []
+        crowd, deck = visitors[:WORKERS], decks(len(members))[arguments.actions]
+        stack.callback(stop.set)
+        schedule = Schedule(stage, history, crowd, lambda: held(actors), stop, seed, deck)
+        for visitor in visitors[WORKERS:]:
+            visit = functools.partial(visitor.visit, conditions)
+            actors.append(Actor(visit, SOAK_PAUSE * arguments.soak, stop))
+        actors.append(Actor(Bystander(members, history, seed).visit, BYSTANDER_PAUSE, stop))
         try:
             if arguments.soak:
                 footprint = Footprint(stage, len(visitors), output)
@@ -108,7 +126,7 @@ def soak(
     footprint.check()
 
 
-def check_hits(tally: Counter[str], journal: str) -> None:
+def check_hits(tally: Counter[str], journal: str | None) -> None:
     for weather, least in HITS_LEAST[journal].items():
         hits, reads = tally[f"hits in {weather}"], tally[f"reads in {weather}"]
         if hits <= least * reads and (reads or weather == "calm"):
@@ -117,7 +135,7 @@ def check_hits(tally: Counter[str], journal: str) -> None:
 
 def summarise(history: History) -> None:
     groups: dict[str, list[str]] = {}
-    for name, count in sorted(history.tally.items()):
+    for name, count in sorted((+history.tally).items()):
         group, _, kind = name.partition(" ")
         groups.setdefault(group, []).append(f"{count:,} {kind}")
     for group, counts in groups.items():
@@ -131,19 +149,41 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         # The rig prints the end of the proxy's log as it stops.
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
-        stage = Stage(rig, arguments.journal, history)
+        cast = stack.enter_context(start_cast(rig, arguments.conditions))
+        stage = Stage(rig, cast, arguments.proxies, arguments.journal, history)
         play(stage, history, arguments, output)
+        history.tally["full evictions"] = count_evictions(cast)
     check_hits(history.tally, arguments.journal)
 
 
-def main() -> int:
+def count_evictions(cast: list[Node]) -> int:
+    """Since each server last started. Only one that is meant to be full may have any."""
+    counts = {node: node.server.stat("evictions") for node in cast if not node.is_off}
+    if any(count and not node.evicts for node, count in counts.items()):
+        raise Failure("a server that should have had room evicted keys")
+    return sum(counts.values())
+
+
+def parse_conditions(text: str) -> list[str]:
+    names = CONDITIONS if text == "all" else [] if text == "none" else text.split(",")
+    if not set(names) <= set(CONDITIONS):
+        raise argparse.ArgumentTypeError(f"give all, none or some of {','.join(CONDITIONS)}")
+    return names
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev history|soak", description=__doc__)
     add = parser.add_argument
     add("--soak", action="store_true", help=argparse.SUPPRESS)
     add("--seconds", type=float, help="start no action after this long (default: 60; a soak, 3600)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
-    add("--actions", choices=ACTIONS, default="all", help="mixed: both at once (default: all)")
-    add("--journal", choices=HITS_LEAST, default="32MB", help="limits.journal (default: 32MB)")
+    add("--proxies", type=int, choices=range(1, PROXIES_MAX + 1), default=1, metavar="N",
+        help="several get each change at different moments, and meet no faults (default: 1)")
+    add("--actions", choices=ACTIONS | ACTIONS_FOR_SEVERAL, default="all",
+        help="mixed: faults and resizes at once; overlaps: for several proxies (default: all)")
+    add("--with", dest="conditions", type=parse_conditions, default="all", metavar="LIST",
+        help=f"none, or some of {','.join(CONDITIONS)} (default: all)")
+    add("--journal", choices=["1KB"], help="a limits.journal that overflows")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()
@@ -151,11 +191,22 @@ def main() -> int:
         arguments.seconds = 3600 if arguments.soak else 60
     if not 0 < arguments.seconds <= 7 * 86400:
         parser.error("--seconds must be above 0, and at most a week")
+    if arguments.actions not in decks(arguments.proxies):
+        among = ", ".join(decks(arguments.proxies))
+        parser.error(f"with --proxies {arguments.proxies}, --actions is one of {among}")
+    if arguments.actions == "slowdowns" and "slow" not in arguments.conditions:
+        parser.error("--actions slowdowns needs --with slow")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
-    print(f"seed {arguments.seed}, journal {arguments.journal}, actions {arguments.actions}",
-          flush=True)
-    history, log = History(VALUES + LOCKS, COUNTERS), io.StringIO()
+    print(f"seed {arguments.seed}, proxies {arguments.proxies}, actions {arguments.actions},",
+          f"with {','.join(arguments.conditions) or 'none'},",
+          f"journal {arguments.journal or 'default'}", flush=True)
+    history, log = History(VALUES + LOCKS + LARGE, COUNTERS), io.StringIO()
     history.is_verbose = arguments.verbose
     # The relays stop while the collector runs, so it is spared all that has been imported.
     gc.freeze()
@@ -173,7 +224,7 @@ def main() -> int:
         print(f"passed in {history.now():.0f} s; the checker itself took {peak} MB")
         return 0
     print("The latest actions:", *history.events, sep="\n")
-    print(f"The end of the proxy's log:\n{log.getvalue()}")
+    print(f"The end of each proxy's log, the last proxy's first:\n{log.getvalue()}")
     summarise(history)
     return 1
 

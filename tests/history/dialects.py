@@ -125,6 +125,7 @@ def take_line(client: Client, line: bytes, request: Request) -> Outcome:
     word, *rest = line.split() or [b""]
     access = request.accesses[0]
     if word == b"SERVER_ERROR":
+        access.error = line
         return FAILED
     if word.isdigit():
         word, access.value = b"NUMBER", word
@@ -193,10 +194,10 @@ class Meta:
         return fill_in(Form(text + " q", spoken), [access], silence)
 
     def collect(self, client: Client, requests: list[Request]) -> Results:
-        errors = 0
+        errors: list[bytes] = []
         while (line := client.line()) != b"MN\r\n":
             if line.startswith(b"SERVER_ERROR "):
-                errors += 1
+                errors.append(line)
                 continue
             words = line.split()
             place = next((n for n, r in enumerate(requests) if b"O%d" % r.opaque in words), None)
@@ -204,19 +205,22 @@ class Meta:
                 raise refuse(line, requests)
             yield from self._pass_over(requests[:place], errors)
             yield from each(requests[place], take_line(client, line, requests[place]))
-            requests, errors = requests[place + 1:], 0
+            requests, errors = requests[place + 1:], []
         yield from self._pass_over(requests, errors)
 
     @staticmethod
-    def _pass_over(requests: list[Request], errors: int) -> Results:
+    def _pass_over(requests: list[Request], errors: list[bytes]) -> Results:
         """An error has no opaque, so among quiet writes it may be unknown whose it is."""
-        spare = errors - sum(request.silence is None for request in requests)
+        spare = len(errors) - sum(request.silence is None for request in requests)
         quiet_writes = sum(request.silence is DONE for request in requests)
         if not 0 <= spare <= quiet_writes:
             raise refuse(f"{errors} errors and nothing else", requests)
         written = DONE if spare == 0 else FAILED if spare == quiet_writes else Outcome.SILENT
         for request in requests:
-            yield from each(request, {None: FAILED, DONE: written, ABSENT: ABSENT}[request.silence])
+            outcome = {None: FAILED, DONE: written, ABSENT: ABSENT}[request.silence]
+            if outcome is FAILED:
+                request.accesses[0].error = b"".join(errors)
+            yield from each(request, outcome)
 
 
 # Binary
@@ -227,6 +231,11 @@ class Command(NamedTuple):
     refusals: dict[bytes | Status, Outcome]
 
 
+MEANINGS: dict[bytes | Status, Outcome] = {
+    Status.OK: DONE,
+    Status.NO_MEMORY: FAILED,
+    Status.TEMPORARY_FAILURE: FAILED,
+}
 COMMANDS = {
     Action.GET: Command("GET GETK GAT GATK", {Status.NOT_FOUND: ABSENT}),
     Action.TOUCH: Command("TOUCH", {Status.NOT_FOUND: ABSENT}),
@@ -265,7 +274,7 @@ class Binary:
         )
         op = Op[name + "Q" * is_quiet]
         silence = (ABSENT if action is Action.GET else DONE) if is_quiet else None
-        meanings = {Status.OK: DONE, Status.TEMPORARY_FAILURE: FAILED} | COMMANDS[action].refusals
+        meanings = MEANINGS | COMMANDS[action].refusals
         replies = {status: means for status, means in meanings.items() if means is not silence}
         for access in accesses:
             access.text = f"binary {op.name} {(access.data or b'')[:20]!r} {access.offered!r}"
@@ -306,6 +315,8 @@ class Binary:
             access.value = response.value
         elif response.status is Status.OK and access.action is Action.INCREMENT:
             access.value = b"%d" % int.from_bytes(response.value)
+        elif request.replies[response.status] is FAILED:
+            access.error = response.value
         return request.replies[response.status]
 
 

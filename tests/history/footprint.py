@@ -1,13 +1,18 @@
-"""The proxy's memory and descriptors through a soak, and the rule by which they have grown."""
+"""The proxies' memory and descriptors through a soak, and the rule by which they have grown.
+
+With several proxies, memory is their mean and descriptors are their sum.
+"""
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple, TextIO
 
-from harness import storage, wait_until
+from harness import Proxy, storage, wait_until
 from history import Failure
-from stage import WORKERS, Stage
+from member import WORKERS
+from stage import Stage
 
 MB = 2**20
 MEMORY_ALLOWANCE = MB
@@ -53,30 +58,46 @@ class Footprint:
 
     def __init__(self, stage: Stage, residents: int, output: TextIO) -> None:
         self._stage = stage
+        self._proxies = [member.proxy for member in stage.members]
         self._residents = residents  # how many clients stay connected
         self._output = output
         self._readings: list[Reading] = []
         self._peak_memory = self._peak_descriptors = 0
         print(HEADING, file=output, flush=True)
 
+    def _total(self, measure: Callable[[Proxy], int]) -> int:
+        return sum(map(measure, self._proxies))
+
+    def _mean(self, measure: Callable[[Proxy], int]) -> int:
+        return self._total(measure) // len(self._proxies)
+
     def sample(self) -> None:
-        self._peak_memory = max(self._peak_memory, self._stage.proxy.rss())
-        self._peak_descriptors = max(self._peak_descriptors, self._stage.proxy.descriptors())
+        self._peak_memory = max(self._peak_memory, self._mean(Proxy.rss))
+        self._peak_descriptors = max(self._peak_descriptors, self._total(Proxy.descriptors))
+
+    def _count_server_connections(self) -> int:
+        peers = Counter(peer for proxy in self._proxies for peer in proxy.peers())
+        for node in self._stage.nodes:
+            if node.address.startswith("/"):
+                # Only the server can tell. It also counts its witness and this question.
+                peers[node.address] = node.server.stat("curr_connections") - 2
+        most = CONNECTIONS_TO_A_SERVER * len(self._proxies)
+        return sum(min(peers[node.address], most) for node in self._stage.nodes)
 
     def take_quiet_point(self, seconds: float, requests: int) -> None:
         """No client may be active, nor any fault or handover. `sample` is not called meanwhile."""
-        proxy = self._stage.proxy
+        members = self._stage.members
         wait_until(
-            lambda: self._stage.metrics().total("clients") == self._residents,
-            "the proxy to let go of the clients that have left",
+            lambda: sum(m.metrics().total("clients") for m in members) == self._residents,
+            "the proxies to let go of the clients that have left",
         )
         self._empty_the_caches()
-        listed = {node.address for node in self._stage.nodes}
-        peers = Counter(peer for peer in proxy.peers() if peer in listed)
-        to_servers = sum(min(count, CONNECTIONS_TO_A_SERVER) for count in peers.values())
-        reading = Reading(proxy.private_rss(), proxy.descriptors() - to_servers)
+        to_servers = self._count_server_connections()
+        others = self._total(Proxy.descriptors) - to_servers
+        reading = Reading(self._mean(Proxy.private_rss), others)
         self._readings.append(reading)
-        sizes = (f"{size / MB:.2f}" for size in (self._peak_memory, proxy.rss(), reading.private))
+        resident = self._mean(Proxy.rss)
+        sizes = (f"{size / MB:.2f}" for size in (self._peak_memory, resident, reading.private))
         row = ROW.format(len(self._readings), f"{seconds:.0f}", f"{requests:,}", *sizes,
                          self._peak_descriptors, to_servers, reading.descriptors)
         print(row, file=self._output, flush=True)
@@ -85,7 +106,7 @@ class Footprint:
     def _empty_the_caches(self) -> None:
         """They would hide a leak of several MB. Each new client goes to the idlest worker."""
         with ExitStack() as stack:
-            clients = [stack.enter_context(self._stage.connect()) for _ in range(WORKERS)]
+            clients = [stack.enter_context(m.connect()) for m in self._stage.members * WORKERS]
             for client in clients:
                 assert client.ask(BURST) == b"CLIENT_ERROR bad data chunk\r\n"
             time.sleep(TRIM_SECONDS)

@@ -5,9 +5,9 @@ import sys
 import threading
 import time
 from collections import Counter, deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
-from ledger import Access, Action, Ledger, Outcome, Wrong
+from ledger import Access, Action, Excuse, Ledger, Outcome, Wrong
 
 
 class Failure(Exception):
@@ -24,7 +24,9 @@ class History:
         self.is_verbose = False
         self.restarted_at = 0.0  # when a server last began to count CAS numbers afresh
         self.asleep: frozenset[bytes] = frozenset()  # keys that clients leave to the sweep
-        self._complaint: str | None = None
+        # The first miss or error of each key that had no excuse, with when it was answered.
+        self._complaints: dict[bytes, tuple[float, str]] = {}
+        self._void_after = math.inf
         self._lock = threading.Lock()
         self._origin = time.monotonic()
 
@@ -52,7 +54,8 @@ class History:
             self.accesses += len(results)
             for access, outcome in results:
                 access.end, access.outcome = end, outcome
-                self._judge(self.ledgers[access.key], access)
+                if end < self._void_after:
+                    self._judge(self.ledgers[access.key], access)
 
     def _judge(self, ledger: Ledger, access: Access) -> None:
         self._count(ledger, access)
@@ -63,51 +66,75 @@ class History:
             complaint = ledger.finish(access)
         except Wrong as wrong:
             raise Failure(self._explain(str(wrong), ledger, access)) from None
-        if complaint and not self._complaint:
-            self._complaint = self._explain(f"with no fault to blame: {complaint}", ledger, access)
+        if complaint and access.key not in self._complaints:
+            story = self._explain(f"with no fault to blame: {complaint}", ledger, access)
+            self._complaints[access.key] = access.end, story
 
     def _count(self, ledger: Ledger, access: Access) -> None:
         self.tally[f"{access.action.name} {access.outcome.name}".lower()] += 1
+        self.tally["full refusals"] += b"out of memory" in access.error.lower()
         if access.action is Action.GET and not any(v.is_absent for v in ledger.visible(access)):
-            weather = "calm" if access.start > ledger.calm_since else "faults"
+            weather = "calm"
+            if ledger.is_excused(access, Excuse.LOSS, Excuse.FULL):
+                weather = "losses"
+            elif ledger.is_excused(access, Excuse.FAULT):
+                weather = "faults"
             self.tally[f"reads in {weather}"] += 1
             self.tally[f"hits in {weather}"] += access.outcome is Outcome.DONE
 
     @staticmethod
     def _explain(problem: str, ledger: Ledger, access: Access) -> str:
+        excuses = [f"{e.name.lower()} until {t:.4f}" for e, t in ledger.excused_until.items() if t]
         return "\n".join(
             [
                 problem,
                 f"The request, with when it was sent and answered:\n{access}",
                 "What it could have found:",
                 *(str(version.write) for version in ledger.visible(access)),
-                f"The latest requests for {ledger.key.decode()}, calm since {ledger.calm_since}:",
+                f"The latest requests for {ledger.key.decode()}, whose excuses are {excuses}:",
                 *map(str, ledger.recent),
             ]
         )
 
-    def disturb(self, keys: Iterable[bytes]) -> None:
-        """Until `calm`, these keys may vanish and their requests may fail."""
+    def excuse(self, excuses: Mapping[bytes, Collection[Excuse]]) -> None:
+        """From now on, each of these keys has those excuses and no others."""
         with self._lock:
-            for key in keys:
-                self.ledgers[key].calm_since = math.inf
+            now = self.now()
+            for key, granted in excuses.items():
+                until = self.ledgers[key].excused_until
+                for excuse in Excuse:
+                    until[excuse] = math.inf if excuse in granted else min(until[excuse], now)
 
-    def unsettle(self, keys: Iterable[bytes]) -> None:
-        """Until `calm`, these keys may move, which excuses only the refusal of a cas."""
+    def pardon(self, keys: Collection[bytes], since: float) -> None:
+        """Drops the complaints that a fault explains, which was only found out afterwards."""
         with self._lock:
-            for key in keys:
-                self.ledgers[key].still_since = math.inf
-
-    def calm(self) -> None:
-        with self._lock:
-            for ledger in self.ledgers.values():
-                if ledger.calm_since == math.inf:
-                    ledger.calm_since = self.now()
-                if ledger.still_since == math.inf:
-                    ledger.still_since = self.now()
+            for key, (end, _) in list(self._complaints.items()):
+                if key in keys and end > since:
+                    del self._complaints[key]
 
     def take_complaint(self) -> str | None:
-        """The first miss or error, since the last call, of a key that was not disturbed."""
+        """The first miss or error, since the last call, that had no excuse."""
         with self._lock:
-            complaint, self._complaint = self._complaint, None
-            return complaint
+            complaints, self._complaints = self._complaints, {}
+        return min(complaints.values())[1] if complaints else None
+
+    # Nothing is promised once a change has taken longer than `rollout` to reach every proxy.
+
+    def set_deadline(self, seconds: float) -> None:
+        """No reply is judged after that long, unless the deadline is met."""
+        with self._lock:
+            self._void_after = min(self._void_after, self.now() + seconds)
+
+    def meet_deadline(self) -> None:
+        with self._lock:
+            if self.now() < self._void_after:
+                self._void_after = math.inf
+
+    @property
+    def is_void(self) -> bool:
+        return self.now() >= self._void_after
+
+    def start_afresh(self) -> None:
+        """No client may be active, and every server must be empty. Excuses start afresh too."""
+        self.ledgers = {key: Ledger(key, old.is_counter) for key, old in self.ledgers.items()}
+        self._void_after = math.inf

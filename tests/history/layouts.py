@@ -75,31 +75,31 @@ CHANGES: Sequence[Callable[[Layout, Random], Layout]] = (
 
 
 class Tempo(NamedTuple):
-    """The settings of both pools, and limits.sweep_rate. No action lasts for 10m."""
+    """The settings of both pools, and limits.sweep_rate. None is mcring's default."""
 
-    handover: str = "10m"
-    sweep_after: str = "0s"
-    rollout: str = "0s"
-    sweep_rate: int = 10000
+    handover: str | None = None  # no action lasts as long as the default
+    sweep_after: str | None = None
+    rollout: str | None = None
+    sweep_rate: int | None = None
 
     @property
     def runs_out(self) -> bool:
-        return self.handover != "10m"
+        return self.handover is not None
 
 
 # A slow sweep leaves old copies about for long enough to meet the next change.
 LASTING = (
     Tempo(),
-    Tempo(sweep_rate=100),
+    Tempo(sweep_after="0s"),
+    Tempo(sweep_after="0s", sweep_rate=100),
     Tempo(sweep_after="200ms"),
-    Tempo(sweep_after="10m"),
     Tempo(sweep_after="off"),
     Tempo(rollout="200ms", sweep_after="100ms"),
-    Tempo(rollout="10m"),
+    Tempo(rollout="10m", sweep_after="0s"),
 )
 RUNNING_OUT = (
-    Tempo(handover="1ms", sweep_rate=40),
+    Tempo(handover="1ms", sweep_after="0s", sweep_rate=40),
     Tempo(handover="50ms", sweep_after="off", sweep_rate=40),
-    Tempo(handover="150ms", rollout="100ms", sweep_rate=40),
-    Tempo(handover="off", sweep_after="10m"),
+    Tempo(handover="150ms", sweep_after="0s", rollout="100ms", sweep_rate=40),
+    Tempo(handover="off"),
 )

@@ -42,7 +42,15 @@ class Outcome(Enum):
     SILENT = auto()  # noreply, or a quiet write that an error may have been for
 
 
-READS = {Action.GET, Action.TOUCH, Action.INCREMENT}
+class Excuse(Enum):
+    FAULT = auto()  # its requests may fail, and what was written may be lost
+    LOSS = auto()  # only the latter: an eviction, or a move that is given up
+    FULL = auto()  # a write may be refused for lack of room, and take the old value with it
+    MOVE = auto()  # it may get a new token, and a read may lag behind another proxy's write
+
+
+LOOKS = {Action.GET, Action.TOUCH}
+READS = LOOKS | {Action.INCREMENT}
 OVERWRITES = {Action.SET, Action.DELETE, Action.FLUSH}
 
 
@@ -55,6 +63,7 @@ class Access:
     client: int
     number: int  # rises in the order of one client's requests
     text: str = ""
+    proxy: int = 0
     data: bytes | None = None  # what it writes
     offered: bytes = b""  # a cas: its token
     expects: "Version | None" = None  # a cas: where its token came from
@@ -64,7 +73,12 @@ class Access:
     outcome: Outcome = Outcome.PENDING
     value: bytes | None = None  # what it read
     token: bytes | None = None
+    error: bytes = b""  # its own, or all that it could have been in a quiet pipeline
     version: "Version | None" = None  # that it wrote or read
+    # Of a counter: the increments that each version was known to have when this was sent, and how
+    # many came through other proxies while it was in flight.
+    floors: "dict[Version, int] | None" = None
+    rivals: int = 0
 
     def precedes(self, other: "Access") -> bool:
         if self.client == other.client:
@@ -72,10 +86,11 @@ class Access:
         return self.end < other.start
 
     def __str__(self) -> str:
-        value = "" if self.value is None else f" {self.value[-60:]!r}"
+        heard = self.value or self.error
+        value = f" {heard[-60:]!r}" if heard else ""
         return (
-            f"{self.start:9.4f} {self.end:9.4f}  client {self.client}: {self.text}"
-            f" -> {self.outcome.name.lower()}{value}"
+            f"{self.start:9.4f} {self.end:9.4f}  client {self.client}, proxy {self.proxy}:"
+            f" {self.text} -> {self.outcome.name.lower()}{value}"
         )
 
 
@@ -83,8 +98,11 @@ class Access:
 class Version:
     write: Access
     increments_before: int = 0
+    increments: int = 0  # that were acknowledged, and can have gone to no other version
     is_seen: bool = False
     replaced_by: dict[int, Access] = field(default_factory=dict)  # the first, for each client
+    # While the key moves: for each client, its first read of a write in flight, and that write.
+    outrun_by: dict[int, tuple[Access, Access]] = field(default_factory=dict)
     claimed_by: Access | None = None  # the add or cas that found it
     bases: "list[Version] | None" = None  # an append: what it may have extended
     counts: deque[tuple[Access, int]] | None = None
@@ -100,6 +118,10 @@ class Version:
     def is_visible_to(self, access: Access) -> bool:
         if access is self.write or access.precedes(self.write):
             return False
+        for read, write in self.outrun_by.values():
+            may_lag = access.action in LOOKS and access.proxy != write.proxy
+            if read.precedes(access) and not (may_lag and not write.precedes(access)):
+                return False
         return not any(later.precedes(access) for later in self.replaced_by.values())
 
 
@@ -109,10 +131,8 @@ class Ledger:
     def __init__(self, key: bytes, is_counter: bool) -> None:
         self.key = key
         self.is_counter = is_counter
-        # A fault may lose whatever was written before this. It is infinite during one.
-        self.calm_since = 0.0
-        # A move gives the item a new token. This is infinite while the key may move.
-        self.still_since = 0.0
+        # When each excuse last held. It is infinite while it does.
+        self.excused_until = dict.fromkeys(Excuse, 0.0)
         self.recent: deque[Access] = deque(maxlen=KEPT)
         empty = Access(key, Action.DELETE, -1, 0, "the start", start=0, end=0, outcome=Outcome.DONE)
         self._versions = [Version(empty)]
@@ -120,7 +140,16 @@ class Ledger:
         self._pending: list[Access] = []
         self._increments_sent = self._increments_ended = 0
 
+    def is_excused(self, access: Access, *excuses: Excuse) -> bool:
+        return any(access.start <= self.excused_until[excuse] for excuse in excuses)
+
     def begin(self, access: Access) -> None:
+        if self.is_counter:
+            access.floors = {version: version.increments for version in self._versions}
+            for other in self._pending:
+                if other.proxy != access.proxy:
+                    other.rivals += access.action is Action.INCREMENT
+                    access.rivals += other.action is Action.INCREMENT
         self._pending.append(access)
         self.recent.append(access)
         self._increments_sent += access.action is Action.INCREMENT
@@ -137,9 +166,11 @@ class Ledger:
         if access.action is Action.INCREMENT:
             self._increments_sent -= access.outcome is Outcome.ABSENT
             self._increments_ended += access.outcome is not Outcome.ABSENT
+            if access.outcome is Outcome.DONE and (access.version or len(visible) == 1):
+                (access.version or visible[0]).increments += 1
         if access.action not in READS:
             self._conclude_write(access, visible)
-        access.expects = None  # or each version could keep all earlier ones alive
+        access.expects = access.floors = None  # or each version could keep all earlier ones alive
         self._pending.remove(access)
         self._forget()
         return complaint
@@ -147,7 +178,7 @@ class Ledger:
     def _judge(self, access: Access, visible: list[Version]) -> str | None:
         action, outcome = access.action, access.outcome
         if outcome is Outcome.FAILED and action is not Action.FLUSH:
-            return "an error" if access.start > self.calm_since else None
+            return self._judge_error(access)
         if outcome is Outcome.ABSENT or (action, outcome) == (Action.ADD, Outcome.DONE):
             return self._judge_absence(access, visible)
         if outcome in (Outcome.FAILED, Outcome.SILENT) or action in (Action.SET, Action.FLUSH):
@@ -158,24 +189,36 @@ class Ledger:
             raise Wrong("stale read: the key was found after it had been deleted")
         elif access.expects and outcome is Outcome.DONE:
             self._judge_swap(access, access.expects, visible)
-        elif visible == [access.expects] and self._is_calm(visible):
-            if access.token_asked_at > self.still_since:
+        elif visible == [access.expects] and not self._may_be_lost(visible):
+            if access.token_asked_at > self.excused_until[Excuse.MOVE]:
                 return "a cas was refused, though nothing had changed"
         return None
 
-    def _is_calm(self, visible: list[Version]) -> bool:
-        return all(version.write.start > self.calm_since for version in visible)
+    def _judge_error(self, access: Access) -> str | None:
+        lacks_room = access.action not in LOOKS and b"out of memory" in access.error.lower()
+        if self.is_excused(access, Excuse.FAULT):
+            return None
+        return None if lacks_room and self.is_excused(access, Excuse.FULL) else "an error"
+
+    def _may_be_lost(self, visible: list[Version]) -> bool:
+        return any(
+            self.is_excused(version.write, Excuse.FAULT, Excuse.LOSS)
+            or (not version.is_acknowledged and self.is_excused(version.write, Excuse.FULL))
+            for version in visible
+        )
 
     def _judge_absence(self, access: Access, visible: list[Version]) -> str | None:
-        absences = [version for version in visible if version.is_absent]
+        # With no room for the longer value, memcached answers an append as if it had no such key.
+        lacks_room = access.action is Action.APPEND and self.is_excused(access, Excuse.FULL)
+        if lacks_room or self._may_be_lost(visible):
+            return None
         is_add = access.action is Action.ADD
+        # One delete lets one add through.
+        absences = [v for v in visible if v.is_absent and not (is_add and v.claimed_by)]
         if is_add and len(absences) == 1:
-            # One delete lets one add through.
-            if absences[0].claimed_by:
-                absences.clear()
-            elif self._is_calm(visible):
-                absences[0].claimed_by = access
-        if absences or not self._is_calm(visible):
+            absences[0].claimed_by = access
+            absences[0].replaced_by.setdefault(access.client, access)
+        if absences:
             return None
         return "two holders: an add succeeded on a key that was there" if is_add else "a miss"
 
@@ -194,10 +237,14 @@ class Ledger:
         else:
             raise Wrong("a counter is not a number")
         access.version = version
+        is_early = self.is_excused(access, Excuse.MOVE) and not version.write.precedes(access)
         # A write that was not acknowledged may still be on its way.
         for other in visible:
             if other is not version and other.is_acknowledged and other.write.precedes(access):
-                other.replaced_by.setdefault(access.client, access)
+                if is_early and access.action in LOOKS:
+                    other.outrun_by.setdefault(access.client, (access, version.write))
+                else:
+                    other.replaced_by.setdefault(access.client, access)
 
     def _find(self, data: bytes, candidates: list[Version]) -> Version:
         for version in candidates:
@@ -233,10 +280,14 @@ class Ledger:
         if version.counts is None:
             version.counts = deque(maxlen=32)
         step = access.action is Action.INCREMENT
+        lag = access.rivals if not step and self.is_excused(access, Excuse.MOVE) else 0
         for other, seen in version.counts:
+            seen -= lag if other.action in LOOKS else 0
             is_repeat = step and other.action is Action.INCREMENT and count == seen
             if is_repeat or (other.precedes(access) and count < seen + step):
                 raise Wrong(f"stale read: a counter went back from\n{other}")
+        if count < (floor := (access.floors or {}).get(version, 0)) + step:
+            raise Wrong(f"stale read: a counter lacks some of {floor} acknowledged increments")
         version.counts.append((access, count))
 
     def _conclude_write(self, access: Access, visible: list[Version]) -> None:
@@ -253,7 +304,9 @@ class Ledger:
             version.bases = [base for base in visible if not base.is_absent]
         # A client that asks for no reply cannot retry, so it must not see the old value either.
         # A flush that misses a server is made up for before that server is read again.
-        is_owed = (outcome is Outcome.SILENT and overwrites) or access.action is Action.FLUSH
+        # But a full server keeps the old value if it runs out of room part way through a large one.
+        is_silent = outcome is Outcome.SILENT and not self.is_excused(access, Excuse.FULL)
+        is_owed = (is_silent and overwrites) or access.action is Action.FLUSH
         if version.is_acknowledged or is_owed:
             for other in visible:
                 if other.write.precedes(access):
@@ -269,9 +322,11 @@ class Ledger:
             # A client may still hold it for a cas, and through it would hold all that came later.
             oldest = self._forgotten.popleft()
             oldest.replaced_by.clear()
+            oldest.outrun_by.clear()
             oldest.claimed_by = oldest.counts = oldest.write.version = None
 
     @staticmethod
     def _story(version: Version) -> str:
         later = [*version.replaced_by.values(), *filter(None, [version.claimed_by])]
+        later += [read for read, _ in version.outrun_by.values()]
         return "\n".join([f"{version.write}", "was followed by", *map(str, later)])

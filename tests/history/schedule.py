@@ -1,4 +1,4 @@
-"""What happens to the servers and the proxy during a run: see ACTIONS and FAULTS at the end."""
+"""What happens to the servers and the proxies during a run: see ACTIONS and FAULTS at the end."""
 
 import itertools
 import json
@@ -10,10 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, TypeVar
 
-from harness import Client
+from cast import USUAL_DELAY, Node
+from excuses import Excuses
+from harness import SANITIZER, Client
 from history import Failure, History
 from layouts import CHANGES, LASTING, RUNNING_OUT, Layout, Tempo
-from stage import Node, Stage
+from stage import DEFAULT_TIMEOUT, Stage
 from visitor import COUNTERS, VALUES, Visitor
 
 T = TypeVar("T")
@@ -22,6 +24,10 @@ T = TypeVar("T")
 FLAPS_MAX = 3
 # The longest hold, and the time for which an unanswered write stays in doubt, and some more.
 PATIENCE = 70
+# The seconds of `rollout` with several proxies. It doubles if the machine is too busy to keep it.
+ROLLOUT = 1.6 if SANITIZER else 0.8
+# Their reloads are spread over at most the first of these shares of it, and must end by the second.
+SPREAD, SPREAD_MAX = 0.5, 0.7
 
 
 class Fault(NamedTuple):
@@ -36,6 +42,7 @@ class Schedule:
         stage: Stage,
         history: History,
         crowd: list[Visitor],
+        hold_clients: Callable[[], AbstractContextManager[None]],
         stop: threading.Event,
         seed: int,
         deck: Sequence[Callable[["Schedule"], None]],
@@ -44,6 +51,7 @@ class Schedule:
         self.history = history
         self.random = random.Random(seed)
         self._crowd = crowd  # clients that act only when told to
+        self._hold_clients = hold_clients  # the others
         self._stop = stop
         self._actions = itertools.chain(deck[:1], self._deal(deck))
         self._faults = self._deal(FAULTS)
@@ -52,15 +60,16 @@ class Schedule:
         self._tempos = self._deal(LASTING + RUNNING_OUT)
         self._running_out = self._deal(RUNNING_OUT)
         self._earlier = stage.layout
-        # Since the last calm: the servers that were struck, and all that each key has belonged to.
-        self._victims: set[str] = set()
-        self._owners = {key: {owner} for key, owner in stage.owners().items()}
+        self._rollout = ROLLOUT
+        self._excuses = Excuses(stage, history, stop)
+        crowd[0].store_all()
 
     def run(self, until: float) -> None:
         """Plays at least one action, and ends in calm. The deck's first comes first."""
         while not self._stop.is_set():
             next(self._actions)(self)
             self._pause(0.2, 0.6)
+            self.random.choice(self._crowd).read_all()
             self._review()
             self.stage.count_flaps()
             if self.history.now() >= until:
@@ -79,46 +88,32 @@ class Schedule:
 
     # Telling calm from faults
 
-    def _excuse(self) -> None:
-        """Only keys that a victim has owned may suffer, and those whose handover runs out."""
-        moving = [key for key, owners in self._owners.items() if len(owners) > 1]
-        self.history.unsettle(moving)
-        if self.stage.tempo.runs_out:
-            self.history.disturb(moving)
-        self.history.disturb(key for key, owners in self._owners.items() if owners & self._victims)
-
     def _review(self) -> None:
-        """Fails on a miss or an error that no fault explains, and ends in calm."""
-        if any(len(owners) > 1 for owners in self._owners.values()) or self.stage.is_handing_over:
+        """Fails on a miss, an error or a timeout that no fault explains, and ends in calm."""
+        if self._excuses.moving or self.stage.is_handing_over:
             self._finish_handover()
             self._recover()
-        elif self._victims:
+        elif self._excuses.victims:
             self._recover()
-        complaint = self.history.take_complaint()
-        # A busy machine makes timeouts of its own.
-        while late := self.stage.take_late() - self._victims:
-            self._note("unplanned timeout", " ".join(sorted(late)))
-            self.history.disturb(self.history.ledgers)
-            self.history.take_complaint()
-            complaint = None
+        while late := self._excuses.blame_stalls():
+            self._note("unplanned stall", " ".join(node.address for node in late))
             self._recover()
-        if complaint:
+        if complaint := self.history.take_complaint():
             raise Failure(complaint)
-        self._victims.clear()
         if not self._stop.is_set():
-            self.history.calm()
+            self._excuses.calm()
+
+    def _is_handed_over(self) -> bool:
+        self._switch_off()
+        return not self.stage.is_handing_over
 
     def _finish_handover(self) -> None:
-        def is_complete() -> bool:
-            self._switch_off()
-            return not self.stage.is_handing_over
-
-        if not is_complete():
-            self._set_tempo(Tempo(handover=self.stage.tempo.handover))
+        # To hurry several proxies would be to cut their rollout short.
+        if not self._is_handed_over() and len(self.stage.members) == 1:
+            self._set_tempo(Tempo(handover=self.stage.tempo.handover, sweep_after="0s"))
             self.stage.write()
             self.stage.hang_up()
-        self._await(is_complete, "the handover to end")
-        self._owners = {key: {owner} for key, owner in self.stage.owners().items()}
+        self._await(self._is_handed_over, "the handover to end")
         self.history.asleep = frozenset()
 
     def _await(self, condition: Callable[[], bool], what: str) -> None:
@@ -128,11 +123,11 @@ class Schedule:
                 raise Failure(f"gave up waiting for {what}:\n{self.stage.describe()}")
 
     def _recover(self) -> None:
-        readings: deque[float | None] = deque([None], maxlen=2)
+        readings: deque[list[float | None]] = deque([[None]], maxlen=2)
 
         def has_rested() -> bool:
             readings.append(self.stage.rest())
-            return readings[0] is not None and readings[0] == readings[1]
+            return None not in readings[0] and readings[0] == readings[1]
 
         self._await(has_rested, "the proxy to recover")
         self.history.note("recovered")
@@ -156,8 +151,7 @@ class Schedule:
 
     def _begin(self, fault: Fault, node: Node) -> Callable[[], object]:
         """Returns what ends the fault."""
-        self._victims.add(node.address)
-        self._excuse()
+        self._excuses.strike(node)
         self._note(fault.strike.__name__, node.address)
         strike = fault.strike(self, node)
         strike.__enter__()
@@ -173,7 +167,7 @@ class Schedule:
         for fault, node in self._choose(count):
             ends.append(self._begin(fault, node))
             if fault.keeps_out:
-                self._await(lambda: self.stage.state(node) != "up", f"{node.address} to fail")
+                self._await(lambda: "up" not in self.stage.states(node), f"{node.address} to fail")
             self._pause(0.3, 0.8)
         if meanwhile:
             meanwhile(self)
@@ -200,10 +194,25 @@ class Schedule:
         for fault, node in self._choose(1):
             for _ in range(2):
                 end = self._begin(fault, node)
-                self._pause(0.05, 0.6)
+                self._pause_about_a_timeout()
                 end()
                 self._pause(0, 0.3)
             self._review()
+
+    def _pause_about_a_timeout(self) -> None:
+        timeout = self.stage.timeout or DEFAULT_TIMEOUT
+        self._pause(0.2 * timeout, 2.4 * timeout)
+
+    def slow_down(self) -> None:
+        """A server that was fast takes most of the timeout, which excuses nothing."""
+        timeout = min(self.stage.timeout or DEFAULT_TIMEOUT, DEFAULT_TIMEOUT)
+        for node in self.stage.nodes:
+            if node.distance:
+                self._note("slow down", node.address)
+                node.distance.delay = 0.6 * timeout
+                self._pause(2 * timeout, 3 * timeout)
+                node.distance.delay = USUAL_DELAY
+                self._pause(timeout, timeout)
 
     def reload(self) -> None:
         self._note("reload")
@@ -212,15 +221,18 @@ class Schedule:
 
     def change_settings(self) -> None:
         self.stage.settings |= {name: self.random.choice(among) for name, among in SETTINGS.items()}
-        self._note("settings", self.stage.settings)
+        self.stage.timeout = self.random.choice(TIMEOUTS)
+        self._note("settings", self.stage.settings | {"timeout": self.stage.timeout})
+        self._excuses.grant()
         self.stage.write()
         self.stage.hang_up()
 
     def reload_a_bad_file(self) -> None:
         """It lacks servers too, so that keys would miss if any of it were applied."""
-        config = json.loads(json.dumps(self.stage.proxy.config))
+        member = self.random.choice(self.stage.members)
+        config = json.loads(json.dumps(member.proxy.config))
         del config["pools"]["main"]["servers"][1:]
-        plain, secure = config["listen"]
+        plain, secure, _ = config["listen"]
         flaws = {
             "an unknown key": {"nonsense": 1},
             "an address in use": {"listen": [plain, secure, self.stage.annex_server.address]},
@@ -230,8 +242,8 @@ class Schedule:
         files["no end"] = json.dumps(config)[:-1]
         flaw = self.random.choice(list(files))
         self._note("bad file", flaw)
-        self.stage.proxy.write(files[flaw])
-        self.stage.hang_up(is_bad=True)
+        member.proxy.write(files[flaw])
+        self.stage.hang_up(member, is_bad=True)
         self.stage.write()
 
     def add_and_remove_a_pool(self) -> None:
@@ -258,7 +270,7 @@ class Schedule:
         """It applies from the next reload, also to the handovers that are under way."""
         self.stage.tempo = tempo
         self.history.note(str(tempo))
-        self._excuse()
+        self._excuses.grant()
 
     def _prepare(self, tempos: Iterator[Tempo]) -> None:
         """Clients would move every key at once, so some are left alone for the time being."""
@@ -267,10 +279,8 @@ class Schedule:
 
     def _switch_off(self) -> None:
         """A few are left running, with whatever they still hold."""
-        self.stage.follow_log()
-        while self.stage.released:
-            node = self.stage.released.pop()
-            if node.address not in self._victims and self.random.random() < 0.6:
+        for node in self.stage.take_released():
+            if node not in self._excuses.victims and self.random.random() < 0.6:
                 self._note("switch off", node.address)
                 node.server.kill()
                 node.is_off = True
@@ -279,18 +289,30 @@ class Schedule:
         self._switch_off()
         self._earlier, self.stage.layout = self.stage.layout, layout
         self.stage.write()
-        for key, owner in self.stage.owners().items():
-            self._owners[key].add(owner)
-        self._excuse()
+        self._excuses.begin_handover()
         self._note(kind, layout)
-        self.stage.hang_up()
+        self._spread_reloads()
         if self.random.random() < 0.5:
-            self._stampede()
+            self._stampede(share=0.5)
 
-    def _stampede(self) -> None:
-        unmoved = [key for key in sorted(self.history.asleep) if len(self._owners[key]) > 1]
+    def _spread_reloads(self) -> None:
+        """The proxies get the change in a random order, each at a moment of its own."""
+        first, *others = self.random.sample(self.stage.members, len(self.stage.members))
+        start = self.history.now()
+        if others:
+            self.history.set_deadline(SPREAD_MAX * self._rollout)
+        self.stage.hang_up(first)
+        moments = sorted(self.random.uniform(0, SPREAD * self._rollout) for _ in others)
+        for member, moment in zip(others, moments):
+            self._stop.wait(start + moment - self.history.now())
+            self.stage.hang_up(member)
+            self.history.note(f"proxy {member.number} has the change")
+        self.history.meet_deadline()
+
+    def _stampede(self, share: float) -> None:
+        unmoved = sorted(self.history.asleep.intersection(self._excuses.moving))
         self._note("stampede")
-        Visitor.stampede(self._crowd, self.random.sample(unmoved, len(unmoved) // 2))
+        Visitor.stampede(self._crowd, self.random.sample(unmoved, int(share * len(unmoved))))
 
     def _change(self) -> None:
         for change in self._changes:
@@ -319,15 +341,10 @@ class Schedule:
 
     @contextmanager
     def _without_faults(self, tempos: Iterator[Tempo]) -> Iterator[None]:
-        """With so long a timeout, a busy machine excuses nothing."""
-        self.stage.overrides = {"timeout": "10s"}
         self._prepare(tempos)
         yield
         self._pause(0.2, 0.7)
         self._review()
-        self.stage.overrides = {}
-        self.stage.write()
-        self.stage.hang_up()
 
     def resize(self) -> None:
         with self._without_faults(self._lasting):
@@ -378,10 +395,48 @@ class Schedule:
         for fault, node in self._choose(1):
             end = self._begin(fault, node)
             self._change()
-            self._pause(0.05, 0.6)
+            self._pause_about_a_timeout()
             end()
             self._undo()
         self._review()
+
+    # Resizes through several proxies
+
+    def _roll_out(self, *changes: Callable[[], None]) -> None:
+        """It is tried again, with more time, if the machine is too busy to keep to `rollout`."""
+        while not self._stop.is_set():
+            rollout, sweep_after = self._rollout, self._rollout * self.random.choice((1, 1, 1.5))
+            self._prepare(iter([Tempo(rollout=f"{rollout}s", sweep_after=f"{sweep_after:.1f}s")]))
+            for count, change in enumerate(changes, 1):
+                change()
+                # A stampede can fall in any phase, and between two.
+                for _ in range(5 if count == len(changes) else self.random.randint(0, 5)):
+                    self._pause(0.2 * rollout, 0.5 * rollout)
+                    self._stampede(share=0.2)
+            self._review()
+            if not self.history.is_void:
+                self.history.tally["handovers rolled out in time"] += 1
+                return
+            self._note("overrun", f"of a rollout of {rollout} s")
+            self._rollout *= 2
+            self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        with self._hold_clients():
+            for node in self.stage.nodes:
+                assert node.server.exchange(b"flush_all\r\n") == b"OK\r\n"
+            self.history.start_afresh()
+            self._excuses.grant()
+            self._crowd[0].store_all()
+
+    def roll_out(self) -> None:
+        self._roll_out(self._change)
+
+    def roll_out_two(self) -> None:
+        self._roll_out(self._change, self._change)
+
+    def roll_out_and_undo(self) -> None:
+        self._roll_out(self._change, self._undo)
 
     # Faults
 
@@ -419,7 +474,7 @@ class Schedule:
         assert node.relay
         node.relay.forget()
         yield
-        self._await(lambda: self.stage.state(node) != "out", f"{node.address} to return")
+        self._await(lambda: "out" not in self.stage.states(node), f"{node.address} to return")
         self._pause(0.2, 0.6)
         node.relay.release()
 
@@ -454,12 +509,22 @@ MIXTURES: list[Callable[[Schedule], None]] = [
     Schedule.outage_in_handover,
     Schedule.resize_in_blip,
 ]
-ACTIONS = {
-    "all": 2 * MIXTURES + OUTAGES + RESIZES,
+ACTIONS: dict[str, list[Callable[[Schedule], None]]] = {
+    "all": 2 * MIXTURES + OUTAGES + RESIZES + [Schedule.slow_down],
     "faults": OUTAGES,
     "reloads": RELOADS,
     "resizes": RESIZES,
     "mixed": MIXTURES,
+    "slowdowns": [Schedule.slow_down],
+}
+OVERLAPS: list[Callable[[Schedule], None]] = [Schedule.roll_out_two, Schedule.roll_out_and_undo]
+# Proxies that disagree about a server can serve stale values, so several meet no faults.
+ACTIONS_FOR_SEVERAL: dict[str, list[Callable[[Schedule], None]]] = {
+    "all": 6 * [Schedule.roll_out] + OVERLAPS + RELOADS + [Schedule.flush, Schedule.slow_down],
+    "reloads": RELOADS,
+    "resizes": [Schedule.roll_out],
+    "overlaps": OVERLAPS,
+    "slowdowns": [Schedule.slow_down],
 }
 FAULTS = [
     Fault(Schedule.kill),
@@ -468,8 +533,9 @@ FAULTS = [
     Fault(Schedule.drop, needs_relay=True),
     Fault(Schedule.strand, needs_relay=True, keeps_out=False),
 ]
+# None is mcring's default.
+TIMEOUTS = [None, 0.5, 0.5]
 SETTINGS: dict[str, list[Any]] = {
-    "timeout": ["200ms", "250ms", "400ms"],
-    "failover": ["next", "next", "next", {"pool": "spare"}, "none"],
-    "failover_ttl": ["60s", "10m", "off"],
+    "failover": [None, None, None, {"pool": "spare"}, "none"],
+    "failover_ttl": [None, "10m", "off"],
 }

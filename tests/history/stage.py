@@ -1,48 +1,34 @@
-"""The proxy and the servers of a run, and what the proxy says about them."""
+"""The proxies and the servers of a run, and the configuration that joins them."""
 
 import itertools
 import math
-import re
-import signal
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
 from typing import Any, NamedTuple
 
-from harness import Client, Memcached, Relay, Rig, pool, wait_until
-from harness.admin import Metrics
-from harness.certificates import Authority, TlsClient
-from history import Failure, History
+from cast import Node
+from harness import SANITIZER, Rig
+from history import History
 from layouts import CAST, SPARE, Layout, Tempo
+from member import Member
 
 SERVERS = 5
-WORKERS = 3
-SETTINGS_AT_FIRST: dict[str, Any] = {"timeout": "250ms", "failover": "next"}
+DEFAULT_TIMEOUT = 1.0
 # Under a sanitizer, a ring of the default size takes longer to build than a handover lasts.
-SMALL_RING = {"scheme": "ring", "points": 64}
+RING = {"scheme": "ring", "points": 64} if SANITIZER else None
 # As in upkeep/monitor.c: a server that fails this soon after its return is held out for longer.
 FLAP_WINDOW = 60
 
 
-@dataclass(eq=False)
-class Node:
-    server: Memcached
-    relay: Relay | None
-    is_needed: bool = False  # it is listed, or the log has yet to say that it can be switched off
-    is_off: bool = False
-    outages: int = 0
-    flaps: int = 0  # outages in a row, each within FLAP_WINDOW of the last
-    back_at: float = -math.inf
-
-    @property
-    def address(self) -> str:
-        return (self.relay or self.server).address
-
-
 class Annex(NamedTuple):
-    """A pool that comes and goes, with a listener of its own."""
+    """A pool that comes and goes, with a listener of its own on the first proxy."""
 
     pool: str
     address: str
+
+
+def chosen(**settings: Any) -> dict[str, Any]:
+    """None leaves a setting out of the file, and so at mcring's default."""
+    return {name: value for name, value in settings.items() if value is not None}
 
 
 class Stage:
@@ -51,93 +37,82 @@ class Stage:
     Servers that leave are used again, so that whatever was left on them can come back.
     """
 
-    def __init__(self, rig: Rig, journal: str, history: History) -> None:
+    def __init__(
+        self, rig: Rig, cast: list[Node], proxies: int, journal: str | None, history: History
+    ) -> None:
         self._history = history
         self._journal = journal
-        # Only a server with no relay can refuse a connection.
-        servers = enumerate(rig.servers(CAST + 1))
-        self.cast = [Node(server, None if n % 2 else rig.relay(server)) for n, server in servers]
+        self.cast = cast
         self.layout = Layout(dict.fromkeys(range(SERVERS), 1))
         self.tempo = Tempo()
-        self.settings = dict(SETTINGS_AT_FIRST)
-        self.overrides: dict[str, Any] = {}  # for both pools
-        self.is_handing_over = False
-        self.released: list[Node] = []  # not yet switched off, nor passed over
-        self._late: set[str] = set()
-        self._timeouts: dict[str, float] = {}
-        self.admin, self.tls_address = rig.address(), rig.address()
-        authority = Authority(rig.directory, "authority")
-        self._tls_context = authority.context()
-        # A busy machine may take long over a handshake.
-        tls = {**authority.issue("proxy"), "handshake_timeout": "1m"}
-        self._listeners = [rig.address(), {"address": self.tls_address, "tls": tls}]
+        self.settings: dict[str, Any] = {}  # of `main`
+        self.timeout: float | None = None  # of `main`, in seconds
         self.annex: Annex | None = None
         self.annexes = (Annex(f"annex-{n}", f"{rig.directory}/{n}") for n in itertools.count())
         self.annex_server = rig.memcached()
-        self.proxy = rig.proxy(
-            **self._config(), default_pool="main", threads=WORKERS, admin=self.admin
-        )
-        self._log_position = 0
-        self._served = self.layout
-        self._is_reloading = self._was_refused = False
-        self._on_reloaded()
+        self.members = [Member(rig, n, self._config(n)) for n in range(proxies)]
+        self._served = dict.fromkeys(self.members, self.layout)
+        self._released: list[Node] = []
+        for member in self.members:
+            self._on_applied(member)
 
     @property
     def nodes(self) -> list[Node]:
-        return [node for node in self.cast if node.is_needed]
+        return [node for node in self.cast if node.needed_by]
 
     @property
     def main(self) -> list[Node]:
         """With those that are leaving it."""
-        return [node for node in self.cast[:CAST] if node.is_needed]
+        return [node for node in self.cast[:CAST] if node.needed_by]
+
+    @property
+    def is_handing_over(self) -> bool:
+        return any(member.is_handing_over for member in self.members)
 
     def _listed(self) -> list[Node]:
         return [self.cast[n] for n in (*self.layout.weights, *SPARE)]
 
-    def _config(self) -> dict[str, Any]:
-        shared = self.tempo._asdict() | self.overrides
-        limits = {"journal": self._journal, "sweep_rate": shared.pop("sweep_rate")}
+    def _config(self, number: int) -> dict[str, Any]:
+        shared = self.tempo._asdict()
+        limits = chosen(journal=self._journal, sweep_rate=shared.pop("sweep_rate"))
         weights = self.layout.weights.items()
-        main = [{"address": self.cast[n].address, "weight": weight} for n, weight in weights]
-        spare = [self.cast[n].address for n in SPARE]
-        placement = SMALL_RING if self.layout.scheme == "ring" else self.layout.scheme
+        main = chosen(
+            servers=[{"address": self.cast[n].address, "weight": weight} for n, weight in weights],
+            placement=RING if self.layout.scheme == "ring" else self.layout.scheme,
+            timeout=self.timeout and f"{self.timeout}s",
+            **self.settings | shared,
+        )
+        spare = chosen(servers=[self.cast[n].address for n in SPARE], placement=RING, **shared)
         prefixes = ["spare:", *sorted(self.layout.routed)]
-        annexes = [self.annex] if self.annex else []
+        annexes = [self.annex] if self.annex and number == 0 else []
+        annexed = chosen(servers=[self.annex_server.address], placement=RING)
         return {
-            "listen": self._listeners + [annex._asdict() for annex in annexes],
-            "pools": {
-                **{a.pool: pool([self.annex_server], placement=SMALL_RING) for a in annexes},
-                "main": pool(main, placement=placement, **self.settings | shared),
-                "spare": pool(spare, placement=SMALL_RING, **SETTINGS_AT_FIRST | shared),
-            },
+            "listen": [annex._asdict() for annex in annexes],
+            "pools": {**{annex.pool: annexed for annex in annexes}, "main": main, "spare": spare},
             "routes": [{"prefix": prefix, "pool": "spare"} for prefix in prefixes],
+            "default_pool": "main",
             "limits": limits,
         }
 
-    def connect(self, uses_tls: bool = False) -> Client:
-        if uses_tls:
-            return TlsClient(self.tls_address, self._tls_context)
-        return Client(self.proxy.address)
-
     def write(self) -> None:
-        """Puts `layout`, `tempo` and the settings in the file, and starts what it lists."""
+        """Puts `layout`, `tempo` and the settings in every file, and starts what they list."""
         for node in self._listed():
             if node.is_off:
                 self.start(node)
-        self.proxy.config |= self._config()
-        self.proxy.write()
+        for member in self.members:
+            member.write(self._config(member.number))
 
-    def hang_up(self, is_bad: bool = False) -> None:
-        self._is_reloading = True
-        self.proxy.process.send_signal(signal.SIGHUP)
+    def hang_up(self, *members: Member, is_bad: bool = False) -> None:
+        """Reloads these proxies, or else all, one after another."""
+        for member in members or self.members:
+            member.hang_up(lambda: self._on_applied(member), is_bad)
 
-        def has_reloaded() -> bool:
-            self.follow_log()
-            return not self._is_reloading
-
-        wait_until(has_reloaded, "the reload")
-        if self._was_refused != is_bad:
-            raise Failure("a bad file was applied" if is_bad else "a good file was refused")
+    def _on_applied(self, member: Member) -> None:
+        self._hear_releases(member)
+        member.is_handing_over |= self.layout != self._served[member]
+        self._served[member] = self.layout
+        for node in self._listed():
+            node.needed_by.add(member.number)
 
     def start(self, node: Node) -> None:
         self._history.restarted_at = math.inf
@@ -145,97 +120,54 @@ class Stage:
         node.is_off = False
         self._history.restarted_at = self._history.now()
 
-    def owners(self) -> dict[bytes, str]:
+    def owners(self) -> dict[bytes, Node]:
         """By the file."""
-        return self.proxy.locate(list(self._history.ledgers))
+        nodes = {node.address: node for node in self.cast}
+        addresses = self.members[0].proxy.locate(list(self._history.ledgers))
+        return {key: nodes[address] for key, address in addresses.items()}
 
-    # The log
+    # What the proxies say
 
-    def follow_log(self) -> None:
-        """Reads only what is new, since the log of a long run is large."""
-        with self.proxy.path.with_suffix(".log").open("rb") as log:
-            log.seek(self._log_position)
-            lines = log.read().split(b"\n")[:-1]
-        for line in lines:
-            self._log_position += len(line) + 1
-            for pattern, hear in NEWS.items():
-                if match := re.search(pattern, line.decode()):
-                    hear(self, *match.groups())
+    def _hear_releases(self, member: Member) -> None:
+        for node in self.cast:
+            if node.address in member.released:
+                node.needed_by.discard(member.number)
+                node.outages = node.flaps = 0
+                self._released.append(node)
+        member.released.clear()
 
-    def _on_reloaded(self) -> None:
-        self._is_reloading = self._was_refused = False
-        self.is_handing_over |= self.layout != self._served
-        self._served = self.layout
-        for node in self._listed():
-            node.is_needed = True
-        self.released = [node for node in self.released if not node.is_needed]
-
-    def _on_refused(self) -> None:
-        self._is_reloading, self._was_refused = False, True
-
-    def _on_released(self, address: str) -> None:
-        if address == self.annex_server.address:
-            return
-        node = next(node for node in self.cast if node.address == address)
-        node.is_needed = False
-        node.outages = node.flaps = 0
-        self.released.append(node)
-
-    def _on_complete(self) -> None:
-        self.is_handing_over = False
-        self._history.tally["handovers completed"] += 1
-
-    def _on_late(self, address: str) -> None:
-        self._late.add(address)
-
-    # The metrics
-
-    def metrics(self) -> Metrics:
-        return Metrics(self.admin)
+    def take_released(self) -> list[Node]:
+        """The servers that every proxy has let go since the last call. It follows the logs."""
+        for member in self.members:
+            member.follow_log()
+            self._hear_releases(member)
+        self._history.tally["handovers completed"] = min(m.handovers for m in self.members)
+        released, self._released = self._released, []
+        return [node for node in self.cast if node in released and not node.needed_by]
 
     def describe(self) -> str:
-        sample = r"^mcring_server_(?:state|outages|stale|guest|purge|errors).* [1-9]\d*$"
-        return "\n".join(re.findall(sample, self.metrics().text, re.MULTILINE))
+        return "\n".join(f"proxy {m.number}:\n{m.describe()}" for m in self.members)
 
-    def state(self, node: Node) -> str | None:
-        """None for a server that the proxy does not show."""
-        metrics = self.metrics()
-        if node.address in metrics.by("server_state", "server", state="up"):
-            return "up"
-        return "out" if node.address in metrics.by("server_state", "server") else None
+    def states(self, node: Node) -> set[str | None]:
+        return {member.state(node.address) for member in self.members}
 
-    def take_late(self) -> set[str]:
-        """The servers with a timeout since the last call. One that has left is only in the log."""
-        before = self._timeouts
-        self._timeouts = self.metrics().by("server_errors_total", "server", cause="timeout")
-        self.follow_log()
-        late, self._late = self._late, set()
-        return late | {server for server, n in self._timeouts.items() if n != before.get(server)}
+    def take_late(self) -> list[Node]:
+        """The servers with a timeout since the last call."""
+        late = {address for member in self.members for address in member.take_late()}
+        return [node for node in self.cast if node.address in late]
 
-    def rest(self) -> float | None:
-        """None while the proxy has work left from a fault. Else a number that then stays put."""
-        metrics = self.metrics()
-        chores = ("server_stale_keys", "server_guest_keys", "server_purge_pending")
-        if any(map(metrics.total, chores)) or set(metrics.by("server_state", "state")) != {"up"}:
-            return None
-        return metrics.total("failovers_total") + metrics.total("server_errors_total")
+    def rest(self) -> list[float | None]:
+        return [member.rest() for member in self.members]
 
     def count_flaps(self) -> None:
         """Once every server is back."""
-        outages = self.metrics().by("server_outages_total", "server")
+        outages: Counter[str] = Counter()
+        for member in self.members:
+            outages |= Counter(member.metrics().by("server_outages_total", "server"))
         for node in self.nodes:
-            if new := int(outages.get(node.address, 0)) - node.outages:
+            if new := int(outages[node.address]) - node.outages:
                 node.outages += new
                 node.flaps += new
                 node.back_at = self._history.now()
             elif self._history.now() > node.back_at + FLAP_WINDOW:
                 node.flaps = 0
-
-
-NEWS: dict[str, Callable[..., None]] = {
-    r"reloaded: ": Stage._on_reloaded,
-    r"reload failed": Stage._on_refused,
-    r"server (\S+) can be switched off": Stage._on_released,
-    r"the handover is complete": Stage._on_complete,
-    r"server (\S+) (?:failed|is out): no reply": Stage._on_late,
-}

@@ -2,7 +2,8 @@
 
 import itertools
 import random
-from collections.abc import Callable, Sequence
+import zlib
+from collections.abc import Callable, Collection, Sequence
 
 from dialects import Dialect, Request
 from harness import Client
@@ -12,16 +13,25 @@ from ledger import COUNTER_SPAN, Access, Action, Outcome, Version
 VALUES = [b"value:%d" % n for n in range(240)]
 COUNTERS = [b"counter:%d" % n for n in range(24)]
 LOCKS = [b"lock:%d" % n for n in range(12)]
+LARGE = [b"large:%d" % n for n in range(12)]
+# memcached's limit of 1 MB includes the key and a header.
+LARGE_SIZES = range(100_000, 1_040_000)
 STORES = {Action.SET, Action.ADD, Action.REPLACE, Action.APPEND, Action.CAS}
+
+
+def digest(value: bytes | None) -> bytes | None:
+    """Stands for a large value in the ledger, which keeps dozens for each key."""
+    return value and b"%s %d %x\n" % (value[:10], len(value), zlib.crc32(value))
 
 
 class Visitor:
     """A habit returns the accesses of one command: one, or several gets."""
 
     def __init__(
-        self, number: int, client: Client, dialect: Dialect, history: History, seed: int
+        self, number: int, proxy: int, client: Client, dialect: Dialect, history: History, seed: int
     ) -> None:
         self._number = number
+        self._proxy = proxy
         self._client = client
         self._dialect = dialect
         self._history = history
@@ -30,7 +40,11 @@ class Visitor:
         self._tokens: dict[bytes, tuple[bytes, Version, float]] = {}
         self._locks: set[bytes] = set()  # that it holds, or may
 
-    def visit(self) -> None:
+    def visit(self, conditions: Collection[str]) -> None:
+        for condition, (chance, burst) in BURSTS.items():
+            if condition in conditions and self._random.random() < chance:
+                self._history.tally[f"bursts {condition}"] += 1
+                self._exchange(burst(self))
         depth = self._random.choice((1, 1, 2, 4, 12))
         habits = self._random.choices(list(HABITS), list(HABITS.values()), k=depth)
         self._exchange([habit(self) for habit in habits])
@@ -40,6 +54,12 @@ class Visitor:
         before = self.write()
         flush = [self._access(Action.FLUSH, key) for key in self._history.ledgers]
         self._exchange([before, flush, self.read_many(), self.write()])
+
+    def store_all(self) -> None:
+        self._exchange([[self._access(Action.SET, key)] for key in VALUES + COUNTERS])
+
+    def read_all(self) -> None:
+        self._exchange([[self._access(Action.GET, key)] for key in self._history.ledgers])
 
     @staticmethod
     def stampede(crowd: Sequence["Visitor"], keys: list[bytes]) -> None:
@@ -84,6 +104,20 @@ class Visitor:
             return [self._access(Action.DELETE, min(self._locks))]
         return [self._access(Action.ADD, self._pick(LOCKS))]
 
+    # Bursts, which have a pipeline to themselves
+
+    def use_a_large_value(self) -> list[list[Access]]:
+        """A read comes last, since this client takes no reply until it has sent everything."""
+        key = self._random.choice(LARGE)
+        write = [self._one_of(LARGE_USES, key)] if self._random.random() < 0.7 else []
+        return [*write, [self._access(Action.GET, key)]]
+
+    def hammer(self) -> list[list[Access]]:
+        """All clients pick among the same few keys."""
+        keys, uses = self._random.choice(((COUNTERS, HOT_COUNTING), (VALUES, HOT_USES)))
+        key = self._random.choice([key for key in keys[:3] if key not in self._history.asleep])
+        return [self._one_of(uses, key) for _ in range(self._random.choice((10, 30, 60)))]
+
     # Accesses
 
     def _use(self, key: bytes) -> list[Access]:
@@ -99,7 +133,7 @@ class Visitor:
         return key
 
     def _access(self, action: Action, key: bytes) -> Access:
-        access = Access(key, action, self._number, next(self._numbers))
+        access = Access(key, action, self._number, next(self._numbers), proxy=self._proxy)
         access.data = self._data(access) if action in STORES else None
         return access
 
@@ -108,6 +142,9 @@ class Visitor:
         serial = access.number * 100 + self._number
         if access.key in COUNTERS:
             return b"%d" % (serial * COUNTER_SPAN)
+        if access.key in LARGE:
+            word, size = b"%d " % serial, self._random.choice(LARGE_SIZES)
+            return word * (size // len(word)) + b"\n"
         return b"%d%s\n" % (serial, b"." * 20000 if self._random.random() < 0.01 else b"")
 
     # Pipelines
@@ -119,7 +156,10 @@ class Visitor:
 
     def _announce(self, commands: list[list[Access]]) -> list[Request]:
         requests = [r for accesses in commands for r in self._dialect.word(accesses, self._random)]
-        self._history.begin([access for accesses in commands for access in accesses])
+        accesses = [access for accesses in commands for access in accesses]
+        for access in accesses:
+            access.data = digest(access.data) if access.key in LARGE else access.data
+        self._history.begin(accesses)
         return requests
 
     def _send(self, requests: list[Request]) -> None:
@@ -127,13 +167,15 @@ class Visitor:
 
     def _collect(self, requests: list[Request]) -> None:
         results = list(self._dialect.collect(self._client, requests))
+        for access, _ in results:
+            access.value = digest(access.value) if access.key in LARGE else access.value
         self._history.finish(results, type(self._dialect).__name__.lower())
         for access, outcome in results:
             self._remember(access, outcome)
 
     def _remember(self, access: Access, outcome: Outcome) -> None:
         key = access.key
-        if access.token and access.version and key not in COUNTERS and key not in LOCKS:
+        if access.token and access.version and key.startswith(b"value:"):
             self._tokens.pop(key, None)
             self._tokens[key] = access.token, access.version, access.start
         if key in LOCKS and access.action is Action.ADD and outcome is not Outcome.PRESENT:
@@ -151,6 +193,14 @@ HABITS: dict[Callable[[Visitor], list[Access]], int] = {
     Visitor.count: 14,
     Visitor.lock: 8,
 }
+# For each condition, the chance that a turn begins with its burst.
+BURSTS: dict[str, tuple[float, Callable[[Visitor], list[list[Access]]]]] = {
+    "large": (0.05, Visitor.use_a_large_value),
+    "hot": (0.05, Visitor.hammer),
+}
+LARGE_USES = {Action.SET: 10, Action.DELETE: 1, Action.ADD: 1, Action.REPLACE: 1}
+HOT_COUNTING = {Action.INCREMENT: 5, Action.GET: 1}
+HOT_USES = {Action.GET: 8, Action.SET: 1}
 WRITES = {
     Action.SET: 10,
     Action.DELETE: 2,

@@ -18,7 +18,7 @@ from dialects import Binary, Meta  # noqa: E402
 from footprint import MB, Reading, find_growth  # noqa: E402
 from harness import SANITIZER, frames  # noqa: E402
 from history import Failure, History  # noqa: E402
-from ledger import Access, Action, Outcome  # noqa: E402
+from ledger import Access, Action, Excuse, Outcome  # noqa: E402
 
 
 def check(program, *arguments):
@@ -32,20 +32,35 @@ def check(program, *arguments):
 
 @pytest.mark.threaded
 @pytest.mark.parametrize(
-    "actions, seed, journal",
-    [("faults", 1, "32MB"), ("faults", 2, "1KB"), ("resizes", 1, "32MB"), ("mixed", 1, "32MB")],
+    "options",
+    [
+        "--actions=faults --seed=1 --with=evicting,refusing,hot",
+        "--actions=faults --seed=2 --with=unix,slow --journal=1KB",
+        "--actions=resizes --seed=1 --with=unix,large,hot",
+        "--actions=mixed --seed=1 --with=evicting,refusing,unix",
+    ],
 )
-def test_no_reply_is_stale_through_outages_and_resizes(binary, actions, seed, journal):
-    result = check(binary, "--seconds=4", f"--actions={actions}", f"--seed={seed}",
-                   f"--journal={journal}")
+def test_no_reply_is_stale_through_outages_and_resizes(binary, options):
+    result = check(binary, "--seconds=3", *options.split())
     assert result.returncode == 0, result.stdout
     assert re.search(r"protocol +[\d,]+ binary, [\d,]+ meta, [\d,]+ text", result.stdout)
+    if "evicting" in options:
+        assert re.search(r"full .*\d refusals", result.stdout)
+
+
+@pytest.mark.threaded
+def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
+    result = check(binary, "--seconds=0.1", "--actions=slowdowns", "--seed=1",
+                   "--with=slow,unix,large")
+    assert result.returncode == 0, result.stdout
+    assert "1 slow down" in result.stdout
 
 
 def test_a_journal_that_forgets_is_caught(binary):
     """The run ends at its first finding, which is as soon as a server returns with its memory."""
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
-    result = check(forgetful, "--seconds", "60", "--seed", "1", "--actions", "faults")
+    result = check(forgetful, "--seconds", "60", "--seed", "1", "--actions", "faults",
+                   "--with", "none")
     assert result.returncode == 1
     assert re.search("FAILED: (stale read|a cas succeeded)", result.stdout), result.stdout
 
@@ -57,7 +72,8 @@ def test_a_soak_finds_a_leak_of_one_kind_and_none_of_the_other(binary, tmp_path,
     library = binary.parents[1] / "tests" / "leak.so"
     leaky.write_text(f"#!/bin/sh\nLEAK={kind} LD_PRELOAD='{library}' exec '{binary}' \"$@\"\n")
     leaky.chmod(0o755)
-    result = check(leaky, "--soak", "--seconds=0.1", "--actions=reloads", "--seed=1")
+    result = check(leaky, "--soak", "--seconds=0.1", "--actions=reloads", "--seed=1",
+                   "--with=unix")
     assert result.returncode == 1
     assert re.search(rf"FAILED: {kind} grew from [^,]+\n", result.stdout), result.stdout
 
@@ -123,43 +139,60 @@ def test_a_wrong_reply_to_quiet_gets_is_refused(dialect, replies):
         hear(dialect, "GET GET", replies)
 
 
+EVENTS = {
+    "fault": {Excuse.FAULT},
+    "resize": {Excuse.MOVE},
+    "evicting": {Excuse.FULL, Excuse.LOSS},
+    "refusing": {Excuse.FULL},
+    "calm": set(),
+}
+
+
 def play(script):
     """Steps are `ACTION [DATA] OUTCOME [VALUE]`, each from a client of its own, or an event.
 
-    Those joined by & overlap. A cas has the token of the first read. Returns what was found.
+    Those joined by & overlap, and end in the order written. `ACTION@1` goes through a second proxy.
+    `A > B` are sent one after the other, and both overlap the rest of their group. A cas has the
+    token of the first read. A failure's VALUE is its error. Returns what was found.
     """
     is_counter = "000000" in script
     history = History([], [b"key"]) if is_counter else History([b"key"], [])
     ending = b"" if is_counter else b"\n"
-    events = {
-        "fault": lambda: history.disturb([b"key"]),
-        "resize": lambda: history.unsettle([b"key"]),
-        "calm": history.calm,
-    }
     played = []
+
+    def begin(step):
+        name, *words = step.split()
+        action, _, proxy = name.upper().partition("@")
+        access = Access(b"key", Action[action], len(played), 1, proxy=int(proxy or 0))
+        if words[0].upper() not in Outcome.__members__:
+            access.data = words.pop(0).encode() + ending
+        if words[0] == "failed":
+            access.error = " ".join(words[1:]).encode()
+        else:
+            access.value = b"".join(word.encode() + ending for word in words[1:]) or None
+        if access.action is Action.CAS:
+            read = next(a for a in played if a.action is Action.GET)
+            access.expects, access.token_asked_at = read.version, read.start
+        played.append(access)
+        history.begin([access])
+        return access, Outcome[words[0].upper()]
+
     try:
         for group in script.split(","):
-            if group.strip() in events:
-                events[group.strip()]()
+            if group.strip() in EVENTS:
+                history.excuse({b"key": EVENTS[group.strip()]})
                 continue
-            results = []
-            for step in group.split("&"):
-                action, *words = step.split()
-                access = Access(b"key", Action[action.upper()], len(played), 1)
-                if words[0].upper() not in Outcome.__members__:
-                    access.data = words.pop(0).encode() + ending
-                access.value = b"".join(word.encode() + ending for word in words[1:]) or None
-                if action == "cas":
-                    read = next(a for a in played if a.action is Action.GET)
-                    access.expects, access.token_asked_at = read.version, read.start
-                played.append(access)
-                history.begin([access])
-                results.append((access, Outcome[words[0].upper()]))
-            for result in results:
+            chains = [chain.split(">") for chain in group.split("&")]
+            for result, (_, *later) in zip([begin(chain[0]) for chain in chains], chains):
                 history.finish([result])
+                for step in later:
+                    history.finish([begin(step)])
     except Failure as failure:
         return str(failure)
     return history.take_complaint()
+
+
+LAGGING = "get done 1000001 > get done 1000000"
 
 
 @pytest.mark.parametrize(
@@ -190,6 +223,24 @@ def play(script):
         ("add a done, resize, add b done", "two holders"),
         ("add a done, add b done", "two holders"),
         ("delete absent, add a done & add b done", "two holders"),
+        ("add a done, add b done & delete done, delete absent", "a miss"),
+        ("set 1000000 done, increment done, get done 1000000", "lacks some of 1"),
+        ("set 1000000 done, increment done, increment done 1000001", "lacks some of 1"),
+        ("fault, calm, set a done, get absent", "a miss"),
+        ("evicting, set a done, set b done, get done a", "stale read"),
+        ("evicting, set a failed server unavailable", "an error"),
+        ("evicting, calm, set a done, get absent", "a miss"),
+        ("refusing, set a done, get absent", "a miss"),
+        ("refusing, set a failed out of memory, set b done, get absent", "a miss"),
+        ("set a failed out of memory", "an error"),
+        # A read may lag only while the key moves and another proxy's write is in flight.
+        ("set a done, get done b > get done a & set@1 b done", "stale read"),
+        ("resize, set a done, get done b > get done a & set b done", "stale read"),
+        ("resize, set a done, get done b & set@1 b done, get done a", "stale read"),
+        ("resize, set a done, set c done > get done a & set@1 b done", "stale read"),
+        (f"set 1000000 done, {LAGGING} & increment@1 done", "went back"),
+        (f"resize, set 1000000 done, {LAGGING} & increment done", "went back"),
+        ("resize, set 1000000 done, increment done 1000001 & increment@1 done 1000001", "back"),
     ],
 )
 def test_a_wrong_history_is_refused(script, finding):
@@ -207,7 +258,24 @@ def test_a_wrong_history_is_refused(script, finding):
         "set a done, append b done & append c done, get done a c b",
         "add a done, delete done & add b done",
         "set a done, get done a, resize, calm, cas b present",
+        "evicting, set a done, calm, get absent",
+        "refusing, set a done, set b failed out of memory, calm, get absent",
+        "refusing, set a done, append b absent, get done a",
+        "resize, set a done, get done b > get done a & set@1 b done",
+        f"resize, set 1000000 done, {LAGGING} & increment@1 done",
     ],
 )
 def test_a_possible_history_is_accepted(script):
     assert play(script) is None
+
+
+@pytest.mark.parametrize(
+    "keys, is_later, is_pardoned",
+    [([b"key"], False, True), ([b"other"], False, False), ([b"key"], True, False)],
+)
+def test_a_stall_pardons_only_its_own_keys_from_its_start(keys, is_later, is_pardoned):
+    history, access = History([b"key"], []), Access(b"key", Action.DELETE, 0, 1)
+    history.begin([access])
+    history.finish([(access, Outcome.FAILED)])
+    history.pardon(keys, history.now() if is_later else 0)
+    assert (history.take_complaint() is None) == is_pardoned

@@ -32,6 +32,7 @@ class Status(IntEnum):
     NOT_A_NUMBER = 0x06
     FORBIDDEN = 0x20
     UNKNOWN = 0x81
+    NO_MEMORY = 0x82
     TEMPORARY_FAILURE = 0x86
 
 
