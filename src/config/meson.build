@@ -10,6 +10,7 @@ sources += files(
   'moment.c',
   'names.c',
   'node.c',
+  'outline.c',
   'report.c',
   'rules.c',
   'rules_listeners.c',

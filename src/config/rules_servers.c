@@ -84,7 +84,7 @@ static void warn_of_ignored_weight(const struct placement_options *options, cons
                        "the scheme %s ignores weights unless 'weighted' is true; set that if the "
                        "clients have weights, or remove the weight",
                        scheme);
-    else if (options->values[PLACEMENT_IGNORE_WEIGHTS].number)
+    else if (options->numbers[PLACEMENT_IGNORE_WEIGHTS])
         report_warning(report, position,
                        "the scheme %s ignores weights with 'ignore_weights'; remove the weight",
                        scheme);

@@ -58,7 +58,7 @@ static void read_option(struct reader *reader, const struct placement_option *op
 {
     struct setting setting = {option->name, &value_unsigned, .example = option->example,
                               .min = option->min, .max = option->max};
-    unsigned *number = &options->values[option->id].number;
+    unsigned *number = &options->numbers[option->id];
     if (option->kind == PLACEMENT_NUMBER) {
         setting_read(reader, &setting, node, number);
     } else if (option->kind == PLACEMENT_FLAG) {

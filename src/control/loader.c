@@ -19,6 +19,7 @@ struct loader {
     void *context;
     struct layout *from; /* NULL for a load */
     struct layout_changes changes;
+    struct layout *served; /* or NULL */
     pthread_t thread;
     bool is_running;
 };
@@ -31,7 +32,7 @@ static struct layout *check_built(struct layout *layout, struct log_errors *erro
 }
 
 static struct layout *load(const struct config_source *source, bool is_start,
-                           struct log_errors *errors)
+                           const struct layout *served, struct log_errors *errors)
 {
     struct config_notes notes = {0};
     struct config *config = config_load(source, &notes);
@@ -49,12 +50,12 @@ static struct layout *load(const struct config_source *source, bool is_start,
     config_notes_fini(&notes);
     if (!config)
         return NULL;
-    return check_built(layout_new(config), errors);
+    return check_built(layout_new_sharing(config, served), errors);
 }
 
 struct layout *loader_load(const struct config_source *source, struct log_errors *errors)
 {
-    return load(source, true, errors);
+    return load(source, true, NULL, errors);
 }
 
 static struct layout *join(struct loader *loader)
@@ -66,6 +67,8 @@ static struct layout *join(struct loader *loader)
     layout_changes_fini(&loader->changes);
     layout_release(loader->from);
     loader->from = NULL;
+    layout_release(loader->served);
+    loader->served = NULL;
     return layout;
 }
 
@@ -81,8 +84,10 @@ static void *run(void *argument)
     struct loader *loader = argument;
     priority_lower();
     struct layout *layout =
-        loader->from ? check_built(layout_derive(loader->from, &loader->changes), loader->errors)
-                     : load(loader->source, false, loader->errors);
+        loader->from
+            ? check_built(layout_derive_sharing(loader->from, &loader->changes, loader->served),
+                          loader->errors)
+            : load(loader->source, false, loader->served, loader->errors);
     mailbox_post(loader->mailbox, &loader->done, (struct letter){.deliver = on_done});
     return layout;
 }
@@ -109,8 +114,9 @@ void loader_free(struct loader *loader)
     free(loader);
 }
 
-void loader_start(struct loader *loader)
+void loader_start(struct loader *loader, struct layout *served)
 {
+    loader->served = served ? layout_retain(served) : NULL;
     int error = pthread_create(&loader->thread, NULL, run, loader);
     loader->is_running = error == 0;
     if (error != 0) {
@@ -120,9 +126,10 @@ void loader_start(struct loader *loader)
     }
 }
 
-void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes)
+void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes,
+                   struct layout *served)
 {
     loader->from = layout_retain(from);
     loader->changes = changes;
-    loader_start(loader);
+    loader_start(loader, served);
 }

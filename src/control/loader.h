@@ -21,7 +21,9 @@ struct loader *loader_new(struct loop *loop, const struct config_source *source,
 /* Waits for a load that is under way, and drops its result. */
 void loader_free(struct loader *loader);
 
-/* One at a time: not again before `on_loaded` has run. */
-void loader_start(struct loader *loader);
+/* One at a time: not again before `on_loaded` has run. Pools that have not changed share their
+ * rings with `served`, which may be NULL. */
+void loader_start(struct loader *loader, struct layout *served);
 /* In place of a load: runs layout_derive. Takes `changes`. */
-void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes);
+void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes,
+                   struct layout *served);

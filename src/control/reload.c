@@ -86,7 +86,7 @@ static void discover(struct reload *reload, struct layout *layout)
         propose(reload, NULL, STAGE_NONE);
     } else if (changes.count > 0) {
         reload->stage = STAGE_BUILDING;
-        loader_derive(reload->loader, layout, changes);
+        loader_derive(reload->loader, layout, changes, served(reload));
     } else {
         reload->stage = reload->cause == CAUSE_DNS ? STAGE_NONE : STAGE_READY;
         layout_changes_fini(&changes);
@@ -101,7 +101,7 @@ static void load(struct reload *reload)
     reload->errors.text[0] = '\0';
     notice_reloading();
     watch_begin_load(reload->watch);
-    loader_start(reload->loader);
+    loader_start(reload->loader, served(reload));
 }
 
 void reload_advance(void *context)

@@ -51,7 +51,7 @@ void placement_options_init(struct placement_options *options,
     *options = (struct placement_options){.scheme = scheme ? scheme : placement_scheme_at(0)};
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++)
-        options->values[option->id].number = option->default_number;
+        options->numbers[option->id] = option->default_number;
 }
 
 /* A flag is a choice of two. */
@@ -63,27 +63,36 @@ static const char *choice_name(const struct placement_option *option, size_t ind
     return option->choice(index);
 }
 
+const char *placement_options_text(const struct placement_options *options,
+                                   enum placement_option_id id)
+{
+    if (id == PLACEMENT_HASH_TAG)
+        return options->hash_tag;
+    if (id == PLACEMENT_UNHASHED_PREFIX)
+        return options->unhashed_prefix;
+    return id == PLACEMENT_SEED ? options->seed : "";
+}
+
 bool placement_options_set(struct placement_options *options, const struct placement_option *option,
                            const char *text)
 {
-    struct placement_value *value = &options->values[option->id];
     struct slice given = slice_of(text);
     if (option->kind == PLACEMENT_TEXT) {
         if (given.size < option->min || given.size > option->max)
             return false;
-        *put_slice(value->text, given) = '\0';
+        *put_slice((char *)placement_options_text(options, option->id), given) = '\0';
         return true;
     }
     if (option->kind == PLACEMENT_NUMBER) {
         uint64_t number;
         if (!slice_to_number(given, option->max, &number) || number < option->min)
             return false;
-        value->number = (unsigned)number;
+        options->numbers[option->id] = (unsigned)number;
         return true;
     }
     for (unsigned i = 0; choice_name(option, i); i++) {
         if (strcmp(choice_name(option, i), text) == 0) {
-            value->number = i;
+            options->numbers[option->id] = i;
             return true;
         }
     }
@@ -92,9 +101,9 @@ bool placement_options_set(struct placement_options *options, const struct place
 
 bool placement_options_equal(const struct placement_options *a, const struct placement_options *b)
 {
-    for (size_t id = 0; id < PLACEMENT_OPTION_COUNT; id++) {
-        if (a->values[id].number != b->values[id].number ||
-            strcmp(a->values[id].text, b->values[id].text) != 0)
+    for (enum placement_option_id id = 0; id < PLACEMENT_OPTION_COUNT; id++) {
+        if (a->numbers[id] != b->numbers[id] ||
+            strcmp(placement_options_text(a, id), placement_options_text(b, id)) != 0)
             return false;
     }
     return a->scheme == b->scheme;
@@ -103,13 +112,13 @@ bool placement_options_equal(const struct placement_options *a, const struct pla
 char *placement_options_written(const struct placement_options *options,
                                 const struct placement_option *option)
 {
-    const struct placement_value *value = &options->values[option->id];
-    if (value->number == option->default_number && value->text[0] == '\0')
+    unsigned number = options->numbers[option->id];
+    const char *text = placement_options_text(options, option->id);
+    if (number == option->default_number && text[0] == '\0')
         return NULL;
     if (option->kind == PLACEMENT_NUMBER)
-        return must_format("%u", value->number);
-    return must(
-        strdup(option->kind == PLACEMENT_TEXT ? value->text : choice_name(option, value->number)));
+        return must_format("%u", number);
+    return must(strdup(option->kind == PLACEMENT_TEXT ? text : choice_name(option, number)));
 }
 
 char *placement_options_describe(const struct placement_options *options)
@@ -134,9 +143,9 @@ char *placement_options_describe(const struct placement_options *options)
 
 bool placement_uses_weights(const struct placement_options *options)
 {
-    if (options->values[PLACEMENT_IGNORE_WEIGHTS].number)
+    if (options->numbers[PLACEMENT_IGNORE_WEIGHTS])
         return false;
-    return options->scheme->uses_weights || options->values[PLACEMENT_WEIGHTED].number;
+    return options->scheme->uses_weights || options->numbers[PLACEMENT_WEIGHTED];
 }
 
 bool placement_has_ring(const struct placement_options *options)

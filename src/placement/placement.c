@@ -68,7 +68,7 @@ static void pool_init(struct scheme_pool *pool, const struct placement_options *
         .options = options,
         .server_count = server_count,
         .servers = must_calloc(server_count, sizeof *pool->servers),
-        .hash = scheme->hash ? scheme->hash : hash_get(options->values[PLACEMENT_HASH].number),
+        .hash = scheme->hash ? scheme->hash : hash_get(options->numbers[PLACEMENT_HASH]),
     };
     for (unsigned i = 0; i < server_count; i++)
         pool->servers[i] = (struct scheme_server){.label = placement_label(options, &servers[i]),
@@ -139,8 +139,8 @@ struct placement *placement_new(const struct placement_options *options,
     assert(server_count > 0 && server_count <= PLACEMENT_SERVERS_MAX);
     struct placement *placement = must_calloc(1, sizeof *placement);
     placement->options = *options;
-    placement->prefix = slice_of(placement->options.values[PLACEMENT_UNHASHED_PREFIX].text);
-    put_slice(placement->tag, slice_of(options->values[PLACEMENT_HASH_TAG].text));
+    placement->prefix = slice_of(placement->options.unhashed_prefix);
+    put_slice(placement->tag, slice_of(options->hash_tag));
 
     struct scheme_pool *pool = &placement->pool;
     pool_init(pool, &placement->options, servers, server_count);
@@ -164,6 +164,21 @@ void placement_free(struct placement *placement)
     pool_fini(&placement->pool);
     free(placement->label_hashes);
     free(placement);
+}
+
+bool placement_is_built_from(const struct placement *placement,
+                             const struct placement_options *options,
+                             const struct placement_server *servers, size_t server_count)
+{
+    bool is_same = placement->pool.server_count == server_count &&
+                   placement_options_equal(&placement->options, options);
+    for (size_t i = 0; is_same && i < server_count; i++) {
+        const struct scheme_server *own = &placement->pool.servers[i];
+        char *label = placement_label(options, &servers[own->index]);
+        is_same = own->weight == servers[own->index].weight && strcmp(own->label, label) == 0;
+        free(label);
+    }
+    return is_same;
 }
 
 /* Placing keys */

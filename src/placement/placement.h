@@ -51,7 +51,8 @@ enum placement_option_kind {
     PLACEMENT_TEXT,   /* `text`, of `min` to `max` bytes; empty where it is not set */
 };
 
-/* One option as one scheme has it. Its value is in `values[id]` of a placement_options. */
+/* One option as one scheme has it. In a placement_options, its number is `numbers[id]`, and its
+ * text has a field of its own. */
 struct placement_option {
     enum placement_option_id id;
     enum placement_option_kind kind;
@@ -66,10 +67,10 @@ struct placement_option {
 /* A scheme and the values of its options. It owns no memory and may be copied. */
 struct placement_options {
     const struct placement_scheme *scheme;
-    struct placement_value {
-        unsigned number;
-        char text[PLACEMENT_TEXT_MAX + 1];
-    } values[PLACEMENT_OPTION_COUNT];
+    unsigned numbers[PLACEMENT_OPTION_COUNT];
+    char hash_tag[3];
+    char unhashed_prefix[PLACEMENT_TEXT_MAX + 1];
+    char seed[PLACEMENT_TEXT_MAX + 1];
 };
 
 /* The options of a scheme, those of every scheme included. NULL past the last. */
@@ -86,6 +87,9 @@ void placement_options_init(struct placement_options *options,
  * false, and changes nothing, if the text is not a value of that option. */
 bool placement_options_set(struct placement_options *options, const struct placement_option *option,
                            const char *text);
+/* The value of an option of the kind PLACEMENT_TEXT. It is empty for any other. */
+const char *placement_options_text(const struct placement_options *options,
+                                   enum placement_option_id id);
 /* The text that would set the option, or NULL if it has its default. The caller frees it. */
 char *placement_options_written(const struct placement_options *options,
                                 const struct placement_option *option);
@@ -128,6 +132,10 @@ uint64_t placement_count_points(const struct placement_options *options,
 struct placement *placement_new(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count);
 void placement_free(struct placement *placement);
+/* Whether placement_new would make the same of these. It is far quicker than that. */
+bool placement_is_built_from(const struct placement *placement,
+                             const struct placement_options *options,
+                             const struct placement_server *servers, size_t server_count);
 
 /* An index in the servers that it was built from. Takes no lock and allocates nothing. */
 unsigned placement_locate(const struct placement *placement, struct slice key);

@@ -4,7 +4,7 @@
 static uint64_t count_configured_points(const struct scheme_pool *pool, unsigned weight)
 {
     (void)weight;
-    return pool->options->values[PLACEMENT_POINTS].number;
+    return pool->options->numbers[PLACEMENT_POINTS];
 }
 
 static uint64_t count_one_point(const struct scheme_pool *pool, unsigned weight)

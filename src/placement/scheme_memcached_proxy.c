@@ -8,7 +8,7 @@
 
 static void *hash_seed(const struct scheme_pool *pool)
 {
-    struct slice text = slice_of(pool->options->values[PLACEMENT_SEED].text);
+    struct slice text = slice_of(pool->options->seed);
     uint64_t *seed = must_calloc(1, sizeof *seed);
     *seed = text.size > 0 ? hash_xxh3_seeded(text, 0) : 0;
     return seed;
@@ -70,7 +70,7 @@ static const char *mode_name(size_t index)
 
 static const struct mode *mode_of(const struct placement_options *options)
 {
-    return &modes[options->values[PLACEMENT_OMODE].number];
+    return &modes[options->numbers[PLACEMENT_OMODE]];
 }
 
 static char *label(const struct placement_options *options, const struct address *address)
@@ -81,7 +81,7 @@ static char *label(const struct placement_options *options, const struct address
 static uint64_t count_points(const struct scheme_pool *pool, unsigned weight)
 {
     (void)weight;
-    unsigned points = pool->options->values[PLACEMENT_POINTS].number;
+    unsigned points = pool->options->numbers[PLACEMENT_POINTS];
     return mode_of(pool->options)->uses_md5 ? points - points % SCHEME_POINTS_PER_NAME : points;
 }
 

@@ -144,7 +144,7 @@ static unsigned choose_highest_score(const struct scheme_pool *pool, struct slic
         key.size = PLACEMENT_TEXT_MAX;
     char padded[WORD + TEXT_MAX + WORD] = {0};
     char *start = padded + WORD;
-    bool is_bytes = pool->options->values[PLACEMENT_KEY_TYPE].number == KEY_BYTES;
+    bool is_bytes = pool->options->numbers[PLACEMENT_KEY_TYPE] == KEY_BYTES;
     key = slice_between(start, is_bytes ? put_printed(start, key) : put_narrowed(start, key));
     struct ending endings[WORD];
     for (size_t tail_size = 0; tail_size < WORD; tail_size++)

@@ -4,7 +4,7 @@
 
 static uint64_t count_points(const struct scheme_pool *pool, unsigned weight)
 {
-    return (uint64_t)pool->options->values[PLACEMENT_POINTS].number * weight;
+    return (uint64_t)pool->options->numbers[PLACEMENT_POINTS] * weight;
 }
 
 const struct placement_scheme scheme_ring = {

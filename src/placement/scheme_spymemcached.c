@@ -19,7 +19,7 @@ static const char *format_name(size_t index)
 
 static char *label(const struct placement_options *options, const struct address *address)
 {
-    if (options->values[PLACEMENT_NODE_FORMAT].number == FORMAT_LIBMEMCACHED)
+    if (options->numbers[PLACEMENT_NODE_FORMAT] == FORMAT_LIBMEMCACHED)
         return scheme_short_label(options, address);
     return scheme_full_label(options, address);
 }
@@ -27,7 +27,7 @@ static char *label(const struct placement_options *options, const struct address
 static const char *doubt(const struct placement_options *options, const struct address *address)
 {
     if (address->kind == ADDRESS_NAME &&
-        options->values[PLACEMENT_NODE_FORMAT].number == FORMAT_SPYMEMCACHED)
+        options->numbers[PLACEMENT_NODE_FORMAT] == FORMAT_SPYMEMCACHED)
         return "Java hashes a host's name with its IP address; set 'name' to host/ip:port, as in "
                "cache-1/10.0.0.1:11211";
     if (address->kind == ADDRESS_IP && strchr(address->host, ':'))

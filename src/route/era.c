@@ -49,9 +49,8 @@ void era_init(struct era *era, const struct view *view, const struct view *next,
 {
     *era = (struct era){.ended = now};
     view_init_copy(&era->view, view);
-    if (!view_routes_alike(view, next))
-        return;
-    for (unsigned pool = 0; pool < view->config->pool_count; pool++) {
+    bool routes_alike = view_routes_alike(view, next);
+    for (unsigned pool = 0; routes_alike && pool < view->config->pool_count; pool++) {
         int twin = find_twin(view, pool, next);
         for (size_t i = 0; twin != CONFIG_NO_POOL && i < view->config->pools[pool].server_count;
              i++) {
@@ -59,6 +58,7 @@ void era_init(struct era *era, const struct view *view, const struct view *next,
                 era->view.endpoints[pool][i] = VIEW_NO_ENDPOINT;
         }
     }
+    view_narrow(&era->view);
 }
 
 void era_init_copy(struct era *era, const struct era *original)

@@ -38,7 +38,8 @@ struct era {
     enum era_phase *phases; /* by pool of the present view, in a routing; otherwise NULL */
 };
 
-/* Makes the era that `view` leaves behind when `next` replaces it. */
+/* Makes the era that `view` leaves behind when `next` replaces it. Its view is narrowed, so its
+ * configuration is only an outline, and a pool whose keys all stay has no servers there. */
 void era_init(struct era *era, const struct view *view, const struct view *next, int64_t now);
 void era_init_copy(struct era *era, const struct era *original);
 void era_fini(struct era *era);

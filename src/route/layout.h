@@ -3,6 +3,7 @@
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "base/slice.h"
@@ -41,6 +42,15 @@ struct layout *layout_new(struct config *config);
 /* A layout like `from`, but for these pools' servers and placements. It shares the rest. Finishes
  * `changes`, even on failure, and is otherwise like layout_new. */
 struct layout *layout_derive(const struct layout *from, struct layout_changes *changes);
+/* The same two, but a pool shares the placement of its namesake in `donor` if it would be no
+ * different. `donor` may be NULL, and is not kept. */
+struct layout *layout_new_sharing(struct config *config, const struct layout *donor);
+struct layout *layout_derive_sharing(const struct layout *from, struct layout_changes *changes,
+                                     const struct layout *donor);
+/* A layout that places keys as `from` does in the pools that `is_kept` marks, and has no servers in
+ * the others. It keeps alive only those pools' placements, and its configuration is an outline: see
+ * config_outline_new. */
+struct layout *layout_narrow(const struct layout *from, const bool *is_kept);
 /* Frees them and leaves none. */
 void layout_changes_fini(struct layout_changes *changes);
 /* Any thread may retain and release; the last release frees. Releasing NULL does nothing. */

@@ -181,14 +181,14 @@ void plan_count_key(struct plan *plan, struct slice key)
 /* The new pool's value of a text option, or the old pool's if it has none. */
 static const char *option_text(const struct flow *flow, enum placement_option_id id)
 {
-    const char *text = flow->movement.after.pool->placement.values[id].text;
-    return *text ? text : flow->movement.before.pool->placement.values[id].text;
+    const char *text = placement_options_text(&flow->movement.after.pool->placement, id);
+    return *text ? text : placement_options_text(&flow->movement.before.pool->placement, id);
 }
 
 static bool option_differs(const struct flow *flow, enum placement_option_id id)
 {
-    return strcmp(flow->movement.before.pool->placement.values[id].text,
-                  flow->movement.after.pool->placement.values[id].text) != 0;
+    return strcmp(placement_options_text(&flow->movement.before.pool->placement, id),
+                  placement_options_text(&flow->movement.after.pool->placement, id)) != 0;
 }
 
 bool flow_depends_on_keys(const struct flow *flow)

@@ -42,6 +42,25 @@ void view_fini(struct view *view)
     layout_release(view->layout);
 }
 
+void view_narrow(struct view *view)
+{
+    const struct config *config = view->config;
+    bool *is_kept = must_calloc(config->pool_count, sizeof *is_kept);
+    bool has_any = false;
+    for (size_t pool = 0; pool < config->pool_count; pool++) {
+        for (size_t i = 0; i < config->pools[pool].server_count; i++)
+            is_kept[pool] |= view->endpoints[pool][i] != VIEW_NO_ENDPOINT;
+        has_any |= is_kept[pool];
+    }
+    if (has_any) {
+        struct layout *whole = view->layout;
+        view->layout = layout_narrow(whole, is_kept);
+        view->config = layout_config(view->layout);
+        layout_release(whole);
+    }
+    free(is_kept);
+}
+
 int view_earlier_listener_pool(const struct view *earlier, const struct view *view, int listener)
 {
     int pool = view_listener_pool(earlier, listener);

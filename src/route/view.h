@@ -25,6 +25,10 @@ void view_init(struct view *view, struct layout *layout, const int *listener_poo
                size_t listener_count);
 void view_init_copy(struct view *view, const struct view *original);
 void view_fini(struct view *view);
+/* Lets go of every pool in which no server has an endpoint, and of the file, by layout_narrow. Each
+ * key keeps its endpoint. A view with no endpoint at all is left as it is, being of no use to keep.
+ */
+void view_narrow(struct view *view);
 
 /* The listener's own pool, CONFIG_NO_POOL, or VIEW_POOL_GONE. */
 static inline int view_listener_pool(const struct view *view, int listener)

@@ -15,6 +15,7 @@ unit_tests = [
   'placement',
   'stand_in',
   'era',
+  'layout',
   'ring',
   'journal',
   'effect',

@@ -132,11 +132,9 @@ double match_own_share(const struct sample *sample)
 
 static int count_kept(const struct placement_options *options, const struct placement_options *own)
 {
-    const struct placement_value *a = options->values;
-    const struct placement_value *b = own->values;
     return placement_options_equal(options, own) +
-           (strcmp(a[PLACEMENT_HASH_TAG].text, b[PLACEMENT_HASH_TAG].text) == 0 &&
-            strcmp(a[PLACEMENT_UNHASHED_PREFIX].text, b[PLACEMENT_UNHASHED_PREFIX].text) == 0);
+           (strcmp(options->hash_tag, own->hash_tag) == 0 &&
+            strcmp(options->unhashed_prefix, own->unhashed_prefix) == 0);
 }
 
 bool match_score(struct match *match, const struct sample *sample)

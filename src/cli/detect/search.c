@@ -77,10 +77,10 @@ static bool some_key_has_tag(const struct sample *sample, const char *tag)
 static void find_shapes(struct shapes *shapes, const struct sample *sample)
 {
     *shapes = (struct shapes){.count = 1};
-    const struct placement_value *given = sample->pool->placement.values;
+    const struct placement_options *given = &sample->pool->placement;
     struct shape *own = &shapes->list[0];
-    put_slice(own->hash_tag, slice_of(given[PLACEMENT_HASH_TAG].text));
-    put_slice(own->prefix, slice_of(given[PLACEMENT_UNHASHED_PREFIX].text));
+    put_slice(own->hash_tag, slice_of(given->hash_tag));
+    put_slice(own->prefix, slice_of(given->unhashed_prefix));
     if (*own->hash_tag || *own->prefix)
         shapes->count++; /* the whole key */
     for (size_t i = 0; i < COUNT_OF(usual_tags); i++) {
@@ -94,7 +94,7 @@ static void find_shapes(struct shapes *shapes, const struct sample *sample)
 static bool same_kind(const struct match *a, const struct match *b)
 {
     return a->options.scheme == b->options.scheme &&
-           a->options.values[PLACEMENT_HASH].number == b->options.values[PLACEMENT_HASH].number;
+           a->options.numbers[PLACEMENT_HASH] == b->options.numbers[PLACEMENT_HASH];
 }
 
 /* Keeps the match if it beats the one of its kind or, in a full list, the last. */
@@ -145,7 +145,7 @@ static bool next_options(struct placement_options *options)
 {
     const struct placement_option *option;
     for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++) {
-        if (next_value(option, &options->values[option->id].number))
+        if (next_value(option, &options->numbers[option->id]))
             return true;
     }
     return false;
@@ -159,8 +159,8 @@ static void try_schemes(struct search *search, const struct roster *roster,
     const struct placement_scheme *scheme;
     for (size_t i = 0; (scheme = placement_scheme_at(i)); i++) {
         placement_options_init(&guess.options, scheme);
-        put_slice(guess.options.values[PLACEMENT_HASH_TAG].text, slice_of(shape->hash_tag));
-        put_slice(guess.options.values[PLACEMENT_UNHASHED_PREFIX].text, slice_of(shape->prefix));
+        put_slice(guess.options.hash_tag, slice_of(shape->hash_tag));
+        put_slice(guess.options.unhashed_prefix, slice_of(shape->prefix));
         do
             try_guess(search, guess);
         while (next_options(&guess.options));
@@ -173,7 +173,7 @@ void search_run(struct search *search, const struct sample *sample)
     search->rosters = roster_new_all(sample, &search->roster_count);
     /* The user's own may have a seed or a number that we would never guess. */
     const struct placement_options *given = &sample->pool->placement;
-    size_t distinct = sample_count_distinct(sample, given->values[PLACEMENT_HASH_TAG].text);
+    size_t distinct = sample_count_distinct(sample, given->hash_tag);
     try_guess(search,
               (struct match){.options = *given, .roster = search->rosters, .distinct = distinct});
 
