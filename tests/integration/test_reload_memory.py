@@ -1,8 +1,7 @@
 """A change of one pool costs the memory of that pool, however many others there are."""
 
 import pytest
-from harness import SANITIZER
-from harness.resize import handing
+from harness import SANITIZER, pool
 
 MB = 1 << 20
 POOLS = 300
@@ -13,7 +12,7 @@ def test_handovers_of_one_pool_keep_no_copy_of_the_others(rig):
     servers = [server.address for server in rig.servers(3)]
 
     def pool_with(weight):
-        return handing([{"address": servers[0], "weight": weight}, *servers[1:]], sweep_after="1h")
+        return pool([{"address": servers[0], "weight": weight}, *servers[1:]], sweep_after="1h")
 
     pools = {f"pool{n}": pool_with(1) for n in range(POOLS)}
     routes = [{"prefix": f"{name}:", "pool": name} for name in pools]
