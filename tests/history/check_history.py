@@ -43,6 +43,8 @@ PART_SECONDS_LEAST = 3
 # For each limits.journal, the least share of hits among reads of keys that were stored. In calm,
 # only values that an earlier fault took may miss. A journal that overflows loses most guests.
 HITS_LEAST = {None: {"calm": 0.7, "faults": 0.2}, "1KB": {"calm": 0.7, "faults": 0.02}}
+# One short outage has mostly first reads, which miss. So with fewer reads, the share is less too.
+READS_IN_FAULTS_ENOUGH = 2000
 
 
 class Actor:
@@ -129,7 +131,9 @@ def soak(
 def check_hits(tally: Counter[str], journal: str | None) -> None:
     for weather, least in HITS_LEAST[journal].items():
         hits, reads = tally[f"hits in {weather}"], tally[f"reads in {weather}"]
-        if hits <= least * reads and (reads or weather == "calm"):
+        if weather == "faults":
+            least *= min(1, reads / READS_IN_FAULTS_ENOUGH)
+        if hits <= least * reads and (reads >= 100 or weather == "calm"):
             raise Failure(f"too few hits in {weather}: {hits} of {reads} reads of stored keys")
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from pathlib import Path
 from random import Random
 from types import SimpleNamespace
@@ -14,11 +15,13 @@ import pytest
 TESTS = Path(__file__).parents[1]
 sys.path.append(str(TESTS / "history"))
 
+from cast import Node  # noqa: E402
 from dialects import Binary, Meta  # noqa: E402
 from footprint import MB, Reading, find_growth  # noqa: E402
-from harness import SANITIZER, frames  # noqa: E402
+from harness import SANITIZER, frames, wait_until  # noqa: E402
 from history import Failure, History  # noqa: E402
 from ledger import Access, Action, Excuse, Outcome  # noqa: E402
+from witness import Witness  # noqa: E402
 
 
 def check(program, *arguments):
@@ -279,3 +282,14 @@ def test_a_stall_pardons_only_its_own_keys_from_its_start(keys, is_later, is_par
     history.finish([(access, Outcome.FAILED)])
     history.pardon(keys, history.now() if is_later else 0)
     assert (history.take_complaint() is None) == is_pardoned
+
+
+def test_a_witness_reports_only_a_stall_that_is_long_beside_the_timeout(rig):
+    server, history, stop = rig.memcached(), History([], []), threading.Event()
+    server.freeze()
+    witness = Witness(Node(server), history, stop)
+    try:
+        wait_until(lambda: witness.first_stall(0, timeout=0.6) is not None, "the stall")
+        assert witness.first_stall(0, timeout=600) is None
+    finally:
+        stop.set()
