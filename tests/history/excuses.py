@@ -16,6 +16,7 @@ class Excuses:
         self._witnesses = {node: Witness(node, history, stop) for node in stage.cast}
         self._calm_at = 0.0
         self._least_timeout = DEFAULT_TIMEOUT  # since then
+        self._has_run_out = False  # a handover may have, since then
         self.victims: set[Node] = set()  # the servers that were struck since then
         self._owners = stage.owners()
         self._homes: dict[bytes, set[Node]] = {}  # all that each key has belonged to since then
@@ -39,17 +40,20 @@ class Excuses:
     def grant(self) -> None:
         """Call it before a change of tempo or timeout takes effect."""
         self._least_timeout = min(self._least_timeout, self._stage.timeout or DEFAULT_TIMEOUT)
+        self._has_run_out |= self._stage.tempo.runs_out and bool(self.moving)
         self._history.excuse({key: self._due(homes) for key, homes in self._homes.items()})
 
     def _due(self, homes: set[Node]) -> set[Excuse]:
         moves = len(homes) > 1
         evicts, refuses = any(n.evicts for n in homes), any(n.refuses for n in homes)
+        # Copies that are given up go in a journal. If it overflows, they miss until a purge.
+        gives_up = self._has_run_out if self._stage.journal else self._stage.tempo.runs_out
         grounds = {
             Excuse.FAULT: bool(homes & self.victims),
             Excuse.MOVE: moves,
             Excuse.FULL: evicts or refuses,
             # A server with no room cannot take a key that moves to it.
-            Excuse.LOSS: evicts or moves and (refuses or self._stage.tempo.runs_out),
+            Excuse.LOSS: evicts or moves and (refuses or gives_up),
         }
         return {excuse for excuse, holds in grounds.items() if holds}
 
@@ -71,5 +75,6 @@ class Excuses:
         """Every server is back and no key moves, so only those of full servers keep an excuse."""
         self._homes = {key: {owner} for key, owner in self._owners.items()}
         self.victims.clear()
+        self._has_run_out = False
         self._calm_at, self._least_timeout = self._history.now(), DEFAULT_TIMEOUT
         self.grant()

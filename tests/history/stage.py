@@ -41,7 +41,7 @@ class Stage:
         self, rig: Rig, cast: list[Node], proxies: int, journal: str | None, history: History
     ) -> None:
         self._history = history
-        self._journal = journal
+        self.journal = journal  # a limit that is small enough to overflow, or None
         self.cast = cast
         self.layout = Layout(dict.fromkeys(range(SERVERS), 1))
         self.tempo = Tempo()
@@ -74,7 +74,7 @@ class Stage:
 
     def _config(self, number: int) -> dict[str, Any]:
         shared = self.tempo._asdict()
-        limits = chosen(journal=self._journal, sweep_rate=shared.pop("sweep_rate"))
+        limits = chosen(journal=self.journal, sweep_rate=shared.pop("sweep_rate"))
         weights = self.layout.weights.items()
         main = chosen(
             servers=[{"address": self.cast[n].address, "weight": weight} for n, weight in weights],
