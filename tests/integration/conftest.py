@@ -10,15 +10,14 @@ import pytest
 
 pytest.register_assert_rewrite("harness")
 
-from harness import Cluster, Memcached, Ports, Rig, memcached_has  # noqa: E402
+from harness import Cluster, Memcached, Ports, Rig  # noqa: E402
+from harness.needs import require  # noqa: E402
 from harness.shortage import Shortage  # noqa: E402
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
     for marker in item.iter_markers("needs"):
-        for feature in marker.args:
-            if not memcached_has(feature):
-                pytest.skip(f"needs a memcached with {feature}")
+        require(*marker.args)
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ import pymemcache
 import pytest
 import yaml
 from harness import PATIENCE, accepts, pool, wait_until
+from harness.needs import require
 from harness.wire import Peer
 
 SCRIPTS = Path(__file__).with_name("clients")
@@ -150,6 +151,7 @@ def test_a_warm_pool_stays_warm(rig, write, placement, weights, prefix):
     by_hand = rig.proxy(pools={"main": pool(listed, placement=placement)})
     assert by_hand.fetch(list(items)) == items
 
+    require("dump")
     # `detect` gets the servers and nothing else, and the default placement misses most keys.
     unaware = rig.proxy(listed)
     assert len(unaware.fetch(list(items))) < 0.6 * len(items)

@@ -38,6 +38,7 @@ def run(*command):
     )
 
 
+@pytest.mark.needs("meta")
 def test_every_workload_runs_through_mcring(bench, tmp_path):
     path = tmp_path / "results.json"
     result = run(*bench, "--proxies=mcring", "--rounds=1", "--seconds=0.02", "--json", path)
@@ -137,6 +138,7 @@ def test_scale_pairs_each_case_with_the_base(bench, tmp_path):
         assert sample["keys"] / sample["requests"] == pytest.approx(45.5 * case["keys"], rel=0.1)
 
 
+@pytest.mark.needs("meta")
 def test_workloads_have_their_shares_of_misses_and_writes(rig, load):
     def shares(workload):
         """Of misses among gets, and of sets among all, beyond what stores the keys at first."""
@@ -286,6 +288,7 @@ def test_a_handover_is_measured_beside_the_plain_proxy(bench):
     assert "mcring / handover: " in result.stdout
 
 
+@pytest.mark.needs("dump")
 def test_sweep_runs_at_two_sizes_and_loses_no_key(binary):
     options = ["--keys=4000", "--seconds=0.05"]
     result = run(sys.executable, RUN.with_name("sweep.py"), "--mcring", binary, *options)

@@ -91,6 +91,7 @@ def test_random_requests_get_memcacheds_responses(rig, seed):
         assert ours == theirs
 
 
+@pytest.mark.needs("meta")
 def test_a_deep_pipeline_is_answered_in_order(cluster, reference, key):
     chance = random.Random(3)
     frames = []
@@ -167,6 +168,7 @@ def test_a_quiet_get_is_answered_with_nothing_after_it(cluster, key):
 # Across protocols
 
 
+@pytest.mark.needs("delete_by_cas")
 def test_items_and_cas_numbers_are_shared_with_text_clients(cluster, key):
     proxy = cluster.proxy
     [stored] = converse(proxy, store(Op.SET, key, b"binary", flags=7, ttl=500))
@@ -179,6 +181,7 @@ def test_items_and_cas_numbers_are_shared_with_text_clients(cluster, key):
     assert proxy.exchange(b"md %s C%d\r\n" % (key, found.cas)) == b"HD\r\n"
 
 
+@pytest.mark.needs("meta")
 def test_a_key_of_any_bytes_is_the_one_that_meta_clients_name_in_base64(cluster, key):
     items = {key + bytes([byte]): b"%03d" % byte for byte in range(256)}
     assert converse(cluster.proxy, *(store(Op.SETQ, *item) for item in items.items())) == []
@@ -189,6 +192,7 @@ def test_a_key_of_any_bytes_is_the_one_that_meta_clients_name_in_base64(cluster,
     assert multi_get(cluster.proxy, list(items)) == items
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize("op", [Op.TOUCH, Op.GAT])
 def test_a_touch_sets_the_lifetime(cluster, key, op):
     cluster.proxy.store({key: b"v"})
@@ -222,6 +226,7 @@ def test_a_value_at_the_servers_limit_fares_as_on_memcached(cluster, reference, 
     assert list(outcomes(cluster.proxy)) == list(outcomes(reference))
 
 
+@pytest.mark.needs("meta")
 def test_a_server_with_a_higher_limit_takes_large_values(rig):
     proxy = rig.proxy([rig.memcached(options=["-I4m"])])
     large = bytes(1100000)

@@ -19,6 +19,7 @@ from harness import (
     wait_until,
     wait_until_steady,
 )
+from harness.needs import require_commands_of
 
 KB, MB = 1 << 10, 1 << 20
 ONE_CLIENT = 64 * MB
@@ -78,6 +79,7 @@ HOGS = {
 
 @pytest.mark.parametrize("hog", HOGS)
 def test_a_client_that_never_reads_large_values(rig, hog):
+    require_commands_of(HOGS[hog])
     proxy, [server] = rig.cluster(1, settings=PATIENT)
     server.store({b"large": LARGE, b"small": b"x"})
     bystander, client = proxy.connect(), proxy.connect()

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
-from harness import PATIENCE, Cluster, wait_until
+from harness import PATIENCE, Cluster, memcached_has, wait_until
 from harness.driver import RUNNERS, Driver
+from harness.resize import lifetime
 
 
 class Stock(NamedTuple):
@@ -105,8 +106,8 @@ def use_each_command(client, stock, proxy):
     if "touch" not in stock.lacks:
         client("touch", "large", 9000)
         assert client("get", "large") == LARGE
-        lifetime = proxy.exchange(f"mg {stock.prefix}large t\r\n".encode())
-        assert 8900 < int(lifetime.removeprefix(b"HD t")) < 9100
+        if memcached_has("meta"):
+            assert 8900 < lifetime(proxy, f"{stock.prefix}large".encode()) < 9100
     if "clear" not in stock.lacks:
         client("clear")
         assert read(client, stock, ITEMS) == {}

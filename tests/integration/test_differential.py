@@ -129,12 +129,14 @@ class Traffic:
         return self.line(b"flush_all", *self.noreply())
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.parametrize("seed", range(6))
 def test_one_deep_pipeline(cluster, reference, key, seed):
     requests = Traffic(seed, key, flushes=True).requests(2000)
     assert comparable(cluster.proxy.exchange(requests)) == comparable(reference.exchange(requests))
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.parametrize("seed", range(100, 103))
 def test_requests_that_arrive_in_fragments(cluster, reference, key, seed):
     traffic = Traffic(seed, key, flushes=True)
@@ -152,6 +154,7 @@ def test_requests_that_arrive_in_fragments(cluster, reference, key, seed):
     assert comparable(replies.result(PATIENCE)) == comparable(reference.exchange(requests))
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.threaded
 @pytest.mark.parametrize("threads", [1, 3])
 def test_many_clients_that_share_the_server_connections(rig, reference, key, threads):

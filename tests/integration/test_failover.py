@@ -6,6 +6,8 @@ import time
 
 import pytest
 from harness import comparable, pool, storage, wait_until
+from harness.needs import require_commands_of
+from harness.resize import seconds_left
 from harness.site import Site
 
 SCHEMES = """
@@ -116,6 +118,7 @@ def outage(module_rig):
     return site
 
 
+@pytest.mark.needs("meta")
 def test_a_pipeline_on_a_stand_in_gets_what_one_memcached_would_send(outage, reference):
     a, b = outage.keys(outage.links[0], 3)[1:]
     [c] = outage.keys(outage.links[1])
@@ -133,12 +136,6 @@ def test_a_pipeline_on_a_stand_in_gets_what_one_memcached_would_send(outage, ref
 # Lifetimes
 
 
-def seconds_left(server, key):
-    """None for a missing item, and -1 for one that never expires."""
-    found = re.match(rb"HD t(-?\d+)", server.exchange(b"mg %s t\r\n" % key))
-    return found and int(found[1])
-
-
 CREATING = ["set K 0 L 1|1", "add K 0 L 1|1", "ms K 1 TL|1", "ms K 1 ME TL|1", "mg K NL", "ma K NL"]
 CHANGING = ["replace K 0 L 1|1", "cas K 0 L 1 #|1", "ms K 1 MR TL|1", "touch K L", "gat L K"]
 CHANGING += ["gats L K", "mg K TL", "md K I TL", "ma K TL"]
@@ -146,13 +143,14 @@ CHANGING += ["gats L K", "mg K TL", "md K I TL", "ma K TL"]
 
 @pytest.mark.parametrize("command", CREATING + CHANGING)
 def test_on_a_stand_in_a_longer_lifetime_is_cut_and_a_shorter_one_is_kept(outage, command):
+    require_commands_of(command.encode())
     owner, stand_in = outage.links
     [key], client, now = outage.keys(owner), outage.client, int(time.time())
     cut = {0: 600, 601: 600, 2_592_000: 600, now + 9000: 600}
     kept = {300: 300, now + 300: 300, -1: None, now - 300: None}
 
     for given, expected in (cut | kept).items():
-        assert client.ask(b"ms %s 1 T100 c\r\n1\r\n" % key).startswith(b"HD")
+        assert client.ask(b"set %s 0 100 1\r\n1\r\n" % key) == b"STORED\r\n"
         token = client.ask(b"gets %s\r\n" % key).split()[4].decode()
         if command in CREATING:
             assert client.ask(b"delete %s\r\n" % key) == b"DELETED\r\n"
@@ -166,6 +164,7 @@ def test_on_a_stand_in_a_longer_lifetime_is_cut_and_a_shorter_one_is_kept(outage
 FIFTEEN_FLAGS = b" c f h k l s t u v D1 F1 I J1 MS R1"
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize("flags", [b"", FIFTEEN_FLAGS + b" Oo", FIFTEEN_FLAGS + b" b"])
 def test_a_meta_set_with_no_lifetime_is_given_one_even_on_a_full_line(outage, flags):
     owner, stand_in = outage.links
@@ -221,6 +220,7 @@ def token_of(peer, key, command=b"gets K"):
     return int(re.search(rb"(?:^VALUE \S+ \d+ \d+ | c| cas=)(\d+)", run(peer, command, key))[1])
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.parametrize("home", [0, 1], ids=["on a stand-in", "on its owner"])
 def test_a_token_from_any_command_works_once_in_any_other(outage, home):
     proxy, key = outage.proxy, outage.keys(outage.links[home], 4)[3]
@@ -234,6 +234,7 @@ def test_a_token_from_any_command_works_once_in_any_other(outage, home):
             assert run(proxy, taking, key, token).split() == [refused], (showing, taking)
 
 
+@pytest.mark.needs("delete_by_cas")
 def test_a_token_never_matches_the_same_number_on_another_server(rig):
     site = Site(rig)
     owner, stand_in = site.links
@@ -273,6 +274,7 @@ def test_tokens_fit_a_double_and_are_alike_on_two_proxies(rig):
         assert run(second, b"cas K 0 0 1 #\r\n2", key, token) == b"STORED\r\n"
 
 
+@pytest.mark.needs("meta")
 def test_a_server_without_cas_numbers_shows_zero(rig):
     proxy = rig.proxy([rig.memcached(options=["-C"])])
     proxy.store({b"k": b"1"})

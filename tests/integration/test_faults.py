@@ -69,6 +69,7 @@ def test_a_failed_servers_reads_miss_and_its_writes_fail(rig, fault):
             assert re.fullmatch(expected, answer), request
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize("line", [b"mg k k O1 v s t c f", b"mg AAEC b k O1", b"mg k Oa"])
 def test_a_made_up_miss_looks_like_a_real_one(rig, reference, line):
     proxy = rig.proxy([rig.address()])
@@ -367,6 +368,7 @@ def test_the_reply_for_a_client_that_left_goes_to_nobody(rig):
     assert heir.finish(b"") == hit(b"k", b"second") + b"END\r\n"
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.threaded
 def test_a_server_that_keeps_dying_under_load_never_causes_a_wrong_reply(rig):
     # With failover, a server that keeps dying is held out for longer each time.

@@ -97,6 +97,7 @@ def test_the_settings_are_those_of_the_pool_that_a_key_is_in_now(rig):
     assert proxy.fetch([b"warm:k", b"cold:k"]) == {b"warm:k": b"x"}
 
 
+@pytest.mark.needs("dump")
 def test_a_renamed_server_hands_nothing_to_itself(rig):
     server = rig.memcached()
     proxy = start(rig, [server])
@@ -137,6 +138,7 @@ COMMANDS = [
 ]
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize("settings", [{}, ROLLING_OUT], ids=["handover", "rollout"])
 def test_each_command_can_be_the_first_to_meet_a_moving_key(pair, reference, key, settings):
     proxy, old, new, change = pair
@@ -155,6 +157,7 @@ def test_each_command_can_be_the_first_to_meet_a_moving_key(pair, reference, key
     assert (new if settings else old).fetch(present + absent) == {}
 
 
+@pytest.mark.needs("meta")
 def test_flags_and_lifetimes_survive(pair):
     proxy, old, new, change = pair
     now = int(time.time())
@@ -171,6 +174,7 @@ def test_flags_and_lifetimes_survive(pair):
     assert lifetime(new, b"never") == -1
 
 
+@pytest.mark.needs("meta")
 def test_a_touch_sets_the_lifetime_of_the_copy_that_lasts(pair):
     proxy, _, new, change = pair
     proxy.store(dict.fromkeys([b"a", b"b", b"c"], b"x"))
@@ -200,6 +204,7 @@ def test_a_cas_succeeds_with_a_token_from_after_the_move_and_with_no_other(pair)
     assert client.ask(storage(b"j", b"right", b"cas", token_of(client, b"j"))) == STORED
 
 
+@pytest.mark.needs("meta")
 def test_odd_keys_and_large_values_move(pair):
     proxy, old, _, change = pair
     sizes = [0, 1, 16384, 70000, 1000000]
@@ -227,6 +232,7 @@ def test_a_value_that_the_new_owner_refuses_is_dropped(rig):
     assert old.keys() == set()
 
 
+@pytest.mark.needs("meta")
 def test_an_item_that_is_marked_stale_or_awaits_its_value_is_not_moved_as_a_good_one(pair):
     proxy, old, _, change = pair
     proxy.exchange(b"ms stale 1\r\nx\r\nmd stale I\r\nmg awaited N900\r\n")
@@ -236,6 +242,7 @@ def test_an_item_that_is_marked_stale_or_awaits_its_value_is_not_moved_as_a_good
     assert old.keys() == set()
 
 
+@pytest.mark.needs("meta")
 def test_a_pipeline_on_one_moving_key_keeps_its_order(pair, reference, key):
     proxy, _, _, change = pair
     steps = b"get K\r\nincr K 1\r\nget K K\r\nappend K 0 0 1\r\n0\r\nmg K v\r\n" * 5
@@ -274,6 +281,7 @@ class MovableTraffic(Traffic):
         return super().meta_line(command, key, *flags, length=length)
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.threaded
 @pytest.mark.parametrize("seed", range(3))
 def test_random_traffic_gets_the_replies_of_one_memcached_through_random_resizes(rig, seed):
@@ -507,6 +515,7 @@ def test_the_log_says_when_the_new_routing_takes_over(pair):
     assert (said - time.time()) % DAY == pytest.approx(600, abs=PATIENCE)
 
 
+@pytest.mark.needs("dump")
 def test_the_handover_and_the_sweep_count_from_the_end_of_the_rollout(pair):
     proxy, _, new, change = pair
     proxy.store(OLD)

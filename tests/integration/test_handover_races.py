@@ -3,6 +3,7 @@
 import pytest
 from harness import PATIENCE, hit, in_background, pool, storage, wait_until, wait_until_steady
 from harness.admin import Metrics
+from harness.needs import require, require_commands_of
 from harness.resize import COMPLETE, ROLLING_OUT, RUN_OUT, SWEEPING
 from harness.resize import Swap, numbered, resize, start
 
@@ -36,6 +37,7 @@ def stop_at(link, part, action):
 
 def stop_move(swap, step, request=GET):
     """Returns the relay that holds that step of the move which `request` causes."""
+    require("delete_by_cas")  # On older servers a move is made of other commands.
     side, part = STEPS[step]
     return stop_at(getattr(swap, side), part, lambda: swap.client.send(request))
 
@@ -84,6 +86,7 @@ def test_a_read_that_waited_for_a_move_asks_the_new_owner_again(rig):
     assert swap.client.reply() == second.result(PATIENCE) == hit(b"k", b"10") + MISS
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.threaded
 def test_a_write_waits_for_a_move_of_the_sweep(rig):
     swap = begun(rig)
@@ -161,6 +164,7 @@ def test_a_move_is_finished_though_its_client_has_gone(swap):
     assert swap.other.get(b"k") == b"10"
 
 
+@pytest.mark.needs("delete_by_cas")
 def test_a_write_is_applied_only_once_the_old_copy_is_gone(swap):
     stop_at(swap.new, b"set k ", lambda: swap.client.send(storage(b"k", b"new")))
     assert swap.copies(b"k")[0] is None
@@ -226,6 +230,7 @@ def test_a_delete_removes_the_copy_on_every_earlier_owner(rig):
     ids=["classic", "meta"],
 )
 def test_in_a_rollout_a_write_deletes_a_copy_that_was_moved_under_it(rig, write, reply):
+    require_commands_of(write)
     swap = begun(rig, **ROLLING_OUT)
     stop_at(swap.old, write[:5], lambda: swap.client.send(write))
     swap.old.server.exchange(b"delete k\r\n")
@@ -281,6 +286,7 @@ def test_a_read_whose_move_breaks_off_leaves_nothing_to_outlive_a_write(swap, st
     assert swap.client.get(b"k") in (b"new", None)
 
 
+@pytest.mark.needs("meta")
 def test_a_move_that_timed_out_and_lands_after_a_delete_is_never_read(rig):
     swap = begun(rig, timeout="200ms")
     swap.new.stall(b"ms k ")
@@ -314,6 +320,7 @@ def test_an_earlier_owner_that_is_out_is_skipped_and_loses_only_what_was_written
     assert found == {b"written": b"new", b"read": b"old"}
 
 
+@pytest.mark.needs("meta")
 def test_a_journalled_copy_is_not_moved_while_its_delete_lags(rig):
     # So many that the replay, once stalled, has not begun on the last.
     items = numbered(400)
@@ -396,6 +403,7 @@ def test_nothing_is_taken_from_another_process_even_before_a_probe_has_seen_it(r
     assert swap.old.server.fetch(list(theirs)) == theirs
 
 
+@pytest.mark.needs("dump")
 def test_the_sweep_deletes_nothing_on_another_process_even_before_a_probe_has_seen_it(rig):
     swap = Swap(rig, {}, admin=rig.address())
     swap.begin()
@@ -419,6 +427,7 @@ def test_the_sweep_deletes_nothing_on_another_process_even_before_a_probe_has_se
 @pytest.fixture
 def scripted(rig):
     """A read has missed at home, and the old owner has yet to answer the fetch."""
+    require("delete_by_cas")
     old, new = rig.scripted(), rig.memcached()
     proxy = start(rig, [old])
     resize(proxy, [new])

@@ -13,6 +13,7 @@ def wait_until_released(site, link):
     site.proxy.wait_for_log(f"server {link.address} can be switched off")
 
 
+@pytest.mark.needs("dump")
 def test_the_sweep_moves_the_keys_of_a_listener_that_joins_anothers_pool(rig):
     kept, left = rig.memcached(), rig.memcached()
     first, second = rig.address(), rig.address()
@@ -52,6 +53,7 @@ def test_a_server_that_could_never_be_swept_still_hands_over_when_it_is_removed(
 # A server's journal goes with it, so the sweep must leave nothing that only the journal knew of.
 
 
+@pytest.mark.needs("delete_by_cas")
 @pytest.mark.parametrize(
     ("handover", "removal"), [("off", b"delete "), ("10m", b"md ")], ids=["deleting", "moving"]
 )
@@ -72,6 +74,7 @@ def test_a_server_is_not_swept_while_a_removal_has_failed(rig, handover, removal
     assert site.client.get(key) != b"old"
 
 
+@pytest.mark.needs("dump")
 def test_a_server_is_not_swept_while_a_write_may_yet_land_on_it(rig):
     site = Site(rig)
     leaver, other = site.links
@@ -92,6 +95,7 @@ def test_a_server_is_not_swept_while_a_write_may_yet_land_on_it(rig):
     assert site.client.get(key) == b"new"
 
 
+@pytest.mark.needs("dump")
 def test_the_sweep_deletes_the_keys_of_a_removed_server_that_missed_a_flush(rig):
     site = Site(rig)
     leaver, other = site.links
@@ -108,6 +112,7 @@ def test_the_sweep_deletes_the_keys_of_a_removed_server_that_missed_a_flush(rig)
     assert site.proxy.fetch(keys) == {}
 
 
+@pytest.mark.needs("dump")
 def test_a_stand_in_is_not_swept_while_it_has_guests(rig):
     site = Site(rig)
     owner, stand_in = site.links
@@ -150,6 +155,7 @@ def test_a_source_whose_first_answer_came_late_is_trusted_afterwards(rig):
     wait_until(lambda: site.proxy.fetch(keys) == dict.fromkeys(keys, b"value"), "the keys")
 
 
+@pytest.mark.needs("meta")
 def test_a_move_that_cannot_be_undone_leaves_no_deleted_value_to_read(rig):
     site = Site(rig, threads=1)
     source, home = site.links
@@ -198,6 +204,7 @@ def test_a_delete_that_outlasts_its_purge_is_not_overtaken(rig):
     assert (reader.reply(), locker.reply()) == (b"END\r\n", b"STORED\r\n")
 
 
+@pytest.mark.needs("meta")
 def test_a_key_that_moves_does_not_escape_a_delayed_flush(rig):
     old, new = rig.servers(2)
     proxy = rig.proxy(pools={"main": pool([old], **UNSWEPT)})
@@ -211,6 +218,7 @@ def test_a_key_that_moves_does_not_escape_a_delayed_flush(rig):
     assert 900 < int(new.exchange(b"mg k t\r\n").split(b" t")[1]) <= 1000
 
 
+@pytest.mark.needs("delete_by_cas")
 def test_a_sweep_does_not_finish_an_era_that_has_gone_back_into_its_rollout(rig):
     old, new = rig.relay(rig.memcached()), rig.servers(2)
     proxy = rig.proxy(pools={"main": pool([old], **UNSWEPT)})

@@ -39,6 +39,7 @@ def promtool(*arguments, text=""):
 # Requests
 
 
+@pytest.mark.needs("meta")
 def test_keys_are_counted_by_pool_command_and_outcome(rig):
     main, sessions = rig.servers(2)
     proxy = start(
@@ -248,6 +249,7 @@ def test_failovers_and_journals_are_counted_once_and_journals_empty_on_return(ri
     assert metrics.total("server_stale_keys") == metrics.total("server_guest_keys") == 0
 
 
+@pytest.mark.needs("dump")
 def test_a_full_journal_shows_as_a_pending_purge(rig):
     proxy, _, owner = start_with_one_out(rig, limits={"journal": "1KB"})
     proxy.store(dict.fromkeys(proxy.keys_on(owner, 100), b"x"))

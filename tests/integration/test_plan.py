@@ -188,6 +188,7 @@ def test_a_tag_inside_a_prefix_moves_its_keys_together(change):
     assert files.pools()["side"]["moved"] == sum(files.located_moves(["{s}1"]).values())
 
 
+@pytest.mark.needs("dump")
 def test_a_real_metadump_counts_as_its_keys_do(change, rig):
     keys = [f"clé/{n}%20" for n in range(100)]
     with Client(rig.memcached(options=["-o", "no_lru_maintainer"]).address) as client:

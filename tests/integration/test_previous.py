@@ -54,6 +54,7 @@ def test_pylibmcs_modulo_moves_to_the_ring_with_every_key_a_hit(rig):
     assert holders(servers) == proxy.locate(KEYS)
 
 
+@pytest.mark.needs("dump")
 def test_the_sweep_empties_a_previous_server_with_no_rollout(rig):
     gone, *servers = rig.servers(3)
     fill([gone, servers[0]])

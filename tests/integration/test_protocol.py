@@ -6,6 +6,7 @@ import time
 
 import pytest
 from harness import comparable, hit, storage, wait_until, wait_until_steady
+from harness.needs import require_commands_of
 
 BAD = b"CLIENT_ERROR bad command line format\r\n"
 TOO_LARGE = b"SERVER_ERROR object too large for cache\r\n"
@@ -14,6 +15,11 @@ LONG_KEY = b"k" * 251
 
 def short(value):
     return ascii(value[:40])[2:-1] if isinstance(value, bytes) else None
+
+
+def odd(requests):
+    """A case that other versions of memcached read differently."""
+    return pytest.param(requests, marks=pytest.mark.needs("same_parser"))
 
 
 def numbered(prefix, count):
@@ -46,12 +52,12 @@ def local_reply(unplugged, requests):
 @pytest.mark.parametrize(
     "requests",
     [
-        b"set KEY 0 0 1\nx\r\nget KEY\ndelete KEY\nmg KEY v\nmn\n",
-        b"  set KEY 0 0 1  \r\nx\r\n get  KEY \r\n",
+        odd(b"set KEY 0 0 1\nx\r\nget KEY\ndelete KEY\nmg KEY v\nmn\n"),
+        odd(b"  set KEY 0 0 1  \r\nx\r\n get  KEY \r\n"),
         b"set KEY 007 000 01\r\nx\r\nget KEY\r\n",
         b"set KEY 0 0 1 NOREPLY\r\nx\r\nset KEY 0 0 1 junk\r\ny\r\nget KEY\r\n",
         b"set KEY 0 0 1 noreply  \r\nx\r\nget KEY noreply\r\n",
-        b"set noreply 0 0 1\r\nx\r\nget noreply\r\ndelete noreply\r\ndelete noreply\r\n",
+        odd(b"set noreply 0 0 1\r\nx\r\nget noreply\r\ndelete noreply\r\ndelete noreply\r\n"),
         b"set noreply 0 0 1\r\nx\r\ndelete noreply noreply\r\nget noreply\r\n",
         b"ms q 1\r\nx\r\nmg q v\r\nmd q\r\nmg q v\r\nmg b v\r\n",
         b"set KEY 0 0 20\r\n18446744073709551615\r\nincr KEY 18446744073709551615\r\n",
@@ -62,12 +68,13 @@ def local_reply(unplugged, requests):
         b"set KEY 0 0 1\r\nx\r\nset KEY 0 0 1100000\r\n%s\r\nget KEY\r\n" % bytes(1100000),
         b"set KEY 0 0 1\r\nx\r\nadd KEY 0 0 1100000\r\n%s\r\nget KEY\r\n" % bytes(1100000),
         b"set KEY 0 0 1\r\nx\r\nset KEY 0 0 1\r\nyyyget KEY\r\n",
-        b"version noreply\r\nverbosity 0\r\nverbosity 0 noreply\r\n",
-        b"set KEY 0 0 1\r\nx\r\nget KEY\r\nquit now\r\n",
+        odd(b"version noreply\r\nverbosity 0\r\nverbosity 0 noreply\r\n"),
+        odd(b"set KEY 0 0 1\r\nx\r\nget KEY\r\nquit now\r\n"),
     ],
     ids=short,
 )
 def test_corners_of_the_syntax_get_memcacheds_replies(cluster, reference, key, requests):
+    require_commands_of(requests)
     requests = requests.replace(b"KEY", key)
     assert comparable(cluster.proxy.exchange(requests)) == comparable(reference.exchange(requests))
 
@@ -82,6 +89,7 @@ def test_corners_of_the_syntax_get_memcacheds_replies(cluster, reference, key, r
     ids=["gets", "gats", "mg"],
 )
 def test_a_cas_token_works_once(cluster, key, read, write, stored, exists):
+    require_commands_of(read)
     client = cluster.proxy.connect()
     client.set(key, b"x")
     token = re.search(rb"(\d+)\r\n", client.ask(read % key))[1]
@@ -89,6 +97,7 @@ def test_a_cas_token_works_once(cluster, key, read, write, stored, exists):
     assert client.get(key) == b"y"
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize(
     "request_", [b"touch %s 5000\r\n", b"gat 5000 %s\r\n", b"set %s 0 5000 1\r\nx\r\n"], ids=short
 )
@@ -105,11 +114,13 @@ def test_me_describes_an_item(cluster, key):
     assert client.ask(b"me %s\r\n" % key).startswith(b"ME %s exp=-1 " % key)
 
 
+@pytest.mark.needs("meta")
 def test_a_quiet_ma_is_silent_when_it_creates(cluster, key):
     replies = cluster.proxy.exchange(b"ma %s q N0 J7\r\nget %s\r\n" % (key, key))
     assert replies == hit(key, b"7") + b"END\r\n"
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize(
     "spell",
     [
@@ -128,6 +139,7 @@ def test_a_base64_key_names_the_same_item_as_its_bytes(cluster, key, spell):
     assert cluster.proxy.exchange(requests) == expected
 
 
+@pytest.mark.needs("meta")
 def test_values_of_every_size_arrive_whole(cluster, key):
     client = cluster.proxy.connect()
     pattern = bytes(range(251)) * 4200
@@ -239,6 +251,7 @@ def test_other_commands_get_an_error(unplugged, command):
     assert local_reply(unplugged, command + b"\r\n") == b"ERROR\r\n"
 
 
+@pytest.mark.needs("same_parser")
 @pytest.mark.parametrize(
     "line",
     [
@@ -304,6 +317,7 @@ def test_a_data_block_without_its_ending_is_not_forwarded(unplugged, line, error
     assert local_reply(unplugged, line + b"\r\nxyz") == error
 
 
+@pytest.mark.needs("1.6.18")
 @pytest.mark.parametrize(
     "request_",
     [

@@ -358,6 +358,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
     reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read, **FORGETFUL)
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.threaded
 def test_resizing_under_load_gives_no_error_and_keeps_the_keys_that_stay(rig):
     servers = rig.servers(4)

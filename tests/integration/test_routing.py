@@ -84,6 +84,7 @@ def test_the_longest_matching_prefix_picks_the_pool(routed):
     assert landing(proxy, servers.values(), list(pools)) == expected == proxy.locate(list(pools))
 
 
+@pytest.mark.needs("meta")
 def test_a_base64_key_is_routed_by_its_bytes(routed):
     proxy, servers = routed
     assert proxy.exchange(b"ms czox 1 b\r\nx\r\n") == b"HD\r\n"

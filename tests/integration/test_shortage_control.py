@@ -13,6 +13,7 @@ import yaml
 from harness import PATIENCE, SANITIZER, Client, Rig, hit, pool, storage, wait_until
 from harness.admin import fetch
 from harness.certificates import Authority
+from harness.needs import require
 from harness.resize import COMPLETE, SWEEPING, numbered, resize
 from harness.resize import start as start_handing
 from harness.shortage import ENDLESS, Scope
@@ -93,6 +94,8 @@ def files(module_rig, servers, discovery):
     [(each, ALLOCATIONS) for each in COMMANDS] + [(each, SYSTEM_CALLS) for each in CALLERS],
 )
 def test_a_command_is_right_or_names_memory(binary, files, shortage, turns, command, scope):
+    if command.startswith("detect"):
+        require("dump")
     picture = files / "out.svg"
 
     def run():
@@ -202,6 +205,7 @@ def test_a_reload_is_applied_or_names_memory(rig, servers, shortage, turns, scop
             check_serves_or_has_exited(proxy, admin)
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.parametrize("scope, stride", [(ALLOCATIONS, 251), (SYSTEM_CALLS, 41)])
 def test_a_sweep_leaves_nothing_stale_or_names_memory(rig, shortage, turns, scope, stride):
     old, new = rig.servers(2)

@@ -15,6 +15,7 @@ from harness import SANITIZER, Client, Rig, hit, pool, storage, wait_until
 from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
 from harness.frames import HEADER, Op, Status, frame, read_response, store
+from harness.needs import require
 from harness.shortage import ENDLESS, Scope
 from harness.wire import Peer
 
@@ -128,6 +129,7 @@ class Scene:
 
 class Plain(Scene):
     def __init__(self, rig):
+        require("meta")
         self.servers = self.holder, _ = rig.servers(2)
         self.pools = {"main": pool(self.servers)}
         scout = rig.proxy(self.servers)
@@ -210,6 +212,7 @@ class Tls(Scene):
     stride = 1499
 
     def __init__(self, rig):
+        require("tls")
         ca = Authority(rig.directory, "ca")
         identity = ca.issue("both")
         files = f"ssl_chain_cert={identity['cert']},ssl_key={identity['key']}"

@@ -6,6 +6,7 @@ import time
 import pytest
 from harness import FORGETFUL, PATIENCE, comparable, in_background, pool, storage
 from harness import wait_until, wait_until_steady
+from harness.needs import require, require_commands_of
 from harness.site import Site
 
 FAILED = b"SERVER_ERROR"
@@ -56,6 +57,7 @@ def test_a_returning_owner_loses_what_was_written_meanwhile_and_nothing_else(sit
     assert owner.server.fetch(written) == {}
 
 
+@pytest.mark.needs("meta")
 def test_a_journalled_key_is_deleted_before_any_use_while_the_replay_lags(site, rig):
     owner = site.links[0]
     unwritten, *keys = site.keys(owner, 400)
@@ -242,6 +244,7 @@ def wait_until_added(site, key):
     "request_", [storage(b"K", b"7"), b"incr K 5\r\n", b"ms K 1 MA\r\n7\r\n"], ids=repr
 )
 def test_a_write_that_lands_after_a_newer_one_is_never_read(rig, request_):
+    require_commands_of(request_)
     site = Site(rig, 1)
     [owner], client = site.links, site.client
     key, neighbour = site.keys(owner, 2)
@@ -281,6 +284,7 @@ def test_a_write_that_lands_after_a_whole_outage_is_never_read(site):
 
 @pytest.mark.parametrize("command", [b"delete K", b"md K", b"md K Oabc k", b"md K q"])
 def test_a_delete_does_not_find_the_old_copy_of_a_key_in_doubt(rig, reference, command):
+    require_commands_of(command)
     site = Site(rig, 1)
     [owner] = site.links
     [key] = site.keys(owner)
@@ -349,6 +353,8 @@ def test_a_late_delete_of_the_proxys_own_cannot_free_a_clients_lock(rig):
 
 @pytest.mark.parametrize("crawler", ["lru_crawler", "no_lru_crawler"])
 def test_a_flush_that_misses_a_server_is_made_good_without_another(rig, crawler):
+    if crawler == "lru_crawler":
+        require("dump")
     site = Site(rig, options=("-o", crawler))
     owner, stand_in = site.links
     fresh, guest, *keys = site.keys(owner, 50)
@@ -432,6 +438,8 @@ def test_a_stand_in_that_a_reload_replaced_for_a_while_has_lost_its_guests(rig, 
 
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["the same process", "a new process"])
 def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
+    if not is_replaced:
+        require("dump")
     owner, other = site.links
     before, after, unread = site.keys(owner, 3)
     fill(site, [before, after, unread], b"old")
@@ -461,6 +469,8 @@ def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
 
 @pytest.mark.parametrize("crawler", ["lru_crawler", "no_lru_crawler"])
 def test_a_full_journal_removes_every_stale_key_and_spares_the_rest(rig, crawler):
+    if crawler == "lru_crawler":
+        require("dump")
     site = Site(rig, options=("-o", crawler), limits={"journal": "1KB"})
     owner = site.links[0]
     pools = {"main": site.pool(), "other": pool([owner])}
@@ -487,6 +497,7 @@ def test_a_full_journal_removes_every_stale_key_and_spares_the_rest(rig, crawler
     assert [link.server.stat("cmd_flush") for link in site.links] == [0, 0]
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.parametrize("journal", ["32MB", "1KB"])
 def test_keys_that_only_base64_can_name_are_cleaned_too(rig, journal):
     site = Site(rig, limits={"journal": journal})

@@ -273,6 +273,7 @@ def owner_of(proxy, server):
     return next((owner for owner in owners if owner["address"] == server.address), None)
 
 
+@pytest.mark.needs("dump")
 def test_status_and_metrics_follow_a_handover_through_its_phases(rig):
     removed = rig.memcached()
     proxy, kept = removing_one(rig, removed, rollout="1h", sweep_after="2m")
@@ -311,6 +312,7 @@ def test_status_and_metrics_follow_a_handover_through_its_phases(rig):
     assert Metrics(admin).total("removed_server_needed", server=removed.address) == 0
 
 
+@pytest.mark.needs("dump")
 def test_a_server_that_is_listed_again_cannot_be_switched_off(rig):
     removed = rig.memcached()
     proxy, kept = removing_one(rig, removed, sweep_after="0s")
@@ -336,6 +338,7 @@ def test_status_says_why_a_sweep_is_stuck_and_that_keys_were_given_up(rig, state
     assert (release["address"], release["swept"]) == (removed.address, False)
 
 
+@pytest.mark.needs("dump")
 @needs_browser
 def test_page_shows_a_sweep_and_then_that_the_server_can_be_switched_off(rig):
     removed = rig.memcached()

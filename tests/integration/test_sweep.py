@@ -19,6 +19,7 @@ def released(server, reason):
     return f"server {server.address} can be switched off: .*{reason}"
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.threaded
 def test_unread_keys_move_and_the_log_says_when_a_server_can_be_switched_off(rig):
     removed, *others = servers = rig.servers(4)
@@ -41,6 +42,7 @@ def test_unread_keys_move_and_the_log_says_when_a_server_can_be_switched_off(rig
     assert [server.stat("cmd_flush") for server in others] == [0, 0, 0]
 
 
+@pytest.mark.needs("dump")
 def test_once_it_is_complete_a_miss_asks_one_server(rig):
     servers = rig.servers(2)
     proxy = start(rig, servers[:1])
@@ -51,6 +53,7 @@ def test_once_it_is_complete_a_miss_asks_one_server(rig):
     assert sum(server.stat("cmd_get") for server in servers) == len(KEYS)
 
 
+@pytest.mark.needs("meta")
 def test_odd_keys_large_values_flags_and_lifetimes_survive(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old])
@@ -70,6 +73,7 @@ def test_odd_keys_large_values_flags_and_lifetimes_survive(rig):
     assert old.keys() == set()
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's process has no meaningful size")
 def test_the_memory_that_moved_large_values_is_given_back(rig):
     old, new = rig.servers(2)
@@ -84,6 +88,7 @@ def test_the_memory_that_moved_large_values_is_given_back(rig):
     assert proxy.private_rss() - before < 1_500_000
 
 
+@pytest.mark.needs("dump")
 def test_more_keys_than_one_batch_holds(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old], limits={"sweep_rate": 1000000})
@@ -97,6 +102,7 @@ def test_more_keys_than_one_batch_holds(rig):
 # When, and how fast
 
 
+@pytest.mark.needs("dump")
 def test_it_waits_for_sweep_after_and_keeps_to_its_rate(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old], limits={"sweep_rate": 1000})
@@ -111,6 +117,7 @@ def test_it_waits_for_sweep_after_and_keeps_to_its_rate(rig):
     assert time.monotonic() - began > 0.3 + 0.28
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.parametrize(
     "settings",
     [
@@ -134,6 +141,7 @@ def test_keys_that_are_no_longer_looked_for_are_deleted_and_not_moved(rig, setti
     assert holders([old, new], KEYS) == dict.fromkeys(staying, old.address)
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.threaded
 def test_a_change_that_is_undone_during_its_sweep_is_swept_back(rig):
     old, new = rig.servers(2)
@@ -150,6 +158,7 @@ def test_a_change_that_is_undone_during_its_sweep_is_swept_back(rig):
     assert new.keys() == set()
 
 
+@pytest.mark.needs("dump")
 def test_a_new_rate_applies_to_a_sweep_that_is_under_way(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old], limits={"sweep_rate": 5})
@@ -161,9 +170,11 @@ def test_a_new_rate_applies_to_a_sweep_that_is_under_way(rig):
     assert new.fetch(KEYS) == ITEMS
 
 
+@pytest.mark.needs("meta")
 @pytest.mark.threaded
 def test_the_proxy_stops_cleanly_with_moves_in_flight(rig):
     swap = Swap(rig, ITEMS)
+    swap.begin()
     swap.new.stall(b"ms ")
     swap.begin(**SWEEPING)
     wait_until(lambda: swap.new.is_holding(b"ms "), "a move")
@@ -175,6 +186,7 @@ def test_the_proxy_stops_cleanly_with_moves_in_flight(rig):
 # Keys that are not its own
 
 
+@pytest.mark.needs("dump")
 @SWEEP_OR_DELETE
 def test_a_key_that_no_placement_put_on_that_server_is_left_alone(rig, settings):
     removed, kept = rig.servers(2)
@@ -190,6 +202,7 @@ def test_a_key_that_no_placement_put_on_that_server_is_left_alone(rig, settings)
     assert kept.fetch(list(foreign)) == {key: ITEMS[key] for key in foreign}
 
 
+@pytest.mark.needs("dump")
 @SWEEP_OR_DELETE
 def test_a_server_that_two_pools_share_keeps_the_keys_of_the_other(rig, settings):
     shared, new = rig.servers(2)
@@ -207,6 +220,7 @@ def test_a_server_that_two_pools_share_keeps_the_keys_of_the_other(rig, settings
     assert "can be switched off" not in "".join(proxy.log())
 
 
+@pytest.mark.needs("dump")
 @SWEEP_OR_DELETE
 def test_a_key_that_could_be_another_listeners_is_left_alone(rig, settings):
     shared, new = rig.servers(2)
@@ -221,6 +235,7 @@ def test_a_key_that_could_be_another_listeners_is_left_alone(rig, settings):
     assert other.get(b"k") == b"theirs"
 
 
+@pytest.mark.needs("dump")
 def test_listeners_that_share_a_pool_are_swept_as_one(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old], listen=[rig.address(), rig.address()])
@@ -230,6 +245,7 @@ def test_listeners_that_share_a_pool_are_swept_as_one(rig):
     assert new.fetch(KEYS) == ITEMS
 
 
+@pytest.mark.needs("dump")
 def test_a_key_that_either_of_two_pools_could_take_is_given_to_neither(rig):
     shared, left, right = rig.servers(3)
     listen = [{"address": rig.address(), "pool": name} for name in "ab"]
@@ -243,6 +259,7 @@ def test_a_key_that_either_of_two_pools_could_take_is_given_to_neither(rig):
     assert holders([shared, left, right], KEYS) == {}
 
 
+@pytest.mark.needs("delete_by_cas")
 def test_a_key_in_two_places_is_deleted_in_both_unless_one_goes_by_itself(rig):
     swap = Swap(rig, dict.fromkeys([b"disputed", b"transit", b"plain"], b"old"))
     swap.new.server.store({b"disputed": b"other", b"transit": b"old"})
@@ -262,6 +279,7 @@ def test_a_key_in_two_places_is_deleted_in_both_unless_one_goes_by_itself(rig):
     assert swap.copies(b"transit") == swap.copies(b"plain") == (None, b"old")
 
 
+@pytest.mark.needs("dump")
 def test_keys_that_clients_change_after_they_were_listed_stay_changed(rig):
     old, new = rig.servers(2)
     proxy = start(rig, [old], limits={"sweep_rate": 10})
@@ -300,6 +318,7 @@ def test_a_server_that_cannot_be_listed_hands_over_on_use_until_it_is_given_up(r
     assert not proxy.fetch(KEYS).items() & ITEMS.items()
 
 
+@pytest.mark.needs("dump")
 def test_a_crawler_that_is_switched_on_later_is_used(rig):
     old, new = rig.memcached(options=NO_CRAWLER), rig.memcached()
     proxy = start(rig, [old])
@@ -338,6 +357,7 @@ def test_a_listing_that_fails_is_reported_and_tried_again(rig, reply, reason):
     proxy.wait_for_log(released(old, "it holds no more keys"))
 
 
+@pytest.mark.needs("dump")
 @pytest.mark.parametrize("side", ["old", "new"])
 def test_an_outage_of_either_owner_only_delays_it(rig, side):
     swap = Swap(rig, ITEMS)
@@ -354,6 +374,7 @@ def test_an_outage_of_either_owner_only_delays_it(rig, side):
     assert swap.new.server.fetch(KEYS) == ITEMS
 
 
+@pytest.mark.needs("dump")
 def test_an_old_copy_is_not_deleted_while_its_key_has_no_home(rig):
     swap = Swap(rig, ITEMS)
     swap.begin()
@@ -376,6 +397,7 @@ def test_an_old_copy_is_not_deleted_while_its_key_has_no_home(rig):
     assert swap.old.server.fetch(KEYS) == {}
 
 
+@pytest.mark.needs("meta")
 def test_a_key_waits_while_its_new_owner_cannot_be_rid_of_a_stale_copy(rig):
     swap = Swap(rig, {b"k": b"old"})
     swap.begin()
@@ -396,8 +418,10 @@ def test_a_key_waits_while_its_new_owner_cannot_be_rid_of_a_stale_copy(rig):
     assert swap.copies(b"k") == (None, b"old")
 
 
+@pytest.mark.needs("meta")
 def test_a_pass_in_which_moves_failed_is_repeated(rig):
     swap = Swap(rig, ITEMS)
+    swap.begin()
     swap.old.stall(b"mg ")
     swap.begin(**SWEEPING)
     wait_until(lambda: swap.old.is_holding(b"mg "), "a move")
@@ -406,6 +430,7 @@ def test_a_pass_in_which_moves_failed_is_repeated(rig):
     assert swap.new.server.fetch(KEYS) == ITEMS
 
 
+@pytest.mark.needs("dump")
 def test_a_removed_server_that_stays_out_is_given_up_and_purged_if_it_is_listed_again(rig):
     swap = Swap(rig, ITEMS)
     swap.begin()
@@ -431,6 +456,7 @@ def change_weights(proxy, first, second, weights, **settings):
         resize(proxy, listed, placement="twemproxy-modula", sweep_after="5m", **settings)
 
 
+@pytest.mark.needs("dump")
 def test_the_17th_change_starts_the_sweep_of_the_first(rig):
     old, *others = rig.servers(3)
     proxy = start(rig, [old])
@@ -444,6 +470,7 @@ def test_the_17th_change_starts_the_sweep_of_the_first(rig):
     assert proxy.fetch(KEYS) == ITEMS
 
 
+@pytest.mark.needs("dump")
 def test_the_17th_change_starts_the_deletes_of_the_first_with_handover_off(rig):
     old, *others = rig.servers(3)
     proxy = start(rig, [old])

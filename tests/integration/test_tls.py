@@ -16,6 +16,7 @@ import yaml
 from harness import PATIENCE, PATIENT, hit, in_background, pool, storage, wait_until
 from harness.admin import Metrics
 from harness.certificates import Authority, TlsClient
+from harness.needs import require
 from harness.records import key_updates, renegotiations
 from harness.wire import Peer, dial, endpoint
 
@@ -35,6 +36,7 @@ def stranger(tmp_path):
 
 def secure_server(rig, identity, *options, address=None):
     """A memcached with TLS. Its `door` is a port without, for the test to look through."""
+    require("tls")
     door = Peer()
     door.address = rig.address()
     files = f"ssl_chain_cert={identity['cert']},ssl_key={identity['key']}"

@@ -97,6 +97,7 @@ def test_a_hot_key_and_a_rare_large_one_stand_out_of_a_bounded_sample(rig):
     assert names(report["prefixes_by_bytes"]) == ["blob:", "user:"]
 
 
+@pytest.mark.needs("meta")
 def test_bytes_are_those_of_the_values_read_and_written(rig):
     proxy = start(rig)
     proxy.store({b"got": b"x" * 10, b"meta-got": b"x" * 20})

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from harness import comparable, hit
+from harness.needs import require, require_commands_of
 
 CASES = json.loads((Path(__file__).parents[1] / "vectors" / "wire_cases.json").read_text())
 
@@ -28,6 +29,7 @@ def first_error(replies):
 @cases("ordinary")
 def test_ordinary_input_gets_the_replies_of_one_memcached(cluster, reference, key, case):
     requests = requests_of(case, key)
+    require_commands_of(requests)
     assert comparable(cluster.proxy.exchange(requests)) == comparable(reference.exchange(requests))
 
 
@@ -40,9 +42,10 @@ def test_malformed_input_gets_memcacheds_error_and_harms_nobody(cluster, referen
 
     replies = cluster.proxy.exchange(requests)
 
+    assert bystander.get_many(list(items)) == items
+    require("same_parser")
     expected = reference.exchange(requests)
     assert first_error(replies) == STRICTER.get(case["name"], first_error(expected))
     # Each case ends with a valid set and get, which work unless memcached too hangs up.
     ending = b"STORED\r\n" + hit(key + b"alpha", b"A") + b"END\r\n"
     assert replies.endswith(ending) == expected.endswith(ending)
-    assert bystander.get_many(list(items)) == items

@@ -43,7 +43,10 @@ def memcached_version() -> tuple[int, ...]:
 
 
 def memcached_has(feature: str) -> bool:
-    """`feature` is a key of SINCE or OPTIONS, or else the oldest version that will do."""
+    """`feature` is "same_parser", a key of SINCE or OPTIONS, or the oldest version that will do."""
+    if feature == "same_parser":
+        # mcring reads odd and malformed lines as 1.6.18 does. 1.6.45 has another parser.
+        return (1, 6, 18) <= memcached_version() <= (1, 6, 24)
     if feature in OPTIONS:
         return OPTIONS[feature] in _help()
     return memcached_version() >= parse_version(SINCE.get(feature, feature))

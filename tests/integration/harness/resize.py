@@ -1,6 +1,7 @@
 """Pools that hand their keys over, and where those keys then are."""
 
 import base64
+import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -42,9 +43,17 @@ def holders(servers: Sequence[Peer], keys: Iterable[bytes]) -> dict[bytes, str]:
     return dict(found)
 
 
+def seconds_left(server: Peer, key: bytes) -> int | None:
+    """As `lifetime`, but None for a missing item. It reads the older meta replies too."""
+    found = re.match(rb"(?:HD t|OK t|VA t )(-?\d+)", server.exchange(b"mg %s t\r\n" % key))
+    return int(found[1]) if found else None
+
+
 def lifetime(server: Peer, key: bytes) -> int:
     """The seconds that an item has left, or -1 for no end."""
-    return int(server.exchange(b"mg %s t\r\n" % key).removeprefix(b"HD t"))
+    seconds = seconds_left(server, key)
+    assert seconds is not None, f"{key!r} is not there"
+    return seconds
 
 
 class Swap:
