@@ -6,8 +6,11 @@ import random
 import pytest
 from harness import PATIENCE, comparable, in_background
 
-# Values that a careless parser would take for protocol.
-TRICKY_VALUES = [b"", b"\r\n", b"END\r\n", b"VALUE a 0 1\r\nx\r\nEND", b"quit\r\n", b"\x80\0\n"]
+# Values that a careless parser would take for protocol. None is all white space, because
+# memcached's `incr` reads past the end of such a value, and may find an earlier item's digits.
+TRICKY_VALUES = [
+    b"", b"\r\n.\r\n", b"END\r\n", b"VALUE a 0 1\r\nx\r\nEND", b"quit\r\n", b"\x80\0\n",
+]
 SIZES = [1, 10, 100, 1000, 4090, 16380, 70000]
 SIZE_WEIGHTS = [30, 30, 30, 10, 3, 2, 1]
 NO_SUCH_CAS = b"18446744073709551615"
