@@ -51,6 +51,7 @@ pools:
     failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}
     failover_ttl: 60s                 # the longest that an item lives on a stand-in; or off
     handover: 10m                     # how long keys are looked for at earlier owners; or off
+                                      # left out, it is at least this, and lasts while the sweep does
     sweep_after: 2m                   # when unused keys start to be moved too; or off
     rollout: 0s                       # with several proxies: the longest a change takes to reach all
     # tls:                            # towards the servers; `tls: true` takes these defaults

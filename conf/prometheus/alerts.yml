@@ -65,6 +65,18 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is getting nowhere with the sweep of pool {{ $labels.pool }}."
 
+      - alert: McringHandoverGaveUpKeys
+        expr: increase(mcring_handover_given_up_keys_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gave up keys in a handover, for lack of {{ $labels.cause }}."
+
+      - alert: McringHandoverGaveUpServer
+        expr: increase(mcring_handover_given_up_servers_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gave up the keys of a server that it could not sweep."
+
       - alert: McringJournalNearLimit
         expr: mcring_journal_bytes / mcring_journal_limit_bytes > 0.8
         labels: {severity: warning}

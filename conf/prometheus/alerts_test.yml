@@ -165,3 +165,24 @@ tests:
           - exp_labels: {severity: warning, instance: a, pool: p}
             exp_annotations: {summary: a is getting nowhere with the sweep of pool p.}
       - {alertname: McringSweepStuck, eval_time: 27m, exp_alerts: []}
+
+  # A handover ends in the third minute.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_handover_given_up_keys_total{instance="a", cause="time"}', values: 0x2 900x20}
+      - {series: 'mcring_handover_given_up_keys_total{instance="a", cause="room"}', values: 7x23}
+      - {series: 'mcring_handover_given_up_servers_total{instance="a"}', values: 0x2 1x20}
+    alert_rule_test:
+      - {alertname: McringHandoverGaveUpKeys, eval_time: 2m, exp_alerts: []}
+      - alertname: McringHandoverGaveUpKeys
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, cause: time}
+            exp_annotations: {summary: "a gave up keys in a handover, for lack of time."}
+      - {alertname: McringHandoverGaveUpKeys, eval_time: 20m, exp_alerts: []}
+      - alertname: McringHandoverGaveUpServer
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: a gave up the keys of a server that it could not sweep.}
+      - {alertname: McringHandoverGaveUpServer, eval_time: 20m, exp_alerts: []}

@@ -31,6 +31,8 @@ static void gather_server(struct status_server *status, const struct server *ser
                           unsigned workers)
 {
     status->resolved = server->name;
+    status->problem = server->is_out ? server->problem : NULL;
+    status->dialect = server->dialect;
     status->outages = server->outages;
     status->journal = journal_summarise(server->journal);
     for (unsigned i = 0; i < workers; i++)

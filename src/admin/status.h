@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "admin/status_handover.h"
+#include "protocol/dialect.h"
 #include "proxy/counters.h"
 #include "route/era.h"
 #include "route/journal.h"
@@ -49,6 +50,8 @@ struct status_server {
     /* An earlier entry, of any pool, is the same memcached and shows the same counts. */
     bool is_repeat;
     enum server_state state;
+    const char *problem; /* why it is out, or NULL */
+    struct dialect dialect;
     struct server_tally tally;
     uint64_t outages;
     struct journal_summary journal;

@@ -87,6 +87,9 @@ void status_handover_gather(struct status *status, const struct routing *routing
     const struct handover_history *history = handover_history(handover);
     struct status_handover *gathered = &status->handover;
     gathered->begun = history->begun;
+    gathered->abandoned = history->abandoned;
+    counters_add(gathered->losses, sweep_totals(handover_sweep(handover))->losses,
+                 SWEEP_LOSS_COUNT);
     for (unsigned i = 0; i < status->pool_count; i++)
         gather_phase(&status->pools[i], routing, i);
     gather_owners(gathered, routing, handover_sweep(handover));

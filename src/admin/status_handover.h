@@ -18,6 +18,8 @@ struct status_owner {
 
 struct status_handover {
     uint64_t begun;
+    uint64_t abandoned;
+    counter losses[SWEEP_LOSS_COUNT];
     struct status_owner *owners;
     size_t owner_count;
     const struct handover_release *releases[HANDOVER_RELEASES_MAX]; /* the latest first */

@@ -53,6 +53,15 @@ static json_t *lines_json(const char *text)
     return lines;
 }
 
+static json_t *limits_json(const struct dialect *dialect)
+{
+    json_t *limits = must(json_array());
+    const char *limit;
+    for (unsigned next = 0; (limit = dialect_next_limit(dialect, &next));)
+        json_array_append_new(limits, json_of_text(limit));
+    return limits;
+}
+
 static json_int_t seconds_since(time_t then)
 {
     time_t now = time(NULL);
@@ -78,13 +87,16 @@ static json_t *server_json(const struct status_server *server, const struct shar
     json_int_t requests = 0;
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         requests += total_of(tally, outcome);
-    return must(json_pack("{so so so si sb ss so? sI sI sI sI so sI sI sI sb}",
+    return must(json_pack("{so so so si sb ss so so so so? sI sI sI sI so sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
         "resolved", json_of_text(server->resolved),
         "weight", (int)server->config->weight,
         "repeat", server->is_repeat,
         "state", server_state_names[server->state],
+        "problem", json_of_text(server->problem),
+        "version", json_of_text(server->dialect.version[0] ? server->dialect.version : NULL),
+        "limitations", limits_json(&server->dialect),
         "share", share ? json_real(share->actual) : NULL,
         "requests", requests,
         "hits", (json_int_t)tally->reads[OUTCOME_HIT],
@@ -131,13 +143,22 @@ static json_t *releases_json(const struct status_handover *handover)
     json_t *releases = must(json_array());
     for (size_t i = 0; i < handover->release_count; i++) {
         const struct handover_release *release = handover->releases[i];
-        json_array_append_new(releases, must(json_pack("{so so sb sI}",
+        json_array_append_new(releases, must(json_pack("{so so sb sI sI}",
             "address", json_of_text(release->address),
             "resolved", json_of_text(release->name),
             "swept", release->is_swept,
+            "keys_given_up", (json_int_t)release->given_up,
             "age_seconds", seconds_since(release->time))));
     }
     return releases;
+}
+
+static json_t *given_up_json(const struct status_handover *handover)
+{
+    return must(json_pack("{sI sI sI}",
+        "keys_out_of_time", (json_int_t)handover->losses[SWEEP_LOSS_TIME],
+        "keys_without_room", (json_int_t)handover->losses[SWEEP_LOSS_ROOM],
+        "servers", (json_int_t)handover->abandoned));
 }
 
 static json_t *pool_json(const struct status_pool *pool, const struct cached_shares *cached)
@@ -192,7 +213,7 @@ static json_t *status_json(const struct status *status)
     const struct config *config = status->config;
     /* Read before pools_json may wait, so that it is the time of the counts. */
     double clock = (double)clock_now() / SECOND;
-    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so sI so so so so}",
+    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so sI so so so so so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "started", (json_int_t)history->started,
@@ -207,6 +228,7 @@ static json_t *status_json(const struct status *status)
         "reloads_failed", (json_int_t)history->reloads_failed,
         "last_reload", last_reload_json(history),
         "handovers", (json_int_t)status->handover.begun,
+        "given_up", given_up_json(&status->handover),
         "earlier_owners", owners_json(&status->handover),
         "can_switch_off", releases_json(&status->handover),
         "latency_bounds_seconds", bounds_json(),

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -57,21 +58,33 @@ static bool find_targets(struct probe *probes, size_t count, const struct socket
 static bool take_version(void *context, const char *line)
 {
     struct probe *probe = context;
-    struct slice rest = slice_of(line);
-    struct slice word = slice_next_word(&rest);
-    struct slice version = slice_next_word(&rest);
-    probe->answered = slice_equal(word, SLICE("VERSION")) && version.size > 0;
+    const char *refusal = dialect_refusal(slice_of(line));
+    probe->answered = dialect_read_version(&probe->dialect, slice_of(line));
     if (probe->answered)
-        probe->outcome = must_format("%.*s", (int)version.size, version.data);
-    else if (strcmp(line, "CLIENT_ERROR unauthenticated") == 0)
-        probe->outcome =
-            must_format("it requires authentication (memcached's -Y), and mcring cannot log in");
-    else if (strcmp(line, "ERROR Too many open connections") == 0)
-        probe->outcome = must_format("it is at its connection limit (memcached's -c); try again "
-                                     "when it has a connection to spare");
+        probe->outcome = must(strdup(probe->dialect.version));
     else
-        probe->outcome = must_format("its reply is no version; is it memcached?");
+        probe->outcome =
+            must(strdup(refusal ? refusal : "its reply is no version; is it memcached?"));
     return false;
+}
+
+static bool take_setting(void *context, const char *line)
+{
+    dialect_read_settings(context, slice_of(line));
+    return strncmp(line, "STAT ", strlen("STAT ")) == 0;
+}
+
+/* As in the proxy, a server that is silent is known by its version alone, and one that hangs up is
+ * not memcached, whatever version it passes on. */
+static void ask_for_settings(struct probe *probe, struct inquiry inquiry)
+{
+    char *problem;
+    inquiry.request = "stats settings\r\n";
+    inquiry.on_line = take_setting;
+    inquiry.context = &probe->dialect;
+    if (inquiry_run(&inquiry, &problem) == INQUIRY_CLOSED)
+        probe->dialect.abilities = 0;
+    free(problem);
 }
 
 static void ask_for_version(struct probe *probe)
@@ -90,6 +103,8 @@ static void ask_for_version(struct probe *probe)
         probe->outcome = must_format("the connection was refused or closed; is memcached running "
                                      "there, and does it require %s?",
                                      tls ? "a client certificate" : "TLS");
+    else if (dialect_has(&probe->dialect, CAN_ADMIN))
+        ask_for_settings(probe, inquiry);
     tls_profile_release(tls);
 }
 

@@ -1,4 +1,4 @@
-/* Asks servers for their versions. Names resolve, and TLS works, as in the proxy. It blocks. Main
+/* Asks servers what they are. Names resolve, and TLS works, as in the proxy. It blocks. Main
  * thread only. */
 #pragma once
 
@@ -6,6 +6,7 @@
 #include <stddef.h>
 
 #include "config/config.h"
+#include "protocol/dialect.h"
 
 /* Set `pool` and `server`, and zero the rest. */
 struct probe {
@@ -14,6 +15,7 @@ struct probe {
 
     struct socket_address target;
     bool answered;
+    struct dialect dialect;
     char *outcome; /* the version, or else why there is none; the caller frees it */
 };
 

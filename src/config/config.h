@@ -87,6 +87,7 @@ struct config_pool {
     int64_t handover;
     int64_t sweep_after;
     int64_t rollout;
+    bool sets_handover; /* otherwise `handover` is the default, and only a minimum */
     struct config_previous previous;
     struct config_tls tls;
 };

@@ -43,9 +43,10 @@ static void warn_of_rollout(const struct config_pool *pool, const struct node *n
                        "'rollout' does nothing while 'handover' is off; give that a duration");
     bool sweep_moves_keys = pool->sweep_after != CONFIG_OFF && pool->sweep_after < pool->handover;
     if (sweep_moves_keys && pool->sweep_after < pool->rollout && !report->failed)
-        report_warning(report, node_position_of(node, "rollout"),
-                       "'rollout' is longer than 'sweep_after', so the sweep can take keys from a "
-                       "proxy that is still in its rollout; make 'sweep_after' as long");
+        report_warning(
+            report, node_position_of(node, "rollout"),
+            "'rollout' is longer than 'sweep_after', but the sweep has to wait for every "
+            "proxy's rollout to end; make 'sweep_after' as long");
 }
 
 static void check_pools(const struct config *config, const struct node *pools,
@@ -152,6 +153,10 @@ static void settle_previous_blocks(struct config *config, const struct node *poo
 
 void rules_settle_pools(struct config *config, const struct node *pools, struct report *report)
 {
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct node *handover = node_find(&pools->children[i], "handover");
+        config->pools[i].sets_handover = handover && handover->kind != NODE_EMPTY;
+    }
     check_pools(config, pools, report);
     settle_previous_blocks(config, pools, report);
 }

@@ -2,6 +2,7 @@
 
 #include <endian.h>
 
+#include "protocol/dialect.h"
 #include "protocol/reply.h"
 
 #define NOTHING SLICE("")
@@ -16,6 +17,7 @@ static const struct slice messages[] = {
     [BINARY_FORBIDDEN] = SLICE_INIT("Auth failure."),
     [BINARY_UNKNOWN] = SLICE_INIT("Unknown command"),
     [BINARY_NO_MEMORY] = SLICE_INIT("Out of memory allocating item"),
+    [BINARY_NOT_SUPPORTED] = SLICE_INIT("The key's server does not support this command"),
 };
 
 static const struct known_error {
@@ -117,7 +119,8 @@ static char *put_written(char *to, struct binary_echo echo, const struct reply *
     struct response response = {.cas = reply_cas(reply)};
     uint64_t number = 0;
     if (command->family == FAMILY_COUNT) {
-        if (!slice_to_number(value_of(reply), UINT64_MAX, &number))
+        struct slice digits = reply->kind == REPLY_VA ? value_of(reply) : slice_trim(reply->bytes);
+        if (!slice_to_number(digits, UINT64_MAX, &number))
             return binary_write_error(to, echo, BINARY_NOT_A_NUMBER);
         number = htobe64(number);
         response.text = (struct slice){(const char *)&number, sizeof number};
@@ -137,6 +140,8 @@ char *binary_write_reply(char *to, struct binary_echo echo, struct slice key,
 {
     const struct binary_command *command = &binary_commands[echo.opcode];
     *value = NOTHING;
+    if (slice_equal(reply->bytes, SLICE(ERROR_UNSUPPORTED)))
+        return binary_write_error(to, echo, BINARY_NOT_SUPPORTED);
     if (binary_is_read(command)) {
         if (reply->kind != REPLY_VALUE && reply->kind != REPLY_VA)
             return put_miss(to, echo, key);
@@ -145,11 +150,14 @@ char *binary_write_reply(char *to, struct binary_echo echo, struct slice key,
     }
     switch (reply->kind) {
     case REPLY_HD:
+    case REPLY_TOUCHED:
         if (command->family == FAMILY_TOUCH)
             return put_item(to, echo, key, reply);
         return put_written(to, echo, reply);
     case REPLY_VA:
+    case REPLY_NUMBER:
     case REPLY_STORED:
+    case REPLY_DELETED:
     case REPLY_OK:
         return put_written(to, echo, reply);
     case REPLY_EN:

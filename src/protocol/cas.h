@@ -4,6 +4,9 @@
 
 #include <stdint.h>
 
+/* Less a server's offset, this is a number that no server will count to. */
+#define CAS_OF_NO_ITEM (UINT64_C(1) << 63)
+
 static inline uint64_t cas_for_client(uint64_t number, uint64_t offset)
 {
     return number == 0 ? 0 : number + offset;

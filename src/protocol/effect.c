@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "protocol/cas.h"
 #include "protocol/request.h"
 
 static int64_t seconds_left(int32_t lifetime)
@@ -44,26 +45,87 @@ enum effect effect_of(const struct request *request)
     return verb->effect == EFFECT_TOUCH ? effect_of_touch(request->exptime) : verb->effect;
 }
 
+/* The place for a flag of an `ms`. A server refuses a line with a flag too many, and then runs its
+ * value as a command. A full line therefore gives up a flag that `ms` ignores. If it has none, it
+ * has some that no server knows, and `spare` is returned. */
+static struct meta_flag *place_for(struct request *request, char letter, struct meta_flag *spare)
+{
+    const struct meta_flag *flag = request_flag(request, letter);
+    if (flag)
+        return &request->flags[flag - request->flags];
+    if (request->flag_count + request->base64 < META_FLAGS_MAX)
+        return &request->flags[request->flag_count++];
+    for (unsigned i = 0; i < request->flag_count; i++) {
+        if (strchr("fhltuvDJR", request->flags[i].letter))
+            return &request->flags[i];
+    }
+    return spare;
+}
+
+static void set_flag(struct request *request, struct meta_flag flag)
+{
+    struct meta_flag spare;
+    *place_for(request, flag.letter, &spare) = flag;
+}
+
+static void remove_flag(struct request *request, char letter)
+{
+    const struct meta_flag *flag = request_flag(request, letter);
+    if (!flag)
+        return;
+    size_t index = (size_t)(flag - request->flags);
+    memmove(&request->flags[index], flag + 1, (--request->flag_count - index) * sizeof *flag);
+}
+
+/* The mode of an `ms`, or 0 for any other request. */
+static char store_mode(const struct request *request)
+{
+    const struct meta_flag *mode = request_flag(request, 'M');
+    if (request->verb->id != VERB_MS)
+        return 0;
+    return (char)(mode ? mode->text.data[0] : 'S');
+}
+
+bool effect_is_add(const struct request *request)
+{
+    return request->verb->id == VERB_ADD || store_mode(request) == 'E';
+}
+
+static bool is_set(const struct request *request)
+{
+    return request->verb->id == VERB_SET ||
+           (store_mode(request) == 'S' && !request_flag(request, 'C'));
+}
+
+bool effect_creates(const struct request *request)
+{
+    return is_set(request) || effect_is_add(request) || request_flag(request, 'N');
+}
+
+void effect_forbid_creation(struct request *request)
+{
+    struct meta_flag mode = {.letter = 'M', .argument = META_TEXT};
+    remove_flag(request, 'N');
+    if (request->verb->id == VERB_SET) {
+        request->verb = &verbs[VERB_REPLACE];
+    } else if (request->verb->id == VERB_ADD) {
+        request->verb = &verbs[VERB_CAS];
+        request->number = CAS_OF_NO_ITEM;
+    } else if (is_set(request)) {
+        mode.text = SLICE("R");
+        set_flag(request, mode);
+    } else if (effect_is_add(request)) {
+        mode.text = SLICE("S");
+        set_flag(request, mode);
+        remove_flag(request, 'I');
+        set_flag(request, (struct meta_flag){'C', META_NUMBER, .number = CAS_OF_NO_ITEM});
+    }
+}
+
 static void limit(int32_t *lifetime, int32_t seconds)
 {
     if (seconds_left(*lifetime) > seconds)
         *lifetime = seconds;
-}
-
-/* A server refuses a line with a flag too many, and then runs its value as a command. A full line
- * therefore gives up a flag that `ms` ignores. If it has none, it has some that no server knows. */
-static void spell_out_lifetime(struct request *request)
-{
-    if (request->flag_count + request->base64 < META_FLAGS_MAX) {
-        request_add_lifetime(request, 'T', 0);
-        return;
-    }
-    for (unsigned i = 0; i < request->flag_count; i++) {
-        if (strchr("fhltuvDJR", request->flags[i].letter)) {
-            request->flags[i] = (struct meta_flag){.letter = 'T', .argument = META_LIFETIME};
-            return;
-        }
-    }
 }
 
 void effect_limit_lifetime(struct request *request, int32_t seconds)
@@ -72,7 +134,7 @@ void effect_limit_lifetime(struct request *request, int32_t seconds)
     if (verb->syntax == SYNTAX_STORE || verb->effect == EFFECT_TOUCH)
         limit(&request->exptime, seconds);
     if (verb->id == VERB_MS && !request_flag(request, 'T'))
-        spell_out_lifetime(request);
+        set_flag(request, (struct meta_flag){.letter = 'T', .argument = META_LIFETIME});
     for (unsigned i = 0; i < request->flag_count; i++) {
         if (request->flags[i].letter == 'T' || request->flags[i].letter == 'N')
             limit(&request->flags[i].lifetime, seconds);

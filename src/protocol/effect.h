@@ -23,6 +23,14 @@ static inline bool effect_is_write(enum effect effect)
 
 enum effect effect_of(const struct request *request);
 
+/* Whether it can leave an item where there was none. */
+bool effect_creates(const struct request *request);
+/* Whether it stores only where there is no item. */
+bool effect_is_add(const struct request *request);
+/* Makes it do the same to an item that is there, and nothing otherwise. An add becomes a comparison
+ * that fails, so its reply is EXISTS or EX where the add's would be NOT_STORED or NS. */
+void effect_forbid_creation(struct request *request);
+
 /* The Unix time at which a lifetime that starts now ends. For 0, that is now. */
 int64_t effect_expiry(int32_t lifetime);
 

@@ -2,6 +2,7 @@ sources += files(
   'binary.c',
   'binary_parse.c',
   'binary_write.c',
+  'dialect.c',
   'effect.c',
   'meta_parse.c',
   'metadump.c',

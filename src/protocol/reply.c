@@ -2,7 +2,7 @@
 
 #include "protocol/cas.h"
 
-#define STATS_SIZE_MAX (64U << 10)
+#define STATS_SIZE_MAX (256U << 10)
 
 const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n"), .line_size = 4};
 
@@ -210,15 +210,28 @@ uint64_t reply_cas(const struct reply *reply)
     return cas_for_client(number, reply->cas_offset);
 }
 
+bool reply_next_stat(struct slice *rest, struct slice *name, uint64_t *value)
+{
+    for (const char *end; (end = memmem(rest->data, rest->size, "\r\n", 2));) {
+        struct slice line = slice_between(rest->data, end);
+        *rest = slice_after(*rest, line.size + 2);
+        slice_next_word(&line);
+        *name = slice_next_word(&line);
+        if (slice_to_number(slice_next_word(&line), UINT64_MAX, value))
+            return true;
+    }
+    return false;
+}
+
 bool reply_stat(const struct reply *reply, const char *name, uint64_t *value)
 {
-    struct slice rest = reply->kind == REPLY_STATS ? reply->bytes : SLICE("");
-    for (const char *end; (end = memmem(rest.data, rest.size, "\r\n", 2));) {
-        struct slice line = slice_between(rest.data, end);
-        rest = slice_after(rest, line.size + 2);
-        slice_next_word(&line);
-        if (slice_equal(slice_next_word(&line), slice_of(name)))
-            return slice_to_number(slice_next_word(&line), UINT64_MAX, value);
+    struct slice rest = reply_stats(reply);
+    struct slice found;
+    for (uint64_t number; reply_next_stat(&rest, &found, &number);) {
+        if (slice_equal(found, slice_of(name))) {
+            *value = number;
+            return true;
+        }
     }
     return false;
 }

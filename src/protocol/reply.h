@@ -84,5 +84,12 @@ uint64_t reply_cas(const struct reply *reply);
 
 /* A number that tells a server's process from any other, or 0 unless its `stats` say. */
 uint64_t reply_identity(const struct reply *reply);
+/* Its STAT lines, if it has any. */
+static inline struct slice reply_stats(const struct reply *reply)
+{
+    return reply->kind == REPLY_STATS ? reply->bytes : SLICE("");
+}
+/* Takes lines off `rest`, up to the next whose value is a number. False if there is none. */
+bool reply_next_stat(struct slice *rest, struct slice *name, uint64_t *value);
 /* Returns false, and leaves `value` alone, if that is not a number among the stats. */
 bool reply_stat(const struct reply *reply, const char *name, uint64_t *value);

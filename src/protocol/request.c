@@ -16,6 +16,7 @@ void request_init_meta(struct request *request, enum verb_id verb, struct slice 
 {
     request_init(request, &verbs[verb], key);
     request->base64 = request_needs_base64(key);
+    request->is_own_wording = true;
     for (; *letters; letters++)
         request->flags[request->flag_count++] = (struct meta_flag){.letter = *letters};
 }
@@ -23,6 +24,22 @@ void request_init_meta(struct request *request, enum verb_id verb, struct slice 
 void request_init_delete(struct request *request, struct slice key)
 {
     request_init_meta(request, request_needs_base64(key) ? VERB_MD : VERB_DELETE, key, "");
+}
+
+void request_init_delete_by_cas(struct request *request, struct slice key, uint64_t cas)
+{
+    request_init_meta(request, VERB_MD, key, "");
+    if (cas != 0)
+        request_add_number(request, 'C', cas);
+}
+
+/* An `mg` would take the right to refill a stale item. */
+void request_init_gets(struct request *request, struct slice key)
+{
+    if (request_needs_base64(key))
+        request_init_meta(request, VERB_MG, key, "c");
+    else
+        request_init(request, &verbs[VERB_GETS], key);
 }
 
 void request_add_number(struct request *request, char letter, uint64_t number)

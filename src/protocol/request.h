@@ -42,8 +42,9 @@ struct request {
     int32_t exptime; /* or flush_all's delay */
     struct binary_echo echo;
     bool noreply;
-    bool quiet;  /* the meta flag `q`, which is not among `flags` */
-    bool base64; /* the meta flag `b`, likewise; `key` holds the decoded bytes */
+    bool quiet;          /* the meta flag `q`, which is not among `flags` */
+    bool base64;         /* the meta flag `b`, likewise; `key` holds the decoded bytes */
+    bool is_own_wording; /* mcring chose the meta command, and reads a classic reply too */
     unsigned flag_count;
     struct meta_flag flags[META_FLAGS_MAX];
     char decoded_key[KEY_SIZE_MAX];
@@ -77,6 +78,10 @@ bool request_can_name(struct slice key);
 void request_init_meta(struct request *request, enum verb_id verb, struct slice key,
                        const char *letters);
 void request_init_delete(struct request *request, struct slice key);
+/* With 0, which is every item's number while CAS is off, it deletes whatever is there. */
+void request_init_delete_by_cas(struct request *request, struct slice key, uint64_t cas);
+/* A read whose reply has the item's CAS number. */
+void request_init_gets(struct request *request, struct slice key);
 
 /* These add a meta flag, for which there must be room. */
 void request_add_number(struct request *request, char letter, uint64_t number);

@@ -48,6 +48,7 @@ struct verb {
     enum verb_id id;
     enum syntax syntax;
     enum effect effect; /* for a meta command, without flags; see effect_of */
+    unsigned needs;     /* the abilities, in dialect.h, of a server that takes it in every form */
     bool sends_value;
     bool fetches_value; /* its reply can be as large as a value */
     bool is_tagged;     /* a value comes without its key, so an opaque of ours has to name it */

@@ -4,6 +4,8 @@
 
 #include "base/alloc.h"
 #include "base/tls_profile.h"
+#include "protocol/dialect.h"
+#include "protocol/request.h"
 #include "proxy/connection.h"
 #include "route/journal.h"
 #include "route/server.h"
@@ -37,13 +39,53 @@ bool backend_refuses(struct backend *backend, const struct call *call)
     return true;
 }
 
+static unsigned abilities_of(const struct backend *backend)
+{
+    return atomic_load_explicit(&backend->server->abilities, memory_order_relaxed);
+}
+
+bool backend_takes(const struct backend *backend, const struct request *request)
+{
+    struct request room;
+    return dialect_adapt(abilities_of(backend), request, &room) != NULL;
+}
+
+static bool submit(struct backend *backend, struct call *call, const struct request *request,
+                   int64_t timeout)
+{
+    return is_connected(backend) && connection_submit(backend->connection, call, request, timeout);
+}
+
+__attribute__((noinline)) static bool submit_adapted(struct backend *backend, struct call *call,
+                                                     const struct request *request, int64_t timeout)
+{
+    struct request room;
+    request = dialect_adapt(abilities_of(backend), request, &room);
+    return request && submit(backend, call, request, timeout);
+}
+
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,
                     int64_t timeout)
 {
-    if (is_connected(backend) && connection_submit(backend->connection, call, request, timeout))
+    if (request->verb->needs & ~abilities_of(backend)
+            ? submit_adapted(backend, call, request, timeout)
+            : submit(backend, call, request, timeout))
         return true;
     note_refusal(backend, call);
     return false;
+}
+
+bool backend_awaits_greeting(struct backend *backend, const struct request *request,
+                             struct task *waiter, int64_t timeout)
+{
+    if (!is_connected(backend))
+        return false;
+    backend->is_trusted |= backend->lost_at < backend->server->identified_at;
+    if ((backend->is_trusted && !dialect_can_be_misread(request)) ||
+        !connection_greet(backend->connection, timeout))
+        return false;
+    list_append(&backend->waiters, &waiter->link);
+    return true;
 }
 
 void backend_identify(struct backend *backend, int64_t timeout)

@@ -7,11 +7,11 @@
 #include <stdint.h>
 
 #include "base/list.h"
+#include "protocol/request.h"
 #include "route/tally.h"
 
 struct call;
 struct loop;
-struct request;
 struct server;
 struct task;
 struct tls_profile;
@@ -26,6 +26,9 @@ struct backend {
     unsigned strikes;        /* faults since the last reply to a real request */
     int64_t failed_at;       /* if set, requests fail until a later probe has been answered */
     int64_t timed_out_at;
+    int64_t lost_at;         /* when a connection last ended */
+    bool is_trusted;         /* this one is taken to lead to the server that the probes know */
+    bool is_greeted;         /* and that has been checked */
     struct list connections; /* those that have been given up too */
     struct list waiters;
 
@@ -47,10 +50,24 @@ void backend_free(struct backend *backend);
 void backend_set_tls(struct backend *backend, struct tls_profile *tls);
 
 /* Sends a request with one key or none. `call` finishes later, never inside this function. Returns
- * false, and leaves `call` alone, while the server is known to be failing. A write that fails in
- * any way is journalled. */
+ * false, and leaves `call` alone, while the server is known to be failing, or unless backend_takes.
+ * A write that fails in any way is journalled. `call->verb` is the verb that was sent. */
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,
                     int64_t timeout);
+
+/* Whether the server can be sent the request, in its own words or in others. */
+bool backend_takes(const struct backend *backend, const struct request *request);
+
+/* Another program may have taken the address since the last probe. So a new connection first asks
+ * who is there, if an earlier one has ended since then, or before a request that could be misread.
+ * Until the answer has come, this returns true, and `waiter` is run later. */
+bool backend_awaits_greeting(struct backend *backend, const struct request *request,
+                             struct task *waiter, int64_t timeout);
+/* False if that is sure to be. */
+static inline bool backend_may_greet(const struct backend *backend, const struct request *request)
+{
+    return !backend->is_trusted || (request->verb->sends_value && !backend->is_greeted);
+}
 
 /* If the server is known to be failing, fails `call` as backend_submit would and returns true. */
 bool backend_refuses(struct backend *backend, const struct call *call);

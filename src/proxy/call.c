@@ -43,7 +43,9 @@ static void finish_first(struct call_queue *queue, const struct reply *reply)
 static bool answer_get(struct call_queue *queue, const struct reply *reply, bool usable)
 {
     bool is_hit = reply->kind == REPLY_VALUE;
-    if (!is_hit && reply->kind != REPLY_END)
+    if (reply->kind == REPLY_ERROR && queue->first->verb->touches)
+        usable = false;
+    else if (!is_hit && reply->kind != REPLY_END)
         return false;
     struct call *target = queue->first;
     while (!(is_hit ? slice_equal(target->key, reply->key) : target->ends_line)) {

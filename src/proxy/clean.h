@@ -9,4 +9,5 @@ void clean_home(struct errand *errand, errand_step *then);
 
 /* An errand that does only that, on the server `endpoint`, for the key of `owner`. Its reply is
  * NULL if the key may still be there. Returns false when out of memory. */
-bool clean_start(struct router *router, struct call *owner, unsigned pool, int endpoint);
+bool clean_start(struct router *router, struct call *owner, unsigned pool, int endpoint,
+                 enum journal_role role);

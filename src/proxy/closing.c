@@ -34,6 +34,8 @@ static void step_aside(struct connection *connection)
         return;
     outbox_close_line(connection);
     connection->backend->connection = NULL;
+    connection->backend->is_trusted = connection->backend->is_greeted = false;
+    connection->backend->lost_at = loop_now(connection->stream.loop);
     backend_release_waiters(connection->backend);
 }
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "net/socket.h"
+#include "protocol/dialect.h"
 #include "protocol/reply.h"
 #include "protocol/request.h"
 #include "proxy/backend.h"
@@ -43,7 +44,8 @@ static void drop_for_reply(struct connection *connection, const char *fault, str
         size++;
     (void)snprintf(reason, sizeof reason, "it sent %s, starting with \"%.*s\"", fault, size,
                    input.data);
-    closing_drop(connection, FAULT_BAD_REPLY, reason);
+    const char *refusal = dialect_refusal(input);
+    closing_drop(connection, FAULT_BAD_REPLY, refusal ? refusal : reason);
 }
 
 /* `rest` is the start of a reply, which has to grow to `wanted`. */
@@ -223,6 +225,28 @@ void connection_identify(struct connection *connection, int64_t timeout)
         ask(connection, &connection->enquiry, VERB_STATS, timeout);
 }
 
+static void finish_greeting(struct call *call, const struct reply *reply)
+{
+    struct connection *connection = CONTAINER_OF(call, struct connection, greeting);
+    struct backend *backend = connection->backend;
+    call->verb = NULL;
+    if (reply && !reply_is_error(reply) && reply_identity(reply) == backend->server->identified_as)
+        backend->is_trusted = backend->is_greeted = connection_is_current(connection);
+    else if (reply)
+        stream_fail(&connection->stream, EPROTONOSUPPORT);
+    else if (backend->failed_at != INT64_MAX)
+        backend->failed_at = loop_now(backend->loop);
+    backend_release_waiters(backend);
+}
+
+bool connection_greet(struct connection *connection, int64_t timeout)
+{
+    if (!connection->greeting.verb)
+        ask(connection, &connection->greeting,
+            connection->backend->server->identified_as != 0 ? VERB_STATS : VERB_VERSION, timeout);
+    return connection->stream.error == 0;
+}
+
 /* Deadlines */
 
 static void stay_idle(struct connection *connection, int64_t now)
@@ -316,6 +340,7 @@ __attribute__((noinline)) bool connection_open(struct backend *backend)
     evtimer_assign(&connection->timer, backend->loop->base, on_timer, connection);
     evtimer_assign(&connection->pace_timer, backend->loop->base, on_pace_timer, connection);
     connection->heartbeat = (struct call){.finish = finish_heartbeat, .key = SLICE("")};
+    connection->greeting = (struct call){.finish = finish_greeting, .key = SLICE("")};
     connection->enquiry = (struct call){.finish = finish_enquiry, .key = SLICE("")};
     stream_init(&connection->stream, backend->loop, PHASE_SERVERS, attend);
     stream_open(&connection->stream, socket, backend->tls, on_readable);

@@ -31,7 +31,8 @@ struct connection {
     bool doubts_all;   /* it is an orphan that had no memory for ghosts */
 
     struct call heartbeat;
-    struct call enquiry; /* asks for the identity */
+    struct call greeting; /* see backend_awaits_greeting */
+    struct call enquiry;  /* asks for the identity */
     uint64_t identity;
     struct list link;
 };
@@ -46,6 +47,8 @@ bool connection_submit(struct connection *connection, struct call *call,
                        const struct request *request, int64_t timeout);
 /* Asks, unless it has an answer or awaits one. */
 void connection_identify(struct connection *connection, int64_t timeout);
+/* The same for the greeting. Returns false once the stream has failed. */
+bool connection_greet(struct connection *connection, int64_t timeout);
 /* Closes it when it next owes nothing, so that no request overtakes another. */
 void connection_retire(struct connection *connection);
 /* Sets `mark` to the offset after every call so far. */

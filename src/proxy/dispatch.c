@@ -107,6 +107,7 @@ static void start_get(struct dispatch *dispatch, const struct request *request, 
 {
     size_t before_keys = (size_t)(request->key.data - input->data);
     dispatch->get = request->verb;
+    dispatch->is_get_refused = false;
     dispatch->exptime = request->exptime;
     dispatch->keys_size = request->key.size;
     dispatch->skip = size - before_keys - request->key.size;

@@ -25,6 +25,7 @@ struct dispatch {
     size_t keys_size;
     int32_t exptime;
     int64_t get_started;
+    bool is_get_refused; /* the server of some key cannot take it */
 };
 
 enum dispatch_result {

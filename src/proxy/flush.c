@@ -24,6 +24,7 @@ struct flush {
         struct call call;
         struct flush *flush; /* NULL unless this endpoint takes part */
         struct server *server;
+        journal_ticket ticket; /* from before it was sent */
     } * parts;
     size_t parts_size;
 };
@@ -49,14 +50,28 @@ static void count_down(struct flush *flush)
     heap_put(heap, flush, sizeof *flush);
 }
 
+static void note_miss(struct server *server)
+{
+    journal_mark_all(server->journal);
+    server->owes_flush = true;
+}
+
+static void note_flush(const struct flush_part *part)
+{
+    struct server *server = part->server;
+    server->flush_due = effect_expiry(part->flush->delay);
+    if (part->flush->delay <= 0 && (server->abilities & IS_CACHE))
+        journal_note_purged(server->journal, part->ticket);
+}
+
 static void finish_part(struct call *call, const struct reply *reply)
 {
     struct flush_part *part = CONTAINER_OF(call, struct flush_part, call);
     /* A server that refuses has flush_all switched off, and is meant to keep its keys. */
     if (!reply)
-        journal_mark_all(part->server->journal);
+        note_miss(part->server);
     else if (reply->kind == REPLY_OK)
-        part->server->flush_due = effect_expiry(part->flush->delay);
+        note_flush(part);
     part->flush->has_failed |= !reply || reply->kind != REPLY_OK;
     count_down(part->flush);
 }
@@ -67,10 +82,13 @@ static void flush_server(struct flush *flush, int number, bool is_skipped)
     struct flush_part *part = &flush->parts[number];
     if (part->flush)
         return;
-    *part = (struct flush_part){{.finish = finish_part, .key = SLICE("")}, flush, endpoint->server};
+    *part = (struct flush_part){{.finish = finish_part, .key = SLICE("")},
+                                flush,
+                                endpoint->server,
+                                journal_summarise(endpoint->server->journal).ticket};
     /* As for a write: no key is at home there, so its journal is enough. */
     if (endpoint->is_removed && endpoint->is_out) {
-        journal_mark_all(endpoint->server->journal);
+        note_miss(endpoint->server);
         return;
     }
     struct request request;

@@ -1,7 +1,10 @@
 #include "proxy/forward.h"
 
 #include "config/config.h"
+#include "protocol/dialect.h"
+#include "protocol/reply.h"
 #include "protocol/request.h"
+#include "protocol/reserved.h"
 #include "proxy/backend.h"
 #include "proxy/client.h"
 #include "proxy/flush.h"
@@ -13,6 +16,8 @@
 
 /* A smaller value is sent however long its server's backlog is. The window bounds those. */
 #define VALUE_SMALL 1024
+
+#define ERROR_RESERVED "CLIENT_ERROR this key is reserved by mcring\r\n"
 
 /* Returns false if the request fails at once. */
 static bool submit(struct client *client, struct slot *slot, const struct request *request,
@@ -48,6 +53,35 @@ static bool submit(struct client *client, struct slot *slot, const struct reques
                                      router->current->config->pools[destination->pool].timeout);
 }
 
+/* Answers a request that no server is to see. A read of mcring's own item misses. */
+__attribute__((noinline)) static void refuse(struct client *client, struct slot *slot,
+                                             const struct request *request)
+{
+    static const struct reply end = {.kind = REPLY_END};
+    bool is_reserved = key_is_reserved(request->key);
+    bool is_read = request->verb->misses & (REPLY_BIT(REPLY_END) | REPLY_BIT(REPLY_EN));
+    if (request->verb->syntax == SYNTAX_KEYS && !request->echo.is_binary) {
+        client->dispatch.is_get_refused |= !is_reserved;
+        slot->is_get_refused = client->dispatch.is_get_refused;
+        slot->call.finish(&slot->call, &end);
+        return;
+    }
+    if (!request->noreply && !(is_reserved && is_read))
+        slot->verdict = is_reserved ? ERROR_RESERVED : ERROR_UNSUPPORTED;
+    slot->call.finish(&slot->call, NULL);
+}
+
+/* Whether the request has to wait for its server. */
+static bool is_held_back(struct client *client, const struct request *request,
+                         const struct destination *destination, struct backend *backend)
+{
+    const struct config *config = client->worker->router.current->config;
+    return (backend_may_greet(backend, request) &&
+            backend_awaits_greeting(backend, request, &client->resume,
+                                    config->pools[destination->pool].timeout)) ||
+           (request->value.size > VALUE_SMALL && backend_holds_back(backend, &client->resume));
+}
+
 enum step forward_key(struct client *client, const struct request *request, bool ends_get,
                       const char *verdict)
 {
@@ -57,7 +91,7 @@ enum step forward_key(struct client *client, const struct request *request, bool
         return STEP_HELD;
     struct destination destination;
     enum router_answer answer =
-        router_find(router, client->listener, request->key, &client->resume, &destination);
+        router_find(router, client->listener, request, &client->resume, &destination);
     if (answer == ROUTER_WAIT)
         return STEP_HELD;
     struct backend *backend = NULL;
@@ -68,16 +102,19 @@ enum step forward_key(struct client *client, const struct request *request, bool
             return STEP_HELD;
         is_fetch |= destination.readable_count > 0;
     }
-    if (request->value.size > VALUE_SMALL && backend &&
-        backend_holds_back(backend, &client->resume))
+    if (backend && is_held_back(client, request, &destination, backend))
         return STEP_HELD;
 
     struct slot *slot = reply_queue_reserve(&client->replies, request, is_fetch);
     if (!slot)
         return STEP_ENDED;
     slot->ends_get = ends_get;
+    slot->is_get_refused = client->dispatch.is_get_refused;
     slot->verdict = verdict;
-    if (answer != ROUTER_FOUND || !submit(client, slot, request, &destination, backend))
+    if (key_is_reserved(request->key) ||
+        (request->verb->needs && backend && !backend_takes(backend, request)))
+        refuse(client, slot, request);
+    else if (answer != ROUTER_FOUND || !submit(client, slot, request, &destination, backend))
         slot->call.finish(&slot->call, NULL);
     return STEP_DONE;
 }

@@ -15,6 +15,8 @@ sources += files(
   'forward.c',
   'fuse.c',
   'key_locks.c',
+  'lease.c',
+  'look.c',
   'move.c',
   'outbox.c',
   'pace.c',

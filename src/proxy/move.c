@@ -1,3 +1,6 @@
+/*   fetch --> add at home --> remove at the source --> the next source
+ *     ^          |                  |
+ *     +-- wait --+ (it is there)    +--> undo the add (the source's copy has changed or gone)   */
 #include "proxy/move.h"
 
 #include <time.h>
@@ -7,141 +10,54 @@
 #include "proxy/clean.h"
 #include "route/server.h"
 
-static void fetch(struct mover *mover);
+static errand_step fetch, discard;
+static errand_handler on_fetched, on_added, on_removed, on_undone, on_home_emptied, on_discarded;
 
 static struct mover *mover_of(struct errand *errand)
 {
-    return CONTAINER_OF(errand, struct mover, errand);
+    return CONTAINER_OF(errand, struct mover, looker.errand);
 }
 
-static int source_of(const struct mover *mover)
+static int source_of(struct errand *errand)
 {
-    return mover->errand.destination.others[mover->other].endpoint;
+    return look_source(&mover_of(errand)->looker);
+}
+
+static void finish(struct errand *errand, enum move_result result)
+{
+    mover_of(errand)->result = result;
+    mover_of(errand)->then(errand);
+}
+
+static void fail_at_home(struct errand *errand)
+{
+    errand->is_home_clean = false;
+    finish(errand, MOVE_UNSURE);
 }
 
 /* Its copy had to go, and may still be there. */
-static void condemn_source(struct mover *mover)
+static void condemn_source(struct errand *errand)
 {
-    errand_condemn(&mover->errand, source_of(mover));
-    mover->result = MOVE_UNSURE;
+    errand_condemn(errand, source_of(errand));
+    mover_of(errand)->result = MOVE_UNSURE;
 }
 
-int move_next_readable(struct mover *mover)
-{
-    const struct destination *destination = &mover->errand.destination;
-    for (; mover->other < destination->other_count; mover->other++) {
-        if (destination->others[mover->other].is_readable)
-            return source_of(mover);
-    }
-    return VIEW_NO_ENDPOINT;
-}
-
-int move_next_source(struct mover *mover)
-{
-    int source;
-    while ((source = move_next_readable(mover)) != VIEW_NO_ENDPOINT &&
-           errand_check(&mover->errand, source) != JOURNAL_CLEAN)
-        mover->other++;
-    if (source != VIEW_NO_ENDPOINT)
-        errand_identify(&mover->errand, source);
-    return source;
-}
-
-bool move_trusts_source(const struct mover *mover)
-{
-    return errand_trusts(&mover->errand, source_of(mover));
-}
-
-static void next_source(struct mover *mover)
-{
-    mover->other++;
-    if (mover->result == MOVE_DONE && !mover->must_vacate)
-        mover->then(&mover->errand);
-    else
-        fetch(mover);
-}
-
-/* The old copy cannot be moved */
-
-static void on_discarded(struct errand *errand, const struct reply *reply)
+static void next_source(struct errand *errand)
 {
     struct mover *mover = mover_of(errand);
-    if (!reply || reply_is_error(reply))
-        condemn_source(mover);
-    else if (errand->call.verb->hits & REPLY_BIT(reply->kind))
-        counter_add(&errand_tally(errand)->handovers[HANDOVER_DISCARDED], 1);
-    next_source(mover);
+    mover->looker.other++;
+    if (mover->result == MOVE_DONE && !mover->looker.is_for_write)
+        mover->then(errand);
+    else
+        fetch(errand);
 }
-
-static void discard(struct mover *mover)
-{
-    errand_delete(&mover->errand, source_of(mover), on_discarded);
-}
-
-static void on_home_emptied(struct errand *errand, const struct reply *reply)
-{
-    (void)reply;
-    discard(mover_of(errand));
-}
-
-/* It can */
 
 static void delete_by_cas(struct errand *errand, int endpoint, uint64_t cas,
                           errand_handler *handler)
 {
     struct request request;
-    request_init_meta(&request, VERB_MD, errand->owner->key, "");
-    request_add_number(&request, 'C', cas);
+    request_init_delete_by_cas(&request, errand->owner->key, cas);
     errand_send(errand, endpoint, &request, handler);
-}
-
-/* Another proxy changed, removed or moved the old copy meanwhile. */
-static void on_undone(struct errand *errand, const struct reply *reply)
-{
-    struct mover *mover = mover_of(errand);
-    mover->result = MOVE_UNSURE;
-    if (!reply || reply_is_error(reply)) {
-        errand_condemn(errand, errand->destination.home);
-        errand->is_home_clean = false;
-        mover->then(errand);
-    } else if (mover->must_vacate) {
-        discard(mover);
-    } else {
-        next_source(mover);
-    }
-}
-
-static void on_removed(struct errand *errand, const struct reply *reply)
-{
-    struct mover *mover = mover_of(errand);
-    if (reply && (reply->kind == REPLY_EX || reply->kind == REPLY_NF)) {
-        delete_by_cas(errand, errand->destination.home, mover->new_cas, on_undone);
-        return;
-    }
-    counter_add(&errand_tally(errand)->handovers[HANDOVER_MOVED], 1);
-    mover->result = MOVE_DONE;
-    if (!reply || reply->kind != REPLY_HD)
-        condemn_source(mover);
-    next_source(mover);
-}
-
-static void on_added(struct errand *errand, const struct reply *reply)
-{
-    struct mover *mover = mover_of(errand);
-    if (!reply) {
-        errand->is_home_clean = false;
-        mover->then(errand);
-    } else if (reply->kind == REPLY_HD) {
-        mover->new_cas = reply_cas(reply);
-        delete_by_cas(errand, source_of(mover), mover->old_cas, on_removed);
-    } else if (reply->kind == REPLY_NS && mover->distrusts_home) {
-        errand_delete(errand, errand->destination.home, on_home_emptied);
-    } else if (reply->kind == REPLY_NS && !mover->must_vacate) {
-        mover->result = MOVE_TWICE;
-        mover->then(errand);
-    } else {
-        discard(mover);
-    }
 }
 
 /* False for an item that is about to expire, or whose state no request can set: one that is marked
@@ -160,99 +76,190 @@ static bool describe_copy(struct request *add, const struct reply *reply)
     if (left > LIFETIME_RELATIVE_MAX)
         left += (uint64_t)time(NULL);
     add->value = (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
-    /* An item remembers that it was stored under base64, and names itself that way in replies. */
-    add->base64 |= reply_flag(reply, 'b').data && add->key.size <= BINARY_KEY_SIZE_MAX;
     request_add_text(add, 'M', SLICE("E"));
     request_add_number(add, 'F', flags);
     request_add_lifetime(add, 'T', left < INT32_MAX ? (int32_t)left : INT32_MAX);
     return true;
 }
 
+/* The steps */
+
+static void fetch(struct errand *errand)
+{
+    int source = look_next_source(&mover_of(errand)->looker);
+    struct request request;
+    request_init_meta(&request, VERB_MG, errand->owner->key, "vftcuk");
+    if (source == VIEW_NO_ENDPOINT)
+        mover_of(errand)->then(errand);
+    else if (!(errand->routing->endpoints[source].server->abilities & CAN_TELL_LIFETIME))
+        finish(errand, MOVE_STAYS);
+    else
+        errand_send(errand, source, &request, on_fetched);
+}
+
 static void on_fetched(struct errand *errand, const struct reply *reply)
 {
     struct mover *mover = mover_of(errand);
-    if (!reply || reply_is_error(reply) || !move_trusts_source(mover)) {
-        if (mover->must_vacate)
-            condemn_source(mover);
+    const struct endpoint *endpoints = errand->routing->endpoints;
+    if (!reply || reply_is_error(reply) || !errand_trusts(errand, source_of(errand))) {
+        if (mover->looker.is_for_write)
+            condemn_source(errand);
         mover->result = MOVE_UNSURE;
-        next_source(mover);
+        next_source(errand);
         return;
     }
     if (reply->kind != REPLY_VA) {
-        next_source(mover);
+        next_source(errand);
         return;
     }
     struct request add;
     request_init_meta(&add, VERB_MS, errand->owner->key, "c");
-    if (!describe_copy(&add, reply)) {
-        discard(mover);
+    if (errand_finds_old(errand, reply) || !describe_copy(&add, reply)) {
+        discard(errand);
         return;
     }
+    /* An item remembers that it was stored under base64, and names itself that way in replies. */
+    add.base64 |= reply_flag(reply, 'b').data && add.key.size <= BINARY_KEY_SIZE_MAX &&
+                  (endpoints[errand->destination.home].server->abilities & CAN_META);
     errand_limit_lifetime(errand, &add);
     /* Its new home may not have been there for a delayed flush_all. */
-    int64_t reprieve = errand->routing->endpoints[source_of(mover)].server->flush_due - time(NULL);
+    int64_t reprieve = endpoints[source_of(errand)].server->flush_due - time(NULL);
     if (reprieve > 0 && reprieve <= LIFETIME_RELATIVE_MAX)
         effect_limit_lifetime(&add, (int32_t)reprieve);
     mover->old_cas = reply_cas(reply);
     errand_send(errand, errand->destination.home, &add, on_added);
 }
 
-static void fetch(struct mover *mover)
+static void on_added(struct errand *errand, const struct reply *reply)
 {
-    struct errand *errand = &mover->errand;
-    int source = move_next_source(mover);
-    if (source == VIEW_NO_ENDPOINT) {
-        mover->then(errand);
+    struct mover *mover = mover_of(errand);
+    if (!reply) {
+        fail_at_home(errand);
+    } else if (errand_is_hit(errand, reply)) {
+        mover->new_cas = reply_cas(reply);
+        delete_by_cas(errand, source_of(errand), mover->old_cas, on_removed);
+    } else if (reply_is_error(reply)) {
+        mover->was_refused = true;
+        finish(errand, MOVE_STAYS);
+    } else if (mover->conflict == MOVE_KEEPS_BOTH) {
+        finish(errand, MOVE_TWICE);
+    } else if (mover->conflict == MOVE_KEEPS_NEITHER) {
+        errand_delete(errand, errand->destination.home, on_home_emptied);
+    } else if (mover->conflict == MOVE_KEEPS_HOME || !errand_retry(errand, fetch)) {
+        discard(errand);
+    }
+}
+
+static void on_removed(struct errand *errand, const struct reply *reply)
+{
+    struct mover *mover = mover_of(errand);
+    if (reply && !reply_is_error(reply) && !errand_is_hit(errand, reply)) {
+        mover->result = errand_is_miss(errand, reply) ? MOVE_UNSURE : MOVE_STAYS;
+        delete_by_cas(errand, errand->destination.home, mover->new_cas, on_undone);
         return;
     }
-    struct request request;
-    request_init_meta(&request, VERB_MG, errand->owner->key, "vftcuk");
-    errand_send(errand, source, &request, on_fetched);
+    counter_add(&errand_tally(errand)->handovers[HANDOVER_MOVED], 1);
+    mover->result = MOVE_DONE;
+    if (!errand_is_hit(errand, reply))
+        condemn_source(errand);
+    next_source(errand);
 }
 
-static void begin(struct mover *mover, bool must_vacate, errand_step *then)
+static void on_undone(struct errand *errand, const struct reply *reply)
 {
-    mover->other = 0;
+    if (!reply || reply_is_error(reply)) {
+        errand_condemn(errand, errand->destination.home);
+        fail_at_home(errand);
+    } else if (mover_of(errand)->result == MOVE_STAYS) {
+        finish(errand, MOVE_STAYS);
+    } else {
+        next_source(errand);
+    }
+}
+
+static void on_home_emptied(struct errand *errand, const struct reply *reply)
+{
+    (void)reply;
+    discard(errand);
+}
+
+static void discard(struct errand *errand)
+{
+    errand_delete(errand, source_of(errand), on_discarded);
+}
+
+static void on_discarded(struct errand *errand, const struct reply *reply)
+{
+    if (!reply || reply_is_error(reply)) {
+        condemn_source(errand);
+    } else if (errand_is_hit(errand, reply)) {
+        counter_add(&errand_tally(errand)->handovers[HANDOVER_DISCARDED], 1);
+        mover_of(errand)->has_discarded = true;
+    }
+    next_source(errand);
+}
+
+static void begin(struct mover *mover, errand_step *then)
+{
+    mover->looker.other = 0;
     mover->then = then;
-    mover->must_vacate = must_vacate;
     mover->result = MOVE_NOTHING;
+    mover->was_refused = mover->has_discarded = false;
 }
 
-void move_home(struct mover *mover, bool must_vacate, errand_step *then)
+void move_home(struct mover *mover, errand_step *then)
 {
-    begin(mover, must_vacate, then);
-    fetch(mover);
+    begin(mover, then);
+    fetch(&mover->looker.errand);
 }
 
 /* As an errand of its own */
 
+static void end_with(struct errand *errand, enum reply_kind kind)
+{
+    errand_end(errand, &(struct reply){.kind = kind});
+}
+
 static void conclude(struct errand *errand)
 {
-    static const struct reply twice = {.kind = REPLY_EXISTS};
     const struct mover *mover = mover_of(errand);
-    if (!errand->is_home_clean || mover->result == MOVE_UNSURE)
+    if (mover->was_refused)
+        end_with(errand, REPLY_NOT_STORED);
+    else if (mover->result == MOVE_UNSURE || mover->result == MOVE_STAYS)
         errand_end(errand, NULL);
     else
-        errand_end(errand, mover->result == MOVE_TWICE ? &twice : &reply_ok);
+        end_with(errand, mover->result == MOVE_TWICE ? REPLY_EXISTS : REPLY_OK);
+}
+
+static void conclude_loss(struct errand *errand)
+{
+    if (mover_of(errand)->has_discarded)
+        end_with(errand, REPLY_DELETED);
+    else
+        conclude(errand);
+}
+
+static bool is_condemned(struct errand *errand)
+{
+    enum journal_verdict verdict = errand_check(errand, source_of(errand));
+    return verdict == JOURNAL_STALE || verdict == JOURNAL_DOUBTFUL;
 }
 
 static void only_discard(struct errand *errand)
 {
-    errand->is_home_clean = true;
-    begin(mover_of(errand), false, conclude);
-    discard(mover_of(errand));
+    begin(mover_of(errand), is_condemned(errand) ? conclude : conclude_loss);
+    discard(errand);
 }
 
 /* A move would pass over a condemned copy, and the journal may not outlast the sweep. */
 static void after_cleaning(struct errand *errand)
 {
-    struct mover *mover = mover_of(errand);
     if (!errand->is_home_clean)
         errand_end(errand, NULL);
-    else if (errand_check(errand, source_of(mover)) != JOURNAL_CLEAN)
+    else if (is_condemned(errand))
         only_discard(errand);
     else
-        move_home(mover, false, conclude);
+        move_home(mover_of(errand), conclude);
 }
 
 static void clean(struct errand *errand)
@@ -280,8 +287,13 @@ bool move_start(struct router *router, struct call *owner, const struct destinat
                                        job == MOVE_JOB_DISCARD ? only_discard : bring);
     if (!errand)
         return false;
+    struct mover *mover = mover_of(errand);
     errand->keeps_key = true;
-    mover_of(errand)->other = 0;
-    mover_of(errand)->distrusts_home = job == MOVE_JOB_SETTLE;
+    mover->looker.other = 0;
+    mover->looker.is_for_write = false;
+    /* Without `rollout`, a proxy that lacks the change may have written the newer of the two. */
+    mover->conflict = errand_pool(errand)->rollout > 0 ? MOVE_KEEPS_HOME : MOVE_KEEPS_NEITHER;
+    if (job != MOVE_JOB_SETTLE)
+        mover->conflict = MOVE_KEEPS_BOTH;
     return true;
 }

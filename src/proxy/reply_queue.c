@@ -5,6 +5,7 @@
 #include "base/prefetch.h"
 #include "net/stream.h"
 #include "protocol/binary_write.h"
+#include "protocol/dialect.h"
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "proxy/counters.h"
@@ -101,7 +102,9 @@ static void remove_first(struct reply_queue *queue)
 
 static struct slice trailer_of(const struct slot *slot)
 {
-    return slot->ends_get ? SLICE("END\r\n") : SLICE("");
+    if (!slot->ends_get)
+        return SLICE("");
+    return slot->is_get_refused ? SLICE(ERROR_UNSUPPORTED) : SLICE("END\r\n");
 }
 
 static void keep_early(struct slot *slot, struct slice head, struct slice body)

@@ -62,8 +62,9 @@ struct slot {
     unsigned short size;
     bool is_fetch; /* a value may pass through for it */
     bool shows_cas;
-    bool is_in_get; /* its reply is one part of a multi-get's */
-    bool ends_get;  /* END follows its reply */
+    bool is_in_get;      /* its reply is one part of a multi-get's */
+    bool ends_get;       /* END follows its reply */
+    bool is_get_refused; /* an error does, in its place */
     bool is_filled;
     char text[];
 };

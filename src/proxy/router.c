@@ -102,6 +102,7 @@ void router_install(struct router *router, struct routing *routing)
         if (routing->endpoints[i].server)
             link_server(router, &router->links[i], &routing->endpoints[i]);
     }
+    router_wake(router);
     crew_report(router, CREW_INSTALLED);
 }
 
@@ -166,14 +167,34 @@ may_be_in_flight_elsewhere(const struct router *router, int listener, struct sli
            atomic_load(&router->current->endpoints[before.home].undrained) > 0;
 }
 
-enum router_answer router_find(struct router *router, int listener, struct slice key,
+/* Any server takes most requests, and one that is adopted with its pool has no old items. */
+__attribute__((noinline)) static bool awaits_first_probe(const struct routing *routing,
+                                                         const struct destination *destination,
+                                                         const struct request *request)
+{
+    bool has_one = false;
+    if (destination->home != VIEW_NO_ENDPOINT && routing->endpoints[destination->home].is_pending)
+        has_one = routing->endpoints[destination->home].has_joined || routing->era_count > 0 ||
+                  request->verb->needs || dialect_can_be_misread(request);
+    /* A pending server may turn out to be the new address of one that has been removed. */
+    for (unsigned i = 0; i < destination->other_count; i++) {
+        const struct endpoint *other = &routing->endpoints[destination->others[i].endpoint];
+        has_one |= other->is_pending || other->is_removed;
+    }
+    return has_one;
+}
+
+enum router_answer router_find(struct router *router, int listener, const struct request *request,
                                struct task *waiter, struct destination *destination)
 {
+    struct slice key = request->key;
     int pool = view_listener_pool(&router->current->view, listener);
     if (pool == VIEW_POOL_GONE)
         return ROUTER_POOL_GONE;
     destination_find(destination, router->current, listener, pool, key);
-    if (router->previous && may_be_in_flight_elsewhere(router, listener, key, destination)) {
+    if ((router->previous && may_be_in_flight_elsewhere(router, listener, key, destination)) ||
+        (router->current->has_pending &&
+         awaits_first_probe(router->current, destination, request))) {
         list_append(&router->waiters, &waiter->link);
         return ROUTER_WAIT;
     }
@@ -182,7 +203,8 @@ enum router_answer router_find(struct router *router, int listener, struct slice
 
 bool router_is_settled(struct router *router, struct task *waiter)
 {
-    if (router->previous)
+    bool is_settled = !router->previous && !router->current->has_pending;
+    if (!is_settled)
         list_append(&router->waiters, &waiter->link);
-    return !router->previous;
+    return is_settled;
 }

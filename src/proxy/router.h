@@ -59,9 +59,9 @@ enum router_answer {
     ROUTER_WAIT, /* `waiter` is run when the caller may try again */
 };
 
-enum router_answer router_find(struct router *router, int listener, struct slice key,
+enum router_answer router_find(struct router *router, int listener, const struct request *request,
                                struct task *waiter, struct destination *destination);
-/* If not, `waiter` is run when it may be. */
+/* Whether no change is under way and no server pending. If not, `waiter` is run later. */
 bool router_is_settled(struct router *router, struct task *waiter);
 
 /* NULL for VIEW_NO_ENDPOINT. */

@@ -160,6 +160,8 @@ static void write_sweep(FILE *out, const struct forecast *forecast)
     fprintf(out, "  at %u keys a second, the sweep has time for at most %.0f keys\n",
             forecast->sweep_rate,
             forecast->sweep_rate * ((double)(phase->to - phase->from) / SECOND));
+    if (forecast->sweep_takes_its_time)
+        fputs("  as `handover` is not set, a sweep that needs longer extends these times\n", out);
 }
 
 static void write_removed(FILE *out, const struct forecast *forecast)

@@ -21,7 +21,7 @@ static int find_stand_in(const struct routing *routing, unsigned pool, struct sl
 static void add_other(struct destination *destination, const struct routing *routing, int endpoint,
                       bool is_readable)
 {
-    if (endpoint == VIEW_NO_ENDPOINT || endpoint == destination->home)
+    if (endpoint == VIEW_NO_ENDPOINT || routing_is_same_cache(routing, endpoint, destination->home))
         return;
     struct other *other = destination->others;
     struct other *end = other + destination->other_count;
@@ -60,6 +60,7 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
                                                   const struct routing *routing, int listener,
                                                   struct location location, struct slice key)
 {
+    int owner = view_endpoint(&routing->view, location);
     int earlier[ROUTING_ERAS_MAX];
     for (size_t i = 0; i < routing->era_count; i++) {
         const struct era *era = &routing->eras[i];
@@ -69,6 +70,11 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
             continue;
         struct location then = destination_in_era(routing, era, listener, key);
         earlier[i] = view_endpoint(&era->view, then);
+        if (era->pauses[location.pool] && earlier[i] != VIEW_NO_ENDPOINT &&
+            !routing_is_same_cache(routing, earlier[i], owner)) {
+            destination->is_disputed = true;
+            destination->stays |= phase == ERA_HOME;
+        }
         if (phase == ERA_HOME && earlier[i] != VIEW_NO_ENDPOINT &&
             !routing->endpoints[earlier[i]].is_out &&
             era->view.config->pools[then.pool].servers[then.server].left_at == 0)
@@ -76,7 +82,6 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
     }
 
     /* An owner with no address has no journal, so nothing may stand in for it. */
-    int owner = view_endpoint(&routing->view, location);
     destination->owner = owner;
     if (destination->home == VIEW_NO_ENDPOINT && owner != VIEW_NO_ENDPOINT) {
         destination->home = find_stand_in(routing, location.pool, key);
@@ -98,7 +103,7 @@ void destination_find(struct destination *destination, const struct routing *rou
                             ? VIEW_NO_ENDPOINT
                             : routing->homes[location.pool][location.server];
     destination->owner = destination->home;
-    destination->is_guest = false;
+    destination->is_guest = destination->is_disputed = destination->stays = false;
     destination->other_count = 0;
     destination->readable_count = 0;
     if (destination->home == VIEW_NO_ENDPOINT || routing->era_count > 0)
@@ -107,7 +112,8 @@ void destination_find(struct destination *destination, const struct routing *rou
 
 bool destination_equal(const struct destination *a, const struct destination *b)
 {
-    if (a->home != b->home || a->is_guest != b->is_guest || a->other_count != b->other_count)
+    if (a->home != b->home || a->is_guest != b->is_guest || a->is_disputed != b->is_disputed ||
+        a->stays != b->stays || a->other_count != b->other_count)
         return false;
     for (unsigned i = 0; i < a->other_count; i++) {
         if (a->others[i].endpoint != b->others[i].endpoint ||

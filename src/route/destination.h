@@ -2,13 +2,16 @@
 #pragma once
 
 #include "base/slice.h"
+#include "route/journal.h"
 #include "route/routing.h"
 
 struct destination {
     unsigned pool;
-    int owner;     /* by the present view, whatever its health */
-    int home;      /* where requests go, or VIEW_NO_ENDPOINT */
-    bool is_guest; /* its home is a stand-in */
+    int owner;        /* by the present view, whatever its health */
+    int home;         /* where requests go, or VIEW_NO_ENDPOINT */
+    bool is_guest;    /* its home is a stand-in */
+    bool is_disputed; /* another proxy may have another home for it; see era_paused_for */
+    bool stays;       /* another proxy may not yet look for it anywhere else, so it is not moved */
     /* Its owner if that is not its home, and its earlier owners. A write must leave no copy there.
      */
     unsigned other_count;
@@ -24,6 +27,14 @@ void destination_find(struct destination *destination, const struct routing *rou
                       int listener_pool, struct slice key);
 /* Whether a key is handled in the same way under both. */
 bool destination_equal(const struct destination *a, const struct destination *b);
+
+/* What the key is to one of its destination's servers. */
+static inline enum journal_role destination_role(const struct destination *destination,
+                                                 int endpoint)
+{
+    return destination->is_guest && endpoint == destination->home ? JOURNAL_AS_GUEST
+                                                                  : JOURNAL_AS_OWN;
+}
 
 /* The key's place in an era's view, which may have LAYOUT_NO_SERVER. */
 struct location destination_in_era(const struct routing *routing, const struct era *era,

@@ -6,6 +6,9 @@
 #include "base/clock.h"
 #include "config/config.h"
 
+/* A sweep that has done nothing for this long is making no progress. */
+#define SWEEP_PATIENCE (60 * SECOND)
+
 const char *const era_phase_names[ERA_PHASE_COUNT] = {
     [ERA_IGNORED] = "none",      [ERA_HOME] = "rollout",  [ERA_READABLE] = "moving",
     [ERA_SWEEPING] = "sweeping", [ERA_CLOSED] = "closed", [ERA_DELETING] = "deleting",
@@ -63,7 +66,9 @@ void era_init(struct era *era, const struct view *view, const struct view *next,
 
 void era_init_copy(struct era *era, const struct era *original)
 {
-    *era = (struct era){.ended = original->ended, .inherited_at = original->inherited_at};
+    *era = (struct era){.ended = original->ended,
+                        .inherited_at = original->inherited_at,
+                        .swept_at = original->swept_at};
     view_init_copy(&era->view, &original->view);
 }
 
@@ -71,6 +76,7 @@ void era_fini(struct era *era)
 {
     view_fini(&era->view);
     free(era->phases);
+    free(era->pauses);
 }
 
 struct location era_next_member(const struct era *era, struct location from)
@@ -83,6 +89,11 @@ struct location era_next_member(const struct era *era, struct location from)
         }
     }
     return (struct location){0, LAYOUT_NO_SERVER};
+}
+
+bool era_is_empty(const struct era *era)
+{
+    return era_next_member(era, (struct location){0, 0}).server == LAYOUT_NO_SERVER;
 }
 
 bool era_has_member(const struct era *era, int endpoint)
@@ -141,10 +152,14 @@ static int64_t find_until(const struct era *era, const struct view *view, unsign
 struct config_pool era_terms(const struct era *era, const struct view *view, unsigned pool)
 {
     struct config_pool terms = view->config->pools[pool];
+    if (era->inherited_at != 0)
+        terms.rollout = 0;
+    if (!terms.sets_handover && era->swept_at != 0)
+        terms.handover =
+            MAX(terms.handover, era->swept_at + SWEEP_PATIENCE - era->ended - terms.rollout);
     if (era->inherited_at == 0)
         return terms;
     int64_t left = (find_until(era, view, pool) - era->inherited_at) * SECOND;
-    terms.rollout = 0;
     if (terms.handover != CONFIG_OFF && left < terms.handover)
         terms.handover = left;
     return terms;
@@ -171,6 +186,7 @@ enum era_phase era_phase_at(const struct config_pool *pool, int64_t age, int64_t
     int64_t start = hands_over ? pool->rollout : 0;
     int64_t end = start + (hands_over ? pool->handover : 0);
     int64_t sweep = pool->sweep_after == CONFIG_OFF ? end : start + pool->sweep_after;
+    sweep = MAX(sweep, era_paused_for(pool));
     const struct {
         enum era_phase phase;
         int64_t until;

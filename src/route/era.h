@@ -32,10 +32,13 @@ static inline bool era_phase_is_swept(enum era_phase phase)
 }
 
 struct era {
-    struct view view;       /* a server that holds no moving keys has no endpoint here */
-    int64_t ended;          /* when the next view came, by clock_now; no two share it */
-    int64_t inherited_at;   /* for the era of `previous`, `ended` as Unix time; otherwise 0 */
-    enum era_phase *phases; /* by pool of the present view, in a routing; otherwise NULL */
+    struct view view;     /* a server that holds no moving keys has no endpoint here */
+    int64_t ended;        /* when the next view came, by clock_now; no two share it */
+    int64_t inherited_at; /* for the era of `previous`, `ended` as Unix time; otherwise 0 */
+    int64_t swept_at;     /* when the sweep last made progress, or 0 */
+    /* In a routing, these are by pool of the present view. Otherwise they are NULL. */
+    enum era_phase *phases;
+    bool *pauses; /* see era_paused_for */
 };
 
 /* Makes the era that `view` leaves behind when `next` replaces it. Its view is narrowed, so its
@@ -52,6 +55,7 @@ void era_fini(struct era *era);
 
 /* The first such place from `from` on, or one with LAYOUT_NO_SERVER. */
 struct location era_next_member(const struct era *era, struct location from);
+bool era_is_empty(const struct era *era);
 bool era_has_member(const struct era *era, int endpoint);
 /* Whether keys that are now in `pool` of `view` can have been on its servers. */
 bool era_concerns(const struct era *era, const struct view *view, unsigned pool);
@@ -59,13 +63,13 @@ bool era_concerns(const struct era *era, const struct view *view, unsigned pool)
 bool era_covers(const struct era *era, const struct era *other);
 
 /* A pool of `view`, with the settings that hold for this era. The era of `previous` has no rollout,
- * and its handover ends by `until`. */
+ * and its handover ends by `until`. Unless the pool sets `handover`, a sweep that makes progress
+ * extends it. */
 struct config_pool era_terms(const struct era *era, const struct view *view, unsigned pool);
 /* For how long after an era has ended a pool's keys are looked for there. */
 int64_t era_readable_for(const struct config_pool *pool);
-/* For how long a read only looks at such a key, and does not move it. For one more `rollout` after
- * ours has ended, another proxy's may not have. Its writes take keys back to their old owners, and
- * a move that crossed one would lose the key. This pause cuts across the phases. */
+/* For how long proxies may disagree about such a key's home: for one more `rollout` after ours has
+ * ended, another's may not have. In this pause, a read does not move the key. */
 int64_t era_paused_for(const struct config_pool *pool);
 /* The phase of a pool's keys `age` after the era ended. `*lasts` is how much longer that holds, or
  * INT64_MAX. */

@@ -59,6 +59,7 @@ bool forecast_init(struct forecast *forecast, const struct plan *plan, const str
         .removed_are_read_for = era_readable_for(pool),
     };
     find_phases(forecast, pool);
+    forecast->sweep_takes_its_time = forecast->sweep_moves_keys && !pool->sets_handover;
     find_removed(forecast, after, &flow->movement);
     return true;
 }

@@ -17,10 +17,11 @@ struct forecast {
     size_t phase_count; /* 0 if the change is not remembered */
     int64_t reads_move_from;
     bool sweep_moves_keys;
+    bool sweep_takes_its_time; /* it extends the handover for as long as it makes progress */
 
     const struct config_server **removed; /* the old pool's servers that no new pool has */
     size_t removed_count;
-    int64_t removed_are_read_for; /* at the most */
+    int64_t removed_are_read_for; /* at the most, unless the sweep extends that */
 };
 
 /* False, with nothing to finish, if the flow leaves nothing to hand over. */

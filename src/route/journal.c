@@ -7,10 +7,9 @@
 
 #include "base/alloc.h"
 #include "base/list.h"
+#include "route/bitmap.h"
 
 #define BUCKETS_LEAST 64
-/* With two bits a key, 200,000 keys match 1% of all others, and a million 14%. */
-#define BITMAP_BITS (UINT32_C(1) << 22)
 /* Others get the lock after this many guests. */
 #define GUESTS_AT_ONCE 1024
 
@@ -30,13 +29,14 @@ struct entry {
     int listener;
     uint8_t state;
     uint8_t size;
+    bool is_foreign; /* it is or was a guest, and has not become the server's own since */
     char key[];
 };
 
 struct journal {
     pthread_mutex_t lock;
     struct journal_budget *budget;
-    _Atomic bool *is_active;
+    _Atomic unsigned *roles;
     journal_ticket clock;
 
     struct entry **buckets;
@@ -47,41 +47,49 @@ struct journal {
     size_t unlisted_doubts; /* those that found no memory for an entry; the bitmap has their keys */
     size_t bytes;
 
-    uint64_t *bitmap; /* or NULL */
-    bool matches_all;
-    journal_ticket folded; /* when the bitmap last gained anything */
+    /* Guests fold apart, so that however many there are, they match none of the server's keys. */
+    struct bitmap stale;
+    struct bitmap guests;
+    struct bitmap former_guests;
+    journal_ticket folded; /* when the first or the last of these last gained anything */
+    uint64_t cutoff;       /* or 0; see journal_set_cutoff */
     uint64_t pools;        /* of every key recorded since the journal was last empty */
 };
 
-/* The bitmap */
+/* The bitmaps */
 
 static bool needs_purge(const struct journal *journal)
 {
-    return journal->bitmap || journal->matches_all;
+    return !bitmap_is_empty(&journal->stale) || !bitmap_is_empty(&journal->former_guests);
 }
 
-static void bitmap_add(struct journal *journal, struct slice key)
+static bool is_suspect(const struct journal *journal, struct slice key, enum journal_role role)
 {
-    uint64_t hash = XXH3_64bits(key.data, key.size);
-    if (!journal->bitmap && !journal->matches_all)
-        journal->bitmap = calloc(BITMAP_BITS / 64, sizeof *journal->bitmap);
-    /* Without memory for one, every key is a suspect. */
-    journal->matches_all |= !journal->bitmap;
-    for (int i = 0; journal->bitmap && i < 2; i++, hash >>= 32)
-        journal->bitmap[hash % BITMAP_BITS / 64] |= UINT64_C(1) << (hash % 64);
+    return bitmap_matches(&journal->stale, key) ||
+           (role == JOURNAL_AS_GUEST && bitmap_matches(&journal->former_guests, key));
+}
+
+static void note_fold(struct journal *journal)
+{
     journal->folded = ++journal->clock;
+    journal->cutoff = 0;
 }
 
-static bool bitmap_matches(const struct journal *journal, struct slice key)
+static void fold_key(struct journal *journal, struct bitmap *bitmap, struct slice key)
 {
-    if (journal->matches_all || !journal->bitmap)
-        return journal->matches_all;
-    uint64_t hash = XXH3_64bits(key.data, key.size);
-    for (int i = 0; i < 2; i++, hash >>= 32) {
-        if (!(journal->bitmap[hash % BITMAP_BITS / 64] & UINT64_C(1) << (hash % 64)))
-            return false;
-    }
-    return true;
+    bitmap_add(bitmap, key);
+    if (bitmap != &journal->guests)
+        note_fold(journal);
+}
+
+/* Leaves `from` empty. */
+static void fold_bitmap(struct journal *journal, struct bitmap *to, struct bitmap *from)
+{
+    if (bitmap_is_empty(from))
+        return;
+    bitmap_add_all(to, from);
+    bitmap_clear(from);
+    note_fold(journal);
 }
 
 /* The table */
@@ -161,12 +169,19 @@ static void remove_at(struct journal *journal, struct entry **place)
     free(entry);
 }
 
-static void remove_all(struct journal *journal, enum state state, bool folds)
+static struct bitmap *bitmap_for(struct journal *journal, const struct entry *entry)
+{
+    if (entry->state == STATE_GUEST)
+        return &journal->guests;
+    return entry->is_foreign ? &journal->former_guests : &journal->stale;
+}
+
+static void remove_all(struct journal *journal, enum state state)
 {
     LIST_EACH (link, &journal->lists[state]) {
         struct entry *entry = CONTAINER_OF(link, struct entry, link);
-        if (folds && entry->changed != 0)
-            bitmap_add(journal, key_of(entry));
+        if (state != STATE_CLEAN && entry->changed != 0)
+            fold_key(journal, bitmap_for(journal, entry), key_of(entry));
         remove_at(journal, find(journal, key_of(entry)));
     }
 }
@@ -182,12 +197,11 @@ static void make_room(struct journal *journal)
 {
     if (!is_too_large(journal))
         return;
-    bool is_enough = journal->counts[STATE_CLEAN] > entry_count(journal) / 2;
-    remove_all(journal, STATE_CLEAN, false);
-    if (is_enough)
-        return;
-    remove_all(journal, STATE_STALE, true);
-    remove_all(journal, STATE_GUEST, true);
+    /* Those whose loss costs least go first. */
+    static const enum state order[] = {STATE_CLEAN, STATE_GUEST, STATE_STALE};
+    size_t enough = entry_count(journal) / 2;
+    for (size_t i = 0; i < COUNT_OF(order) && entry_count(journal) >= enough; i++)
+        remove_all(journal, order[i]);
 }
 
 /* A new entry is clean. Returns NULL when out of memory. */
@@ -216,7 +230,8 @@ static struct entry *find_or_add(struct journal *journal, struct slice key)
 
 static void set_clean(struct journal *journal, struct entry *entry)
 {
-    if (bitmap_matches(journal, key_of(entry)))
+    entry->is_foreign = false;
+    if (is_suspect(journal, key_of(entry), JOURNAL_AS_GUEST))
         set_state(journal, entry, STATE_CLEAN);
     else
         remove_at(journal, find(journal, key_of(entry)));
@@ -227,24 +242,32 @@ static void lock(struct journal *journal)
     pthread_mutex_lock(&journal->lock);
 }
 
+static bool is_empty(const struct journal *journal)
+{
+    return entry_count(journal) == 0 && !needs_purge(journal) && bitmap_is_empty(&journal->guests);
+}
+
 static void unlock(struct journal *journal)
 {
-    bool is_active = entry_count(journal) > 0 || needs_purge(journal);
-    if (is_active != *journal->is_active)
-        *journal->is_active = is_active;
-    if (!is_active)
+    unsigned roles = needs_purge(journal) ? JOURNAL_AS_GUEST : 0;
+    if (journal->counts[STATE_STALE] > 0 || !bitmap_is_empty(&journal->stale))
+        roles = JOURNAL_AS_OWN | JOURNAL_AS_GUEST;
+    if (roles != *journal->roles)
+        *journal->roles = roles;
+    if (is_empty(journal)) {
         journal->pools = 0;
-    if (!is_active && journal->bucket_count > BUCKETS_LEAST)
-        resize(journal, BUCKETS_LEAST);
+        if (journal->bucket_count > BUCKETS_LEAST)
+            resize(journal, BUCKETS_LEAST);
+    }
     pthread_mutex_unlock(&journal->lock);
 }
 
-struct journal *journal_new(struct journal_budget *budget, _Atomic bool *is_active)
+struct journal *journal_new(struct journal_budget *budget, _Atomic unsigned *roles)
 {
     struct journal *journal = must_calloc(1, sizeof *journal);
     pthread_mutex_init(&journal->lock, NULL);
     journal->budget = budget;
-    journal->is_active = is_active;
+    journal->roles = roles;
     journal->buckets = must_calloc(BUCKETS_LEAST, sizeof(struct entry *));
     journal->bucket_count = BUCKETS_LEAST;
     for (size_t i = 0; i < STATE_COUNT; i++)
@@ -260,36 +283,43 @@ void journal_free(struct journal *journal)
     }
     pthread_mutex_destroy(&journal->lock);
     free(journal->buckets);
-    free(journal->bitmap);
+    bitmap_clear(&journal->stale);
+    bitmap_clear(&journal->guests);
+    bitmap_clear(&journal->former_guests);
     free(journal);
 }
 
 /* Recording */
 
 /* Returns NULL if there was only the bitmap to record it in. */
-static struct entry *record(struct journal *journal, struct slice key, unsigned pool)
+static struct entry *record(struct journal *journal, struct slice key)
 {
-    journal->pools |= JOURNAL_POOL(pool);
     struct entry *entry = find_or_add(journal, key);
     if (!entry)
-        bitmap_add(journal, key);
+        fold_key(journal, &journal->stale, key);
     return entry;
+}
+
+static void mark(struct journal *journal, struct slice key)
+{
+    struct entry *entry = record(journal, key);
+    if (entry)
+        set_state(journal, entry, STATE_STALE);
 }
 
 void journal_mark(struct journal *journal, struct slice key, unsigned pool)
 {
     lock(journal);
-    struct entry *entry = record(journal, key, pool);
-    if (entry)
-        set_state(journal, entry, STATE_STALE);
+    journal->pools |= JOURNAL_POOL(pool);
+    mark(journal, key);
     unlock(journal);
 }
 
 static void mark_all(struct journal *journal)
 {
-    journal->matches_all = true;
+    journal->stale.matches_all = true;
     journal->pools = JOURNAL_EVERY_POOL;
-    journal->folded = ++journal->clock;
+    note_fold(journal);
     for (size_t i = 0; i < journal->bucket_count; i++) {
         for (struct entry **place = &journal->buckets[i]; *place;) {
             if ((*place)->doubts > 0)
@@ -307,10 +337,47 @@ void journal_mark_all(struct journal *journal)
     unlock(journal);
 }
 
+void journal_mark_older(struct journal *journal, uint64_t cutoff)
+{
+    lock(journal);
+    /* A key that is suspect already may have become so after that item was stored. */
+    journal->cutoff = needs_purge(journal) ? 0 : cutoff;
+    journal->stale.matches_all = true;
+    journal->pools = JOURNAL_EVERY_POOL;
+    journal->folded = ++journal->clock;
+    remove_all(journal, STATE_CLEAN);
+    unlock(journal);
+}
+
+void journal_copy(struct journal *journal, struct journal *from)
+{
+    lock(journal);
+    lock(from);
+    journal->pools |= from->pools;
+    if (needs_purge(from) || !bitmap_is_empty(&from->guests)) {
+        uint64_t cutoff = needs_purge(journal) ? 0 : from->cutoff;
+        bitmap_add_all(&journal->stale, &from->stale);
+        bitmap_add_all(&journal->former_guests, &from->former_guests);
+        bitmap_add_all(&journal->former_guests, &from->guests);
+        note_fold(journal);
+        journal->cutoff = bitmap_is_empty(&from->guests) ? cutoff : 0;
+        remove_all(journal, STATE_CLEAN);
+    }
+    for (size_t i = 0; i < from->bucket_count; i++) {
+        for (const struct entry *entry = from->buckets[i]; entry; entry = entry->next) {
+            if (entry->state != STATE_CLEAN)
+                mark(journal, key_of(entry));
+        }
+    }
+    unlock(from);
+    unlock(journal);
+}
+
 void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool)
 {
     lock(journal);
-    struct entry *entry = record(journal, key, pool);
+    journal->pools |= JOURNAL_POOL(pool);
+    struct entry *entry = record(journal, key);
     journal->doubts++;
     if (entry) {
         entry->doubts++;
@@ -333,7 +400,7 @@ void journal_end_doubt(struct journal *journal, struct slice key)
     if (entry)
         set_state(journal, entry, STATE_STALE);
     else
-        bitmap_add(journal, key);
+        fold_key(journal, &journal->stale, key);
     unlock(journal);
 }
 
@@ -359,30 +426,35 @@ void journal_add_guest(struct journal *journal, struct slice key, unsigned pool,
 {
     lock(journal);
     /* A key that became a suspect while its write was under way stays one. */
-    bool is_suspect = !*find(journal, key) && bitmap_matches(journal, key);
-    struct entry *entry = record(journal, key, pool);
+    bool is_stale = !*find(journal, key) && is_suspect(journal, key, JOURNAL_AS_GUEST);
+    journal->pools |= JOURNAL_POOL(pool);
+    struct entry *entry = record(journal, key);
     if (entry) {
         entry->listener = listener;
+        entry->is_foreign = true;
         set_state(journal, entry,
-                  is_suspect || entry->state == STATE_STALE ? STATE_STALE : STATE_GUEST);
+                  is_stale || entry->state == STATE_STALE ? STATE_STALE : STATE_GUEST);
     }
     unlock(journal);
 }
 
 /* Consulting */
 
-enum journal_verdict journal_check(struct journal *journal, struct slice key, uint64_t pools,
-                                   journal_ticket *ticket)
+enum journal_verdict journal_check(struct journal *journal, struct slice key,
+                                   enum journal_role role, uint64_t pools,
+                                   struct journal_finding *finding)
 {
     lock(journal);
     const struct entry *entry = *find(journal, key);
-    bool is_suspect = (journal->pools & pools) && bitmap_matches(journal, key);
-    bool is_stale = entry ? entry->state == STATE_STALE : is_suspect;
-    enum journal_verdict verdict = is_stale ? JOURNAL_STALE : JOURNAL_CLEAN;
-    if ((entry && entry->doubts > 0) || (is_suspect && journal->unlisted_doubts > 0))
+    bool is_matched = (journal->pools & pools) && is_suspect(journal, key, role);
+    enum journal_verdict verdict = JOURNAL_CLEAN;
+    if ((entry && entry->doubts > 0) || (is_matched && journal->unlisted_doubts > 0))
         verdict = JOURNAL_DOUBTFUL;
-    if (ticket)
-        *ticket = journal->clock;
+    else if (entry ? entry->state == STATE_STALE : is_matched)
+        verdict = entry || journal->cutoff == 0 ? JOURNAL_STALE : JOURNAL_STALE_IF_OLD;
+    if (finding)
+        *finding = (struct journal_finding){journal->clock,
+                                            verdict == JOURNAL_STALE_IF_OLD ? journal->cutoff : 0};
     unlock(journal);
     return verdict;
 }
@@ -391,7 +463,7 @@ bool journal_note_deleting(struct journal *journal, struct slice key)
 {
     lock(journal);
     bool is_listed = *find(journal, key) != NULL;
-    bool is_matched = !is_listed && bitmap_matches(journal, key);
+    bool is_matched = !is_listed && is_suspect(journal, key, JOURNAL_AS_GUEST);
     struct entry *entry = is_matched ? find_or_add(journal, key) : NULL;
     if (entry) {
         set_state(journal, entry, STATE_STALE);
@@ -408,7 +480,8 @@ void journal_note_deleted(struct journal *journal, struct slice key, journal_tic
     struct entry *entry = *find(journal, key);
     if (entry && entry->changed <= ticket && entry->doubts == 0)
         set_clean(journal, entry);
-    else if (!entry && is_in_use && journal->folded <= ticket && bitmap_matches(journal, key))
+    else if (!entry && is_in_use && journal->folded <= ticket &&
+             is_suspect(journal, key, JOURNAL_AS_GUEST))
         find_or_add(journal, key);
     unlock(journal);
 }
@@ -418,8 +491,15 @@ void journal_note_deleted(struct journal *journal, struct slice key, journal_tic
 struct journal_summary journal_summarise(struct journal *journal)
 {
     lock(journal);
-    struct journal_summary summary = {journal->counts[STATE_STALE], journal->counts[STATE_GUEST],
-                                      journal->doubts, needs_purge(journal), journal->clock};
+    struct journal_summary summary = {
+        .stale = journal->counts[STATE_STALE],
+        .guests = journal->counts[STATE_GUEST],
+        .doubts = journal->doubts,
+        .is_empty = is_empty(journal),
+        .needs_purge = needs_purge(journal),
+        .cutoff = journal->cutoff,
+        .ticket = journal->clock,
+    };
     unlock(journal);
     return summary;
 }
@@ -470,6 +550,24 @@ void journal_judge_guests(struct journal *journal,
     unlock(journal);
 }
 
+void journal_evict_folded_guests(struct journal *journal)
+{
+    lock(journal);
+    fold_bitmap(journal, &journal->former_guests, &journal->guests);
+    unlock(journal);
+}
+
+void journal_forget_owners(struct journal *journal)
+{
+    lock(journal);
+    fold_bitmap(journal, &journal->stale, &journal->former_guests);
+    for (size_t i = 0; i < journal->bucket_count; i++) {
+        for (struct entry *entry = journal->buckets[i]; entry; entry = entry->next)
+            entry->is_foreign &= entry->state == STATE_GUEST;
+    }
+    unlock(journal);
+}
+
 void journal_forget_pools(struct journal *journal)
 {
     lock(journal);
@@ -478,14 +576,27 @@ void journal_forget_pools(struct journal *journal)
     unlock(journal);
 }
 
+static bool is_unchanged_since(const struct journal *journal, journal_ticket ticket)
+{
+    return journal->folded <= ticket && journal->unlisted_doubts == 0;
+}
+
+void journal_set_cutoff(struct journal *journal, journal_ticket ticket, uint64_t cutoff)
+{
+    lock(journal);
+    if (cutoff == 0 || (needs_purge(journal) && is_unchanged_since(journal, ticket)))
+        journal->cutoff = cutoff;
+    unlock(journal);
+}
+
 void journal_note_purged(struct journal *journal, journal_ticket ticket)
 {
     lock(journal);
-    if (journal->folded <= ticket && journal->unlisted_doubts == 0) {
-        free(journal->bitmap);
-        journal->bitmap = NULL;
-        journal->matches_all = false;
-        remove_all(journal, STATE_CLEAN, false);
+    if (is_unchanged_since(journal, ticket)) {
+        bitmap_clear(&journal->stale);
+        bitmap_clear(&journal->former_guests);
+        journal->cutoff = 0;
+        remove_all(journal, STATE_CLEAN);
     }
     unlock(journal);
 }

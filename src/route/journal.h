@@ -26,9 +26,15 @@ struct journal_budget {
     _Atomic size_t users; /* journals that have keys */
 };
 
-/* `*is_active` is kept true while the journal has anything to say, so that a request can pass it by
- * with no lock. */
-struct journal *journal_new(struct journal_budget *budget, _Atomic bool *is_active);
+/* What a key is to the server. */
+enum journal_role {
+    JOURNAL_AS_OWN = 1,   /* by the present placement or an earlier one */
+    JOURNAL_AS_GUEST = 2, /* the server stands in for its owner, or may */
+};
+
+/* `*roles` is kept to those in which some key is not clean, so that any other request can pass the
+ * journal by with no lock. */
+struct journal *journal_new(struct journal_budget *budget, _Atomic unsigned *roles);
 void journal_free(struct journal *journal);
 
 /* Recording */
@@ -37,6 +43,10 @@ void journal_free(struct journal *journal);
 void journal_mark(struct journal *journal, struct slice key, unsigned pool);
 /* The same for every key. */
 void journal_mark_all(struct journal *journal);
+/* The same for every item whose CAS number is below `cutoff`. */
+void journal_mark_older(struct journal *journal, uint64_t cutoff);
+/* The same for whatever `from` lists, guests included. The control thread only. */
+void journal_copy(struct journal *journal, struct journal *from);
 /* A write of the key has timed out and may yet run. One journal_end_doubt must follow, once it no
  * longer can. */
 void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool);
@@ -51,16 +61,23 @@ void journal_add_guest(struct journal *journal, struct slice key, unsigned pool,
 
 enum journal_verdict {
     JOURNAL_CLEAN,
-    JOURNAL_STALE,    /* delete it first */
-    JOURNAL_DOUBTFUL, /* a delete would not help yet */
+    JOURNAL_STALE,        /* delete it first */
+    JOURNAL_STALE_IF_OLD, /* the same, if its CAS number is below the cutoff */
+    JOURNAL_DOUBTFUL,     /* a delete would not help yet */
 };
 
 /* A moment in a journal's life. */
 typedef uint64_t journal_ticket;
 
-/* `pools` are those to which the key may belong. `ticket` may be NULL. */
-enum journal_verdict journal_check(struct journal *journal, struct slice key, uint64_t pools,
-                                   journal_ticket *ticket);
+struct journal_finding {
+    journal_ticket ticket;
+    uint64_t cutoff; /* 0 unless the verdict is JOURNAL_STALE_IF_OLD */
+};
+
+/* `pools` are those to which the key may belong. `finding` may be NULL. */
+enum journal_verdict journal_check(struct journal *journal, struct slice key,
+                                   enum journal_role role, uint64_t pools,
+                                   struct journal_finding *finding);
 /* A stale key is about to be deleted. It stays stale until then even if a purge ends meanwhile, so
  * that no write overtakes the delete. Returns false if one has just ended. */
 bool journal_note_deleting(struct journal *journal, struct slice key);
@@ -75,7 +92,9 @@ struct journal_summary {
     size_t stale; /* keys that wait for their delete, doubtful ones included */
     size_t guests;
     size_t doubts; /* writes that have timed out and may yet run */
+    bool is_empty;
     bool needs_purge;
+    uint64_t cutoff; /* or 0 */
     journal_ticket ticket;
 };
 
@@ -97,7 +116,15 @@ void journal_judge_guests(struct journal *journal,
                           enum journal_guest (*judge)(void *context, struct slice key,
                                                       int listener),
                           void *context);
+/* Some guests may have left. Those that have been folded cannot be judged, so all of them have. */
+void journal_evict_folded_guests(struct journal *journal);
+/* Keys are about to change owners, so a guest that has left may become the server's own. */
+void journal_forget_owners(struct journal *journal);
 /* Keys may have changed pools, so the bitmap now holds for all of them. */
 void journal_forget_pools(struct journal *journal);
+/* An item that was stored after `ticket` got this CAS number, as clients see it. Until the next
+ * fold, an item with a higher one is newer than anything that the bitmap stands for, so a fresh
+ * value is safe however long a purge takes. 0 withdraws the number. */
+void journal_set_cutoff(struct journal *journal, journal_ticket ticket, uint64_t cutoff);
 /* Every key that the bitmap matched at `ticket` is gone from the server. */
 void journal_note_purged(struct journal *journal, journal_ticket ticket);

@@ -1,4 +1,5 @@
 sources += files(
+  'bitmap.c',
   'destination.c',
   'era.c',
   'forecast.c',
@@ -12,5 +13,6 @@ sources += files(
   'stray.c',
   'survey.c',
   'tally.c',
+  'vacated.c',
   'view.c',
 )

@@ -9,6 +9,7 @@
 #include "base/tls_profile.h"
 #include "config/config.h"
 #include "route/server.h"
+#include "route/vacated.h"
 
 /* Gives addresses their endpoint numbers while a routing is built. */
 struct numbering {
@@ -37,6 +38,7 @@ static void occupy(struct endpoint *endpoint, struct server *server)
     endpoint->server = server;
     endpoint->is_out = server->is_out;
     endpoint->identity = server->identity;
+    endpoint->cache = server->cache;
     endpoint->replaced_at = server->replaced_at;
 }
 
@@ -199,11 +201,11 @@ struct routing *routing_new(const struct routing_plan *plan)
     const struct config *config = routing->view.config;
     routing->config = config;
     routing->book = plan->book;
+    routing->vacated = vacated_new();
     build_endpoints(routing, plan);
 
     routing->homes = must_calloc(config->pool_count, sizeof(int *));
     routing->pool_tallies = must_calloc(config->pool_count, sizeof(struct pool_tally *));
-    routing->pauses = must_calloc(config->pool_count, sizeof *routing->pauses);
     size_t *home_counts = must_calloc(config->pool_count, sizeof *home_counts);
     for (size_t i = 0; i < config->pool_count; i++) {
         home_counts[i] = find_homes(routing, i);
@@ -218,10 +220,11 @@ struct routing *routing_new(const struct routing_plan *plan)
 }
 
 void routing_add_era(struct routing *routing, const struct routing *previous, const struct era *era,
-                     enum era_phase *phases)
+                     enum era_phase *phases, bool *pauses)
 {
     routing->eras = must_grow(routing->eras, routing->era_count, sizeof *routing->eras);
     era_init_copy(&routing->eras[routing->era_count], era);
+    routing->eras[routing->era_count].pauses = pauses;
     routing->eras[routing->era_count++].phases = phases;
     find_repeats(routing);
     ERA_EACH_MEMBER (era, at) {
@@ -252,7 +255,7 @@ void routing_free(struct routing *routing)
     view_fini(&routing->view);
     free(routing->eras);
     free(routing->homes);
-    free(routing->pauses);
+    free(routing->vacated);
     free(routing->repeats);
     free(routing->pool_tallies);
     free(routing->endpoints);

@@ -1,6 +1,6 @@
 /* What workers route by: a view, the health of its servers, and the earlier views whose servers may
- * still hold keys. The control thread builds it, and after that only `undrained` changes, so any
- * thread may read it. */
+ * still hold keys. The control thread builds it, and after that only `undrained` and `vacated`
+ * change, so any thread may read it. */
 #pragma once
 
 #include <stddef.h>
@@ -12,8 +12,9 @@
 struct journal_budget;
 struct tally_book;
 struct tls_profile;
+struct vacated;
 
-#define ROUTING_ERAS_MAX 64
+#define ROUTING_ERAS_MAX 256
 
 /* A server keeps its number from one routing to the next, and a number is not reused until a
  * routing has gone without it. */
@@ -22,12 +23,15 @@ struct endpoint {
     /* How many routers may still have requests there that the previous routing sent. */
     _Atomic unsigned undrained;
     bool is_out;
+    bool is_pending;   /* its first probe has not ended, and some requests wait for that */
+    bool has_joined;   /* while it is pending: it may hold old items */
     bool is_removed;   /* only eras have it */
     bool is_listed;    /* by a pool of the present view, and not as leaving */
     bool has_stand_in; /* in each such pool */
     unsigned pool;     /* one of them, or 0 */
     int64_t timeout;   /* the longest of those pools' */
-    uint64_t identity; /* these two are the server's, when the routing was built */
+    uint64_t identity; /* these three are the server's, when the routing was built */
+    uint64_t cache;
     int64_t replaced_at;
     struct tls_profile *tls; /* NULL for plain text */
 };
@@ -41,7 +45,8 @@ struct routing {
     size_t endpoint_count; /* never less than in the previous routing */
     struct era *eras;      /* the latest first */
     size_t era_count;
-    bool *pauses;  /* by pool: whether some era is in its pause */
+    struct vacated *vacated;
+    bool has_pending;
     bool *repeats; /* by listener: an earlier one has the same pool, and had in every era */
     struct tally_book *book;
 };
@@ -61,8 +66,14 @@ struct routing_plan {
 
 struct routing *routing_new(const struct routing_plan *plan);
 /* Before it is shared, and the latest first. Copies `era`, whose endpoints must be in use in
- * `previous`. Takes `phases`. */
+ * `previous`. Takes `phases` and `pauses`. */
 void routing_add_era(struct routing *routing, const struct routing *previous, const struct era *era,
-                     enum era_phase *phases);
+                     enum era_phase *phases, bool *pauses);
+/* Whether two endpoints, of which either may be VIEW_NO_ENDPOINT, lead to one memcached. */
+static inline bool routing_is_same_cache(const struct routing *routing, int a, int b)
+{
+    return a != VIEW_NO_ENDPOINT && b != VIEW_NO_ENDPOINT &&
+           routing->endpoints[a].cache == routing->endpoints[b].cache;
+}
 /* Freeing NULL does nothing. */
 void routing_free(struct routing *routing);

@@ -1,10 +1,11 @@
-/* One memcached, however many pools or names lead to it. It outlives the routings that hold it, and
- * only the control thread retains and releases it. */
+/* One address of a memcached, however many pools or names lead to it. It outlives the routings that
+ * hold it, and only the control thread retains and releases it. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "base/address.h"
+#include "protocol/dialect.h"
 #include "route/tally.h"
 
 struct journal_budget;
@@ -18,30 +19,48 @@ enum complaint {
 
 struct server {
     /* Any thread. */
-    _Atomic bool has_journal; /* false while `journal` is empty */
+    _Atomic unsigned journal_roles; /* of the keys that `journal` has anything to say about */
+    _Atomic unsigned abilities;     /* those of `dialect` */
     struct journal *journal;
     uint64_t cas_offset; /* see protocol/cas.h */
     struct socket_address address;
     char name[SOCKET_ADDRESS_TEXT_SIZE];
-    _Atomic unsigned complaints;     /* that the control thread has not read */
-    _Atomic bool is_failing;         /* from a worker's failure until a probe is answered */
-    _Atomic int64_t confirmed_at;    /* when the last probe that it answered was sent */
+    _Atomic unsigned complaints;  /* that the control thread has not read */
+    _Atomic bool is_failing;      /* from a worker's failure until a probe is answered */
+    _Atomic int64_t confirmed_at; /* when the last probe that it answered was sent */
+    _Atomic int64_t
+        identified_at; /* the same for a whole probe, or 0 once its connection has ended */
+    _Atomic uint64_t identified_as;  /* `identity`, as of then */
     _Atomic int64_t answering_since; /* or 0 after a failed probe */
     _Atomic int64_t flush_due; /* the Unix time of the last delayed flush_all that it agreed to */
+    _Atomic bool owes_flush;   /* it has missed a client's flush_all */
 
     /* The control thread only. */
     unsigned references;
+    struct dialect dialect;
+    int64_t arrived_at;
+    bool is_pending; /* until its first probe has ended */
+    bool has_joined; /* and the journal does not yet know of its old items; see upkeep/marker.h */
+    uint32_t marker; /* the flags of the latest marker of a join that this proxy has used, or 0 */
     bool is_out;
+    char problem[256]; /* why it last went out */
     uint64_t outages;
-    uint64_t identity;   /* of its process, or 0 while that is unknown */
-    int64_t replaced_at; /* when another process was last found there, or 0 */
-    bool is_swept;       /* it has left its pools, and holds none of their keys; by handover.c */
+    uint64_t identity;      /* of its process, or 0 while that is unknown */
+    uint64_t cache;         /* addresses that lead to one memcached share this number */
+    int64_t clock_offset;   /* the seconds by which its clock is ahead */
+    int64_t replaced_at;    /* when another process was last found there, or 0 */
+    uint64_t keys_given_up; /* by the sweep, since it was last listed */
+    bool is_swept;          /* it has left its pools, and holds none of their keys; by handover.c */
 
     struct server_tally tallies[]; /* by router */
 };
 
 struct server *server_new(const struct socket_address *address, unsigned routers,
                           struct journal_budget *budget);
+/* Its keys could be listed, or that was refused. */
+void server_note_listing(struct server *server, bool is_refused);
+/* Gives it a `cache` that no other server has. */
+void server_renumber(struct server *server);
 struct server *server_retain(struct server *server);
 /* Releasing NULL does nothing. */
 void server_release(struct server *server);

@@ -1,14 +1,14 @@
 #include "route/stray.h"
 
-static enum stray_fate fate_in(enum era_phase phase, const struct destination *destination,
-                               int endpoint)
+static enum stray_fate fate_in(const struct routing *routing, enum era_phase phase,
+                               const struct destination *destination, int endpoint)
 {
     /* A change of routing waits for an errand by its home. */
     if (destination->home == VIEW_NO_ENDPOINT)
         return STRAY_WAITS;
-    if (phase == ERA_DELETING && destination->home != endpoint)
+    if (phase == ERA_DELETING && !routing_is_same_cache(routing, destination->home, endpoint))
         return STRAY_IS_DELETED;
-    bool can_move = destination->home == destination->owner;
+    bool can_move = destination->home == destination->owner && !destination->stays;
     return phase == ERA_SWEEPING && can_move ? STRAY_MOVES : STRAY_WAITS;
 }
 
@@ -38,7 +38,7 @@ void stray_judge(struct stray *stray, const struct routing *routing, int endpoin
             continue;
         struct destination destination;
         destination_find(&destination, routing, listener, pool, key);
-        if (destination.owner == endpoint) {
+        if (routing_is_same_cache(routing, destination.owner, endpoint)) {
             stray->fate = STRAY_NOT;
             return;
         }
@@ -48,7 +48,7 @@ void stray_judge(struct stray *stray, const struct routing *routing, int endpoin
             if (phase != ERA_IGNORED &&
                 view_endpoint(&era->view, destination_in_era(routing, era, listener, key)) ==
                     endpoint)
-                consider(stray, era, &destination, fate_in(phase, &destination, endpoint));
+                consider(stray, era, &destination, fate_in(routing, phase, &destination, endpoint));
         }
     }
 }

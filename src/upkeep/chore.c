@@ -37,13 +37,14 @@ static void finish_job(struct call *call, const struct reply *reply)
     wake(chore);
 }
 
-static void start_next(struct chore *chore)
+/* Returns false if the key has to wait. */
+static bool start_next(struct chore *chore)
 {
+    size_t offset = chore->offset;
     struct heap *heap = &chore->router->loop->heap;
     struct slice key = key_batch_next(&chore->keys, &chore->offset);
     struct job *job = heap_get(heap, sizeof *job);
     enum chore_start result = CHORE_FAILED;
-    chore->started++;
     if (job) {
         *job = (struct job){{.finish = finish_job, .key = key}, chore};
         result = chore->start(chore, &job->call);
@@ -55,6 +56,11 @@ static void start_next(struct chore *chore)
     } else if (job) {
         heap_put(heap, job, sizeof *job);
     }
+    if (result == CHORE_WAITS)
+        chore->offset = offset;
+    else
+        chore->started++;
+    return result != CHORE_WAITS;
 }
 
 /* Returns how long to wait before starting more keys, or 0 to wait for a reply. */
@@ -71,7 +77,8 @@ static int64_t start_some(struct chore *chore, int64_t now)
     for (unsigned count = 0; chore->offset < chore->keys.size && chore->in_flight < most; count++) {
         if (chore->next_due >= burst_end || count == SKIPS_IN_A_TURN)
             return chore->next_due - now > BURST / 2 ? chore->next_due - now : BURST / 2;
-        start_next(chore);
+        if (!start_next(chore))
+            return MILLISECOND;
     }
     return 0;
 }

@@ -13,6 +13,7 @@ enum chore_start {
     CHORE_STARTED,
     CHORE_SKIPPED,
     CHORE_FAILED,
+    CHORE_WAITS, /* the same key is offered again soon */
 };
 
 struct chore {

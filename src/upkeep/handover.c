@@ -1,6 +1,7 @@
 #include "upkeep/handover.h"
 
 #include <event2/event.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -16,7 +17,7 @@
 #include "upkeep/sweep.h"
 
 /* Eras past this many are swept without waiting, so that their number stays under the limit. */
-#define ERAS_UNHURRIED (ROUTING_ERAS_MAX / 4)
+#define ERAS_UNHURRIED 16
 
 struct handover {
     struct router *router;
@@ -28,6 +29,8 @@ struct handover {
     bool has_changed;
     bool is_under_way;
     struct handover_history history;
+    uint64_t reported_keys; /* these two were given up by handovers that are complete */
+    uint64_t reported_servers;
     void (*on_news)(void *context);
     void *context;
 };
@@ -55,17 +58,18 @@ static void tell_news(void *context)
     handover->on_news(handover->context);
 }
 
-static bool is_empty(const struct era *era)
-{
-    return era_next_member(era, (struct location){0, 0}).server == LAYOUT_NO_SERVER;
-}
-
 /* Phases */
 
 static void review_again_in(const struct review *review, int64_t wait)
 {
     if (wait < review->handover->next_phase - review->now)
         review->handover->next_phase = review->now + wait;
+}
+
+/* The era of `previous` has no rollout, but other proxies may be in theirs. */
+static int64_t pause_left(const struct review *review, const struct era *era, unsigned pool)
+{
+    return era_paused_for(&review->routing->config->pools[pool]) - (review->now - era->ended);
 }
 
 /* The caller frees them. */
@@ -82,7 +86,8 @@ static enum era_phase *find_phases(const struct review *review, size_t index)
         struct config_pool terms = era_terms(era, view, i);
         phases[i] = era_phase_at(&terms, review->now - era->ended, &lasts);
         review_again_in(review, lasts);
-        if (index >= ERAS_UNHURRIED && phases[i] == ERA_READABLE)
+        /* In the pause, another proxy may still put keys there. */
+        if (index >= ERAS_UNHURRIED && phases[i] == ERA_READABLE && pause_left(review, era, i) <= 0)
             phases[i] = ERA_SWEEPING;
         if (index >= ERAS_UNHURRIED && phases[i] == ERA_CLOSED)
             phases[i] = ERA_DELETING;
@@ -103,15 +108,29 @@ static enum era_phase earliest_phase(const struct review *review, size_t index)
     return earliest;
 }
 
-/* The era of `previous` has no rollout, but other proxies may be in theirs. */
-static void find_pauses(const struct review *review, const struct era *era)
+/* The caller frees them. */
+static bool *find_pauses(const struct review *review, const struct era *era)
 {
-    struct routing *routing = review->routing;
-    for (size_t i = 0; i < routing->config->pool_count; i++) {
-        int64_t left = era_paused_for(&routing->config->pools[i]) - (review->now - era->ended);
-        if (era->phases[i] != ERA_IGNORED && left > 0) {
-            routing->pauses[i] = true;
+    size_t count = review->routing->config->pool_count;
+    bool *pauses = must_calloc(count, sizeof *pauses);
+    for (unsigned i = 0; i < count; i++) {
+        int64_t left = pause_left(review, era, i);
+        pauses[i] = left > 0 && era_concerns(era, &review->routing->view, i);
+        if (pauses[i])
             review_again_in(review, left);
+    }
+    return pauses;
+}
+
+/* Only an era that is being swept is extended, so that one which has run out stays so. */
+static void note_progress(const struct review *review)
+{
+    struct handover *handover = review->handover;
+    const struct routing *previous = review->previous;
+    for (size_t i = 0; i < previous->era_count; i++) {
+        for (size_t pool = 0; pool < previous->config->pool_count; pool++) {
+            if (previous->eras[i].phases[pool] == ERA_SWEEPING)
+                handover->eras[i].swept_at = sweep_totals(handover->sweep)->progress_at;
         }
     }
 }
@@ -142,12 +161,30 @@ static bool has_run_out(const struct review *review, int endpoint)
     return true;
 }
 
+/* Another address of the same memcached, which a pool lists, or VIEW_NO_ENDPOINT. */
+static int find_twin(const struct review *review, int endpoint)
+{
+    const struct routing *routing = review->routing;
+    uint64_t cache = review->previous->endpoints[endpoint].server->cache;
+    for (size_t i = 0; !routing->endpoints[endpoint].is_listed && i < routing->endpoint_count;
+         i++) {
+        if (routing->endpoints[i].is_listed && routing->endpoints[i].cache == cache)
+            return (int)i;
+    }
+    return VIEW_NO_ENDPOINT;
+}
+
 static void review_member(const struct review *review, struct era *era, struct location at,
                           enum era_phase phase)
 {
     int endpoint = view_endpoint(&era->view, at);
     struct server *server = review->previous->endpoints[endpoint].server;
     int64_t left_at = era->view.config->pools[at.pool].servers[at.server].left_at;
+    int twin = find_twin(review, endpoint);
+    if (twin != VIEW_NO_ENDPOINT && left_at == 0) {
+        era->view.endpoints[at.pool][at.server] = twin;
+        return;
+    }
     if (server->replaced_at >= (left_at != 0 ? left_at : era->ended) &&
         !is_still_in_pool(review, era, at)) {
         LOG_LIMITED(LOG_INFO,
@@ -180,18 +217,21 @@ static void on_swept(void *context, int endpoint, int64_t ended_before)
 }
 
 static void release(struct handover *handover, const struct server *server,
-                    const struct config_server *written)
+                    const struct config_server *written, bool is_loss)
 {
     struct handover_history *history = &handover->history;
     bool is_swept = server->is_swept && !journal_summarise(server->journal).needs_purge;
     history->release_count += history->release_count < HANDOVER_RELEASES_MAX;
     memmove(&history->releases[1], &history->releases[0],
             (history->release_count - 1) * sizeof *history->releases);
-    history->releases[0] = (struct handover_release){.time = time(NULL), .is_swept = is_swept};
+    history->releases[0] = (struct handover_release){
+        .time = time(NULL), .is_swept = is_swept, .given_up = server->keys_given_up};
     memcpy(history->releases[0].name, server->name, sizeof server->name);
     (void)snprintf(history->releases[0].address, HANDOVER_ADDRESS_SIZE, "%s",
                    written->address.text);
-    log_line(LOG_INFO, "server %s can be switched off: %s", server->name,
+    history->abandoned += is_loss && !is_swept;
+    log_line(is_loss && !is_swept ? LOG_WARNING : LOG_INFO, "server %s can be switched off: %s",
+             server->name,
              is_swept ? "it holds no more keys" : "the keys that it still has are given up");
 }
 
@@ -207,17 +247,35 @@ static const struct config_server *find_member(const struct routing *routing, in
     return NULL;
 }
 
+/* With no handover, nobody expects keys to be kept. */
+static bool hands_over(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (config->pools[i].handover != CONFIG_OFF)
+            return true;
+    }
+    return false;
+}
+
 static void review_servers(const struct review *review)
 {
     const struct routing *previous = review->previous;
     for (size_t i = 0; i < previous->endpoint_count; i++) {
-        if (review->routing->endpoints[i].is_listed)
+        if (review->routing->endpoints[i].is_listed) {
             review->routing->endpoints[i].server->is_swept = false;
+            review->routing->endpoints[i].server->keys_given_up = 0;
+        }
         if (!previous->endpoints[i].server || review->routing->endpoints[i].server)
             continue;
         const struct config_server *member = find_member(previous, (int)i);
-        if (member)
-            release(review->handover, previous->endpoints[i].server, member);
+        int twin = find_twin(review, (int)i);
+        if (member && twin != VIEW_NO_ENDPOINT)
+            log_line(LOG_INFO, "address %s is no longer used, but its memcached is, as server %s",
+                     previous->endpoints[i].server->name,
+                     review->routing->endpoints[twin].server->name);
+        else if (member)
+            release(review->handover, previous->endpoints[i].server, member,
+                    hands_over(review->routing->config));
     }
 }
 
@@ -230,7 +288,7 @@ static bool begin_era(const struct review *review)
     memmove(&handover->eras[1], &handover->eras[0], handover->count++ * sizeof(struct era));
     era_init(&handover->eras[0], &review->previous->view, &review->routing->view, review->now);
     handover->eras[0].inherited_at = review->inherited_at;
-    if (is_empty(&handover->eras[0]) || earliest_phase(review, 0) == ERA_IGNORED) {
+    if (era_is_empty(&handover->eras[0]) || earliest_phase(review, 0) == ERA_IGNORED) {
         remove_era(handover, 0);
         return false;
     }
@@ -266,7 +324,7 @@ static void review_eras(const struct review *review)
         enum era_phase phase = earliest_phase(review, i);
         ERA_EACH_MEMBER (era, at)
             review_member(review, era, at, phase);
-        if (phase == ERA_IGNORED || is_empty(era))
+        if (phase == ERA_IGNORED || era_is_empty(era))
             remove_era(handover, i);
     }
     if (handover->count > ROUTING_ERAS_MAX)
@@ -300,6 +358,25 @@ static char *describe_beginning(const struct routing *routing)
     return text;
 }
 
+static void report_completion(struct handover *handover)
+{
+    const struct sweep_totals *totals = sweep_totals(handover->sweep);
+    uint64_t keys =
+        totals->losses[SWEEP_LOSS_TIME] + totals->losses[SWEEP_LOSS_ROOM] - handover->reported_keys;
+    uint64_t servers = handover->history.abandoned - handover->reported_servers;
+    handover->reported_keys += keys;
+    handover->reported_servers += servers;
+    if (servers > 0)
+        log_line(LOG_WARNING,
+                 "the handover is complete, but it gave up %" PRIu64 " keys, and all that were "
+                 "left on %" PRIu64 " server%s that could not be swept",
+                 keys, servers, servers == 1 ? "" : "s");
+    else if (keys > 0)
+        log_line(LOG_WARNING, "the handover is complete, but it gave up %" PRIu64 " keys", keys);
+    else
+        log_line(LOG_INFO, "the handover is complete");
+}
+
 char *handover_prepare(struct handover *handover, struct routing *routing,
                        const struct routing *previous)
 {
@@ -310,13 +387,14 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
     if (!handover->router->current)
         review.inherited_at = time(NULL) + 1;
     handover->has_changed = false;
+    note_progress(&review);
     bool has_begun = begin_era(&review);
     review_eras(&review);
 
     handover->next_phase = INT64_MAX;
     for (size_t i = 0; i < handover->count; i++) {
-        routing_add_era(routing, previous, &handover->eras[i], find_phases(&review, i));
-        find_pauses(&review, &routing->eras[i]);
+        routing_add_era(routing, previous, &handover->eras[i], find_phases(&review, i),
+                        find_pauses(&review, &handover->eras[i]));
     }
     if (handover->next_phase == INT64_MAX)
         evtimer_del(handover->timer);
@@ -327,7 +405,7 @@ char *handover_prepare(struct handover *handover, struct routing *routing,
     if (handover->is_under_way && handover->count == 0) {
         /* This thread has no other use for the buffers in which the sweep moved values. */
         heap_trim(&handover->router->loop->heap);
-        log_line(LOG_INFO, "the handover is complete");
+        report_completion(handover);
     }
     handover->is_under_way = handover->count > 0;
     has_begun &= handover->count > 0 && handover->eras[0].ended == review.now;

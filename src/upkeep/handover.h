@@ -36,11 +36,13 @@ struct handover_release {
     char name[SOCKET_ADDRESS_TEXT_SIZE];
     char address[HANDOVER_ADDRESS_SIZE]; /* as it was written */
     time_t time;
-    bool is_swept; /* otherwise its remaining keys were given up */
+    bool is_swept;     /* otherwise its remaining keys were given up */
+    uint64_t given_up; /* by the sweep */
 };
 
 struct handover_history {
     uint64_t begun;
+    uint64_t abandoned; /* servers that were released with their keys */
     size_t release_count;
     struct handover_release releases[HANDOVER_RELEASES_MAX]; /* the latest first */
 };

@@ -6,49 +6,22 @@
 #include "config/config.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/arrivals.h"
 #include "upkeep/monitor.h"
-
-#define TOMBSTONES_MAX 1024
-
-/* A server that left with stale keys, in case it is ever listed again. */
-struct tombstone {
-    struct socket_address address; /* empty for a free place */
-    uint64_t identity;
-};
 
 struct health {
     struct router *router;
     struct monitor **monitors; /* by endpoint */
     size_t monitor_count;
-    struct tombstone *tombstones; /* a ring, or NULL */
-    size_t burials;
-    bool pools_have_changed; /* in the change that is settling */
+    struct arrivals *arrivals;
+    /* These two are of the change that is settling. */
+    bool pools_have_changed;
+    bool guests_may_leave;
     bool has_changed;
     struct task news;
     void (*on_news)(void *context);
     void *context;
 };
-
-static void bury(struct health *health, const struct server *server)
-{
-    if (!health->tombstones)
-        health->tombstones = must_calloc(TOMBSTONES_MAX, sizeof *health->tombstones);
-    health->tombstones[health->burials++ % TOMBSTONES_MAX] =
-        (struct tombstone){server->address, server->identity};
-}
-
-static void watch_over(struct health *health, struct server *server, size_t endpoint)
-{
-    struct monitor *monitor = monitor_new(health->router, server, (int)endpoint, &health->news);
-    health->monitors[endpoint] = monitor;
-    for (size_t i = 0; i < health->burials && i < TOMBSTONES_MAX; i++) {
-        struct tombstone *tombstone = &health->tombstones[i];
-        if (socket_address_compare(&tombstone->address, &server->address) == 0) {
-            monitor_suspect(monitor, tombstone->identity);
-            *tombstone = (struct tombstone){0};
-        }
-    }
-}
 
 /* Journals know pools by their numbers. */
 static bool pools_are_alike(const struct view *a, const struct view *b)
@@ -60,19 +33,48 @@ static bool pools_are_alike(const struct view *a, const struct view *b)
     return view_routes_alike(a, b);
 }
 
-void health_prepare(struct health *health, const struct routing *routing,
-                    const struct routing *previous)
+static bool owners_are_alike(const struct view *before, const struct view *after)
 {
+    struct era era;
+    era_init(&era, before, after, 0);
+    bool are_alike = era_is_empty(&era);
+    era_fini(&era);
+    return are_alike;
+}
+
+static bool states_are_alike(const struct routing *before, const struct routing *after)
+{
+    for (size_t i = 0; i < before->endpoint_count; i++) {
+        if (before->endpoints[i].is_out != after->endpoints[i].is_out)
+            return false;
+    }
+    return true;
+}
+
+void health_prepare(struct health *health, struct routing *routing, const struct routing *previous)
+{
+    bool owners_change = previous && !owners_are_alike(&previous->view, &routing->view);
     health->has_changed = false;
     health->pools_have_changed = previous && !pools_are_alike(&previous->view, &routing->view);
+    health->guests_may_leave =
+        previous && (owners_change || routing->era_count > 0 ||
+                     routing->config != previous->config || !states_are_alike(previous, routing));
+    arrivals_review(health->arrivals, routing, previous);
     while (health->monitor_count < routing->endpoint_count)
         health->monitors =
             must_grow(health->monitors, health->monitor_count++, sizeof(struct monitor *));
     for (size_t i = 0; i < routing->endpoint_count; i++) {
         struct server *server = routing->endpoints[i].server;
-        if (server && !health->monitors[i])
-            watch_over(health, server, i);
-        if (server && health->pools_have_changed)
+        if (!server)
+            continue;
+        if (!health->monitors[i])
+            health->monitors[i] =
+                monitor_new(health->router, server, (int)i, health->arrivals, &health->news);
+        routing->has_pending |= routing->endpoints[i].is_pending = server->is_pending;
+        routing->endpoints[i].has_joined = server->has_joined;
+        if (owners_change)
+            journal_forget_owners(server->journal);
+        if (health->pools_have_changed)
             journal_forget_pools(server->journal);
     }
 }
@@ -98,8 +100,12 @@ static enum journal_guest judge_guest(void *context, struct slice key, int liste
 static void dismiss(struct health *health, size_t endpoint)
 {
     const struct server *server = monitor_server(health->monitors[endpoint]);
-    if (server->is_swept ? journal_summarise(server->journal).needs_purge : server->has_journal)
-        bury(health, server);
+    const struct routing *routing = health->router->current;
+    for (size_t i = 0; i < routing->endpoint_count; i++) {
+        const struct server *twin = routing->endpoints[i].server;
+        if (twin && twin->cache == server->cache)
+            journal_copy(twin->journal, server->journal);
+    }
     monitor_free(health->monitors[endpoint]);
     health->monitors[endpoint] = NULL;
 }
@@ -115,6 +121,8 @@ void health_settle(struct health *health)
             continue;
         if (health->pools_have_changed)
             journal_forget_pools(server->journal);
+        if (health->guests_may_leave)
+            journal_evict_folded_guests(server->journal);
         journal_judge_guests(server->journal, judge_guest, &(struct host){routing, (int)i});
         monitor_review(health->monitors[i]);
     }
@@ -145,7 +153,8 @@ static void tell_news(struct task *task)
 struct health *health_new(struct router *router, void (*on_news)(void *context), void *context)
 {
     struct health *health = must_calloc(1, sizeof *health);
-    *health = (struct health){.router = router, .on_news = on_news, .context = context};
+    *health = (struct health){
+        .router = router, .arrivals = arrivals_new(), .on_news = on_news, .context = context};
     task_init(&health->news, tell_news);
     return health;
 }
@@ -158,6 +167,6 @@ void health_free(struct health *health)
     }
     task_cancel(&health->news);
     free(health->monitors);
-    free(health->tombstones);
+    arrivals_free(health->arrivals);
     free(health);
 }

@@ -13,9 +13,9 @@ struct health *health_new(struct router *router, void (*on_news)(void *context),
 /* After the router has stopped. */
 void health_free(struct health *health);
 
-/* For a routing that is about to be installed. `previous` may be NULL. */
-void health_prepare(struct health *health, const struct routing *routing,
-                    const struct routing *previous);
+/* For a routing that is about to be installed, whose pending servers it marks. `previous` may be
+ * NULL. */
+void health_prepare(struct health *health, struct routing *routing, const struct routing *previous);
 /* It has settled, and the next has not been built. */
 void health_settle(struct health *health);
 void health_hear_complaints(struct health *health);

@@ -9,6 +9,7 @@
 #include "net/socket.h"
 #include "protocol/metadump.h"
 #include "protocol/request.h"
+#include "protocol/reserved.h"
 #include "route/routing.h"
 #include "route/server.h"
 
@@ -58,8 +59,9 @@ static bool take_line(struct listing *listing, struct slice line)
     case METADUMP_BEGIN:
         return true;
     case METADUMP_ITEM:
-        if (!listing->is_cut_short && request_can_name(metadump_key(&item)))
-            listing->is_cut_short = !listing->on_key(listing, metadump_key(&item));
+        if (!listing->is_cut_short && request_can_name(metadump_key(&item)) &&
+            !key_is_reserved(metadump_key(&item)))
+            listing->is_cut_short = !listing->on_key(listing, &item);
         if (!listing->is_cut_short || !listing->can_hang_up)
             return true;
         end(listing, LISTING_CUT_SHORT, SLICE(""));
@@ -111,6 +113,10 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct listing *listing = argument;
+    if (listing->is_impossible) {
+        end(listing, LISTING_REFUSED, SLICE("that takes memcached 1.6.9 or later, without -X"));
+        return;
+    }
     end(listing, LISTING_FAILED,
         slice_of(stream_awaits_handshake(&listing->stream) ? STREAM_HANDSHAKE_TIMEOUT
                                                            : "it has stopped sending"));
@@ -160,6 +166,12 @@ void listing_fini(struct listing *listing)
 void listing_start(struct listing *listing, const struct endpoint *endpoint)
 {
     listing->has_asked = listing->can_hang_up = listing->is_cut_short = false;
+    /* A proxy would list its own empty cache. */
+    listing->is_impossible = !dialect_has(&endpoint->server->dialect, IS_CACHE | CAN_DUMP);
+    if (listing->is_impossible) {
+        loop_set_timer(listing->timer, 0);
+        return;
+    }
     int socket = socket_connect(&endpoint->server->address);
     if (socket < 0) {
         stream_fail(&listing->stream, errno);

@@ -6,6 +6,7 @@
 #include "net/stream.h"
 
 struct endpoint;
+struct metadump_item;
 
 enum listing_result {
     LISTING_COMPLETE,
@@ -18,14 +19,15 @@ enum listing_result {
 struct listing {
     struct stream stream;
     struct event *timer;
-    /* Returns false to cut the listing short. */
-    bool (*on_key)(struct listing *listing, struct slice key);
+    /* Gets none of mcring's own items. Returns false to cut the listing short. */
+    bool (*on_key)(struct listing *listing, const struct metadump_item *item);
     /* Runs once, never inside listing_start. */
     void (*on_end)(struct listing *listing, enum listing_result result);
     char reason[160]; /* of the last three results */
 
-    bool has_asked;   /* for the keys, which follows the reply to `version` */
-    bool can_hang_up; /* without harm to the server */
+    bool is_impossible; /* the server is known not to take the request */
+    bool has_asked;     /* for the keys, which follows the reply to `version` */
+    bool can_hang_up;   /* without harm to the server */
     bool is_cut_short;
 };
 

@@ -1,10 +1,16 @@
 sources += files(
+  'arrivals.c',
   'chore.c',
   'handover.c',
   'health.c',
+  'identify.c',
   'key_batch.c',
   'listing.c',
+  'marker.c',
   'monitor.c',
+  'probe.c',
   'replay.c',
+  'room.c',
   'sweep.c',
+  'twin.c',
 )

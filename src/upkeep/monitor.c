@@ -12,6 +12,8 @@
 #include "proxy/backend.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/identify.h"
+#include "upkeep/marker.h"
 #include "upkeep/replay.h"
 
 #define PERIOD SECOND
@@ -27,44 +29,50 @@
 #define FLAP_WINDOW (60 * SECOND)
 #define HOLD_LEAST SECOND
 #define HOLD_MAX (32 * SECOND)
+/* After this many, a server is known by its version alone, until it has been out. */
+#define STUMBLES_MAX 2
 
 struct monitor {
-    struct router *router;
+    struct probe probe;
     struct server *server;
-    int endpoint;
     struct task *news;
-    struct backend *backend;
     struct replay *replay;
     struct event *timer;
 
-    struct call call;
     bool is_probing;
     bool wants_probe; /* another, as soon as this one ends */
     int64_t sent_at;
     enum fault fault;
-    char reason[256];
+    char reason[sizeof((struct server *)0)->problem];
+    bool is_told_why;
     unsigned failures; /* probes in a row */
     bool is_accused;   /* by a worker, since it last answered */
 
     bool knows_process; /* at the other end of this connection */
-    bool lacks_stats;
-    journal_ticket ticket; /* from before `stats` was sent */
-    bool is_on_parole;     /* see monitor_suspect */
-    int64_t listed_at;     /* when it was last seen in a pool */
+    unsigned stumbles;  /* probes in a row that failed after `version`, before it was known */
+    bool hangs_up;      /* in reply to `stats`, the last of those times */
+    struct identification identification;
+    struct marker marker;
+    int64_t listed_at; /* when it was last seen in a pool */
 
     int64_t out_at;
     int64_t back_at; /* or 0 */
     int64_t hold;
 };
 
+static struct monitor *monitor_of(struct probe *probe)
+{
+    return CONTAINER_OF(probe, struct monitor, probe);
+}
+
 static const struct endpoint *endpoint_of(const struct monitor *monitor)
 {
-    return &monitor->router->current->endpoints[monitor->endpoint];
+    return probe_endpoint(&monitor->probe);
 }
 
 static int64_t now_of(const struct monitor *monitor)
 {
-    return loop_now(monitor->router->loop);
+    return probe_now(&monitor->probe);
 }
 
 static int64_t clamp(int64_t value, int64_t least, int64_t most)
@@ -74,7 +82,7 @@ static int64_t clamp(int64_t value, int64_t least, int64_t most)
 
 static void tell_news(struct monitor *monitor)
 {
-    loop_defer(monitor->router->loop, PHASE_CLIENTS, monitor->news);
+    loop_defer(monitor->probe.router->loop, PHASE_CLIENTS, monitor->news);
 }
 
 /* Going out and coming back */
@@ -88,12 +96,18 @@ static int64_t hold_of(const struct monitor *monitor)
 static void put_out(struct monitor *monitor, const char *reason)
 {
     struct server *server = monitor->server;
+    bool is_known = strcmp(server->problem, reason) == 0;
+    (void)snprintf(server->problem, sizeof server->problem, "%s", reason);
+    /* A cause that the server itself gives is worth a line, whatever put it out first. */
+    if (server->is_out && !is_known && monitor->is_told_why)
+        LOG_LIMITED(LOG_WARNING, "server %s stays out: %s", server->name, reason);
     if (server->is_out)
         return;
     bool is_flapping = monitor->back_at != 0 && now_of(monitor) - monitor->back_at < FLAP_WINDOW;
     monitor->hold = is_flapping ? clamp(2 * monitor->hold, HOLD_LEAST, HOLD_MAX) : 0;
     monitor->out_at = now_of(monitor);
-    monitor->lacks_stats = false;
+    monitor->stumbles = 0;
+    server->is_pending = false;
     server->is_out = true;
     server->outages++;
     server->answering_since = 0;
@@ -147,7 +161,9 @@ static void schedule(struct monitor *monitor)
     int64_t now = now_of(monitor);
     int64_t since = server->answering_since;
     int64_t period = PERIOD;
-    if (server->is_out && since == 0)
+    if (server->is_out && since == 0 && monitor->is_told_why)
+        period = PERIOD_OUT;
+    else if (server->is_out && since == 0)
         period = clamp((now - monitor->out_at) / 2, PERIOD_LEAST, PERIOD_OUT);
     else if (server->is_out)
         period = clamp(since + hold_of(monitor) - now, PERIOD_LEAST, PERIOD_OUT);
@@ -167,8 +183,15 @@ void monitor_review(struct monitor *monitor)
 
 static void conclude_answered(struct monitor *monitor)
 {
+    struct server *server = monitor->server;
+    if (server->is_pending || monitor->identification.has_changed)
+        tell_news(monitor);
+    server->is_pending = monitor->identification.has_changed = false;
+    monitor->identification.heard_at = monitor->sent_at;
+    server->identified_as = monitor->stumbles < STUMBLES_MAX ? server->identity : 0;
+    server->identified_at = monitor->sent_at;
     monitor_review(monitor);
-    if (monitor->server->is_out && monitor->server->answering_since != 0)
+    if (server->is_out && server->answering_since != 0)
         consider_return(monitor);
     schedule(monitor);
 }
@@ -188,65 +211,51 @@ static void conclude_failed(struct monitor *monitor)
         monitor->server->answering_since = 0;
         monitor->failures++;
         add_hint(monitor);
-        if (monitor->fault == FAULT_REFUSED || monitor->failures > 1 ||
-            (monitor->is_accused && monitor->fault == FAULT_TIMEOUT))
-            put_out(monitor, monitor->reason);
     }
+    /* Requests wait for a pending server, so it gets no second try. */
+    if (monitor->server->is_pending || monitor->fault == FAULT_REFUSED ||
+        (monitor->fault != FAULT_LOCAL && monitor->failures > 1) ||
+        (monitor->is_accused && monitor->fault == FAULT_TIMEOUT))
+        put_out(monitor, monitor->reason);
     schedule(monitor);
 }
 
-static void send_probe(struct monitor *monitor, enum verb_id verb, int64_t longest,
-                       void (*finish)(struct call *call, const struct reply *reply))
+/* Not all that answers `version` takes the other steps, so their failure is held against nobody. */
+static void stumble(struct monitor *monitor)
 {
-    struct request request;
-    request_init(&request, &verbs[verb], SLICE(""));
-    monitor->call = (struct call){.finish = finish, .key = SLICE("")};
-    monitor->fault = FAULT_LOCAL;
-    if (!backend_submit(monitor->backend, &monitor->call, &request,
-                        clamp(endpoint_of(monitor)->timeout, TIMEOUT_LEAST, longest)))
-        finish(&monitor->call, NULL);
+    monitor->stumbles += monitor->fault != FAULT_LOCAL;
+    monitor->hangs_up = monitor->fault != FAULT_TIMEOUT && !monitor->identification.has_stats;
+    monitor->knows_process = false;
+    monitor->wants_probe = true;
+    if (monitor->fault == FAULT_LOCAL)
+        conclude_failed(monitor);
+    else
+        schedule(monitor);
 }
 
-static void learn_process(struct monitor *monitor, const struct reply *reply)
+static void after_marking(struct probe *probe, bool is_done)
 {
-    struct server *server = monitor->server;
-    uint64_t identity = reply_identity(reply);
-    uint64_t items = 1;
-    bool is_another = identity != 0 && server->identity != 0 && identity != server->identity;
-    reply_stat(reply, "curr_items", &items);
-    if (items == 0 || (is_another && monitor->is_on_parole))
-        journal_note_purged(server->journal, monitor->ticket);
-    monitor->is_on_parole = false;
-    if (is_another)
-        server->replaced_at = now_of(monitor);
-    if (identity != 0 && identity != server->identity) {
-        server->identity = identity;
-        tell_news(monitor);
-    }
-}
-
-/* Not all that speaks the protocol has `stats`, so their failure is held against nobody. */
-static void finish_stats(struct call *call, const struct reply *reply)
-{
-    struct monitor *monitor = CONTAINER_OF(call, struct monitor, call);
-    if (!monitor->backend)
+    struct monitor *monitor = monitor_of(probe);
+    if (!is_done && monitor->server->has_joined) {
+        stumble(monitor);
         return;
-    monitor->lacks_stats = !reply;
-    if (reply)
-        learn_process(monitor, reply);
+    }
+    monitor->stumbles = 0;
     conclude_answered(monitor);
 }
 
-static void finish_version(struct call *call, const struct reply *reply)
+static void after_identifying(struct probe *probe, bool is_done)
 {
-    struct monitor *monitor = CONTAINER_OF(call, struct monitor, call);
+    struct monitor *monitor = monitor_of(probe);
+    if (is_done)
+        marker_attend(&monitor->marker, probe, monitor->identification.is_empty, after_marking);
+    else
+        stumble(monitor);
+}
+
+static void note_answer(struct monitor *monitor)
+{
     struct server *server = monitor->server;
-    if (!monitor->backend)
-        return;
-    if (!reply) {
-        conclude_failed(monitor);
-        return;
-    }
     monitor->failures = 0;
     monitor->is_accused &= monitor->wants_probe;
     server->confirmed_at = monitor->sent_at;
@@ -254,40 +263,76 @@ static void finish_version(struct call *call, const struct reply *reply)
         server->answering_since = now_of(monitor);
     if (!monitor->wants_probe && atomic_exchange(&server->is_failing, false) && !server->is_out)
         LOG_LIMITED(LOG_INFO, "server %s answers again", server->name);
-    if (monitor->knows_process || monitor->lacks_stats) {
-        conclude_answered(monitor);
+}
+
+static void on_version(struct probe *probe, const struct reply *reply)
+{
+    struct monitor *monitor = monitor_of(probe);
+    struct dialect dialect;
+    if (reply && !dialect_read_version(&dialect, reply->bytes)) {
+        const char *refusal = dialect_refusal(reply->bytes);
+        monitor->fault = FAULT_REFUSED;
+        monitor->is_told_why = true;
+        (void)snprintf(monitor->reason, sizeof monitor->reason, "%s",
+                       refusal ? refusal : "it refuses to tell its version; is it memcached?");
+        reply = NULL;
+    }
+    if (!reply) {
+        conclude_failed(monitor);
         return;
     }
-    monitor->knows_process = true;
-    monitor->ticket = journal_summarise(server->journal).ticket;
-    send_probe(monitor, VERB_STATS, TIMEOUT_OUT, finish_stats);
+    note_answer(monitor);
+    probe->timeout = clamp(probe->timeout, TIMEOUT_LEAST, TIMEOUT_OUT);
+    if (!dialect_has(&dialect, CAN_ADMIN) || monitor->stumbles >= STUMBLES_MAX) {
+        /* twemproxy passes `version` on to a memcached, and hangs up on what it does not know. */
+        if (monitor->hangs_up)
+            dialect.abilities = 0;
+        identify_without_stats(&monitor->identification, probe, &dialect);
+        marker_give_up(probe);
+        conclude_answered(monitor);
+    } else if (monitor->knows_process) {
+        after_identifying(probe, true);
+    } else {
+        monitor->knows_process = true;
+        identify(&monitor->identification, probe, &dialect, after_identifying);
+    }
 }
 
 static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct monitor *monitor = argument;
-    if (!endpoint_of(monitor)->server)
+    struct probe *probe = &monitor->probe;
+    const struct endpoint *endpoint = endpoint_of(monitor);
+    if (!endpoint->server)
         return;
     monitor->is_probing = true;
     monitor->wants_probe = false;
     monitor->sent_at = clock_now();
-    backend_set_tls(monitor->backend, endpoint_of(monitor)->tls);
-    monitor->knows_process &= monitor->backend->connection != NULL;
-    send_probe(monitor, VERB_VERSION, monitor->server->is_out ? TIMEOUT_OUT : INT64_MAX,
-               finish_version);
+    monitor->fault = FAULT_LOCAL;
+    backend_set_tls(probe->backend, endpoint->tls);
+    monitor->knows_process &= probe->backend->connection != NULL;
+    probe->timeout =
+        clamp(endpoint->timeout, TIMEOUT_LEAST, monitor->server->is_out ? TIMEOUT_OUT : INT64_MAX);
+    struct request request;
+    request_init(&request, &verbs[VERB_VERSION], SLICE(""));
+    probe_send(probe, &request, on_version);
 }
 
 static void on_fault(struct backend *backend, enum fault fault, const char *reason)
 {
     struct monitor *monitor = backend->context;
+    monitor->server->identified_at = 0;
     monitor->fault = fault;
+    monitor->is_told_why = fault == FAULT_BAD_REPLY;
     (void)snprintf(monitor->reason, sizeof monitor->reason, "%s", reason);
 }
 
 static void on_hang_up(struct backend *backend)
 {
-    probe_soon(backend->context);
+    struct monitor *monitor = backend->context;
+    monitor->server->identified_at = 0;
+    probe_soon(monitor);
 }
 
 void monitor_hear_complaints(struct monitor *monitor)
@@ -301,43 +346,38 @@ void monitor_hear_complaints(struct monitor *monitor)
     probe_soon(monitor);
 }
 
-void monitor_suspect(struct monitor *monitor, uint64_t identity)
-{
-    journal_mark_all(monitor->server->journal);
-    monitor->server->identity = identity;
-    monitor->is_on_parole = true;
-}
-
 struct server *monitor_server(const struct monitor *monitor)
 {
     return monitor->server;
 }
 
 struct monitor *monitor_new(struct router *router, struct server *server, int endpoint,
-                            struct task *news)
+                            const struct arrivals *arrivals, struct task *news)
 {
     struct monitor *monitor = must_calloc(1, sizeof *monitor);
+    struct backend *backend = backend_new(router->loop, server, router->number);
     *monitor = (struct monitor){
-        .router = router,
+        .probe = {.router = router, .server = server, .endpoint = endpoint, .backend = backend},
         .server = server_retain(server),
-        .endpoint = endpoint,
         .news = news,
-        .backend = backend_new(router->loop, server, router->number),
         .replay = replay_new(router, server, endpoint),
         .timer = must(evtimer_new(router->loop->base, on_timer, monitor)),
+        .identification.arrivals = arrivals,
     };
-    monitor->backend->on_fault = on_fault;
-    monitor->backend->on_hang_up = on_hang_up;
-    monitor->backend->context = monitor;
+    backend->on_fault = on_fault;
+    backend->on_hang_up = on_hang_up;
+    backend->context = monitor;
+    server->is_pending = true;
     loop_set_timer(monitor->timer, 0);
     return monitor;
 }
 
 void monitor_free(struct monitor *monitor)
 {
-    struct backend *backend = monitor->backend;
-    monitor->backend = NULL;
+    struct backend *backend = monitor->probe.backend;
+    monitor->probe.backend = NULL;
     backend_free(backend);
+    identify_abandon(&monitor->identification);
     replay_free(monitor->replay);
     event_free(monitor->timer);
     server_release(monitor->server);

@@ -6,6 +6,10 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "protocol/cas.h"
+#include "protocol/metadump.h"
+#include "protocol/reply.h"
+#include "proxy/backend.h"
 #include "proxy/clean.h"
 #include "proxy/router.h"
 #include "route/server.h"
@@ -27,6 +31,7 @@ struct replay {
 
     struct listing listing;
     struct chore purge;
+    struct call flush;
     bool is_purging;
     bool has_listed_all;
     bool has_announced; /* the purge that is needed */
@@ -42,9 +47,11 @@ static const struct endpoint *endpoint_of(const struct replay *replay)
     return endpoint->server ? endpoint : NULL;
 }
 
-static enum chore_start start_clean(struct replay *replay, struct call *call, unsigned pool)
+static enum chore_start start_clean(struct replay *replay, struct call *call, unsigned pool,
+                                    enum journal_role role)
 {
-    return clean_start(replay->router, call, pool, replay->endpoint) ? CHORE_STARTED : CHORE_FAILED;
+    return clean_start(replay->router, call, pool, replay->endpoint, role) ? CHORE_STARTED
+                                                                           : CHORE_FAILED;
 }
 
 /* The keys that the journal has exactly */
@@ -53,12 +60,12 @@ static enum chore_start start_delete(struct chore *chore, struct call *call)
 {
     struct replay *replay = CONTAINER_OF(chore, struct replay, deletes);
     const struct endpoint *endpoint = endpoint_of(replay);
-    return endpoint ? start_clean(replay, call, endpoint->pool) : CHORE_FAILED;
+    return endpoint ? start_clean(replay, call, endpoint->pool, JOURNAL_AS_OWN) : CHORE_FAILED;
 }
 
 static void add_key(void *context, struct slice key)
 {
-    key_batch_add(context, key);
+    key_batch_add(context, key, (struct key_use){0});
 }
 
 static void delete_some(struct replay *replay)
@@ -84,69 +91,141 @@ static void on_deletes_end(struct chore *chore)
 
 /* Those that it has only as a bitmap */
 
-static bool is_suspect_in(const struct replay *replay, struct slice key, int pool)
+/* A server does not say which listener's client stored a key, so it is its own if any says so. */
+static enum journal_role role_of(const struct replay *replay, struct slice key)
 {
-    return pool >= 0 &&
-           journal_check(replay->server->journal, key, JOURNAL_POOL(pool), NULL) == JOURNAL_STALE;
+    const struct routing *routing = replay->router->current;
+    for (int listener = 0; listener < (int)routing->view.listener_count; listener++) {
+        int pool = routing->view.listener_pools[listener];
+        if (pool == VIEW_POOL_GONE || routing->repeats[listener])
+            continue;
+        struct destination destination;
+        destination_find(&destination, routing, listener, pool, key);
+        bool is_own = !destination.is_guest &&
+                      routing_is_same_cache(routing, destination.home, replay->endpoint);
+        for (unsigned i = 0; i < destination.other_count; i++)
+            is_own |=
+                routing_is_same_cache(routing, destination.others[i].endpoint, replay->endpoint);
+        if (is_own)
+            return JOURNAL_AS_OWN;
+    }
+    return JOURNAL_AS_GUEST;
 }
 
-/* The pool in which the key may be stale, or CONFIG_NO_POOL. */
-static int suspecting_pool(const struct replay *replay, struct slice key)
+struct suspicion {
+    unsigned pool;
+    enum journal_role role;
+    struct journal_finding finding;
+};
+
+/* Returns false if the key is clean in every pool that it may belong to. */
+static bool suspect(const struct replay *replay, struct slice key, struct suspicion *suspicion)
 {
     const struct view *view = &replay->router->current->view;
+    suspicion->role = role_of(replay, key);
     for (size_t i = 0; i < view->listener_count; i++) {
         int pool = view->listener_pools[i];
         if (pool == CONFIG_NO_POOL)
             pool = layout_route(view->layout, key);
-        if (is_suspect_in(replay, key, pool))
-            return pool;
+        if (pool < 0)
+            continue;
+        suspicion->pool = (unsigned)pool;
+        enum journal_verdict verdict = journal_check(replay->server->journal, key, suspicion->role,
+                                                     JOURNAL_POOL(pool), &suspicion->finding);
+        if (verdict == JOURNAL_STALE || verdict == JOURNAL_STALE_IF_OLD)
+            return true;
     }
-    return CONFIG_NO_POOL;
+    return false;
 }
 
-static bool on_listed_key(struct listing *listing, struct slice key)
+static bool on_listed_key(struct listing *listing, const struct metadump_item *item)
 {
     struct replay *replay = CONTAINER_OF(listing, struct replay, listing);
-    return suspecting_pool(replay, key) == CONFIG_NO_POOL ||
-           key_batch_add(&replay->purge.keys, key);
+    struct suspicion suspicion;
+    if (!suspect(replay, metadump_key(item), &suspicion))
+        return true;
+    uint64_t cutoff = suspicion.finding.cutoff;
+    bool is_newer = cutoff != 0 && cas_for_client(item->cas, replay->server->cas_offset) >= cutoff;
+    return is_newer || key_batch_add(&replay->purge.keys, metadump_key(item), (struct key_use){0});
 }
 
 static enum chore_start start_purging_key(struct chore *chore, struct call *call)
 {
     struct replay *replay = CONTAINER_OF(chore, struct replay, purge);
     const struct endpoint *endpoint = endpoint_of(replay);
+    struct suspicion suspicion;
     if (!endpoint || !endpoint->is_listed)
         return CHORE_FAILED;
-    int pool = suspecting_pool(replay, call->key);
-    return pool == CONFIG_NO_POOL ? CHORE_SKIPPED : start_clean(replay, call, (unsigned)pool);
+    return suspect(replay, call->key, &suspicion)
+               ? start_clean(replay, call, suspicion.pool, suspicion.role)
+               : CHORE_SKIPPED;
+}
+
+static void on_flushed(struct call *call, const struct reply *reply)
+{
+    struct replay *replay = CONTAINER_OF(call, struct replay, flush);
+    replay->is_purging = false;
+    if (!reply)
+        replay->server->owes_flush = true;
+    else if (reply->kind == REPLY_OK)
+        journal_note_purged(replay->server->journal, replay->ticket);
+}
+
+/* A purge that lists keys is gentler, as it spares what has been stored since. */
+static bool has_to_flush(struct server *server)
+{
+    return !dialect_has(&server->dialect, CAN_LIST) && dialect_has(&server->dialect, IS_CACHE) &&
+           atomic_exchange(&server->owes_flush, false);
+}
+
+static void flush(struct replay *replay, const struct endpoint *endpoint)
+{
+    LOG_LIMITED(LOG_INFO, "sending server %s the flush_all that it missed", replay->server->name);
+    struct request request;
+    request_init(&request, &verbs[VERB_FLUSH_ALL], SLICE(""));
+    replay->flush = (struct call){.finish = on_flushed, .key = SLICE("")};
+    if (!backend_submit(router_backend(replay->router, replay->endpoint), &replay->flush, &request,
+                        endpoint->timeout))
+        on_flushed(&replay->flush, NULL);
 }
 
 static void purge(struct replay *replay)
 {
-    struct journal_summary summary = journal_summarise(replay->server->journal);
+    struct server *server = replay->server;
+    bool owed_flush = server->owes_flush;
+    struct journal_summary summary = journal_summarise(server->journal);
     const struct endpoint *endpoint = endpoint_of(replay);
     if (!summary.needs_purge && replay->has_announced)
-        LOG_LIMITED(LOG_INFO, "server %s is purged", replay->server->name);
+        LOG_LIMITED(LOG_INFO, "server %s is purged", server->name);
     if (!summary.needs_purge)
         replay->has_announced = replay->has_complained = false;
-    if (!summary.needs_purge || !endpoint || !endpoint->is_listed ||
-        loop_now(replay->router->loop) < replay->purge_due)
+    if (!summary.needs_purge && owed_flush)
+        server->owes_flush = false;
+    if (!summary.needs_purge || !endpoint || !endpoint->is_listed || server->is_pending)
+        return;
+    bool flushes = has_to_flush(server);
+    if (!flushes && loop_now(replay->router->loop) < replay->purge_due)
         return;
     if (!replay->has_announced)
         LOG_LIMITED(LOG_WARNING,
-                    "purging server %s of keys that may be stale: its journal overflowed, or it "
-                    "missed a flush_all or a handover",
-                    replay->server->name);
+                    "purging server %s of keys that may be stale: its journal overflowed, it "
+                    "missed a flush_all or a handover, or it joined with items",
+                    server->name);
     replay->has_announced = true;
     replay->is_purging = true;
     replay->ticket = summary.ticket;
-    listing_start(&replay->listing, endpoint);
+    if (flushes)
+        flush(replay, endpoint);
+    else
+        listing_start(&replay->listing, endpoint);
 }
 
 static void on_listing_end(struct listing *listing, enum listing_result result)
 {
     struct replay *replay = CONTAINER_OF(listing, struct replay, listing);
     replay->has_listed_all = result == LISTING_COMPLETE;
+    if (result != LISTING_BUSY && result != LISTING_FAILED)
+        server_note_listing(replay->server, result == LISTING_REFUSED);
     if (result != LISTING_CUT_SHORT)
         replay->purge_due = loop_now(replay->router->loop) +
                             (result == LISTING_REFUSED ? PURGE_RETRY_REFUSED : PURGE_RETRY);

@@ -2,11 +2,13 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "protocol/metadump.h"
 #include "protocol/reply.h"
 #include "proxy/clean.h"
 #include "proxy/move.h"
@@ -15,6 +17,7 @@
 #include "route/stray.h"
 #include "upkeep/chore.h"
 #include "upkeep/listing.h"
+#include "upkeep/room.h"
 
 #define PAUSE_LEAST (250 * MILLISECOND)
 #define PAUSE_MAX (30 * SECOND)
@@ -27,11 +30,18 @@ const char *const sweep_state_names[SWEEP_STATE_COUNT] = {
     [SWEEP_REFUSED] = "refused", [SWEEP_FAILED] = "failed",   [SWEEP_OUT] = "out",
 };
 
+const char *const sweep_loss_names[SWEEP_LOSS_COUNT] = {
+    [SWEEP_LOSS_TIME] = "time",
+    [SWEEP_LOSS_ROOM] = "room",
+};
+
 /* How far it has got with one server. */
 struct record {
     struct sweep_progress progress;
     enum sweep_state reported; /* the last trouble that was logged */
     bool has_begun;
+    bool was_refused; /* a key, by its new home */
+    uint64_t losses[SWEEP_LOSS_COUNT];
     int64_t due;
     int64_t pause;
 };
@@ -42,6 +52,8 @@ struct sweep {
     struct record *records; /* by endpoint */
     size_t record_count;
     struct event *timer;
+    struct rooms *rooms;
+    struct sweep_totals totals;
 
     /* The pass under way. */
     int endpoint;         /* or VIEW_NO_ENDPOINT */
@@ -66,9 +78,14 @@ static int64_t now_of(const struct sweep *sweep)
     return loop_now(sweep->router->loop);
 }
 
+static struct server *server_of(const struct sweep *sweep)
+{
+    return routing_of(sweep)->endpoints[sweep->endpoint].server;
+}
+
 static const char *name_of(const struct sweep *sweep)
 {
-    return routing_of(sweep)->endpoints[sweep->endpoint].server->name;
+    return server_of(sweep)->name;
 }
 
 static bool is_abandoned(struct sweep *sweep)
@@ -143,7 +160,8 @@ static int choose_server(const struct sweep *sweep)
 
 static void begin_pass(struct sweep *sweep)
 {
-    if (sweep->endpoint != VIEW_NO_ENDPOINT || sweep->router->previous)
+    if (sweep->endpoint != VIEW_NO_ENDPOINT || sweep->router->previous ||
+        routing_of(sweep)->has_pending)
         return;
     int endpoint = choose_server(sweep);
     if (endpoint == VIEW_NO_ENDPOINT)
@@ -185,15 +203,44 @@ static bool judge(struct sweep *sweep, struct stray *stray, struct slice key)
 static bool is_left_to_replay(struct sweep *sweep, struct slice key)
 {
     struct journal *journal = departing_journal(sweep);
-    return journal && journal_check(journal, key, JOURNAL_NO_POOL, NULL) != JOURNAL_CLEAN;
+    return journal &&
+           journal_check(journal, key, JOURNAL_AS_OWN, JOURNAL_NO_POOL, NULL) != JOURNAL_CLEAN;
 }
 
-static bool on_listed_key(struct listing *listing, struct slice key)
+/* The key is still found where it is, until its handover ends or its home has room. */
+static void note_refusal(struct sweep *sweep)
+{
+    struct record *record = &sweep->records[sweep->endpoint];
+    sweep->failures++;
+    if (!record->was_refused)
+        LOG_LIMITED(LOG_WARNING,
+                    "some keys of server %s do not fit on their new servers, and are given up when "
+                    "`handover` ends; add memory or servers",
+                    name_of(sweep));
+    record->was_refused = true;
+}
+
+static bool on_listed_key(struct listing *listing, const struct metadump_item *item)
 {
     struct sweep *sweep = CONTAINER_OF(listing, struct sweep, listing);
+    struct slice key = metadump_key(item);
     struct stray stray;
-    bool is_wanted = judge(sweep, &stray, key) || is_left_to_replay(sweep, key);
-    return !is_wanted || key_batch_add(&sweep->chore.keys, key);
+    bool is_stray = judge(sweep, &stray, key);
+    if (!is_stray && !is_left_to_replay(sweep, key))
+        return true;
+    struct key_use use = {
+        .last_access = (uint32_t)(item->last_access - server_of(sweep)->clock_offset),
+        .size = MIN(item->size, KEY_USE_SIZE_MAX) & KEY_USE_SIZE_MAX,
+        .slab_class = item->slab_class & KEY_USE_CLASS_MAX,
+        .was_fetched = item->was_fetched,
+    };
+    /* Such keys would fill every batch. */
+    if (is_stray && stray.fate == STRAY_MOVES &&
+        rooms_judge(sweep->rooms, stray.destination.home, use) == ROOM_REFUSED) {
+        note_refusal(sweep);
+        return true;
+    }
+    return key_batch_add(&sweep->chore.keys, key, use);
 }
 
 static void report_listing(struct sweep *sweep, struct record *record)
@@ -205,6 +252,8 @@ static void report_listing(struct sweep *sweep, struct record *record)
     };
     enum sweep_state state = record->progress.state = states[sweep->listed];
     record->progress.found += sweep->chore.keys.count;
+    if (state == SWEEP_RUNNING || state == SWEEP_REFUSED)
+        server_note_listing(server_of(sweep), state == SWEEP_REFUSED);
     if (state == SWEEP_RUNNING || state == record->reported)
         return;
     record->reported = state;
@@ -226,9 +275,38 @@ static void on_listing_end(struct listing *listing, enum listing_result result)
     chore_run(&sweep->chore);
 }
 
+static enum chore_start start_job(struct sweep *sweep, struct call *call, const struct stray *stray,
+                                  enum move_job job)
+{
+    return move_start(sweep->router, call, &stray->destination, sweep->endpoint, job)
+               ? CHORE_STARTED
+               : CHORE_FAILED;
+}
+
+static enum chore_start start_move(struct sweep *sweep, struct call *call,
+                                   const struct stray *stray)
+{
+    struct key_use use = key_batch_use(call->key);
+    switch (rooms_judge(sweep->rooms, stray->destination.home, use)) {
+    case ROOM_UNKNOWN:
+        return CHORE_WAITS;
+    case ROOM_NONE:
+        return start_job(sweep, call, stray, MOVE_JOB_DISCARD);
+    case ROOM_REFUSED:
+        note_refusal(sweep);
+        return CHORE_SKIPPED;
+    case ROOM_ENOUGH:
+        break;
+    }
+    rooms_take(sweep->rooms, stray->destination.home, use);
+    return start_job(sweep, call, stray, MOVE_JOB_BRING);
+}
+
 static enum chore_start start_key(struct chore *chore, struct call *call)
 {
     struct sweep *sweep = CONTAINER_OF(chore, struct sweep, chore);
+    if (routing_of(sweep)->has_pending)
+        return CHORE_WAITS;
     struct stray stray;
     bool is_stray = judge(sweep, &stray, call->key);
     if (!is_stray && !is_left_to_replay(sweep, call->key))
@@ -237,13 +315,29 @@ static enum chore_start start_key(struct chore *chore, struct call *call)
     if (endpoint->is_out)
         return CHORE_FAILED;
     if (!is_stray)
-        return clean_start(sweep->router, call, endpoint->pool, sweep->endpoint) ? CHORE_STARTED
-                                                                                 : CHORE_FAILED;
-    enum move_job job = sweep->is_second_look ? MOVE_JOB_SETTLE : MOVE_JOB_BRING;
-    return move_start(sweep->router, call, &stray.destination, sweep->endpoint,
-                      stray.fate == STRAY_MOVES ? job : MOVE_JOB_DISCARD)
-               ? CHORE_STARTED
-               : CHORE_FAILED;
+        return clean_start(sweep->router, call, endpoint->pool, sweep->endpoint, JOURNAL_AS_OWN)
+                   ? CHORE_STARTED
+                   : CHORE_FAILED;
+    if (stray.fate != STRAY_MOVES)
+        return start_job(sweep, call, &stray, MOVE_JOB_DISCARD);
+    return sweep->is_second_look ? start_job(sweep, call, &stray, MOVE_JOB_SETTLE)
+                                 : start_move(sweep, call, &stray);
+}
+
+static void count_loss(struct sweep *sweep, struct slice key)
+{
+    struct record *record = &sweep->records[sweep->endpoint];
+    struct stray stray;
+    stray_judge(&stray, routing_of(sweep), sweep->endpoint, key);
+    /* With no handover, nobody expects the key to be kept. */
+    if (stray.fate == STRAY_NOT ||
+        routing_of(sweep)->config->pools[stray.destination.pool].handover == CONFIG_OFF)
+        return;
+    enum sweep_loss cause =
+        stray.fate == STRAY_IS_DELETED && !record->was_refused ? SWEEP_LOSS_TIME : SWEEP_LOSS_ROOM;
+    record->losses[cause]++;
+    sweep->totals.losses[cause]++;
+    server_of(sweep)->keys_given_up++;
 }
 
 static void on_key_done(struct chore *chore, struct slice key, const struct reply *reply)
@@ -252,10 +346,16 @@ static void on_key_done(struct chore *chore, struct slice key, const struct repl
     if (!reply || is_abandoned(sweep))
         return;
     struct sweep_progress *progress = &sweep->records[sweep->endpoint].progress;
-    if (reply->kind == REPLY_EXISTS)
-        sweep->failures += !key_batch_add(&sweep->doubles, key);
-    else
+    if (reply->kind == REPLY_EXISTS) {
+        sweep->failures += !key_batch_add(&sweep->doubles, key, key_batch_use(key));
+    } else if (reply->kind == REPLY_NOT_STORED) {
+        note_refusal(sweep);
+    } else {
         progress->done++;
+        sweep->totals.progress_at = now_of(sweep);
+    }
+    if (reply->kind == REPLY_DELETED)
+        count_loss(sweep, key);
     if (now_of(sweep) - sweep->reported_at >= REPORT_PERIOD) {
         sweep->reported_at = now_of(sweep);
         log_line(LOG_INFO, "sweeping server %s: %" PRIu64 " of the %" PRIu64 " keys found so far",
@@ -276,6 +376,22 @@ static bool finishes_an_era(const struct sweep *sweep)
     return false;
 }
 
+static void report_end(struct sweep *sweep, const struct record *record)
+{
+    LOG_LIMITED(LOG_INFO, "swept server %s of %" PRIu64 " keys", name_of(sweep),
+                record->progress.done);
+    if (record->losses[SWEEP_LOSS_TIME] > 0)
+        LOG_LIMITED(LOG_WARNING,
+                    "gave up %" PRIu64 " keys of server %s, as `handover` ended before the sweep "
+                    "had moved them",
+                    record->losses[SWEEP_LOSS_TIME], name_of(sweep));
+    if (record->losses[SWEEP_LOSS_ROOM] > 0)
+        LOG_LIMITED(LOG_WARNING,
+                    "gave up %" PRIu64
+                    " keys of server %s, as their new servers had no room for them",
+                    record->losses[SWEEP_LOSS_ROOM], name_of(sweep));
+}
+
 static void conclude(struct sweep *sweep)
 {
     struct record *record = &sweep->records[sweep->endpoint];
@@ -290,8 +406,7 @@ static void conclude(struct sweep *sweep)
         record->due = now_of(sweep) + record->pause;
         return;
     }
-    LOG_LIMITED(LOG_INFO, "swept server %s of %" PRIu64 " keys", name_of(sweep),
-                record->progress.done);
+    report_end(sweep, record);
     /* The next routing no longer asks for it, and until then others go first. */
     *record = (struct record){.due = now_of(sweep) + PAUSE_LEAST};
     sweep->owner.on_swept(sweep->owner.context, sweep->endpoint, sweep->ended_before);
@@ -329,6 +444,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 void sweep_review(struct sweep *sweep)
 {
     const struct routing *routing = routing_of(sweep);
+    rooms_review(sweep->rooms);
     sweep->chore.rate = routing->config->limits.sweep_rate;
     while (sweep->record_count < routing->endpoint_count)
         sweep->records = must_grow(sweep->records, sweep->record_count++, sizeof *sweep->records);
@@ -354,6 +470,11 @@ struct sweep_progress sweep_progress(const struct sweep *sweep, int endpoint)
     return sweep->records[endpoint].progress;
 }
 
+const struct sweep_totals *sweep_totals(const struct sweep *sweep)
+{
+    return &sweep->totals;
+}
+
 bool sweep_is_refused(const struct sweep *sweep, int endpoint)
 {
     return sweep_progress(sweep, endpoint).state == SWEEP_REFUSED;
@@ -366,6 +487,7 @@ struct sweep *sweep_new(struct router *router, const struct sweep_owner *owner)
         .router = router,
         .owner = *owner,
         .timer = must(evtimer_new(router->loop->base, on_timer, sweep)),
+        .rooms = rooms_new(router),
         .endpoint = VIEW_NO_ENDPOINT,
         .listing = {.on_key = on_listed_key, .on_end = on_listing_end},
         .chore = {.start = start_key, .on_reply = on_key_done, .on_end = on_chore_end},
@@ -381,6 +503,7 @@ void sweep_free(struct sweep *sweep)
     chore_fini(&sweep->chore);
     key_batch_clear(&sweep->doubles);
     event_free(sweep->timer);
+    rooms_free(sweep->rooms);
     free(sweep->records);
     free(sweep);
 }

@@ -6,6 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/counter.h"
+
 struct router;
 struct sweep;
 
@@ -41,6 +43,22 @@ struct sweep_progress {
     uint64_t found; /* keys to take off the server, in all listings so far */
     uint64_t done;
 };
+
+/* Why a key that could have been moved was deleted. */
+enum sweep_loss {
+    SWEEP_LOSS_TIME,
+    SWEEP_LOSS_ROOM,
+    SWEEP_LOSS_COUNT,
+};
+
+extern const char *const sweep_loss_names[SWEEP_LOSS_COUNT];
+
+struct sweep_totals {
+    counter losses[SWEEP_LOSS_COUNT];
+    int64_t progress_at; /* when it last dealt with a key, or 0 */
+};
+
+const struct sweep_totals *sweep_totals(const struct sweep *sweep);
 
 /* For a server of the router's routing. */
 struct sweep_progress sweep_progress(const struct sweep *sweep, int endpoint);

@@ -22,6 +22,7 @@ from run import find_memcached, find_program, run_as_main
 
 sys.path.append(str(Path(__file__).parents[1] / "integration"))
 from harness import Client, storage  # noqa: E402
+from harness.wire import RESERVED  # noqa: E402
 
 VALUE_SIZE = 100
 BYTES_A_KEY = 128  # of each server: a third of an item, and as much again to spare
@@ -103,6 +104,8 @@ def peak_memory(service: Service) -> int:
 
 def count_items(server: Service) -> int:
     with connect(server) as client:
+        # A server that has joined has mcring's marker too.
+        client.ask(b"delete %sjoined\r\n" % RESERVED)
         return int(client.stats()["curr_items"])
 
 

@@ -375,9 +375,9 @@ def test_each_command_can_be_the_first_to_meet_a_key_during_a_rollout(rig, holde
     kinds = [b"present", b"present and odd", b"absent", b"absent and odd"]
     cases = {b"%s%d" % (kind, n): make for kind in kinds for n, make in enumerate(commands)}
     swap, alone = Swap(rig, {}, threads=2), rig.memcached()
+    swap.begin(**ROLLING_OUT)
     for server in (getattr(swap, holder).server, alone):
         converse(server, *(store(Op.SETQ, key, b"50", 77) for key in cases if b"present" in key))
-    swap.begin(**ROLLING_OUT)
 
     script = [make(key) + frame(Op.GETK, key) for key, make in cases.items()]
     assert comparable(converse(swap.proxy, *script)) == comparable(converse(alone, *script))

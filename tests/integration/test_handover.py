@@ -223,13 +223,14 @@ def test_odd_keys_and_large_values_move(pair):
     assert old.keys() == set()
 
 
-def test_a_value_that_the_new_owner_refuses_is_dropped(rig):
+def test_a_value_that_the_new_owner_refuses_is_used_where_it_is(rig):
     old, new = rig.memcached(options=["-I2m"]), rig.memcached()
     proxy = start(rig, [old])
     proxy.store({b"large": b"x" * 1500000, b"small": b"x"})
     resize(proxy, [new])
-    assert proxy.fetch([b"large", b"small"]) == {b"small": b"x"}
-    assert old.keys() == set()
+    assert proxy.exchange(storage(b"large", b"y", b"append")) == STORED
+    assert proxy.fetch([b"large", b"small"]) == {b"large": b"x" * 1500000 + b"y", b"small": b"x"}
+    assert (old.keys(), new.keys()) == ({b"large"}, {b"small"})
 
 
 @pytest.mark.needs("meta")
@@ -497,15 +498,15 @@ def test_a_server_that_joins_and_leaves_dns_costs_no_hit_even_during_its_grace(r
 
 def test_during_a_rollout_the_old_owner_stays_home_and_reads_move_nothing(rig):
     swap = Swap(rig, {b"here": b"old"})
-    swap.new.server.store({b"there": b"moved", b"written": b"moved"})
     swap.begin(**ROLLING_OUT, **SWEEPING)
+    swap.new.server.store({b"there": b"moved", b"written": b"moved"})
 
     assert swap.client.get_many([b"here", b"there"]) == {b"here": b"old", b"there": b"moved"}
     assert swap.client.ask(storage(b"written", b"+", b"append")) == STORED
 
     assert swap.copies(b"here") == (b"old", None)
     assert swap.copies(b"there") == (None, b"moved")
-    assert swap.copies(b"written") == (b"moved+", None)
+    assert swap.copies(b"written") == (None, b"moved+")
 
 
 def test_the_log_says_when_the_new_routing_takes_over(pair):
@@ -568,4 +569,4 @@ def test_a_change_that_is_undone_during_its_rollout_never_takes_keys_from_the_ot
     for number, listed in enumerate([servers, servers[:1]]):
         resize(hasty, listed, **ROLLING_OUT)
         assert_agree(proxies, expected, b"%d" % number)
-    assert servers[1].stat("cmd_set") == 0
+    assert servers[1].keys() == set()

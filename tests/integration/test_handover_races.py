@@ -229,15 +229,15 @@ def test_a_delete_removes_the_copy_on_every_earlier_owner(rig):
     [(storage(b"k", b"new"), STORED), (b"ms k 3 k Oxy\r\nnew\r\n", b"HD kk Oxy\r\n")],
     ids=["classic", "meta"],
 )
-def test_in_a_rollout_a_write_deletes_a_copy_that_was_moved_under_it(rig, write, reply):
+def test_in_a_rollout_a_write_follows_a_key_that_was_moved_under_it(rig, write, reply):
     require_commands_of(write)
     swap = begun(rig, **ROLLING_OUT)
-    stop_at(swap.old, write[:5], lambda: swap.client.send(write))
+    stop_at(swap.old, b"\r\nnew\r\n", lambda: swap.client.send(write))
     swap.old.server.exchange(b"delete k\r\n")
     swap.new.server.store({b"k": b"10"})
     swap.old.release()
     assert swap.client.reply() == reply
-    assert swap.copies(b"k") == (b"new", None)
+    assert swap.copies(b"k") == (None, b"new")
 
 
 def test_in_a_rollout_a_read_finds_a_key_that_came_home_behind_its_back(rig):
@@ -459,7 +459,7 @@ def test_an_item_in_its_last_second_is_not_copied_to_live_for_ever(scripted):
     assert discard.line == b"delete k\r\n"
     discard.answer(b"DELETED\r\n")
     assert client.reply() == MISS
-    assert new.stat("cmd_set") == 0
+    assert new.keys() == set()
 
 
 @pytest.mark.parametrize("error", [b"ERROR", b"SERVER_ERROR out of memory"])

@@ -55,6 +55,7 @@ def test_an_idle_server_that_freezes_is_noticed_by_probes(rig):
 def test_a_silent_server_costs_one_detection_and_is_then_sent_only_probes(rig):
     link = rig.relay(rig.memcached())
     proxy = rig.proxy(pools={"main": pool([link], timeout="100ms")}, threads=2)
+    link.wait_until_identified(proxy)
     clients = [proxy.connect(), proxy.connect()]
     link.hold(requests=False)
 

@@ -59,6 +59,14 @@ def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
     assert "1 slow down" in result.stdout
 
 
+@pytest.mark.threaded
+def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
+    result = check(binary, "--seconds=0.1", "--proxies=3", "--actions=resizes", "--seed=1",
+                   "--with=unix")
+    assert result.returncode == 0, result.stdout
+    assert "1 rolled out in time" in result.stdout
+
+
 def test_a_journal_that_forgets_is_caught(binary):
     """The run ends at its first finding, which is as soon as a server returns with its memory."""
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"

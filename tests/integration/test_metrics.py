@@ -205,14 +205,15 @@ def test_a_servers_state_follows_its_death_and_return(rig):
 
 def test_a_server_is_failing_until_a_probe_decides(rig):
     relay = rig.relay(rig.scripted())
-    relay.stall(b"version")
     proxy = start(rig, [relay])
     client = proxy.connect()
     client.send(b"get k\r\n")
     request = relay.server.next_request()
+    relay.stall(b"version")
     request.hang_up()
     assert client.reply() == b"END\r\n"
     assert scrape(proxy).by("server_state", "state") == {"failing": 1}
+    wait_until(lambda: relay.is_holding(b"version"), "the probe")
     relay.release()
     wait_for_metric(proxy, "server_state", "state", {"up": 1})
     assert scrape(proxy).total("server_outages_total") == 0

@@ -88,7 +88,7 @@ def test_a_reload_can_add_a_name_that_resolves_or_one_that_does_not_yet(rig):
 
     dns.publish({"cache.test": LOOPBACK, "late.test": LOOPBACK})
     wait_until_stored(client, proxy.keys_on(named(late, "late.test"))[0])
-    assert (known.stat("curr_items"), late.stat("curr_items")) == (1, 1)
+    assert (len(known.keys()), len(late.keys())) == (1, 1)
 
 
 def test_a_silent_resolver_stops_neither_the_start_nor_requests(rig):

@@ -20,6 +20,7 @@ from harness import (
     wait_until,
     wait_until_steady,
 )
+from harness.wire import MARKER_READS
 
 ITEMS = {b"key:%d" % n: b"value %d" % n for n in range(300)}
 
@@ -165,7 +166,6 @@ def test_a_tied_client_keeps_its_pool_when_the_pools_are_reordered(rig):
 
 def test_a_client_follows_its_listener_to_another_pool(rig):
     first, second = rig.servers(2)
-    second.store({b"k": b"second"})
     address = rig.address()
     proxy = rig.proxy(
         listen=[{"address": address, "pool": "first"}], pools={"first": pool([first])}
@@ -175,7 +175,8 @@ def test_a_client_follows_its_listener_to_another_pool(rig):
 
     proxy.reload(listen=[{"address": address, "pool": "second"}], pools={"second": pool([second])})
 
-    assert client.get(b"k") == b"second"
+    client.set(b"k", b"second")
+    assert second.fetch([b"k"]) == {b"k": b"second"}
 
 
 def test_a_client_whose_listener_and_pool_have_gone_is_answered_and_closed(rig):
@@ -252,11 +253,11 @@ def test_a_read_does_not_overtake_a_write_that_the_old_owner_holds(rig, tail):
 
     client.send(b"get k\r\n")
     wait_until_steady(lambda: new.stat("cmd_get"), "the new owner's reads")
-    assert new.stat("cmd_get") == 0
+    assert new.stat("cmd_get") <= MARKER_READS
     write.answer(b"STORED\r\n")
 
     # A reload that was slow to start leaves the read with the old owner, which is in order too.
-    wait_until(lambda: new.stat("cmd_get") or not old.is_idle(), "the read to be sent")
+    wait_until(lambda: new.stat("cmd_get") > MARKER_READS or not old.is_idle(), "the read")
     if not old.is_idle():
         old.next_request().answer(b"END\r\n")
     assert client.finish(b"") == (b"" if tail else b"STORED\r\n") + b"END\r\n"
@@ -297,14 +298,14 @@ def test_a_frozen_server_can_be_reloaded_away(rig):
 def test_a_burst_of_signals_ends_on_the_last_file(rig):
     proxy, servers = rig.cluster(threads=2)
     last = rig.memcached()
-    last.store({b"k": b"last"})
     for server in servers * 10 + [last]:
         proxy.config["pools"] = {"main": pool([server])}
         proxy.write()
         proxy.process.send_signal(signal.SIGHUP)
 
     proxy.wait_for_log(f"reloaded: .*{last.address}")
-    assert proxy.fetch([b"k"]) == {b"k": b"last"}
+    proxy.store({b"k": b"last"})
+    assert last.fetch([b"k"]) == {b"k": b"last"}
 
 
 # A ring is built at a low priority, which under load and a sanitizer takes long.
@@ -355,7 +356,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
         assert b"".join(client.reply() for _ in range(2 * len(keys) + 1)) == expected + b"END\r\n"
 
     proxy = rig.proxy([a], threads=threads)
-    reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read, **FORGETFUL)
+    reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read)
 
 
 @pytest.mark.needs("meta")

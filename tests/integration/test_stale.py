@@ -352,7 +352,7 @@ def test_a_late_delete_of_the_proxys_own_cannot_free_a_clients_lock(rig):
 
 
 @pytest.mark.parametrize("crawler", ["lru_crawler", "no_lru_crawler"])
-def test_a_flush_that_misses_a_server_is_made_good_without_another(rig, crawler):
+def test_a_flush_that_misses_a_server_is_made_good(rig, crawler):
     if crawler == "lru_crawler":
         require("dump")
     site = Site(rig, options=("-o", crawler))
@@ -371,7 +371,7 @@ def test_a_flush_that_misses_a_server_is_made_good_without_another(rig, crawler)
         site.proxy.wait_for_log(f"server {owner.address} is purged")
         assert owner.server.fetch(keys) == {}
     assert site.proxy.fetch([fresh, guest, *keys]) == {fresh: b"new"}
-    assert owner.server.stat("cmd_flush") == 0
+    assert owner.server.stat("cmd_flush") == (crawler == "no_lru_crawler")
 
 
 def test_a_flush_that_waits_for_a_replay_is_not_overtaken(site):
@@ -438,8 +438,7 @@ def test_a_stand_in_that_a_reload_replaced_for_a_while_has_lost_its_guests(rig, 
 
 @pytest.mark.parametrize("is_replaced", [False, True], ids=["the same process", "a new process"])
 def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
-    if not is_replaced:
-        require("dump")
+    require("dump")
     owner, other = site.links
     before, after, unread = site.keys(owner, 3)
     fill(site, [before, after, unread], b"old")
@@ -450,18 +449,14 @@ def test_a_server_that_is_removed_while_out_and_listed_again(site, is_replaced):
     site.client.set(after, b"new")
     if is_replaced:
         owner.server.restart()
-        owner.server.store({b"innocent": b"x"})
+        owner.server.store({unread: b"of another pool"})
     owner.listen()
 
     site.reload(**FORGETFUL)
 
     assert b"old" not in site.proxy.fetch([before, after]).values()
-    if is_replaced:
-        wait_until_steady(lambda: owner.server.stat("curr_items"), "the server's items")
-        assert owner.server.fetch([b"innocent"]) == {b"innocent": b"x"}
-    else:
-        site.proxy.wait_for_log(f"server {owner.address} is purged")
-        assert owner.server.fetch([unread]) == {}
+    site.proxy.wait_for_log(f"server {owner.address} is purged")
+    assert owner.server.fetch([unread]) == {}
 
 
 # A full journal

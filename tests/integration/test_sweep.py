@@ -49,8 +49,9 @@ def test_once_it_is_complete_a_miss_asks_one_server(rig):
     resize(proxy, servers, **SWEEPING)
     proxy.wait_for_log(COMPLETE)
     proxy.reload()
+    before = sum(server.stat("cmd_get") for server in servers)
     assert proxy.fetch(KEYS) == {}
-    assert sum(server.stat("cmd_get") for server in servers) == len(KEYS)
+    assert sum(server.stat("cmd_get") for server in servers) == before + len(KEYS)
 
 
 @pytest.mark.needs("meta")
@@ -262,12 +263,13 @@ def test_a_key_that_either_of_two_pools_could_take_is_given_to_neither(rig):
 @pytest.mark.needs("delete_by_cas")
 def test_a_key_in_two_places_is_deleted_in_both_unless_one_goes_by_itself(rig):
     swap = Swap(rig, dict.fromkeys([b"disputed", b"transit", b"plain"], b"old"))
-    swap.new.server.store({b"disputed": b"other", b"transit": b"old"})
     swap.begin()
+    swap.new.server.store({b"disputed": b"other", b"transit": b"old"})
+    stored = swap.new.server.stat("cmd_set")
     swap.old.stall(b"md plain")
     swap.begin(**SWEEPING)
     wait_until(lambda: swap.old.is_holding(b"md plain"), "the first look")
-    wait_until(lambda: swap.new.server.stat("cmd_set") == 2 + 3, "each key to be offered")
+    wait_until(lambda: swap.new.server.stat("cmd_set") == stored + 3, "each key to be offered")
     wait_until_steady(lambda: swap.copies(b"disputed"), "the first look")
     assert swap.copies(b"disputed") == (b"old", b"other")
 
@@ -480,16 +482,16 @@ def test_the_17th_change_starts_the_deletes_of_the_first_with_handover_off(rig):
     assert holders([old, *others], KEYS) == {}
 
 
-def test_the_65th_change_gives_up_the_first_and_nothing_old_comes_back(rig):
+def test_the_257th_change_gives_up_the_first_and_nothing_old_comes_back(rig):
     old, *others = (rig.memcached(options=NO_CRAWLER) for _ in range(3))
     proxy = start(rig, [old])
     proxy.store(ITEMS)
-    change_weights(proxy, *others, range(1, 65))
+    change_weights(proxy, *others, range(1, 257))
     assert proxy.fetch(KEYS[:1]) == {KEYS[0]: ITEMS[KEYS[0]]}
 
-    change_weights(proxy, *others, [65])
+    change_weights(proxy, *others, [257])
 
-    proxy.wait_for_log("more than 64 changes")
+    proxy.wait_for_log("more than 256 changes")
     proxy.store(numbered(300, b"new"))
     resize(proxy, [old])
     assert not proxy.fetch(KEYS).items() & ITEMS.items()

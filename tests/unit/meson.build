@@ -23,6 +23,7 @@ unit_tests = [
   'call',
   'key_locks',
   'tally',
+  'vacated',
   'orphan',
   'clean',
   'refusals',

@@ -123,7 +123,7 @@ static void stats_are_ready_at_their_end_and_no_sooner(void **state)
                          REPLY_NEEDS_LINE);
     assert_int_equal(reply_of(STATS(1, 10, 5000) "END\r\n").bytes.size, stats.size);
 
-    static char endless[1 << 17] = "STAT a 1\r\n";
+    static char endless[1 << 19] = "STAT a 1\r\n";
     assert_int_equal(reply_parse(&reply, (struct slice){endless, sizeof endless}, SLICE("")),
                      REPLY_MALFORMED);
 }

@@ -50,7 +50,7 @@ static void a_key_is_not_deleted_once_its_purge_has_ended(void **state)
     purged = endpoint.server->journal;
     expect_function_call(go_on);
     clean_home(&errand, go_on);
-    assert_false(endpoint.server->has_journal);
+    assert_false(endpoint.server->journal_roles);
     server_release(endpoint.server);
 }
 

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "base/clock.h"
 #include "config/config.h"
 #include "route/era.h"
 
@@ -152,12 +153,26 @@ static void phases_follow_the_settings(void **state)
     }
 }
 
+static void a_sweep_that_makes_progress_extends_only_a_handover_that_is_not_set(void **state)
+{
+    (void)state;
+    struct config_pool pool = {.handover = 600 * SECOND};
+    struct view view = {.config = &(struct config){.pools = &pool, .pool_count = 1}};
+    struct era era = {.ended = SECOND, .swept_at = 101 * SECOND};
+    assert_int_equal(era_terms(&era, &view, 0).handover, 600 * SECOND);
+    era.swept_at = 901 * SECOND;
+    assert_int_equal(era_terms(&era, &view, 0).handover, 960 * SECOND);
+    pool.sets_handover = true;
+    assert_int_equal(era_terms(&era, &view, 0).handover, 600 * SECOND);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(an_era_has_the_servers_that_may_lose_keys),
         cmocka_unit_test(an_era_covers_only_one_that_placed_keys_alike),
         cmocka_unit_test(phases_follow_the_settings),
+        cmocka_unit_test(a_sweep_that_makes_progress_extends_only_a_handover_that_is_not_set),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

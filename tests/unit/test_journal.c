@@ -16,7 +16,7 @@
 
 struct book {
     struct journal_budget budget;
-    _Atomic bool is_active;
+    _Atomic unsigned roles;
     struct journal *journal;
 };
 
@@ -35,7 +35,7 @@ static int open_book(void **state)
 {
     struct book *book = test_calloc(1, sizeof *book);
     book->budget.limit = ROOMY;
-    book->journal = journal_new(&book->budget, &book->is_active);
+    book->journal = journal_new(&book->budget, &book->roles);
     *state = book;
     return 0;
 }
@@ -60,7 +60,7 @@ static struct slice numbered(const char *prefix, unsigned number)
 
 static enum journal_verdict verdict(struct journal *journal, struct slice key)
 {
-    return journal_check(journal, key, JOURNAL_POOL(0), NULL);
+    return journal_check(journal, key, JOURNAL_AS_OWN, JOURNAL_POOL(0), NULL);
 }
 
 static journal_ticket now(struct journal *journal)
@@ -78,7 +78,8 @@ static unsigned count_stale(struct journal *journal, const char *prefix, uint64_
 {
     unsigned count = 0;
     for (unsigned i = 0; i < MANY; i++)
-        count += journal_check(journal, numbered(prefix, i), pools, NULL) == JOURNAL_STALE;
+        count += journal_check(journal, numbered(prefix, i), JOURNAL_AS_OWN, pools, NULL) ==
+                 JOURNAL_STALE;
     return count;
 }
 
@@ -104,31 +105,32 @@ static void assert_shows(struct journal *journal, size_t limit, const char *expe
 static void a_key_is_stale_from_its_mark_to_its_delete(void **state)
 {
     struct book *book = *state;
-    assert_false(book->is_active);
+    assert_false(book->roles);
     mark_many(book->journal, "a", MANY);
-    assert_true(book->is_active);
+    assert_true(book->roles);
     assert_int_equal(count_stale(book->journal, "a", JOURNAL_POOL(0)), MANY);
     assert_int_equal(count_stale(book->journal, "b", JOURNAL_POOL(0)), 0);
 
     for (unsigned i = 0; i < MANY; i++)
         journal_note_deleted(book->journal, numbered("a", i), now(book->journal), true);
     assert_int_equal(count_stale(book->journal, "a", JOURNAL_POOL(0)), 0);
-    assert_false(book->is_active);
+    assert_false(book->roles);
     assert_int_equal(book->budget.used, 0);
 }
 
 static void a_delete_does_not_clear_a_later_mark(void **state)
 {
     struct journal *journal = ((struct book *)*state)->journal;
-    journal_ticket ticket = 0;
+    struct journal_finding finding;
     journal_mark(journal, KEY, 0);
-    journal_check(journal, KEY, JOURNAL_POOL(0), &ticket);
+    journal_check(journal, KEY, JOURNAL_AS_OWN, JOURNAL_POOL(0), &finding);
     journal_mark(journal, KEY, 0);
-    journal_note_deleted(journal, KEY, ticket, true);
-    assert_int_equal(journal_check(journal, KEY, JOURNAL_POOL(0), &ticket), JOURNAL_STALE);
+    journal_note_deleted(journal, KEY, finding.ticket, true);
+    assert_int_equal(journal_check(journal, KEY, JOURNAL_AS_OWN, JOURNAL_POOL(0), &finding),
+                     JOURNAL_STALE);
 
     journal_mark(journal, SLICE("other"), 0);
-    journal_note_deleted(journal, KEY, ticket, true);
+    journal_note_deleted(journal, KEY, finding.ticket, true);
     assert_int_equal(verdict(journal, KEY), JOURNAL_CLEAN);
 }
 
@@ -239,13 +241,53 @@ static void a_guests_write_clears_no_suspicion(void **state)
     assert_int_equal(verdict(journal, KEY), JOURNAL_STALE);
 }
 
+static enum journal_verdict guest_verdict(struct journal *journal, struct slice key)
+{
+    return journal_check(journal, key, JOURNAL_AS_GUEST, JOURNAL_POOL(0), NULL);
+}
+
+static void folded_guests_are_stale_once_they_have_left_and_only_as_guests(void **state)
+{
+    struct book *book = *state;
+    book->budget.limit = TIGHT;
+    journal_add_guest(book->journal, KEY, 0, 0);
+    for (unsigned i = 0; i < MANY; i++)
+        journal_add_guest(book->journal, numbered("guest", i), 0, 0);
+    assert_in_range(book->budget.used, 0, TIGHT + 512);
+    assert_int_equal(book->roles, 0);
+
+    journal_evict_folded_guests(book->journal);
+    assert_int_equal(book->roles, JOURNAL_AS_GUEST);
+    assert_int_equal(guest_verdict(book->journal, KEY), JOURNAL_STALE);
+    assert_int_equal(verdict(book->journal, KEY), JOURNAL_CLEAN);
+
+    journal_forget_owners(book->journal);
+    assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
+}
+
+static void a_cutoff_holds_until_the_next_fold(void **state)
+{
+    struct book *book = *state;
+    struct journal_finding finding;
+    journal_mark(book->journal, SLICE("exact"), 0);
+    journal_mark_older(book->journal, 7);
+    assert_int_equal(verdict(book->journal, SLICE("exact")), JOURNAL_STALE);
+    assert_int_equal(journal_check(book->journal, KEY, JOURNAL_AS_OWN, JOURNAL_POOL(0), &finding),
+                     JOURNAL_STALE_IF_OLD);
+    assert_int_equal(finding.cutoff, 7);
+
+    overflow(book);
+    journal_set_cutoff(book->journal, finding.ticket, 8);
+    assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
+    journal_set_cutoff(book->journal, now(book->journal), 9);
+    assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE_IF_OLD);
+}
+
 static void a_full_journal_keeps_to_its_budget_and_forgets_no_key(void **state)
 {
     struct book *book = *state;
-    journal_add_guest(book->journal, KEY, 0, 0);
     overflow(book);
     assert_in_range(book->budget.used, 0, TIGHT + 512);
-    assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
     assert_int_equal(count_stale(book->journal, "filler", JOURNAL_POOL(0)), MANY);
     assert_in_range(count_stale(book->journal, "innocent", JOURNAL_POOL(0)), 0, 2);
 }
@@ -266,8 +308,8 @@ static void a_bitmap_spares_other_pools_until_the_pools_change(void **state)
 static void a_small_journal_leaves_the_folding_to_a_large_one(void **state)
 {
     struct book *book = *state;
-    _Atomic bool is_active = false;
-    struct journal *small = journal_new(&book->budget, &is_active);
+    _Atomic unsigned roles = 0;
+    struct journal *small = journal_new(&book->budget, &roles);
     mark_many(book->journal, "large", MANY);
     book->budget.limit = book->budget.used / 2;
     mark_many(small, "small", 10);
@@ -306,7 +348,7 @@ static void a_purge_clears_only_what_came_before_its_listing(void **state)
     assert_int_equal(count_stale(book->journal, "any", JOURNAL_EVERY_POOL), 0);
     assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
     journal_note_deleted(book->journal, KEY, now(book->journal), true);
-    assert_false(book->is_active);
+    assert_false(book->roles);
 }
 
 static void *mark_others(void *journal)
@@ -342,6 +384,8 @@ int main(void)
         WITH_BOOK(a_guests_write_clears_no_suspicion),
         WITH_BOOK(a_full_journal_keeps_to_its_budget_and_forgets_no_key),
         WITH_BOOK(a_bitmap_spares_other_pools_until_the_pools_change),
+        WITH_BOOK(folded_guests_are_stale_once_they_have_left_and_only_as_guests),
+        WITH_BOOK(a_cutoff_holds_until_the_next_fold),
         WITH_BOOK(a_small_journal_leaves_the_folding_to_a_large_one),
         WITH_BOOK(a_key_in_use_is_told_from_the_bitmap_once_it_is_deleted),
         WITH_BOOK(a_purge_clears_only_what_came_before_its_listing),

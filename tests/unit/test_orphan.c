@@ -107,7 +107,7 @@ static void await_failure(struct scene *scene)
 
 static enum journal_verdict verdict(struct scene *scene)
 {
-    return journal_check(scene->server->journal, KEY, JOURNAL_EVERY_POOL, NULL);
+    return journal_check(scene->server->journal, KEY, JOURNAL_AS_OWN, JOURNAL_EVERY_POOL, NULL);
 }
 
 /* `answering` is 0 for a server whose last probe failed. Both are in seconds. */

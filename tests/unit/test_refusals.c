@@ -195,7 +195,8 @@ static void on_listing_end(struct listing *listing, enum listing_result result)
 static void a_listing_with_no_descriptor_fails(void **state)
 {
     struct scene *scene = *state;
-    struct server server = {.address = socket_address_loopback(AF_INET, 1)};
+    struct server server = {.address = socket_address_loopback(AF_INET, 1),
+                            .dialect.abilities = ABILITIES_ALL};
     struct listing listing = {.on_end = on_listing_end};
     listing_init(&listing, &scene->loop);
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){0, scene->descriptors.rlim_max});

@@ -44,6 +44,10 @@ static bool try_servers(const struct config *config)
     for (const struct probe *probe = probes; probe < next; probe++) {
         command_print("pool %s, server %s: %s %s", probe->pool->name, probe->server->address.text,
                       probe->answered ? "version" : "FAILED:", probe->outcome);
+        const char *limit;
+        for (unsigned i = 0; (limit = dialect_next_limit(&probe->dialect, &i));)
+            command_print("pool %s, server %s: warning: %s", probe->pool->name,
+                          probe->server->address.text, limit);
         failed += !probe->answered;
         free(probe->outcome);
     }

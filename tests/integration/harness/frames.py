@@ -33,6 +33,7 @@ class Status(IntEnum):
     FORBIDDEN = 0x20
     UNKNOWN = 0x81
     NO_MEMORY = 0x82
+    NOT_SUPPORTED = 0x83
     TEMPORARY_FAILURE = 0x86
 
 

@@ -13,7 +13,7 @@ import yaml
 
 from .memcached import freeze
 from .waiting import PATIENCE, wait_until
-from .wire import Client, Peer
+from .wire import RESERVED, Client, Peer
 
 Config = dict[str, Any]
 
@@ -98,6 +98,11 @@ class Proxy(Peer):
     def reload_servers(self, servers: Iterable[Peer | str | Config], **settings: Any) -> str:
         """Reloads with one pool, named main."""
         return self.reload(pools={"main": pool(servers, **settings)})
+
+    def wait_for_probes(self) -> None:
+        """No server sees these keys, but a `gat` waits for the first probe of its server."""
+        keys = b" ".join(RESERVED + b"%d" % n for n in range(50))
+        assert self.exchange(b"gat 0 %s\r\n" % keys) == b"END\r\n"
 
     def locate(self, keys: list[bytes]) -> dict[bytes, str]:
         """The address of each key's server, according to `mcring locate`."""

@@ -82,6 +82,7 @@ class Relay(Peer):
         """Learning which process this is changes the routing. If a test held a request across that
         change, the next would wait for it. A reload queues behind it."""
         wait_until(lambda: self._has_carried_stats, "the proxy to ask for stats")
+        proxy.wait_for_probes()
         proxy.reload()
 
     def is_holding(self, part: bytes) -> bool:

@@ -6,7 +6,7 @@ from .proxy import Config, pool
 from .relay import Relay
 from .rig import Rig
 from .waiting import wait_until
-from .wire import storage
+from .wire import MARKER_READS, storage
 
 
 class Site:
@@ -52,10 +52,11 @@ class Site:
 
     def wait_until_used(self, link: Relay, key: bytes | None = None) -> None:
         """The log tells of a return a moment before the workers act on it."""
-        before = link.server.stat("cmd_get")
 
         def is_used() -> bool:
-            self.client.get(key or self._keys[link][-1])
-            return link.server.stat("cmd_get") > before
+            before = link.server.stat("cmd_get")
+            for _ in range(MARKER_READS + 1):
+                self.client.get(key or self._keys[link][-1])
+            return link.server.stat("cmd_get") > before + MARKER_READS
 
         wait_until(is_used, f"{link.address} to be used")

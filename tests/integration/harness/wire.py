@@ -12,6 +12,8 @@ from .waiting import PATIENCE, in_background
 SMALL_REQUEST = 8192
 # How the keys of the items that mcring keeps on servers for itself begin.
 RESERVED = b"\x01mcring:"
+# How often a probe may read one of them.
+MARKER_READS = 2
 # Which word of a request gives the length of its data block.
 LENGTH_WORD = {b"ms": 2} | dict.fromkeys(b"set add replace append prepend cas".split(), 4)
 

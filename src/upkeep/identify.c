@@ -1,0 +1,168 @@
+/* stats --> stats settings --> the search for a twin, if the process is new to this address */
+#include "upkeep/identify.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "protocol/reply.h"
+#include "proxy/router.h"
+#include "route/server.h"
+#include "upkeep/arrivals.h"
+
+/* memcached's uptime starts at 2, and is in whole seconds. */
+#define UPTIME_SLACK (4 * SECOND)
+
+static void adopt_dialect(struct server *server, const struct dialect *dialect)
+{
+    bool is_news = dialect->abilities != server->dialect.abilities;
+    server->dialect = *dialect;
+    server->abilities = dialect->abilities;
+    const char *limit;
+    for (unsigned next = 0; is_news && (limit = dialect_next_limit(dialect, &next));)
+        LOG_LIMITED(LOG_WARNING, "server %s, version %s: %s", server->name, dialect->version,
+                    limit);
+}
+
+/* A memcached that starts from a memory file has another pid, but keeps its start time and items.
+ */
+static bool is_restored(const struct identification *found, const struct server *server)
+{
+    return !dialect_has(&found->dialect, LOSES_MEMORY) &&
+           (uint32_t)found->identity == (uint32_t)server->identity;
+}
+
+static void adopt_process(struct identification *found, struct probe *probe)
+{
+    struct server *server = probe->server;
+    if (found->identity == 0 || found->identity == server->identity)
+        return;
+    if (server->identity != 0 && !is_restored(found, server)) {
+        int64_t silence = probe_now(probe) - found->heard_at;
+        found->is_stranger = dialect_has(&found->dialect, IS_CACHE) &&
+                             found->uptime > (uint64_t)((silence + UPTIME_SLACK) / SECOND);
+        server->replaced_at = probe_now(probe);
+        journal_set_cutoff(server->journal, 0, 0);
+    }
+    server->identity = found->identity;
+    server_renumber(server);
+    found->needs_search = found->has_changed = true;
+}
+
+static void adopt_twin(const struct probe *probe, const struct server *twin)
+{
+    const struct routing *routing = probe->router->current;
+    struct server *server = probe->server;
+    uint64_t cache = server->cache;
+    LOG_LIMITED(LOG_INFO, "servers %s and %s are the same memcached", twin->name, server->name);
+    for (size_t i = 0; i < routing->endpoint_count; i++) {
+        struct server *other = routing->endpoints[i].server;
+        if (other && other->cache == cache)
+            other->cache = twin->cache;
+    }
+    server->has_joined &= twin->has_joined;
+    server->flush_due = twin->flush_due;
+    server->owes_flush |= twin->owes_flush;
+    journal_copy(server->journal, twin->journal);
+}
+
+static void after_search(struct probe *probe, bool is_done)
+{
+    struct identification *found = CONTAINER_OF(probe->step, struct identification, search);
+    struct server *server = probe->server;
+    int number = found->search.twin;
+    const struct server *twin =
+        number == VIEW_NO_ENDPOINT ? NULL : probe->router->current->endpoints[number].server;
+    if (number != VIEW_NO_ENDPOINT && !twin) {
+        /* It has left the routing meanwhile, perhaps for yet another address. */
+        twin_search(&found->search, probe, after_search);
+        return;
+    }
+    if (twin) {
+        adopt_twin(probe, twin);
+        found->has_changed = true;
+    } else if (found->is_stranger && !found->is_empty) {
+        LOG_LIMITED(LOG_WARNING, "address %s now leads to a memcached that was already running",
+                    server->name);
+        journal_mark_all(server->journal);
+    }
+    if (twin_is_likely(server->identity) && arrivals_has_replaced(found->arrivals, server))
+        server->has_joined = false;
+    found->is_stranger = false;
+    found->needs_search = !is_done;
+    found->then(probe, is_done);
+}
+
+static void conclude(struct identification *found, struct probe *probe)
+{
+    adopt_dialect(probe->server, &found->dialect);
+    found->is_empty &= dialect_has(&found->dialect, IS_CACHE);
+    if (found->is_empty)
+        journal_note_purged(probe->server->journal, found->ticket);
+    adopt_process(found, probe);
+    if (found->needs_search)
+        twin_search(&found->search, probe, after_search);
+    else
+        found->then(probe, true);
+}
+
+static void on_settings(struct probe *probe, const struct reply *reply)
+{
+    struct identification *found = probe->step;
+    if (!reply) {
+        found->then(probe, false);
+        return;
+    }
+    dialect_read_settings(&found->dialect, reply->bytes);
+    conclude(found, probe);
+}
+
+static void on_stats(struct probe *probe, const struct reply *reply)
+{
+    struct identification *found = probe->step;
+    found->has_stats = reply != NULL;
+    if (!reply) {
+        found->then(probe, false);
+        return;
+    }
+    uint64_t items = 1;
+    uint64_t clock = 0;
+    reply_stat(reply, "curr_items", &items);
+    reply_stat(reply, "uptime", &found->uptime);
+    if (reply_stat(reply, "time", &clock))
+        probe->server->clock_offset = (int64_t)(clock - (uint64_t)time(NULL));
+    found->is_empty = items == 0;
+    found->identity = reply_identity(reply);
+    if (found->identity == 0) {
+
+        conclude(found, probe);
+        return;
+    }
+    struct request request;
+    request_init(&request, &verbs[VERB_STATS], SLICE("settings"));
+    probe_send(probe, &request, on_settings);
+}
+
+void identify(struct identification *identification, struct probe *probe,
+              const struct dialect *dialect, probe_ending *then)
+{
+    identification->then = then;
+    identification->dialect = *dialect;
+    identification->is_empty = false;
+    identification->ticket = journal_summarise(probe->server->journal).ticket;
+    probe->step = identification;
+    struct request request;
+    request_init(&request, &verbs[VERB_STATS], SLICE(""));
+    probe_send(probe, &request, on_stats);
+}
+
+void identify_without_stats(struct identification *identification, struct probe *probe,
+                            const struct dialect *dialect)
+{
+    identification->dialect = *dialect;
+    identification->is_empty = false;
+    adopt_dialect(probe->server, dialect);
+}
+
+void identify_abandon(struct identification *identification)
+{
+    twin_search_abandon(&identification->search);
+}
