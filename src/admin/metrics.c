@@ -301,7 +301,7 @@ static const struct metric metrics[] = {
      POOL(tally.handovers), as_counters, BY("result", handover_names)},
     {"handover_given_up_keys_total", "counter", "Keys that the sweep deleted in place of moving.",
      PROCESS(handover.losses), as_counters, BY("cause", sweep_loss_names)},
-    {"handover_given_up_servers_total", "counter", "Removed servers whose keys could not be swept.",
+    {"handover_given_up_servers_total", "counter", "Earlier owners whose keys could not be swept.",
      PROCESS(handover.abandoned), .write = as_uint64},
     {"sweep_state", "gauge", "1 for the state that the sweep of an earlier owner is in.",
      OWNER(sweep.state), as_state, BY("state", sweep_state_names)},

@@ -45,8 +45,9 @@ static const struct {
      "meta commands fail, and so do binary commands that create a counter or have a key with a "
      "space"},
     {CAN_TELL_LIFETIME, 0,
-     "a handover cannot move its keys, so they are used where they are until it ends"},
-    {CAN_LIST, 0, "it cannot list its keys, so a handover gives up those that nobody uses"},
+     "a handover cannot move its keys, so they are used where they are, and given up when it ends"},
+    {CAN_LIST, 0,
+     "it cannot list its keys, so a handover gives up those that have not moved in time"},
     {HAS_CAS, IS_CACHE, "its CAS numbers are off, so a move can lose another proxy's write"},
     {IS_CACHE, 0,
      "it is a proxy, so a purge, which begins if it joins a pool or misses a flush_all, lasts "

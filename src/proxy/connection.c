@@ -45,6 +45,7 @@ static void drop_for_reply(struct connection *connection, const char *fault, str
     (void)snprintf(reason, sizeof reason, "it sent %s, starting with \"%.*s\"", fault, size,
                    input.data);
     const char *refusal = dialect_refusal(input);
+    connection->backend->server->refusal = refusal;
     closing_drop(connection, FAULT_BAD_REPLY, refusal ? refusal : reason);
 }
 

@@ -52,6 +52,7 @@ static void count_down(struct flush *flush)
 
 static void note_miss(struct server *server)
 {
+    server->purge_cause = "it missed a flush_all";
     journal_mark_all(server->journal);
     server->owes_flush = true;
 }

@@ -33,7 +33,9 @@ struct server {
     _Atomic uint64_t identified_as;  /* `identity`, as of then */
     _Atomic int64_t answering_since; /* or 0 after a failed probe */
     _Atomic int64_t flush_due; /* the Unix time of the last delayed flush_all that it agreed to */
-    _Atomic bool owes_flush;   /* it has missed a client's flush_all */
+    _Atomic(const char *) refusal;     /* why it has refused a worker's connection, or NULL */
+    _Atomic(const char *) purge_cause; /* NULL stands for a journal that has overflowed */
+    _Atomic bool owes_flush;           /* it has missed a client's flush_all */
 
     /* The control thread only. */
     unsigned references;
@@ -49,6 +51,7 @@ struct server {
     uint64_t cache;         /* addresses that lead to one memcached share this number */
     int64_t clock_offset;   /* the seconds by which its clock is ahead */
     int64_t replaced_at;    /* when another process was last found there, or 0 */
+    int64_t given_up_at;    /* `ended` of the latest era whose keys had to be left on it */
     uint64_t keys_given_up; /* by the sweep, since it was last listed */
     bool is_swept;          /* it has left its pools, and holds none of their keys; by handover.c */
 

@@ -137,6 +137,16 @@ static void note_progress(const struct review *review)
 
 /* Members */
 
+/* With no handover, nobody expects keys to be kept. */
+static bool hands_over(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (config->pools[i].handover != CONFIG_OFF)
+            return true;
+    }
+    return false;
+}
+
 static bool is_still_in_pool(const struct review *review, const struct era *era, struct location at)
 {
     const struct view *view = &review->routing->view;
@@ -174,6 +184,21 @@ static int find_twin(const struct review *review, int endpoint)
     return VIEW_NO_ENDPOINT;
 }
 
+/* The era lasts, since nothing else would keep its old copies from being used again. */
+static void report_stranded(const struct review *review, const struct era *era,
+                            struct server *server)
+{
+    if (server->given_up_at >= era->ended || !hands_over(review->routing->config))
+        return;
+    server->given_up_at = era->ended;
+    review->handover->history.abandoned++;
+    review->handover->reported_servers++;
+    LOG_LIMITED(LOG_WARNING,
+                "`handover` has ended, and gave up the keys that had not moved off server %s, "
+                "which cannot be swept",
+                server->name);
+}
+
 static void review_member(const struct review *review, struct era *era, struct location at,
                           enum era_phase phase)
 {
@@ -187,7 +212,8 @@ static void review_member(const struct review *review, struct era *era, struct l
     }
     if (server->replaced_at >= (left_at != 0 ? left_at : era->ended) &&
         !is_still_in_pool(review, era, at)) {
-        LOG_LIMITED(LOG_INFO,
+        review->handover->history.abandoned += era_phase_is_readable(phase) && !server->is_swept;
+        LOG_LIMITED(era_phase_is_readable(phase) ? LOG_WARNING : LOG_INFO,
                     "another process now has the address of server %s, so nothing more is "
                     "handed over from it",
                     server->name);
@@ -197,6 +223,9 @@ static void review_member(const struct review *review, struct era *era, struct l
                has_run_out(review, endpoint)) {
         journal_mark_all(server->journal);
     } else {
+        if (phase == ERA_DELETING && review->routing->endpoints[endpoint].is_listed &&
+            sweep_is_refused(review->handover->sweep, endpoint))
+            report_stranded(review, era, server);
         return;
     }
     era->view.endpoints[at.pool][at.server] = VIEW_NO_ENDPOINT;
@@ -245,16 +274,6 @@ static const struct config_server *find_member(const struct routing *routing, in
         }
     }
     return NULL;
-}
-
-/* With no handover, nobody expects keys to be kept. */
-static bool hands_over(const struct config *config)
-{
-    for (size_t i = 0; i < config->pool_count; i++) {
-        if (config->pools[i].handover != CONFIG_OFF)
-            return true;
-    }
-    return false;
 }
 
 static void review_servers(const struct review *review)
@@ -310,9 +329,11 @@ static void abandon_oldest(const struct review *review)
              "more than %d changes are being handed over at once, so the servers of the oldest are "
              "purged",
              ROUTING_ERAS_MAX);
-    ERA_EACH_MEMBER (era, at)
-        journal_mark_all(
-            review->previous->endpoints[view_endpoint(&era->view, at)].server->journal);
+    ERA_EACH_MEMBER (era, at) {
+        struct server *server = review->previous->endpoints[view_endpoint(&era->view, at)].server;
+        server->purge_cause = "its handover was cut short";
+        journal_mark_all(server->journal);
+    }
     remove_era(handover, handover->count - 1);
 }
 
@@ -366,15 +387,17 @@ static void report_completion(struct handover *handover)
     uint64_t servers = handover->history.abandoned - handover->reported_servers;
     handover->reported_keys += keys;
     handover->reported_servers += servers;
+    char *some = keys > 0 ? must_format("%" PRIu64 " keys, and ", keys) : NULL;
     if (servers > 0)
         log_line(LOG_WARNING,
-                 "the handover is complete, but it gave up %" PRIu64 " keys, and all that were "
-                 "left on %" PRIu64 " server%s that could not be swept",
-                 keys, servers, servers == 1 ? "" : "s");
+                 "the handover is complete, but it gave up %sthe keys that were left on %" PRIu64
+                 " server%s that could not be swept",
+                 some ? some : "", servers, servers == 1 ? "" : "s");
     else if (keys > 0)
         log_line(LOG_WARNING, "the handover is complete, but it gave up %" PRIu64 " keys", keys);
     else
         log_line(LOG_INFO, "the handover is complete");
+    free(some);
 }
 
 char *handover_prepare(struct handover *handover, struct routing *routing,

@@ -42,7 +42,7 @@ struct handover_release {
 
 struct handover_history {
     uint64_t begun;
-    uint64_t abandoned; /* servers that were released with their keys */
+    uint64_t abandoned; /* servers whose keys could not be swept */
     size_t release_count;
     struct handover_release releases[HANDOVER_RELEASES_MAX]; /* the latest first */
 };

@@ -82,6 +82,7 @@ static void after_search(struct probe *probe, bool is_done)
     } else if (found->is_stranger && !found->is_empty) {
         LOG_LIMITED(LOG_WARNING, "address %s now leads to a memcached that was already running",
                     server->name);
+        server->purge_cause = "another memcached has its address";
         journal_mark_all(server->journal);
     }
     if (twin_is_likely(server->identity) && arrivals_has_replaced(found->arrivals, server))

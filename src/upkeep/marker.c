@@ -44,8 +44,9 @@ static void finish(struct probe *probe, const struct reply *reply)
 
 /* A join: gets --> add, or cas over that of an earlier join --> gets */
 
-static void announce_old_items(const struct server *server)
+static void announce_old_items(struct server *server)
 {
+    server->purge_cause = "it joined with items";
     LOG_LIMITED(LOG_INFO, "server %s may hold items from before it joined; they are not served",
                 server->name);
 }

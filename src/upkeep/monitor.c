@@ -340,9 +340,10 @@ void monitor_hear_complaints(struct monitor *monitor)
     if (monitor->server->complaints == 0)
         return;
     unsigned complaints = atomic_exchange(&monitor->server->complaints, 0);
+    const char *refusal = atomic_exchange(&monitor->server->refusal, NULL);
     monitor->is_accused |= (complaints & COMPLAINT_FAILED) != 0;
     if ((complaints & COMPLAINT_KEEPS_FAILING) && endpoint_of(monitor)->has_stand_in)
-        put_out(monitor, "requests to it keep failing");
+        put_out(monitor, refusal ? refusal : "requests to it keep failing");
     probe_soon(monitor);
 }
 

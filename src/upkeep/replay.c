@@ -206,11 +206,10 @@ static void purge(struct replay *replay)
     bool flushes = has_to_flush(server);
     if (!flushes && loop_now(replay->router->loop) < replay->purge_due)
         return;
+    const char *cause = atomic_exchange(&server->purge_cause, NULL);
     if (!replay->has_announced)
-        LOG_LIMITED(LOG_WARNING,
-                    "purging server %s of keys that may be stale: its journal overflowed, it "
-                    "missed a flush_all or a handover, or it joined with items",
-                    server->name);
+        LOG_LIMITED(LOG_WARNING, "purging server %s of keys that may be stale: %s", server->name,
+                    cause ? cause : "its journal overflowed");
     replay->has_announced = true;
     replay->is_purging = true;
     replay->ticket = summary.ticket;

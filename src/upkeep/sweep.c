@@ -215,7 +215,7 @@ static void note_refusal(struct sweep *sweep)
     if (!record->was_refused)
         LOG_LIMITED(LOG_WARNING,
                     "some keys of server %s do not fit on their new servers, and are given up when "
-                    "`handover` ends; add memory or servers",
+                    "`handover` ends; add memory or servers, or check memcached's -I",
                     name_of(sweep));
     record->was_refused = true;
 }
@@ -257,11 +257,13 @@ static void report_listing(struct sweep *sweep, struct record *record)
     if (state == SWEEP_RUNNING || state == record->reported)
         return;
     record->reported = state;
+    const char *consequence = "; trying again";
+    if (state == SWEEP_REFUSED)
+        consequence = dialect_has(&server_of(sweep)->dialect, CAN_TELL_LIFETIME)
+                          ? "; its keys move only when they are used"
+                          : "; its keys are used where they are until `handover` ends";
     LOG_LIMITED(LOG_WARNING, "cannot sweep server %s%s: %s%s", name_of(sweep),
-                state == SWEEP_REFUSED ? "" : " yet", sweep->listing.reason,
-                state == SWEEP_REFUSED ? "; its keys move only when they are used, unless its LRU "
-                                         "crawler and metadump are switched on"
-                                       : "; trying again");
+                state == SWEEP_REFUSED ? "" : " yet", sweep->listing.reason, consequence);
     if (state == SWEEP_REFUSED)
         sweep->owner.on_refused(sweep->owner.context);
 }

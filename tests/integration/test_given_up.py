@@ -132,6 +132,30 @@ def test_a_removed_server_that_cannot_be_swept(rig, trouble):
     assert_given_up(proxy, removed, servers=1)
 
 
+def test_a_server_that_stays_in_the_pool_and_cannot_be_swept(rig):
+    old, new = rig.memcached(options=NO_CRAWLER), rig.memcached()
+    proxy = start(rig, [old], admin=rig.address())
+    proxy.store(ITEMS)
+
+    resize(proxy, [old, new], **RUN_OUT)
+
+    proxy.wait_for_log(f"warning .*gave up the keys that had not moved off server {old.address}")
+    proxy.reload()
+    assert status_of(proxy)["given_up"]["servers"] == 1
+
+
+def test_a_removed_server_that_restarts_before_it_is_swept(rig):
+    old, new = rig.servers(2)
+    proxy = start(rig, [old], admin=rig.address())
+    proxy.store(ITEMS)
+    resize(proxy, [new])
+
+    old.restart()
+
+    proxy.wait_for_log(f"warning {COMPLETE}, but .* 1 server that could not be swept")
+    assert status_of(proxy)["given_up"]["servers"] == 1
+
+
 def test_a_later_handover_does_not_repeat_the_warning(rig):
     first, second, third = rig.servers(3)
     proxy = start(rig, [first], admin=rig.address())
