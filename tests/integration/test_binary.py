@@ -7,7 +7,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE, Client, hit, pool, wait_until
+from harness import PATIENCE, Client, hit, memcached_has, pool, wait_until
 from harness.frames import HEADER, NO_INITIAL_VALUE, Op, Status
 from harness.frames import converse, count, frame, multi_get, read_response, statuses, store, touch
 from harness.resize import ROLLING_OUT, Swap, lifetime, numbered
@@ -30,6 +30,7 @@ def ask(client, request):
     return read_response(client.read)
 
 
+@pytest.mark.needs("meta_echo")
 def test_memccapable_passes_every_binary_test(rig):
     host, port = rig.cluster().proxy.address.split(":")
     command = ["memccapable", "-b", "-h", host, "-p", port, "-t", str(int(PATIENCE))]
@@ -83,6 +84,7 @@ def play(peer, seed):
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.needs("meta_echo")
 def test_random_requests_get_memcacheds_responses(rig, seed):
     reference, *servers = (rig.memcached(options=["-o", "no_lru_maintainer"]) for _ in range(4))
     expected = play(reference, seed)
@@ -219,9 +221,11 @@ def test_a_value_at_the_servers_limit_fares_as_on_memcached(cluster, reference, 
         for size, swaps in ((largest, False), (largest + 1, False), (largest + 1, True)):
             [old] = converse(peer, store(Op.SET, key, b"old"))
             cas = old.cas if swaps and op <= Op.REPLACE else 0
-            yield comparable(
+            stored, read = comparable(
                 converse(peer, store(op, key, bytes(size), flags, cas=cas), frame(Op.GET, key))
             )
+            # A classic write returns no CAS number.
+            yield stored if memcached_has("meta") else stored._replace(cas=False), read
 
     assert list(outcomes(cluster.proxy)) == list(outcomes(reference))
 
@@ -242,7 +246,7 @@ def test_a_server_with_a_higher_limit_takes_large_values(rig):
 def test_a_value_past_the_limit_is_refused_before_it_arrives_and_only_set_deletes(rig):
     proxy = rig.cluster(1, limits={"value": "1KB"}).proxy
     client = proxy.connect()
-    for key in (b"k", b"a b"):
+    for key in [b"k", b"a b"] if memcached_has("meta") else [b"k"]:
         for op in STORES + QUIET_STORES:
             assert ask(client, store(Op.SET, key, bytes(1024))).status == Status.OK
             request = store(op, key, b"\x80" * 1025, opaque=5)
@@ -313,6 +317,7 @@ def test_a_long_multi_get_survives_a_hung_server(rig):
     assert multi_get(proxy, [b"key%d" % n for n in range(2000)]) == {}
 
 
+@pytest.mark.needs("meta")
 def test_a_stand_in_cuts_lifetimes_and_the_owner_comes_back_without_stale_values(rig):
     site = Site(rig)
     owner, other = site.links
@@ -334,6 +339,7 @@ def test_a_stand_in_cuts_lifetimes_and_the_owner_comes_back_without_stale_values
 
 
 @pytest.mark.threaded
+@pytest.mark.needs("meta")
 def test_keys_are_handed_over(rig):
     swap = Swap(rig, {b"counter": b"41", b"taken": b"old", b"gone": b"old"}, threads=2)
     items = {**numbered(100), **dict.fromkeys(ODD_KEYS, b"odd")}
@@ -362,6 +368,7 @@ def test_keys_are_handed_over(rig):
 
 @pytest.mark.threaded
 @pytest.mark.parametrize("holder", ["old", "new"])
+@pytest.mark.needs("meta_echo")
 def test_each_command_can_be_the_first_to_meet_a_key_during_a_rollout(rig, holder):
     commands = [
         *(lambda key, op=op: frame(op, key) for op in (Op.GETK, Op.GETQ, Op.DELETE, Op.DELETEQ)),

@@ -208,6 +208,7 @@ def test_only_a_get_line_may_be_long_and_only_up_to_its_limit(rig):
 
 @pytest.mark.parametrize("line", [b"set k 0 0 %d\r\n", b"ms k %d\r\n"], ids=["set", "ms"])
 def test_a_declared_2_gb_value_is_refused_before_its_data(rig, line):
+    require_commands_of(line)
     proxy, _ = rig.cluster(1)
     client = proxy.connect()
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pytest
 from harness import PATIENCE, Cluster, memcached_has, wait_until
 from harness.driver import RUNNERS, Driver
+from harness.needs import require
 from harness.resize import lifetime
 
 
@@ -18,6 +19,7 @@ class Stock(NamedTuple):
     prefix: str = ""  # what it puts before each key
     pause: float = 0  # the seconds for which it shuns a server that has sent SERVER_ERROR
     awaits_writes: bool = True
+    needs: str = ""  # of memcached: a binary increment with an initial value takes "meta"
 
 
 DJANGO = Stock("driver.py", "cas pid", ":1:")
@@ -28,7 +30,7 @@ CLIENTS = {
     "pylibmc": Stock("driver.py"),
     "pylibmc-binary": Stock("driver.py"),
     "python-memcached": Stock("driver.py"),
-    "python-binary-memcached": Stock("driver.py", "touch"),
+    "python-binary-memcached": Stock("driver.py", "touch", needs="meta"),
     "django-pymemcache": DJANGO,
     "django-pylibmc": DJANGO,
     "django-pylibmc-binary": DJANGO,
@@ -43,7 +45,7 @@ CLIENTS = {
     "gomemcache": Stock("driver.go", "fill pid"),
     "npm-memcached": Stock("driver.js", "fill", pause=30),
     "npm-memcached-retrying": Stock("driver.js", "fill", pause=0.001),
-    "memjs": Stock("driver.js", "fill multi cas"),
+    "memjs": Stock("driver.js", "fill multi cas", needs="meta"),
 }
 
 ITEMS = {f"item-{n}": f"value-{n}" for n in range(80)}
@@ -135,6 +137,11 @@ def add_a_server(client, stock, site, server):
         assert read(client, stock, ITEMS) == ITEMS
         return len(server.fetch(moved)) == len(moved)
 
+    if not memcached_has("move"):
+        # They are read where they are, and only a new value takes them to their owner.
+        assert read(client, stock, ITEMS) == ITEMS
+        store(client, stock, RENEWED)
+        store(client, stock, ITEMS)
     wait_until(has_moved, "the keys to move")
 
 
@@ -166,6 +173,7 @@ def fail_a_write(client, stock, site, dead):
 @pytest.mark.parametrize("name", [case(name, stock.file, name) for name, stock in CLIENTS.items()])
 def test_a_client_works_through_a_resize_and_a_dead_server(rig, site, name):
     stock = CLIENTS[name]
+    require(*stock.needs.split())
     with Driver(stock.file, name, site.proxy.address) as client:
         use_each_command(client, stock, site.proxy)
         if "pid" not in stock.lacks:

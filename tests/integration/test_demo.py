@@ -45,6 +45,7 @@ class Demo:
         assert not list(self.scratch.iterdir())
 
 
+@pytest.mark.needs("move")
 def test_the_demo_shows_and_draws_what_each_way_of_resizing_loses(binary, tmp_path):
     with Demo(binary, tmp_path, "--svg", tmp_path / "a chart.svg") as demo:
         assert demo.process.wait(PATIENCE) == 0

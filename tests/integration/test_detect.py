@@ -55,6 +55,7 @@ def assert_adopts(rig, result, keys=KEYS):
     assert len(proxy.fetch(keys)) == len(keys)
 
 
+@pytest.mark.needs("dump")
 def test_it_names_the_placement_beside_what_chance_gives_and_changes_nothing(rig):
     servers = rig.servers(3)
     placement = {"scheme": "groupcache", "hash": "murmur", "points": 160}
@@ -85,6 +86,7 @@ def test_it_names_the_placement_beside_what_chance_gives_and_changes_nothing(rig
     ],
     ids=["tag", "prefix", "punctuation", "variable", "encoded"],
 )
+@pytest.mark.needs("dump")
 def test_it_finds_which_part_of_a_key_is_hashed(rig, form, option):
     servers = rig.servers(3)
     keys = [form % (n, n // 2) for n in range(400)]
@@ -96,6 +98,7 @@ def test_it_finds_which_part_of_a_key_is_hashed(rig, form, option):
     assert_adopts(rig, result, keys)
 
 
+@pytest.mark.needs("dump")
 def test_a_ring_past_the_limit_is_not_tried(rig):
     servers = rig.servers(2)
     heavy = [{"address": server.address, "weight": 10**6} for server in servers]
@@ -114,6 +117,7 @@ def test_a_ring_past_the_limit_is_not_tried(rig):
     ],
     ids=["tag", "prefix", "flag"],
 )
+@pytest.mark.needs("dump")
 def test_the_placement_of_the_file_wins_a_tie_with_all_its_options(rig, placement):
     servers = rig.servers(3)
     fill(rig, servers, placement)
@@ -124,6 +128,7 @@ def test_the_placement_of_the_file_wins_a_tie_with_all_its_options(rig, placemen
     assert (result.returncode, result.stderr, own_share(result)) == (0, "", 100)
 
 
+@pytest.mark.needs("dump")
 def test_a_file_with_the_wrong_scheme_fails_and_keeps_its_tag(rig):
     servers = rig.servers(3)
     fill(rig, servers, "dalli")
@@ -138,6 +143,7 @@ def test_a_file_with_the_wrong_scheme_fails_and_keeps_its_tag(rig):
 
 
 @pytest.mark.parametrize("strays, share, status", [(20, 95, 0), (21, 94.7, 1)])
+@pytest.mark.needs("dump")
 def test_the_file_must_explain_95_percent(rig, strays, share, status):
     servers = rig.servers(2)
     fill(rig, servers, "ring")
@@ -153,6 +159,7 @@ def test_the_file_must_explain_95_percent(rig, strays, share, status):
 
 
 @pytest.mark.parametrize("form", ["127.0.0.1:{port}", "[::1]:{port}", "/run/a#b.sock"])
+@pytest.mark.needs("dump")
 def test_the_address_to_listen_on_is_written_out(rig, form):
     servers = rig.servers(2)
     fill(rig, servers, "ring")
@@ -172,6 +179,7 @@ def test_an_address_to_listen_on_that_cannot_work_is_refused(rig):
         assert "listen" in result.stderr
 
 
+@pytest.mark.needs("dump")
 def test_values_are_quoted_only_where_they_need_it(rig):
     names = ["plain", "no", "0660", "line\u2028break"]
     servers = [{"address": s.address, "name": name} for s, name in zip(rig.servers(4), names)]
@@ -183,6 +191,7 @@ def test_values_are_quoted_only_where_they_need_it(rig):
     assert_adopts(rig, result)
 
 
+@pytest.mark.needs("dump")
 def test_it_works_out_the_order_of_the_servers(rig):
     given = rig.servers(7)
     servers = given[3:] + given[2::-1]
@@ -196,6 +205,7 @@ def test_it_works_out_the_order_of_the_servers(rig):
 
 
 @pytest.mark.parametrize("used, given", [("localhost", "127.0.0.1"), ("127.0.0.1", "localhost")])
+@pytest.mark.needs("dump")
 def test_it_tries_another_way_to_write_the_hosts(rig, used, given):
     ports = [server.port for server in rig.servers(3)]
     fill(rig, [f"{used}:{port}" for port in ports], "ring")
@@ -205,6 +215,7 @@ def test_it_tries_another_way_to_write_the_hosts(rig, used, given):
     assert found(result)["servers"] == [f"{used}:{port}" for port in ports]
 
 
+@pytest.mark.needs("dump")
 def test_a_file_gives_names_and_weights_and_a_pool_is_chosen(rig):
     servers = [
         {"address": rig.memcached(rig.address("unix")).address, "name": f'"{n}": #', "weight": n}
@@ -220,6 +231,7 @@ def test_a_file_gives_names_and_weights_and_a_pool_is_chosen(rig):
     assert_adopts(rig, run(rig, "-c", path, "--pool", "main"))
 
 
+@pytest.mark.needs("dump")
 def test_it_says_when_nothing_fits_and_gives_no_configuration(rig):
     servers = rig.servers(3)
     fill(rig, [{"address": s.address, "name": f"secret-{s.port}"} for s in servers], "ring")
@@ -231,6 +243,7 @@ def test_it_says_when_nothing_fits_and_gives_no_configuration(rig):
     assert "no placement fits:" in result.stderr and "names and weights" in result.stderr
 
 
+@pytest.mark.needs("dump")
 def test_a_fit_in_part_is_shown_and_fails(rig):
     servers = rig.servers(3)
     fill(rig, [{"address": servers[0].address, "weight": 2}, *servers[1:]], "ring")
@@ -253,6 +266,7 @@ def test_a_fit_in_part_is_shown_and_fails(rig):
     ],
     ids=["empty", "few", "lopsided", "replicated", "alone", "two-tags"],
 )
+@pytest.mark.needs("dump")
 def test_it_does_not_guess_from_keys_that_tell_nothing(rig, shares, message):
     servers = rig.servers(len(shares))
     for server, keys in zip(servers, shares):
@@ -265,6 +279,7 @@ def test_it_does_not_guess_from_keys_that_tell_nothing(rig, shares, message):
     assert ("The file's own" in result.stdout) == (len(shares) > 1 and any(shares))
 
 
+@pytest.mark.needs("dump")
 def test_a_weak_hash_that_happens_to_part_two_tags_is_no_proof(rig):
     servers = rig.servers(2)
     for tag, server in enumerate(servers, 1):
@@ -278,6 +293,7 @@ def test_a_weak_hash_that_happens_to_part_two_tags_is_no_proof(rig):
     assert "too few tags" in result.stderr and yaml.safe_load(result.stdout) is None
 
 
+@pytest.mark.needs("dump")
 def test_a_dead_server_is_named_and_the_others_still_tell(rig):
     servers = rig.servers(3)
     fill(rig, servers, "ring")
@@ -348,6 +364,7 @@ def test_a_crawler_that_stays_busy_is_given_up_on(rig):
     assert "its crawler is busy" in running.result().stderr
 
 
+@pytest.mark.needs("dump")
 def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
     servers = rig.servers(2)
     fill(rig, servers, "ring", [b"%d" % n for n in range(20_000)])
@@ -367,6 +384,7 @@ def test_it_takes_a_bounded_sample_of_a_full_server_and_frees_its_crawler(rig):
 
 
 @pytest.mark.parametrize("name", ["null", "eu: #1"])
+@pytest.mark.needs("dump")
 def test_the_name_of_the_pool_stays_text(rig, name):
     servers = rig.servers(2)
     fill(rig, servers, {"scheme": "dalli"})

@@ -204,6 +204,7 @@ def test_detect_names_a_server_that_requires_a_login(rig):
 
 
 @pytest.mark.parametrize("family", ["ipv4", "unix"])
+@pytest.mark.needs("1.6.0")
 def test_detect_names_a_server_at_its_connection_limit(rig, family):
     server = rig.memcached(rig.address(family), options=["-c", "40"])
     with contextlib.ExitStack() as clients:

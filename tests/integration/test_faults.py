@@ -14,6 +14,7 @@ from harness import (
     wait_until,
     wait_until_steady,
 )
+from harness.needs import has_commands_of
 
 FAILED = rb"SERVER_ERROR [^\r\n]+\r\n"
 
@@ -60,16 +61,17 @@ def test_a_failed_servers_reads_miss_and_its_writes_fail(rig, fault):
     server = rig.memcached()
     proxy = rig.proxy(pools={"main": pool([server], timeout="200ms")})
     getattr(server, fault)()
+    cases = [(request, expected) for request, expected in ON_FAILURE if has_commands_of(request)]
 
     # The first round finds the fault, and the second meets a server known to have failed.
     for _ in range(2):
-        replies = proxy.exchange(b"".join(request + b"mn\r\n" for request, _ in ON_FAILURE))
+        replies = proxy.exchange(b"".join(request + b"mn\r\n" for request, _ in cases))
         *answers, _ = replies.split(b"MN\r\n")
-        for (request, expected), answer in zip(ON_FAILURE, answers, strict=True):
+        for (request, expected), answer in zip(cases, answers, strict=True):
             assert re.fullmatch(expected, answer), request
 
 
-@pytest.mark.needs("meta")
+@pytest.mark.needs("meta_echo")
 @pytest.mark.parametrize("line", [b"mg k k O1 v s t c f", b"mg AAEC b k O1", b"mg k Oa"])
 def test_a_made_up_miss_looks_like_a_real_one(rig, reference, line):
     proxy = rig.proxy([rig.address()])

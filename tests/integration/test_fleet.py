@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 
+import pytest
 from harness import PATIENCE, wait_until
 from harness.proxy import pool
 
@@ -33,6 +34,7 @@ def test_proxies_at_each_stage_of_a_rollout_see_one_cache(rig):
     assert servers[3].fetch(KEYS)
 
 
+@pytest.mark.needs("move")
 def test_reads_move_no_key_while_another_proxy_may_write_it_back(rig):
     rollout = 0.3
     servers = rig.servers(2)

@@ -6,7 +6,7 @@ import time
 from datetime import datetime, timezone
 
 import pytest
-from harness import PATIENCE, comparable, in_background, pool, storage, wait_until
+from harness import PATIENCE, comparable, in_background, memcached_has, pool, storage, wait_until
 from harness.admin import fetch
 from harness.resize import BINARY_KEYS, COMPLETE, DAY, NO_CRAWLER, ODD_KEYS
 from harness.resize import ROLLING_OUT, RUN_OUT, SWEEPING
@@ -72,9 +72,11 @@ def test_every_key_hits_straight_after_a_change_and_moves_to_its_owner(rig, chan
 
     assert holders(servers, KEYS) == before
     assert proxy.fetch([*KEYS, b"absent"]) == OLD
-    assert before != holders(servers, KEYS) == proxy.locate(KEYS)
+    assert before != proxy.locate(KEYS)
+    assert holders(servers, KEYS) == (proxy.locate(KEYS) if memcached_has("move") else before)
 
 
+@pytest.mark.needs("move")
 def test_a_listener_that_gets_another_pool_keeps_its_keys(rig):
     first, second = rig.servers(2)
     address = rig.address()
@@ -223,6 +225,7 @@ def test_odd_keys_and_large_values_move(pair):
     assert old.keys() == set()
 
 
+@pytest.mark.needs("move")
 def test_a_value_that_the_new_owner_refuses_is_used_where_it_is(rig):
     old, new = rig.memcached(options=["-I2m"]), rig.memcached()
     proxy = start(rig, [old])
@@ -317,7 +320,8 @@ def test_a_change_that_is_undone_loses_nothing_and_brings_nothing_back(rig):
     resize(proxy, servers[:3])
 
     assert proxy.fetch(KEYS) == only(NEW, written) | only(OLD, read + unused)
-    assert servers[3].keys() == set()
+    if memcached_has("move"):
+        assert servers[3].keys() == set()
 
 
 def test_overlapping_changes_find_a_key_wherever_it_was_last_used(rig):
@@ -466,6 +470,7 @@ def test_a_name_that_goes_to_another_address_and_back(rig, settings):
     assert proxy.fetch(KEYS) == kept | only(OLD, read + unused)
 
 
+@pytest.mark.needs("dump")
 def test_a_server_that_joins_and_leaves_dns_costs_no_hit_even_during_its_grace(rig):
     names = Names(rig)
     entry = {"discover": names.address}
@@ -558,7 +563,8 @@ def test_proxies_that_reload_one_by_one_within_the_rollout_agree_throughout(rig,
             resize(proxy, listed, **settings)
             assert_agree(proxies, expected, b"%d %s" % (number, proxy.address.encode()))
 
-    assert holders(servers, KEYS) == proxies[0].locate(list(expected))
+    if memcached_has("move"):
+        assert holders(servers, KEYS) == proxies[0].locate(list(expected))
 
 
 def test_a_change_that_is_undone_during_its_rollout_never_takes_keys_from_the_others(rig):

@@ -214,6 +214,7 @@ def test_a_write_to_a_key_in_two_places_uses_the_one_at_home(swap):
     assert swap.copies(b"k") == (None, b"21")
 
 
+@pytest.mark.needs("dump")
 def test_a_delete_removes_the_copy_on_every_earlier_owner(rig):
     servers = rig.servers(3)
     proxy = start(rig, servers[:1])
@@ -360,6 +361,7 @@ def test_undoing_the_removal_of_a_server_that_missed_a_flush_brings_nothing_back
     assert swap.client.get(b"k") is None
 
 
+@pytest.mark.needs("move")
 def test_while_the_new_owner_is_out_its_keys_are_read_where_they_were(rig):
     swap = Swap(rig, {b"k": b"10", b"j": b"10"})
     spare = rig.memcached()

@@ -43,6 +43,7 @@ def check(program, *arguments):
         "--actions=mixed --seed=1 --with=evicting,refusing,unix",
     ],
 )
+@pytest.mark.needs("meta_echo")
 def test_no_reply_is_stale_through_outages_and_resizes(binary, options):
     result = check(binary, "--seconds=3", *options.split())
     assert result.returncode == 0, result.stdout
@@ -52,6 +53,7 @@ def test_no_reply_is_stale_through_outages_and_resizes(binary, options):
 
 
 @pytest.mark.threaded
+@pytest.mark.needs("meta_echo")
 def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
     result = check(binary, "--seconds=0.1", "--actions=slowdowns", "--seed=1",
                    "--with=slow,unix,large")
@@ -60,6 +62,7 @@ def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
 
 
 @pytest.mark.threaded
+@pytest.mark.needs("meta_echo")
 def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
     result = check(binary, "--seconds=0.1", "--proxies=3", "--actions=resizes", "--seed=1",
                    "--with=unix")
@@ -67,6 +70,7 @@ def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
     assert "1 rolled out in time" in result.stdout
 
 
+@pytest.mark.needs("meta_echo")
 def test_a_journal_that_forgets_is_caught(binary):
     """The run ends at its first finding, which is as soon as a server returns with its memory."""
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
@@ -78,6 +82,7 @@ def test_a_journal_that_forgets_is_caught(binary):
 
 @pytest.mark.skipif(bool(SANITIZER), reason="a sanitizer's process has no meaningful size")
 @pytest.mark.parametrize("kind", ["memory", "descriptors"])
+@pytest.mark.needs("meta_echo")
 def test_a_soak_finds_a_leak_of_one_kind_and_none_of_the_other(binary, tmp_path, kind):
     leaky = tmp_path / "mcring"
     library = binary.parents[1] / "tests" / "leak.so"

@@ -155,7 +155,7 @@ def test_a_source_whose_first_answer_came_late_is_trusted_afterwards(rig):
     wait_until(lambda: site.proxy.fetch(keys) == dict.fromkeys(keys, b"value"), "the keys")
 
 
-@pytest.mark.needs("meta")
+@pytest.mark.needs("delete_by_cas")
 def test_a_move_that_cannot_be_undone_leaves_no_deleted_value_to_read(rig):
     site = Site(rig, threads=1)
     source, home = site.links

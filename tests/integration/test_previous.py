@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 import pylibmc
 import pytest
 
-from harness import PATIENCE, pool, wait_until
+from harness import PATIENCE, memcached_has, pool, wait_until
 from harness.admin import Metrics
 
 ITEMS = {b"user:%d" % n: b"value %d" % n for n in range(600)}
@@ -51,7 +51,8 @@ def test_pylibmcs_modulo_moves_to_the_ring_with_every_key_a_hit(rig):
     client = pylibmc.Client([proxy.address])
     assert client.get_multi(KEYS) == ITEMS
     client.disconnect_all()
-    assert holders(servers) == proxy.locate(KEYS)
+    if memcached_has("move"):
+        assert holders(servers) == proxy.locate(KEYS)
 
 
 @pytest.mark.needs("dump")

@@ -108,6 +108,7 @@ def test_a_lifetime_reaches_the_server(cluster, key, request_):
     assert 4900 < int(client.ask(b"mg %s t\r\n" % key).removeprefix(b"HD t")) <= 5000
 
 
+@pytest.mark.needs("meta")
 def test_me_describes_an_item(cluster, key):
     client = cluster.proxy.connect()
     client.set(key, b"x")
@@ -354,6 +355,7 @@ def small_values(module_rig):
     ids=short,
 )
 def test_a_value_over_the_limit_is_refused_as_memcached_would(small_values, key, line, reply, left):
+    require_commands_of(line)
     client = small_values.connect()
     client.set(key, b"old")
     client.send(line % key + b"\r\n" + b"version\r\n" * 10000 + b"\r\n")

@@ -6,7 +6,7 @@ import time
 import pytest
 from harness import FORGETFUL, PATIENCE, comparable, in_background, pool, storage
 from harness import wait_until, wait_until_steady
-from harness.needs import require, require_commands_of
+from harness.needs import has_commands_of, require, require_commands_of
 from harness.site import Site
 
 FAILED = b"SERVER_ERROR"
@@ -45,11 +45,12 @@ def site(rig):
 
 def test_a_returning_owner_loses_what_was_written_meanwhile_and_nothing_else(site):
     owner = site.links[0]
-    keys = site.keys(owner, len(WRITES) + len(READS))
-    written, read = keys[: len(WRITES)], keys[len(WRITES):]
+    writes = list(filter(has_commands_of, WRITES))
+    keys = site.keys(owner, len(writes) + len(READS))
+    written, read = keys[: len(writes)], keys[len(writes):]
     fill(site, keys, b"1")
     site.lose(owner)
-    site.proxy.exchange(script_of(WRITES + READS, keys))
+    site.proxy.exchange(script_of(writes + READS, keys))
 
     site.regain(owner)
 

@@ -4,7 +4,7 @@ import re
 import time
 
 import pytest
-from harness import PATIENCE, SANITIZER, pool, wait_until, wait_until_steady
+from harness import PATIENCE, SANITIZER, memcached_has, pool, wait_until, wait_until_steady
 from harness.resize import BINARY_KEYS, COMPLETE, DAY, NO_CRAWLER, ODD_KEYS, RUN_OUT, SWEEPING
 from harness.resize import Swap, holders, lifetime, numbered, resize, start
 
@@ -308,7 +308,8 @@ def test_a_server_that_cannot_be_listed_hands_over_on_use_until_it_is_given_up(r
     proxy.store(ITEMS)
     resize(proxy, [new], **SWEEPING)
 
-    proxy.wait_for_log(f"cannot sweep server {old.address}: .*move only when they are used")
+    fate = "move only when they are used" if memcached_has("move") else "are used where they are"
+    proxy.wait_for_log(f"cannot sweep server {old.address}: .*{fate}")
     assert proxy.fetch(KEYS[:1]) == {KEYS[0]: ITEMS[KEYS[0]]}
     assert "switched off" not in "".join(proxy.log())
 

@@ -159,7 +159,7 @@ def test_a_stop_answers_what_was_sent_and_waits_for_no_more(rig, ca):
         server.thaw()
         assert client.rest() == (hit(b"a", b"1") + b"END\r\n") * 3000
     assert proxy.wait() == 0
-    assert not [line for line in proxy.log() if "warning" in line]
+    assert not [line for line in proxy.log() if "warning" in line and ", version " not in line]
 
 
 def test_a_write_that_times_out_half_sent_leaves_no_stale_value(rig, ca):

@@ -30,6 +30,8 @@ def first_error(replies):
 def test_ordinary_input_gets_the_replies_of_one_memcached(cluster, reference, key, case):
     requests = requests_of(case, key)
     require_commands_of(requests)
+    if case["name"] == "mg_no_flags":
+        require("1.6.18")  # 1.6.12 refuses it, and mcring does not.
     assert comparable(cluster.proxy.exchange(requests)) == comparable(reference.exchange(requests))
 
 

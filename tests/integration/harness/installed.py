@@ -12,9 +12,11 @@ MEMCACHED = os.environ.get("MCRING_MEMCACHED") or "memcached"
 # The first version with each feature.
 SINCE = {
     "gat": "1.5.3",
+    "move": "1.6.0",  # a handover moves a key that is used
     "dump": "1.6.9",  # lru_crawler metadump hash
     "meta": "1.6.10",  # in today's syntax
     "delete_by_cas": "1.6.13",  # md with the flag C
+    "meta_echo": "1.6.18",  # O and k on a miss, and c on an append; 1.6.12 lacks both
 }
 # Features that depend on the build, and the option by which `memcached -h` shows each.
 OPTIONS = {

@@ -11,6 +11,8 @@ from .installed import MEMCACHED, memcached_has
 from .waiting import wait_until
 from .wire import RESERVED, Client, Peer, accepts, endpoint
 
+KEYS_PER_GET = 60
+
 
 def freeze(pid: int) -> None:
     """Returns once every thread of the process has stopped."""
@@ -45,6 +47,14 @@ class Memcached(Peer):
     def _is_up(self) -> bool:
         assert self._process.poll() is None, f"{self._command} exited"
         return accepts(self.address)
+
+    def fetch(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        """In batches, because 1.6.12 misreads a line that outgrows its buffer of 16 KB."""
+        found: dict[bytes, bytes] = {}
+        with Client(self.address) as client:
+            for start in range(0, len(keys), KEYS_PER_GET):
+                found |= client.get_many(keys[start:start + KEYS_PER_GET])
+        return found
 
     def keys(self, own: bool = False) -> set[bytes]:
         """The keys of clients' live items, or with `own` those of mcring's own.
