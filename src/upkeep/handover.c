@@ -206,7 +206,7 @@ static void review_member(const struct review *review, struct era *era, struct l
     struct server *server = review->previous->endpoints[endpoint].server;
     int64_t left_at = era->view.config->pools[at.pool].servers[at.server].left_at;
     int twin = find_twin(review, endpoint);
-    if (twin != VIEW_NO_ENDPOINT && left_at == 0) {
+    if (twin != VIEW_NO_ENDPOINT) {
         era->view.endpoints[at.pool][at.server] = twin;
         return;
     }
@@ -288,7 +288,7 @@ static void review_servers(const struct review *review)
             continue;
         const struct config_server *member = find_member(previous, (int)i);
         int twin = find_twin(review, (int)i);
-        if (member && twin != VIEW_NO_ENDPOINT)
+        if (twin != VIEW_NO_ENDPOINT)
             log_line(LOG_INFO, "address %s is no longer used, but its memcached is, as server %s",
                      previous->endpoints[i].server->name,
                      review->routing->endpoints[twin].server->name);

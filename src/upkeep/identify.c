@@ -44,42 +44,14 @@ static void adopt_process(struct identification *found, struct probe *probe)
     }
     server->identity = found->identity;
     server_renumber(server);
-    found->needs_search = found->has_changed = true;
-}
-
-static void adopt_twin(const struct probe *probe, const struct server *twin)
-{
-    const struct routing *routing = probe->router->current;
-    struct server *server = probe->server;
-    uint64_t cache = server->cache;
-    LOG_LIMITED(LOG_INFO, "servers %s and %s are the same memcached", twin->name, server->name);
-    for (size_t i = 0; i < routing->endpoint_count; i++) {
-        struct server *other = routing->endpoints[i].server;
-        if (other && other->cache == cache)
-            other->cache = twin->cache;
-    }
-    server->has_joined &= twin->has_joined;
-    server->flush_due = twin->flush_due;
-    server->owes_flush |= twin->owes_flush;
-    journal_copy(server->journal, twin->journal);
+    found->needs_search = true;
 }
 
 static void after_search(struct probe *probe, bool is_done)
 {
     struct identification *found = CONTAINER_OF(probe->step, struct identification, search);
     struct server *server = probe->server;
-    int number = found->search.twin;
-    const struct server *twin =
-        number == VIEW_NO_ENDPOINT ? NULL : probe->router->current->endpoints[number].server;
-    if (number != VIEW_NO_ENDPOINT && !twin) {
-        /* It has left the routing meanwhile, perhaps for yet another address. */
-        twin_search(&found->search, probe, after_search);
-        return;
-    }
-    if (twin) {
-        adopt_twin(probe, twin);
-        found->has_changed = true;
-    } else if (found->is_stranger && !found->is_empty) {
+    if (found->is_stranger && !found->is_empty && !found->search.has_inherited) {
         LOG_LIMITED(LOG_WARNING, "address %s now leads to a memcached that was already running",
                     server->name);
         server->purge_cause = "another memcached has its address";
@@ -88,6 +60,7 @@ static void after_search(struct probe *probe, bool is_done)
     if (twin_is_likely(server->identity) && arrivals_has_replaced(found->arrivals, server))
         server->has_joined = false;
     found->is_stranger = false;
+    found->has_changed = true;
     found->needs_search = !is_done;
     found->then(probe, is_done);
 }

@@ -1,11 +1,14 @@
 #include "upkeep/twin.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
+#include "base/log.h"
 #include "protocol/reply.h"
 #include "proxy/backend.h"
 #include "proxy/router.h"
+#include "route/journal.h"
 #include "route/server.h"
 
 #define LIFETIME 60
@@ -34,33 +37,55 @@ static struct slice key_of(const struct twin_search *search)
     return (struct slice){search->key, search->key_size};
 }
 
-/* Advances to the next server with the same identity. False if there is none. */
+/* NULL if it has left the routing. */
+static const struct server *candidate_of(const struct twin_search *search)
+{
+    return search->probe->router->current->endpoints[search->candidate].server;
+}
+
+/* Advances to the next server with the same identity, of which there is something to learn. False
+ * if there is none. The search does not end at the first twin, since those that are searching too
+ * may miss this server. */
 static bool next_candidate(struct twin_search *search)
 {
     const struct server *server = search->probe->server;
-    const struct routing *routing = search->probe->router->current;
-    while ((size_t)++search->candidate < routing->endpoint_count) {
-        const struct server *other = routing->endpoints[search->candidate].server;
-        if (other && other != server && other->identity == server->identity)
+    while ((size_t)++search->candidate < search->probe->router->current->endpoint_count) {
+        const struct server *other = candidate_of(search);
+        if (other && other != server && other->identity == server->identity &&
+            (other->cache != server->cache || !search->has_inherited))
             return true;
     }
     return false;
+}
+
+/* This cannot wait for the search's end, when another server may have the candidate's number. */
+static void adopt_candidate(struct twin_search *search)
+{
+    const struct routing *routing = search->probe->router->current;
+    const struct server *twin = candidate_of(search);
+    struct server *server = search->probe->server;
+    uint64_t cache = server->cache;
+    if (cache != twin->cache)
+        LOG_LIMITED(LOG_INFO, "servers %s and %s are the same memcached", twin->name, server->name);
+    for (size_t i = 0; i < routing->endpoint_count; i++) {
+        struct server *other = routing->endpoints[i].server;
+        if (other && other->cache == cache)
+            other->cache = twin->cache;
+    }
+    /* A twin that has just joined too says nothing of whether the items are old. */
+    search->has_inherited |= !twin->has_joined;
+    server->has_joined &= twin->has_joined;
+    server->flush_due = MAX(server->flush_due, twin->flush_due);
+    server->owes_flush |= twin->owes_flush;
+    journal_copy(server->journal, twin->journal);
 }
 
 /* An address that has been replaced is often closed at once. */
 static void guess(struct twin_search *search)
 {
     const struct endpoint *other = &search->probe->router->current->endpoints[search->candidate];
-    if (other->server && !other->is_listed && twin_is_likely(other->server->identity))
-        search->twin = search->candidate;
-}
-
-/* A twin that has just joined too says nothing of whether the items are old. */
-static bool has_found_enough(const struct twin_search *search)
-{
-    const struct endpoint *endpoints = search->probe->router->current->endpoints;
-    return search->twin != VIEW_NO_ENDPOINT && endpoints[search->twin].server &&
-           !endpoints[search->twin].server->has_joined;
+    if (!other->is_listed && twin_is_likely(other->server->identity))
+        adopt_candidate(search);
 }
 
 static void on_deleted(struct probe *probe, const struct reply *reply)
@@ -79,10 +104,13 @@ static void on_read(struct call *call, const struct reply *reply)
     if (!search)
         return;
     search->read = NULL;
-    if (!reply)
+    /* If it has left, that may be for an address which the search has passed. */
+    if (!candidate_of(search))
+        search->candidate = VIEW_NO_ENDPOINT;
+    else if (!reply)
         guess(search);
     else if (reply->kind == REPLY_VALUE)
-        search->twin = search->candidate;
+        adopt_candidate(search);
     read_next(search);
 }
 
@@ -90,7 +118,7 @@ static void read_next(struct twin_search *search)
 {
     struct probe *probe = search->probe;
     struct request request;
-    if (has_found_enough(search) || !next_candidate(search)) {
+    if (!next_candidate(search)) {
         request_init_delete(&request, key_of(search));
         probe_send(probe, &request, on_deleted);
         return;
@@ -101,7 +129,7 @@ static void read_next(struct twin_search *search)
     read->call.finish = on_read;
     read->call.key = slice_between(read->key, put_slice(read->key, key_of(search)));
     request_init(&request, &verbs[VERB_GET], read->call.key);
-    if (!backend || probe->router->current->endpoints[search->candidate].server->is_out ||
+    if (!backend || candidate_of(search)->is_out ||
         !backend_submit(backend, &read->call, &request, probe->timeout))
         on_read(&read->call, NULL);
 }
@@ -121,8 +149,7 @@ static void on_stored(struct probe *probe, const struct reply *reply)
 
 void twin_search(struct twin_search *search, struct probe *probe, probe_ending *then)
 {
-    *search = (struct twin_search){
-        .probe = probe, .then = then, .twin = VIEW_NO_ENDPOINT, .candidate = VIEW_NO_ENDPOINT};
+    *search = (struct twin_search){.probe = probe, .then = then, .candidate = VIEW_NO_ENDPOINT};
     probe->step = search;
     if (!next_candidate(search)) {
         then(probe, true);

@@ -1,6 +1,6 @@
-/* Finds out whether a server is a memcached that the routing already has under another address.
- * Containers that start together have the same pid and start time, so the proof is an item that is
- * stored through one address and read through the other. The control thread only. */
+/* Finds the other addresses under which the routing has a server's memcached, and gives them all
+ * one `cache`. Containers that start together have the same pid and start time, so the proof is an
+ * item that is stored through one address and read through the other. The control thread only. */
 #pragma once
 
 #include "protocol/reserved.h"
@@ -9,7 +9,7 @@
 struct twin_search {
     struct probe *probe;
     probe_ending *then;
-    int twin; /* the result: an endpoint, or VIEW_NO_ENDPOINT */
+    bool has_inherited; /* from a twin whose journal knows which items are old */
 
     int candidate;
     struct twin_read *read; /* under way on the candidate, or NULL */

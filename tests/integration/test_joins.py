@@ -140,6 +140,48 @@ def test_a_server_that_is_listed_under_two_addresses_loses_no_key(rig):
     assert proxy.fetch(KEYS) == OLD
 
 
+def test_a_discovered_server_that_gets_another_address_loses_no_key(rig):
+    server, port = rig.memcached(), rig.ports.take()
+    before, after = (Relay(f"127.0.0.{n}:{port}", server) for n in (2, 3))
+    with closing(before), closing(after):
+        dns = rig.dns({NAME: ["127.0.0.2"]})
+        entries = [{"discover": f"{NAME}:{port}"}]
+        proxy = watched(rig, entries, resolver=dns.address, settings={"discover_grace": "10m"})
+        wait_for_states(proxy, "up")
+        proxy.store(OLD)
+        dns.publish({NAME: ["127.0.0.3"]})
+        proxy.reload()
+        proxy.wait_for_log("are the same memcached")
+        before.refuse()
+        proxy.wait_for_log(f"server {before.address} is out")
+        resize(proxy, entries, discover_grace="1ms", **RUN_OUT)
+        proxy.wait_for_log(f"address {before.address} is no longer used")
+        wait_for_handover(proxy)
+        assert proxy.fetch(KEYS) == OLD
+
+
+def test_a_new_address_that_is_slow_to_be_identified_is_known_for_a_twin(rig):
+    """Meanwhile the old address leaves, and an unrelated server comes."""
+    server, unrelated = rig.servers(2)
+    old, quick, slow = (rig.relay(server) for _ in range(3))
+    proxy = watched(rig, [old], settings=PATIENT)
+    proxy.store(OLD)
+    last_step = b"delete %stwin:" % RESERVED
+    slow.stall(last_step)
+    quick.hold()
+    resize(proxy, [quick, slow], **PATIENT)
+    wait_until(lambda: slow.is_holding(last_step), "the slow address to find the old one")
+    quick.release()
+    proxy.wait_for_log(f"address {old.address} is no longer used")
+    pools = {**proxy.config["pools"], "other": pool([unrelated], **SWEEPING)}
+    proxy.reload(pools=pools, routes=[{"prefix": "other:", "pool": "other"}])
+    slow.release()
+    proxy.wait_for_probes()
+    proxy.reload(pools={**pools, "main": pool([slow], **PATIENT, **SWEEPING)})
+    wait_for_handover(proxy)
+    assert proxy.fetch(KEYS) == OLD
+
+
 def test_what_a_server_missed_stays_stale_under_its_new_address(rig):
     server = rig.memcached()
     before = rig.relay(server)
