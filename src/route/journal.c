@@ -349,13 +349,14 @@ void journal_mark_older(struct journal *journal, uint64_t cutoff)
     unlock(journal);
 }
 
-void journal_copy(struct journal *journal, struct journal *from)
+journal_ticket journal_copy(struct journal *journal, struct journal *from, journal_ticket since,
+                            uint64_t cas_shift)
 {
     lock(journal);
     lock(from);
     journal->pools |= from->pools;
-    if (needs_purge(from) || !bitmap_is_empty(&from->guests)) {
-        uint64_t cutoff = needs_purge(journal) ? 0 : from->cutoff;
+    if ((needs_purge(from) && from->folded > since) || !bitmap_is_empty(&from->guests)) {
+        uint64_t cutoff = needs_purge(journal) || from->cutoff == 0 ? 0 : from->cutoff + cas_shift;
         bitmap_add_all(&journal->stale, &from->stale);
         bitmap_add_all(&journal->former_guests, &from->former_guests);
         bitmap_add_all(&journal->former_guests, &from->guests);
@@ -365,12 +366,14 @@ void journal_copy(struct journal *journal, struct journal *from)
     }
     for (size_t i = 0; i < from->bucket_count; i++) {
         for (const struct entry *entry = from->buckets[i]; entry; entry = entry->next) {
-            if (entry->state != STATE_CLEAN)
+            if (entry->state != STATE_CLEAN && (entry->changed > since || entry->doubts > 0))
                 mark(journal, key_of(entry));
         }
     }
+    journal_ticket ticket = from->clock;
     unlock(from);
     unlock(journal);
+    return ticket;
 }
 
 void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool)

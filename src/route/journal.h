@@ -13,6 +13,9 @@
 
 struct journal;
 
+/* A moment in a journal's life. */
+typedef uint64_t journal_ticket;
+
 /* A set of pools, in which the pools after the 64th share bits with earlier ones. */
 #define JOURNAL_POOL(index) (UINT64_C(1) << ((unsigned)(index) % 64))
 #define JOURNAL_EVERY_POOL UINT64_MAX
@@ -45,8 +48,10 @@ void journal_mark(struct journal *journal, struct slice key, unsigned pool);
 void journal_mark_all(struct journal *journal);
 /* The same for every item whose CAS number is below `cutoff`. */
 void journal_mark_older(struct journal *journal, uint64_t cutoff);
-/* The same for whatever `from` lists, guests included. The control thread only. */
-void journal_copy(struct journal *journal, struct journal *from);
+/* The same for whatever `from` lists, guests included, but for what a copy that returned `since`
+ * has brought already. `cas_shift` turns its CAS numbers into ours. The control thread only. */
+journal_ticket journal_copy(struct journal *journal, struct journal *from, journal_ticket since,
+                            uint64_t cas_shift);
 /* A write of the key has timed out and may yet run. One journal_end_doubt must follow, once it no
  * longer can. */
 void journal_begin_doubt(struct journal *journal, struct slice key, unsigned pool);
@@ -65,9 +70,6 @@ enum journal_verdict {
     JOURNAL_STALE_IF_OLD, /* the same, if its CAS number is below the cutoff */
     JOURNAL_DOUBTFUL,     /* a delete would not help yet */
 };
-
-/* A moment in a journal's life. */
-typedef uint64_t journal_ticket;
 
 struct journal_finding {
     journal_ticket ticket;

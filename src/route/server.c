@@ -22,6 +22,14 @@ void server_renumber(struct server *server)
     server->cache = ++latest;
 }
 
+void server_inherit(struct server *server, const struct server *twin)
+{
+    journal_ticket since = server->heir_of == twin ? server->inherited_until : 0;
+    server->heir_of = twin;
+    server->inherited_until =
+        journal_copy(server->journal, twin->journal, since, server->cas_offset - twin->cas_offset);
+}
+
 void server_note_listing(struct server *server, bool is_refused)
 {
     server->dialect.abilities &= ~(unsigned)HAS_CRAWLER;

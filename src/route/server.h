@@ -47,13 +47,15 @@ struct server {
     bool is_out;
     char problem[256]; /* why it last went out */
     uint64_t outages;
-    uint64_t identity;      /* of its process, or 0 while that is unknown */
-    uint64_t cache;         /* addresses that lead to one memcached share this number */
-    int64_t clock_offset;   /* the seconds by which its clock is ahead */
-    int64_t replaced_at;    /* when another process was last found there, or 0 */
-    int64_t given_up_at;    /* `ended` of the latest era whose keys had to be left on it */
-    uint64_t keys_given_up; /* by the sweep, since it was last listed */
-    bool is_swept;          /* it has left its pools, and holds none of their keys; by handover.c */
+    uint64_t identity;            /* of its process, or 0 while that is unknown */
+    uint64_t cache;               /* addresses that lead to one memcached share this number */
+    int64_t clock_offset;         /* the seconds by which its clock is ahead */
+    int64_t replaced_at;          /* when another process was last found there, or 0 */
+    int64_t given_up_at;          /* `ended` of the latest era whose keys had to be left on it */
+    uint64_t keys_given_up;       /* by the sweep, since it was last listed */
+    const struct server *heir_of; /* the twin whose journal it last copied, or NULL */
+    uint64_t inherited_until;     /* a ticket of that journal */
+    bool is_swept; /* it has left its pools, and holds none of their keys; by handover.c */
 
     struct server_tally tallies[]; /* by router */
 };
@@ -64,6 +66,8 @@ struct server *server_new(const struct socket_address *address, unsigned routers
 void server_note_listing(struct server *server, bool is_refused);
 /* Gives it a `cache` that no other server has. */
 void server_renumber(struct server *server);
+/* Marks as stale what is so on `twin`, another address of the same memcached. */
+void server_inherit(struct server *server, const struct server *twin);
 struct server *server_retain(struct server *server);
 /* Releasing NULL does nothing. */
 void server_release(struct server *server);

@@ -102,9 +102,11 @@ static void dismiss(struct health *health, size_t endpoint)
     const struct server *server = monitor_server(health->monitors[endpoint]);
     const struct routing *routing = health->router->current;
     for (size_t i = 0; i < routing->endpoint_count; i++) {
-        const struct server *twin = routing->endpoints[i].server;
+        struct server *twin = routing->endpoints[i].server;
         if (twin && twin->cache == server->cache)
-            journal_copy(twin->journal, server->journal);
+            server_inherit(twin, server);
+        if (twin && twin->heir_of == server)
+            twin->heir_of = NULL;
     }
     monitor_free(health->monitors[endpoint]);
     health->monitors[endpoint] = NULL;

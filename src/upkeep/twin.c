@@ -8,7 +8,6 @@
 #include "protocol/reply.h"
 #include "proxy/backend.h"
 #include "proxy/router.h"
-#include "route/journal.h"
 #include "route/server.h"
 
 #define LIFETIME 60
@@ -77,7 +76,7 @@ static void adopt_candidate(struct twin_search *search)
     server->has_joined &= twin->has_joined;
     server->flush_due = MAX(server->flush_due, twin->flush_due);
     server->owes_flush |= twin->owes_flush;
-    journal_copy(server->journal, twin->journal);
+    server_inherit(server, twin);
 }
 
 /* An address that has been replaced is often closed at once. */

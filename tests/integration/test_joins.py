@@ -140,24 +140,48 @@ def test_a_server_that_is_listed_under_two_addresses_loses_no_key(rig):
     assert proxy.fetch(KEYS) == OLD
 
 
-def test_a_discovered_server_that_gets_another_address_loses_no_key(rig):
+@pytest.mark.parametrize("outage", ["after", "before"])
+def test_a_discovered_server_that_gets_another_address_loses_no_key(rig, outage):
     server, port = rig.memcached(), rig.ports.take()
-    before, after = (Relay(f"127.0.0.{n}:{port}", server) for n in (2, 3))
-    with closing(before), closing(after):
+    if outage == "before" and server.stat("pid") < 100:
+        pytest.skip("with one address closed, a container's first pids prove nothing")
+    old, new = (Relay(f"127.0.0.{n}:{port}", server) for n in (2, 3))
+    with closing(old), closing(new):
         dns = rig.dns({NAME: ["127.0.0.2"]})
         entries = [{"discover": f"{NAME}:{port}"}]
         proxy = watched(rig, entries, resolver=dns.address, settings={"discover_grace": "10m"})
         wait_for_states(proxy, "up")
         proxy.store(OLD)
+        if outage == "before":
+            old.refuse()
+            wait_for_states(proxy, "out")
+            proxy.exchange(deletes(FRESH))
         dns.publish({NAME: ["127.0.0.3"]})
         proxy.reload()
         proxy.wait_for_log("are the same memcached")
-        before.refuse()
-        proxy.wait_for_log(f"server {before.address} is out")
+        if outage == "after":
+            old.refuse()
+        proxy.wait_for_log(f"server {old.address} is out")
+        proxy.store(FRESH)
         resize(proxy, entries, discover_grace="1ms", **RUN_OUT)
-        proxy.wait_for_log(f"address {before.address} is no longer used")
+        proxy.wait_for_log(f"address {old.address} is no longer used")
         wait_for_handover(proxy)
-        assert proxy.fetch(KEYS) == OLD
+        assert proxy.fetch(KEYS) == OLD | FRESH
+
+
+def test_a_respelt_server_still_tells_its_old_items_from_new_ones(rig):
+    # It cannot list, so its old items stay.
+    server = rig.memcached(options=["-X"])
+    server.store(OLD)
+    proxy = watched(rig, rig.servers(1))
+    resize(proxy, [rig.relay(server)], **RUN_OUT)
+    wait_for_handover(proxy)
+    proxy.store(FRESH)
+    resize(proxy, [server], **RUN_OUT)
+    proxy.wait_for_log("is no longer used")
+    # A reload queues behind that change.
+    proxy.reload()
+    assert proxy.fetch(KEYS) == FRESH
 
 
 def test_a_new_address_that_is_slow_to_be_identified_is_known_for_a_twin(rig):
