@@ -15,6 +15,14 @@ static inline int64_t clock_now(void)
     return now.tv_sec * SECOND + now.tv_nsec / 1000;
 }
 
+/* Microseconds since 1970. This one can step back. */
+static inline int64_t clock_unix(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * SECOND + now.tv_nsec / 1000;
+}
+
 static inline struct timeval clock_timeval(int64_t duration)
 {
     return (struct timeval){.tv_sec = duration / SECOND, .tv_usec = duration % SECOND};

@@ -17,6 +17,13 @@ enum complaint {
     COMPLAINT_KEEPS_FAILING = 4, /* several did, with no reply between them */
 };
 
+/* The oldest server of the pool that another has joined, by which proxies tell that they mean the
+ * same pool. All 0 if there was none. */
+struct witness {
+    uint64_t address; /* its `cas_offset` */
+    uint64_t identity;
+};
+
 struct server {
     /* Any thread. */
     _Atomic unsigned journal_roles; /* of the keys that `journal` has anything to say about */
@@ -43,7 +50,8 @@ struct server {
     int64_t arrived_at;
     bool is_pending; /* until its first probe has ended */
     bool has_joined; /* and the journal does not yet know of its old items; see upkeep/marker.h */
-    uint32_t marker; /* the flags of the latest marker of a join that this proxy has used, or 0 */
+    struct witness witness;
+    int64_t marked_at; /* the time in the marker of its join, or 0 */
     bool is_out;
     char problem[256]; /* why it last went out */
     uint64_t outages;

@@ -1,6 +1,7 @@
 #include "upkeep/arrivals.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -13,15 +14,17 @@
 
 struct departure {
     struct socket_address address;
-    uint64_t identity;
-    uint32_t marker;
+    struct witness self;
+    int64_t arrived_at;
     int64_t time;
+    int64_t unix_time;
     bool had_stale_keys;
 };
 
 struct arrivals {
     struct departure *departures; /* a ring, or NULL */
     size_t departure_count;
+    int64_t remembers_since; /* by clock_unix */
     char **awaited; /* the names that were listed at the start, and have had no answer yet */
     size_t awaited_count;
     bool has_any_answered;
@@ -32,6 +35,11 @@ static bool has_endpoint(const struct routing *routing, size_t endpoint)
     return routing && endpoint < routing->endpoint_count && routing->endpoints[endpoint].server;
 }
 
+static struct witness as_witness(const struct server *server)
+{
+    return (struct witness){server->cas_offset, server->identity};
+}
+
 /* Those that have left */
 
 static void note_departure(struct arrivals *arrivals, const struct server *server)
@@ -39,11 +47,15 @@ static void note_departure(struct arrivals *arrivals, const struct server *serve
     struct journal_summary journal = journal_summarise(server->journal);
     if (!arrivals->departures)
         arrivals->departures = must_calloc(DEPARTURES_MAX, sizeof *arrivals->departures);
-    arrivals->departures[arrivals->departure_count++ % DEPARTURES_MAX] = (struct departure){
+    struct departure *slot = &arrivals->departures[arrivals->departure_count++ % DEPARTURES_MAX];
+    arrivals->remembers_since = MAX(arrivals->remembers_since, slot->unix_time);
+    *slot = (struct departure){
         .address = server->address,
-        .identity = server->identity,
-        .marker = server->marker,
+        .self = as_witness(server),
+        .arrived_at = server->arrived_at,
         .time = clock_now(),
+        /* The clock of the proxy that made its marker may be ahead. */
+        .unix_time = MAX(clock_unix(), server->marked_at),
         .had_stale_keys = server->has_joined || !journal.is_empty,
     };
 }
@@ -60,10 +72,44 @@ bool arrivals_has_replaced(const struct arrivals *arrivals, const struct server 
 {
     const struct departure *departure;
     for (size_t i = 0; (departure = departure_at(arrivals, i)); i++) {
-        if (departure->identity == server->identity && departure->time >= server->arrived_at)
+        if (departure->self.identity == server->identity && departure->time >= server->arrived_at)
             return !departure->had_stale_keys;
     }
     return false;
+}
+
+/* Proxies may know a server by different addresses, and its process may have restarted. */
+static bool is_same_server(struct witness a, struct witness b)
+{
+    return a.address == b.address || (a.identity != 0 && a.identity == b.identity);
+}
+
+int64_t arrivals_absent_since(const struct arrivals *arrivals, const struct server *server)
+{
+    int64_t since = arrivals->remembers_since;
+    const struct departure *departure;
+    for (size_t i = 0; (departure = departure_at(arrivals, i)); i++) {
+        if (is_same_server(departure->self, as_witness(server)))
+            since = MAX(since, departure->unix_time);
+    }
+    return since;
+}
+
+bool arrivals_had_witness(const struct arrivals *arrivals, const struct routing *routing,
+                          const struct server *server, const struct witness *witness)
+{
+    bool had_it = is_same_server(server->witness, *witness);
+    for (size_t i = 0; i < routing->endpoint_count; i++) {
+        const struct server *other = routing->endpoints[i].server;
+        had_it |= other && other->arrived_at < server->arrived_at &&
+                  is_same_server(as_witness(other), *witness);
+    }
+    const struct departure *departure;
+    for (size_t i = 0; (departure = departure_at(arrivals, i)); i++)
+        had_it |= departure->arrived_at < server->arrived_at &&
+                  departure->time >= server->arrived_at &&
+                  is_same_server(departure->self, *witness);
+    return had_it;
 }
 
 /* Those that were there at the start */
@@ -144,6 +190,26 @@ static void note_answers(struct arrivals *arrivals, const struct routing *routin
             routing->endpoints[i].server && routing->endpoints[i].server->confirmed_at != 0;
 }
 
+/* A pool that is new takes its keys from any other. */
+static struct witness find_witness(const struct routing *previous, const char *pool_name)
+{
+    const struct config *config = previous->config;
+    int same = config_find_pool(config, pool_name);
+    const struct server *oldest = NULL;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        if (same != CONFIG_NO_POOL && (int)i != same)
+            continue;
+        for (size_t j = 0; j < config->pools[i].server_count; j++) {
+            int endpoint = previous->view.endpoints[i][j];
+            const struct server *server =
+                endpoint == VIEW_NO_ENDPOINT ? NULL : previous->endpoints[endpoint].server;
+            if (server && (!oldest || server->arrived_at < oldest->arrived_at))
+                oldest = server;
+        }
+    }
+    return oldest ? as_witness(oldest) : (struct witness){0};
+}
+
 static void note_arrival(const struct arrivals *arrivals, struct server *server, bool is_expected)
 {
     const struct departure *departure;
@@ -152,7 +218,6 @@ static void note_arrival(const struct arrivals *arrivals, struct server *server,
            socket_address_compare(&departure->address, &server->address) != 0)
         i++;
     server->has_joined |= !is_expected || (departure && departure->had_stale_keys);
-    server->marker = departure ? departure->marker : 0;
 }
 
 void arrivals_review(struct arrivals *arrivals, const struct routing *routing,
@@ -163,14 +228,21 @@ void arrivals_review(struct arrivals *arrivals, const struct routing *routing,
         await_names(arrivals, layout_written(view->layout));
     else
         note_answers(arrivals, previous);
+    int64_t now = clock_now();
     for (unsigned i = 0; previous && i < view->config->pool_count; i++) {
+        struct witness witness = find_witness(previous, view->config->pools[i].name);
         for (size_t j = 0; j < view->config->pools[i].server_count; j++) {
             int endpoint = view->endpoints[i][j];
-            if (endpoint != VIEW_NO_ENDPOINT && !has_endpoint(previous, (size_t)endpoint))
-                note_arrival(arrivals, routing->endpoints[endpoint].server,
-                             !arrivals->has_any_answered ||
-                                 is_awaited(arrivals, &view->config->pools[i].servers[j]) ||
-                                 is_adopted(view, &previous->view, i));
+            if (endpoint == VIEW_NO_ENDPOINT || has_endpoint(previous, (size_t)endpoint))
+                continue;
+            struct server *server = routing->endpoints[endpoint].server;
+            /* Of those that come together, none is a witness for another. */
+            server->arrived_at = now;
+            server->witness = witness;
+            note_arrival(arrivals, server,
+                         !arrivals->has_any_answered ||
+                             is_awaited(arrivals, &view->config->pools[i].servers[j]) ||
+                             is_adopted(view, &previous->view, i));
         }
     }
     for (size_t i = 0; i < routing->endpoint_count; i++) {
@@ -182,7 +254,9 @@ void arrivals_review(struct arrivals *arrivals, const struct routing *routing,
 
 struct arrivals *arrivals_new(void)
 {
-    return must_calloc(1, sizeof(struct arrivals));
+    struct arrivals *arrivals = must_calloc(1, sizeof *arrivals);
+    arrivals->remembers_since = clock_unix();
+    return arrivals;
 }
 
 void arrivals_free(struct arrivals *arrivals)

@@ -8,14 +8,21 @@
 struct arrivals;
 struct routing;
 struct server;
+struct witness;
 
 struct arrivals *arrivals_new(void);
 void arrivals_free(struct arrivals *arrivals);
 
-/* Sets `has_joined` and `marker` of each server that `previous` lacks. That is NULL at the start.
+/* Sets `has_joined` and `witness` of each server that `previous` lacks. That is NULL at the start.
  */
 void arrivals_review(struct arrivals *arrivals, const struct routing *routing,
                      const struct routing *previous);
 /* Whether the server's process left under another address after this one came, with no stale key.
  */
 bool arrivals_has_replaced(const struct arrivals *arrivals, const struct server *server);
+/* When the server's address or process last left, or else when this proxy started, by clock_unix.
+ * It may have missed writes since then. */
+int64_t arrivals_absent_since(const struct arrivals *arrivals, const struct server *server);
+/* Whether this proxy had the witness when `server` came. */
+bool arrivals_had_witness(const struct arrivals *arrivals, const struct routing *routing,
+                          const struct server *server, const struct witness *witness);

@@ -1,9 +1,9 @@
-/* A marker has no value. That of a join has a random number as its flags, which is odd if the
- * server was empty. Proxies of different releases read each other's markers, so this is a stored
- * format. */
+/* The value of a join's marker is the fields of `struct join`, in decimal and apart by spaces.
+ * Proxies of different releases read each other's markers, so this is a stored format. */
 #include "upkeep/marker.h"
 
-#include <stdlib.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -13,14 +13,21 @@
 #include "protocol/reserved.h"
 #include "proxy/router.h"
 #include "route/server.h"
+#include "upkeep/arrivals.h"
 
 #define JOIN_KEY SLICE(RESERVED_PREFIX "joined")
 #define PURGE_KEY SLICE(RESERVED_PREFIX "purge")
-#define WAS_EMPTY 1U
-/* In seconds. It is short, or the marker of one join could be taken for that of the next. */
+/* In seconds. It is short, since a proxy that missed one join can take its marker for the next's.
+ */
 #define LIFETIME 15
 #define TOUCH_PERIOD (4 * SECOND)
 #define KEPT_LEAST (60 * SECOND)
+
+struct join {
+    uint64_t time; /* by clock_unix */
+    struct witness witness;
+    uint64_t was_empty;
+};
 
 static struct marker *marker_of(struct probe *probe)
 {
@@ -60,20 +67,38 @@ void marker_give_up(struct probe *probe)
     journal_mark_all(probe->server->journal);
 }
 
-static void adopt(struct marker *marker, struct probe *probe, const struct reply *reply)
+static bool read_join(struct join *join, const struct reply *reply)
+{
+    if (reply->kind != REPLY_VALUE)
+        return false;
+    struct slice rest = {reply->bytes.data + reply->line_size, reply->value_size};
+    return slice_to_number(slice_next_word(&rest), INT64_MAX - 1, &join->time) &&
+           slice_to_number(slice_next_word(&rest), UINT64_MAX, &join->witness.address) &&
+           slice_to_number(slice_next_word(&rest), UINT64_MAX, &join->witness.identity) &&
+           slice_to_number(slice_next_word(&rest), 1, &join->was_empty);
+}
+
+static bool is_this_join(const struct marker *marker, const struct probe *probe,
+                         const struct join *join)
+{
+    return (int64_t)join->time > arrivals_absent_since(marker->arrivals, probe->server) &&
+           arrivals_had_witness(marker->arrivals, probe->router->current, probe->server,
+                                &join->witness);
+}
+
+static void adopt(struct marker *marker, struct probe *probe, const struct join *join, uint64_t cas)
 {
     struct server *server = probe->server;
     const struct config_pool *pool =
         &probe->router->current->config->pools[probe_endpoint(probe)->pool];
     marker->touched_at = probe_now(probe);
     marker->kept_until = marker->touched_at + MAX(era_readable_for(pool), KEPT_LEAST);
-    server->marker = reply_client_flags(reply);
+    server->marked_at = (int64_t)join->time;
     server->has_joined = false;
-    if (server->marker & WAS_EMPTY)
+    if (join->was_empty)
         return;
     announce_old_items(server);
-    journal_mark_older(server->journal,
-                       dialect_has(&server->dialect, HAS_CAS_ORDER) ? reply_cas(reply) : 0);
+    journal_mark_older(server->journal, dialect_has(&server->dialect, HAS_CAS_ORDER) ? cas : 0);
 }
 
 static void on_join_read(struct probe *probe, const struct reply *reply);
@@ -88,14 +113,18 @@ static void on_join_stored(struct probe *probe, const struct reply *reply)
 
 static void store_join(struct marker *marker, struct probe *probe, const struct reply *found)
 {
+    const struct server *server = probe->server;
+    int64_t time = MAX(clock_unix(), arrivals_absent_since(marker->arrivals, server) + 1);
+    (void)snprintf(marker->value, sizeof marker->value, "%" PRId64 " %" PRIu64 " %" PRIu64 " %d",
+                   time, server->witness.address, server->witness.identity,
+                   marker->is_server_empty);
     struct request request;
     uint64_t cas = reply_cas(found);
     enum verb_id replacing = cas != 0 ? VERB_CAS : VERB_SET;
     request_init(&request, &verbs[found->kind == REPLY_VALUE ? replacing : VERB_ADD], JOIN_KEY);
-    request.value = SLICE("");
+    request.value = slice_of(marker->value);
     request.exptime = LIFETIME;
     request.number = cas;
-    request.client_flags = (1 + arc4random_uniform(INT32_MAX)) * 2 + marker->is_server_empty;
     marker->has_stored = true;
     probe_send(probe, &request, on_join_stored);
 }
@@ -107,8 +136,9 @@ static void on_join_read(struct probe *probe, const struct reply *reply)
         finish(probe, NULL);
         return;
     }
-    if (reply->kind == REPLY_VALUE && reply_client_flags(reply) != probe->server->marker) {
-        adopt(marker, probe, reply);
+    struct join join;
+    if (read_join(&join, reply) && is_this_join(marker, probe, &join)) {
+        adopt(marker, probe, &join, reply_cas(reply));
     } else if (!marker->has_stored) {
         store_join(marker, probe, reply);
         return;

@@ -2,7 +2,8 @@
  * from its newer ones.
  *
  * When a server joins, the first proxy to see it leaves a marker, and the others use the same one.
- * None then serves what the server held before, or deletes what another has moved there. A server
+ * None then serves what the server held before, or deletes what another has moved there. A marker
+ * that is left from an earlier join, or from a join to another pool, is replaced. A server
  * that needs a purge and cannot list its keys gets a marker of another kind. The control thread
  * only.
  */
@@ -11,14 +12,20 @@
 #include "route/journal.h"
 #include "upkeep/probe.h"
 
-/* Starts zeroed. */
+#define MARKER_VALUE_MAX 128
+
+struct arrivals;
+
+/* Starts zeroed, but for `arrivals`. */
 struct marker {
+    const struct arrivals *arrivals;
     probe_ending *then;
     bool is_server_empty;
     bool has_stored; /* or tried to, in this probe */
     journal_ticket ticket;
     int64_t kept_until; /* the marker of a join is kept alive for proxies that come late; or 0 */
     int64_t touched_at;
+    char value[MARKER_VALUE_MAX];
 };
 
 /* Sends nothing unless there is something to do. */

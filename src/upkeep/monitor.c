@@ -364,7 +364,9 @@ struct monitor *monitor_new(struct router *router, struct server *server, int en
         .replay = replay_new(router, server, endpoint),
         .timer = must(evtimer_new(router->loop->base, on_timer, monitor)),
         .identification.arrivals = arrivals,
+        .marker.arrivals = arrivals,
     };
+    backend->value_max = MARKER_VALUE_MAX;
     backend->on_fault = on_fault;
     backend->on_hang_up = on_hang_up;
     backend->context = monitor;

@@ -396,6 +396,87 @@ def test_the_marker_of_an_earlier_join_does_not_vouch_for_items(rig):
     assert proxy.fetch(KEYS) == {}
 
 
+def test_a_marker_from_before_a_restart_does_not_vouch_for_items(rig):
+    first, second = rig.servers(2)
+    proxy = watched(rig, [first])
+    resize(proxy, [first, second])
+    proxy.store(OLD)
+    proxy.stop()
+    proxy = watched(rig, [first])
+    proxy.exchange(deletes(KEYS))
+    proxy.store(FRESH)
+    assert second.fetch(KEYS)
+    resize(proxy, [first, second])
+    assert proxy.fetch(KEYS) == FRESH
+
+
+@pytest.mark.parametrize("address", ["same", "other"])
+def test_a_marker_from_before_a_server_left_does_not_vouch_for_items(rig, address):
+    """The proxy that sees it return is not the one that saw it join."""
+    first, second = rig.servers(2)
+    proxy = watched(rig, [first, second], settings=FORGETFUL)
+    proxy.wait_for_probes()
+    peer = watched(rig, [first])
+    resize(peer, [first, second])
+    peer.store(OLD)
+    peer.stop()
+    resize(proxy, [first], **FORGETFUL)
+    proxy.exchange(deletes(KEYS))
+    assert second.fetch(KEYS)
+    resize(proxy, [second if address == "same" else rig.relay(second)], **FORGETFUL)
+    assert proxy.fetch(KEYS) == {}
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_marker_of_another_pool_does_not_vouch_for_items(rig, count):
+    ours, theirs, *newcomers = rig.servers(2 + count)
+    proxy, stranger = watched(rig, [ours]), watched(rig, [theirs])
+    for last in range(count):
+        resize(stranger, [theirs, *newcomers[: last + 1]])
+    stranger.store(OLD)
+    stranger.stop()
+    proxy.store(FRESH)
+    resize(proxy, [ours, *newcomers])
+    assert proxy.fetch(KEYS) == FRESH
+
+
+@pytest.mark.parametrize("value", [b"", b"1 2", b"x" * 2000], ids=["empty", "short", "long"])
+def test_a_marker_that_cannot_be_read_does_not_vouch_for_items(rig, value):
+    newcomer = rig.memcached()
+    newcomer.store({RESERVED + b"joined": value} | OLD)
+    assert grown_by(rig, newcomer).fetch(KEYS) == FRESH
+
+
+def test_a_marker_from_a_clock_that_is_ahead_vouches_for_only_one_join(rig):
+    first, second = rig.servers(2)
+    proxy, peer = watched(rig, [first], settings=FORGETFUL), watched(rig, [first])
+    resize(peer, [first, second])
+    peer.store(OLD)
+    key = RESERVED + b"joined"
+    stamp, rest = second.fetch([key])[key].split(b" ", 1)
+    second.store({key: b"%d %s" % (int(stamp) + 3600 * 10**6, rest)})
+    resize(proxy, [second], **FORGETFUL)
+    assert proxy.fetch(KEYS) == second.fetch(KEYS) != {}
+    resize(proxy, [first, second], **FORGETFUL)
+    resize(proxy, [first], **FORGETFUL)
+    resize(proxy, [second], **FORGETFUL)
+    assert proxy.fetch(KEYS) == {}
+
+
+@pytest.mark.parametrize("settings", [{}, FORGETFUL], ids=["default", "forgetful"])
+@pytest.mark.parametrize("difference", ["address", "order"])
+def test_proxies_that_list_a_pool_differently_share_a_marker(rig, difference, settings):
+    first, second, newcomer = rig.servers(3)
+    early = watched(rig, [first, second])
+    late = watched(rig, [rig.relay(first)] if difference == "address" else [second, first])
+    for proxy in early, late:
+        proxy.wait_for_probes()
+    resize(early, [newcomer])
+    early.store(FRESH)
+    resize(late, [newcomer], **settings)
+    assert late.fetch(KEYS) == FRESH
+
+
 @pytest.fixture
 def persistent(rig):
     require("memory_file")
