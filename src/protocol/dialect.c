@@ -20,6 +20,7 @@ static const struct {
     {RELEASE(1, 6, 9), CAN_DUMP},
     /* Before this, a server refuses an `ms` and then runs its value as commands. */
     {RELEASE(1, 6, 10), CAN_META},
+    /* Before this, `md` compares the item's CAS number with 0, whatever the request says. */
     {RELEASE(1, 6, 13), CAN_MD_CAS},
 };
 
@@ -200,15 +201,29 @@ static const struct request *reword(const struct request *request, struct reques
     return room;
 }
 
+/* For a key that no classic command can name. An `ms` draws the same replies as an `md`. */
+static const struct request *expire_by_cas(const struct request *request, struct request *room)
+{
+    const struct meta_flag *cas = request_flag(request, 'C');
+    if (!cas)
+        return request;
+    request_init_meta(room, VERB_MS, request->key, "");
+    room->value = SLICE("");
+    request_add_number(room, 'C', cas->number);
+    request_add_lifetime(room, 'T', -1);
+    return room;
+}
+
 const struct request *dialect_adapt(unsigned abilities, const struct request *request,
                                     struct request *room)
 {
     unsigned lacking = request->verb->needs & ~abilities;
-    bool can_reword = request->is_own_wording && !request->base64;
-    if (lacking == 0 || (lacking == CAN_MD_CAS && !can_reword))
+    if (lacking == 0)
         return request;
-    if (!can_reword)
-        return NULL;
+    if (!request->is_own_wording)
+        return lacking == CAN_MD_CAS ? request : NULL;
+    if (request->base64)
+        return lacking == CAN_MD_CAS ? expire_by_cas(request, room) : NULL;
     bool asks_lifetime = request->verb->id == VERB_MG && request_flag(request, 't');
     return asks_lifetime && (abilities & CAN_TELL_LIFETIME) ? request : reword(request, room);
 }

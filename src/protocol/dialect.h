@@ -55,7 +55,7 @@ const char *dialect_next_limit(const struct dialect *dialect, unsigned *next);
 /* Whether some kind of server would run its value as commands, or take it for a login. */
 bool dialect_can_be_misread(const struct request *request);
 
-/* `request` itself, or the same in classic words, written in `room`, or NULL if the server can take
+/* `request` itself, or the same in other words, written in `room`, or NULL if the server can take
  * neither. A client's own meta request is never reworded, since its reply would differ. */
 const struct request *dialect_adapt(unsigned abilities, const struct request *request,
                                     struct request *room);

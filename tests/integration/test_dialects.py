@@ -23,6 +23,7 @@ from harness import (
 from harness.admin import fetch
 from harness.frames import NO_INITIAL_VALUE, Op, Status, converse, frame, statuses
 from harness.resize import (
+    BINARY_KEYS,
     COMPLETE,
     DAY,
     NO_CRAWLER,
@@ -298,6 +299,31 @@ def test_binary_commands_work_on_an_old_server(rig, version):
     assert statuses(proxy, *deletes) == [Status.EXISTS, Status.OK]
     assert proxy.fetch([b"k"]) == {}
     assert_never_out(proxy, server)
+
+
+@pytest.mark.parametrize("key", [b"a b", b"a\nb", b"a\0b"])
+def test_a_key_that_needs_base64_is_deleted_by_its_cas_number_on_an_old_server(rig, key):
+    server = rig.dialect("1.6.12")
+    proxy = watched(rig, [server])
+    _, item = converse(proxy, frames.store(Op.SET, key, b"v"), frame(Op.GET, key))
+    get = frame(Op.GET, key)
+    wrong, right = (frame(Op.DELETE, key, cas=cas) for cas in (item.cas + 1, item.cas))
+    assert statuses(proxy, wrong, get) == [Status.EXISTS, Status.OK]
+    assert statuses(proxy, right, get, right) == [Status.OK, Status.NOT_FOUND, Status.NOT_FOUND]
+    assert_never_out(proxy, server)
+
+
+def test_a_key_that_needs_base64_is_swept_off_an_old_server(rig):
+    old, new = rig.servers(2)
+    proxy = rig.proxy([rig.dialect("1.6.12", old)])
+    old.exchange(b"".join(b"ms %s 1 b\r\nx\r\n" % key for key in BINARY_KEYS))
+
+    resize(proxy, [new], **SWEEPING)
+
+    assert proxy.wait_for_log(COMPLETE).endswith(COMPLETE)
+    reads = b"".join(b"mg %s b v\r\n" % key for key in BINARY_KEYS)
+    assert new.exchange(reads) == b"VA 1\r\nx\r\n" * len(BINARY_KEYS)
+    assert old.exchange(reads) == b"EN\r\n" * len(BINARY_KEYS)
 
 
 def test_binary_commands_work_on_twemproxy(rig, twemproxy):
