@@ -82,6 +82,8 @@ static void fold_key(struct journal *journal, struct bitmap *bitmap, struct slic
         note_fold(journal);
 }
 
+static void remove_all(struct journal *journal, enum state state);
+
 /* Leaves `from` empty. */
 static void fold_bitmap(struct journal *journal, struct bitmap *to, struct bitmap *from)
 {
@@ -90,6 +92,7 @@ static void fold_bitmap(struct journal *journal, struct bitmap *to, struct bitma
     bitmap_add_all(to, from);
     bitmap_clear(from);
     note_fold(journal);
+    remove_all(journal, STATE_CLEAN);
 }
 
 /* The table */

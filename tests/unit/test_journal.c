@@ -265,6 +265,23 @@ static void folded_guests_are_stale_once_they_have_left_and_only_as_guests(void 
     assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
 }
 
+static void a_folded_guest_that_was_found_to_be_new_is_stale_once_it_has_left(void **state)
+{
+    struct book *book = *state;
+    journal_mark_older(book->journal, 7);
+    journal_note_deleted(book->journal, KEY, now(book->journal), true);
+    book->budget.limit = TIGHT;
+    journal_add_guest(book->journal, KEY, 0, 0);
+    for (unsigned i = 0; i < MANY; i++)
+        journal_add_guest(book->journal, numbered("guest", i), 0, 0);
+    book->budget.limit = ROOMY;
+    journal_note_deleted(book->journal, KEY, now(book->journal), true);
+    assert_int_equal(guest_verdict(book->journal, KEY), JOURNAL_CLEAN);
+
+    journal_evict_folded_guests(book->journal);
+    assert_int_equal(guest_verdict(book->journal, KEY), JOURNAL_STALE);
+}
+
 static void a_cutoff_holds_until_the_next_fold(void **state)
 {
     struct book *book = *state;
@@ -385,6 +402,7 @@ int main(void)
         WITH_BOOK(a_full_journal_keeps_to_its_budget_and_forgets_no_key),
         WITH_BOOK(a_bitmap_spares_other_pools_until_the_pools_change),
         WITH_BOOK(folded_guests_are_stale_once_they_have_left_and_only_as_guests),
+        WITH_BOOK(a_folded_guest_that_was_found_to_be_new_is_stale_once_it_has_left),
         WITH_BOOK(a_cutoff_holds_until_the_next_fold),
         WITH_BOOK(a_small_journal_leaves_the_folding_to_a_large_one),
         WITH_BOOK(a_key_in_use_is_told_from_the_bitmap_once_it_is_deleted),
