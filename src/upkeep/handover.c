@@ -249,7 +249,10 @@ static void release(struct handover *handover, const struct server *server,
                     const struct config_server *written, bool is_loss)
 {
     struct handover_history *history = &handover->history;
-    bool is_swept = server->is_swept && !journal_summarise(server->journal).needs_purge;
+    /* One that has never answered, as at a mistyped address, has no keys that we know of. */
+    bool has_answered = server->confirmed_at != 0;
+    bool is_swept =
+        !has_answered || (server->is_swept && !journal_summarise(server->journal).needs_purge);
     history->release_count += history->release_count < HANDOVER_RELEASES_MAX;
     memmove(&history->releases[1], &history->releases[0],
             (history->release_count - 1) * sizeof *history->releases);
@@ -259,9 +262,10 @@ static void release(struct handover *handover, const struct server *server,
     (void)snprintf(history->releases[0].address, HANDOVER_ADDRESS_SIZE, "%s",
                    written->address.text);
     history->abandoned += is_loss && !is_swept;
+    const char *why =
+        is_swept ? "it holds no more keys" : "the keys that it still has are given up";
     log_line(is_loss && !is_swept ? LOG_WARNING : LOG_INFO, "server %s can be switched off: %s",
-             server->name,
-             is_swept ? "it holds no more keys" : "the keys that it still has are given up");
+             server->name, has_answered ? why : "it has never answered");
 }
 
 /* As the latest era that has the endpoint lists it, or NULL. */

@@ -132,6 +132,24 @@ def test_a_removed_server_that_cannot_be_swept(rig, trouble):
     assert_given_up(proxy, removed, servers=1)
 
 
+def test_a_mistyped_address_that_never_answered_had_no_keys_to_give_up(rig):
+    server, mistyped = rig.memcached(), rig.address()
+    proxy = start(rig, [server], admin=rig.address())
+    proxy.store(ITEMS)
+    resize(proxy, [server, mistyped])
+    proxy.wait_for_log(f"server {mistyped} is out: ")
+
+    resize(proxy, [server])
+    resize(proxy, [server], **RUN_OUT)
+
+    assert proxy.wait_for_log(COMPLETE).endswith(COMPLETE)
+    proxy.wait_for_log(f"info server {mistyped} can be switched off: it has never answered")
+    [release] = wait_until(lambda: status_of(proxy)["can_switch_off"], "the server's release")
+    assert release["swept"]
+    assert not any(status_of(proxy)["given_up"].values())
+    assert proxy.fetch(KEYS) == ITEMS
+
+
 def test_a_server_that_stays_in_the_pool_and_cannot_be_swept(rig):
     old, new = rig.memcached(options=NO_CRAWLER), rig.memcached()
     proxy = start(rig, [old], admin=rig.address())
