@@ -19,6 +19,8 @@
 #define EVICTIONS_LEAST 16
 /* Ages are in whole seconds, on two clocks. */
 #define AGE_SLACK 2
+/* A younger key claims this many times its share of the cold list, as more like it are to come. */
+#define YOUNGER_WEIGHT 3
 
 static const char *const questions[] = {"", "slabs", "items"};
 
@@ -29,7 +31,18 @@ struct slab_class {
     uint64_t free_chunks;
     uint64_t age; /* of the item that would be evicted next */
     uint64_t age_warm;
+    uint64_t number_hot;
+    uint64_t number_warm;
+    uint64_t evicted;
+    uint64_t evicted_unfetched;
+    bool
+        evicts_fetched; /* at least half of its latest evictions were of items that had been read */
     uint64_t evictions; /* that the sweep has caused since these were read */
+    /* These two cover every reading since the latest change. */
+    uint64_t claimed; /* the sweep's evictions, weighted */
+    /* The last use of the oldest item that the warm list had. memcached sheds those as soon as the
+     * sweep has made the rest of the class young. */
+    time_t warm_since;
 };
 
 struct figures {
@@ -55,6 +68,7 @@ struct rooms {
     struct router *router;
     struct room **by_endpoint; /* each is NULL until it is needed */
     size_t count;
+    int64_t changed_at; /* `ended` of the latest era so far */
 };
 
 /* Reading */
@@ -72,6 +86,10 @@ static void read_figure(struct figures *figures, struct slice name, uint64_t val
         {"free_chunks", offsetof(struct slab_class, free_chunks)},
         {"age", offsetof(struct slab_class, age)},
         {"age_warm", offsetof(struct slab_class, age_warm)},
+        {"number_hot", offsetof(struct slab_class, number_hot)},
+        {"number_warm", offsetof(struct slab_class, number_warm)},
+        {"evicted", offsetof(struct slab_class, evicted)},
+        {"evicted_unfetched", offsetof(struct slab_class, evicted_unfetched)},
     };
     if (slice_equal(name, SLICE("limit_maxbytes"))) {
         figures->is_bounded = value > 0;
@@ -89,6 +107,16 @@ static void read_figure(struct figures *figures, struct slice name, uint64_t val
     }
 }
 
+/* The totals since the server started say little of what is next in line, so only their growth
+ * counts once there are two readings. */
+static bool evicts_fetched(const struct slab_class *class, const struct slab_class *before)
+{
+    if (class->evicted <= before->evicted)
+        return before->evicts_fetched;
+    return 2 * (class->evicted_unfetched - before->evicted_unfetched) <=
+           class->evicted - before->evicted;
+}
+
 static void on_answer(struct call *call, const struct reply *reply)
 {
     struct room *room = CONTAINER_OF(call, struct question, call)->room;
@@ -100,10 +128,19 @@ static void on_answer(struct call *call, const struct reply *reply)
     if (--room->unanswered > 0)
         return;
     /* The keys of a server that has failed fail too, and are tried again. */
-    if (!room->has_failed)
-        room->figures = room->next;
-    for (size_t i = 0; i < CLASSES; i++)
-        room->figures.classes[i].evictions = 0;
+    if (room->has_failed)
+        room->next = room->figures;
+    for (size_t i = 0; i < CLASSES; i++) {
+        struct slab_class *class = &room->next.classes[i];
+        const struct slab_class *before = &room->figures.classes[i];
+        class->evicts_fetched = evicts_fetched(class, before);
+        class->evictions = 0;
+        class->claimed = before->claimed;
+        class->warm_since = time(NULL) - (time_t) class->age_warm;
+        if (before->warm_since != 0)
+            class->warm_since = MIN(class->warm_since, before->warm_since);
+    }
+    room->figures = room->next;
     room->is_known = true;
 }
 
@@ -129,6 +166,11 @@ static void ask(struct rooms *rooms, int endpoint)
 
 /* Judging */
 
+static uint64_t chunks_in(const struct slab_class *class)
+{
+    return class->total_pages * class->chunks_per_page;
+}
+
 static uint64_t chunks_for(const struct slab_class *class, struct key_use use)
 {
     return class->chunk_size > 0 ? MAX(1, howmany(use.size, class->chunk_size)) : 1;
@@ -150,15 +192,31 @@ static bool fits(const struct figures *figures, struct key_use use)
            has_free_page(figures, class);
 }
 
+static uint64_t idle_time(struct key_use use)
+{
+    return (uint64_t)MAX(0, time(NULL) - (time_t)use.last_access);
+}
+
+static bool is_younger(const struct slab_class *class, struct key_use use)
+{
+    return idle_time(use) + 1 < class->age || (time_t)use.last_access > class->warm_since + 1;
+}
+
 /* A key that arrives goes to the head of the line, ahead of keys that were used since. So one that
- * was never read has to be much younger than what it evicts. One that was read gets the benefit of
- * the doubt: memcached does not note every access, and keeps such items for twice as long. */
+ * was never read has to be much younger than what it evicts.
+ *
+ * One that was read moves if it is younger than what the class keeps. It also gets the benefit of
+ * the doubt if it evicts items that were never read, or is about as old as the warm list, since
+ * memcached does not note every use. More of those than the cold list holds would push out the
+ * younger keys that have moved before them. */
 static bool is_worth_an_eviction(const struct slab_class *class, struct key_use use)
 {
-    uint64_t idle = (uint64_t)MAX(0, time(NULL) - (time_t)use.last_access);
-    if (use.was_fetched)
-        return idle <= MAX(2 * class->age, class->age_warm) + AGE_SLACK;
-    return 2 * (idle + AGE_SLACK) < class->age;
+    if (!use.was_fetched)
+        return 2 * (idle_time(use) + AGE_SLACK) < class->age;
+    if (is_younger(class, use))
+        return true;
+    return (!class->evicts_fetched || idle_time(use) <= class->age_warm + AGE_SLACK) &&
+           class->claimed + class->number_hot + class->number_warm < chunks_in(class);
 }
 
 enum room_verdict rooms_judge(struct rooms *rooms, int endpoint, struct key_use use)
@@ -173,8 +231,7 @@ enum room_verdict rooms_judge(struct rooms *rooms, int endpoint, struct key_use 
     struct room *room = rooms->by_endpoint[endpoint];
     const struct slab_class *class = &room->figures.classes[use.slab_class];
 
-    uint64_t chunks = class->total_pages * class->chunks_per_page;
-    room->is_known &= class->evictions < MAX(chunks / EVICTIONS_PART, EVICTIONS_LEAST);
+    room->is_known &= class->evictions < MAX(chunks_in(class) / EVICTIONS_PART, EVICTIONS_LEAST);
     if (!room->is_known || loop_now(rooms->router->loop) - room->asked_at > REFRESH_PERIOD)
         ask(rooms, endpoint);
     if (!room->is_known)
@@ -201,14 +258,23 @@ void rooms_take(struct rooms *rooms, int endpoint, struct key_use use)
     }
     uint64_t taken = MIN(chunks, class->free_chunks);
     class->free_chunks -= taken;
-    class->evictions += figures->is_bounded ? chunks - taken : 0;
+    uint64_t evictions = figures->is_bounded ? chunks - taken : 0;
+    class->evictions += evictions;
+    class->claimed += is_younger(class, use) ? YOUNGER_WEIGHT * evictions : evictions;
 }
 
 void rooms_review(struct rooms *rooms)
 {
     const struct routing *routing = rooms->router->current;
+    bool has_changed = routing->era_count > 0 && routing->eras[0].ended > rooms->changed_at;
+    if (has_changed)
+        rooms->changed_at = routing->eras[0].ended;
     for (size_t i = 0; i < rooms->count; i++) {
         struct room **room = &rooms->by_endpoint[i];
+        if (*room && has_changed) {
+            (*room)->figures = (struct figures){0};
+            (*room)->is_known = false;
+        }
         if (*room && (*room)->unanswered == 0 &&
             (!routing->endpoints[i].server || routing->era_count == 0)) {
             free(*room);

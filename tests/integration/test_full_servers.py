@@ -1,7 +1,10 @@
 """A handover onto full servers costs them no key that is in use."""
 
+import itertools
+import re
+
 import pytest
-from harness import storage
+from harness import storage, wait_until
 from harness.refusal import Refusal
 from harness.resize import COMPLETE, SWEEPING, holders, numbered, resize, start
 
@@ -59,6 +62,52 @@ def test_shrinking_four_full_servers_to_two_keeps_the_hot_keys(rig, fill, reads)
     kept = proxy.fetch(hot)
     assert 1 - len(kept) / len(hot) < 0.03
     assert kept.items() <= HOT.items()
+
+
+def eviction_age(server):
+    """The seconds since the item that is next to be evicted was used."""
+    return max(map(int, re.findall(rb":age (\d+)", server.exchange(b"stats items\r\n"))))
+
+
+def has_sorted_its_items(server):
+    """memcached trims its hot and warm lists to 60% of a class in the background."""
+    stats = server.exchange(b"stats items\r\n")
+    cold, every = (max(map(int, re.findall(rb":%s (\d+)" % name, stats)))
+                   for name in (b"number_cold", b"number"))
+    return cold > 0.39 * every
+
+
+# In each case, 10,000 keys nearly fill four servers. It gives the keys that were evicted before,
+# the reads of each ten cold keys, the number of hot keys and of servers that stay, and the loss.
+SHRINKS = {
+    "read once": (0, [1] * 10, 3600, 2, 0.01),
+    "read once after unread keys": (14000, [1] * 10, 3600, 2, 0.01),
+    "read twice": (14000, [2] * 10, 3000, 2, 0.03),
+    "mostly unread": (14000, [1] * 4 + [0] * 6, 1600, 1, 0.03),
+}
+
+
+@pytest.mark.parametrize("case", SHRINKS)
+def test_keys_that_were_read_long_ago_do_not_evict_the_hot_keys(rig, case):
+    junk, reads, hot_count, staying, loss = SHRINKS[case]
+    servers = [rig.memcached(options=SMALL) for _ in range(4)]
+    proxy = start(rig, servers)
+    proxy.store(numbered(junk, PADDING, b"junk"))
+    cold, hot = dict(COLD[:10000 - hot_count]), numbered(hot_count, PADDING, b"hot")
+    proxy.store(cold)
+    for turn in range(max(reads)):
+        proxy.fetch([key for key, count in zip(cold, itertools.cycle(reads)) if count > turn])
+    aged = max(map(eviction_age, servers)) + 5
+    wait_until(lambda: min(map(eviction_age, servers)) >= aged, "the cold keys to age")
+    proxy.store(hot)
+    for _ in range(2):
+        assert proxy.fetch(list(hot)) == hot
+    wait_until(lambda: all(map(has_sorted_its_items, servers)), "memcached to sort its items")
+
+    resize(proxy, servers[:staying], **SWEEPING)
+
+    proxy.wait_for_log(COMPLETE)
+    assert 1 - len(proxy.fetch(list(hot))) / len(hot) < loss
 
 
 @pytest.mark.parametrize("options", [SMALL, (*SMALL, "-M")], ids=["evicting", "refusing"])
