@@ -38,7 +38,7 @@ executable(
   files('../src/main.c', 'history/forgetful_journal.c'),
   link_whole: static_library(
     'journal-without-mark',
-    files('../src/route/journal.c'),
+    files('../src/server/journal.c'),
     c_args: '-Djournal_mark=journal_mark_unused',
     dependencies: core.partial_dependency(compile_args: true, includes: true),
     build_by_default: false,
@@ -48,11 +48,3 @@ executable(
 )
 
 shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)
-
-shared_module(
-  'shortage',
-  'faults/shortage.c',
-  c_args: '-U_FORTIFY_SOURCE',
-  override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false'],
-  build_by_default: false,
-)

@@ -1,5 +1,5 @@
 /* evhttp parses and answers. It limits neither the number of connections nor their total time or
- * input, so each one is followed here as a visit, which makes one request. */
+ * input, so each one is followed here as an http_client, which makes one request. */
 #include "admin/admin.h"
 
 #include <errno.h>
@@ -22,13 +22,13 @@
 #define HEADERS_SIZE_MAX (16 << 10)
 /* Above the headers' limit, so that evhttp gets to refuse those in words. */
 #define INPUT_SIZE_MAX (64 << 10)
-#define VISIT_TIME_MAX (10 * SECOND)
+#define CLIENT_TIME_MAX (10 * SECOND)
 /* While every place is taken, so that idle connections cannot keep a probe out. */
-#define VISIT_TIME_WHEN_FULL (250 * MILLISECOND)
+#define CLIENT_TIME_WHEN_FULL (250 * MILLISECOND)
 #define TICK (250 * MILLISECOND)
 #define HTTP_BAD_METHOD 405
 
-struct visit {
+struct http_client {
     struct admin *admin;
     struct bufferevent *stream; /* NULL while the place is free */
     struct evhttp_connection *connection;
@@ -45,18 +45,18 @@ struct admin {
     struct socket_address address;
     struct event *tick;
     struct share_cache *shares;
-    struct visit visits[ADMIN_VISITS_MAX];
+    struct http_client clients[ADMIN_CLIENTS_MAX];
     struct status *(*gather)(void *context);
     void *context;
 };
 
-/* Visits */
+/* Clients */
 
-static struct visit *find_place(struct admin *admin)
+static struct http_client *find_place(struct admin *admin)
 {
-    for (size_t i = 0; i < ADMIN_VISITS_MAX; i++) {
-        if (!admin->visits[i].stream)
-            return &admin->visits[i];
+    for (size_t i = 0; i < ADMIN_CLIENTS_MAX; i++) {
+        if (!admin->clients[i].stream)
+            return &admin->clients[i];
     }
     return NULL;
 }
@@ -75,28 +75,28 @@ static void accept_while_room(struct admin *admin)
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *argument)
 {
     (void)input;
-    struct visit *visit = argument;
-    visit->received += change->n_added;
-    if (visit->received > INPUT_SIZE_MAX)
-        event_active(visit->dismissal, 0, 0);
+    struct http_client *client = argument;
+    client->received += change->n_added;
+    if (client->received > INPUT_SIZE_MAX)
+        event_active(client->dismissal, 0, 0);
 }
 
 static void on_departure(struct evhttp_connection *connection, void *argument)
 {
-    struct visit *visit = argument;
+    struct http_client *client = argument;
     if (connection)
         evhttp_connection_set_closecb(connection, NULL, NULL);
-    evbuffer_remove_cb(bufferevent_get_input(visit->stream), on_input, visit);
-    event_del(visit->dismissal);
-    visit->stream = NULL;
-    visit->connection = NULL;
-    accept_while_room(visit->admin);
+    evbuffer_remove_cb(bufferevent_get_input(client->stream), on_input, client);
+    event_del(client->dismissal);
+    client->stream = NULL;
+    client->connection = NULL;
+    accept_while_room(client->admin);
 }
 
 static void on_dismissal(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    evhttp_connection_free(((struct visit *)argument)->connection);
+    evhttp_connection_free(((struct http_client *)argument)->connection);
 }
 
 /* Before the first request, evhttp shows a connection only as its stream's callback argument. That
@@ -104,17 +104,16 @@ static void on_dismissal(evutil_socket_t socket, short events, void *argument)
 static void on_arrival(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
-    struct visit *visit = argument;
-    struct bufferevent *stream = visit->stream;
-    alloc_insist_for_libevent(false);
+    struct http_client *client = argument;
+    struct bufferevent *stream = client->stream;
     void *connection;
     bufferevent_getcb(stream, NULL, NULL, NULL, &connection);
-    visit->connection = connection;
+    client->connection = connection;
     if (connection) {
-        evhttp_connection_set_closecb(connection, on_departure, visit);
+        evhttp_connection_set_closecb(connection, on_departure, client);
     } else {
         bufferevent_setfd(stream, -1);
-        on_departure(NULL, visit);
+        on_departure(NULL, client);
     }
     bufferevent_decref(stream);
 }
@@ -122,18 +121,16 @@ static void on_arrival(evutil_socket_t socket, short events, void *argument)
 static struct bufferevent *on_accept(struct event_base *base, void *argument)
 {
     struct admin *admin = argument;
-    struct visit *visit = find_place(admin);
+    struct http_client *client = find_place(admin);
     /* Unless the stream owns the socket, evhttp closes one that it gives up twice. */
-    visit->stream = must(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
-    visit->began = loop_now(admin->loop);
-    visit->received = 0;
-    must(evbuffer_add_cb(bufferevent_get_input(visit->stream), on_input, visit));
-    bufferevent_incref(visit->stream);
-    event_active(visit->arrival, 0, 0);
+    client->stream = must(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+    client->began = loop_now(admin->loop);
+    client->received = 0;
+    must(evbuffer_add_cb(bufferevent_get_input(client->stream), on_input, client));
+    bufferevent_incref(client->stream);
+    event_active(client->arrival, 0, 0);
     accept_while_room(admin);
-    /* evhttp crashes if an allocation fails while it sets a connection up. An exit can say why. */
-    alloc_insist_for_libevent(true);
-    return visit->stream;
+    return client->stream;
 }
 
 /* Left enabled, the listener would fail again at once. The next tick enables it. */
@@ -148,15 +145,16 @@ static void on_tick(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct admin *admin = argument;
-    int64_t allowed = find_place(admin) ? VISIT_TIME_MAX : VISIT_TIME_WHEN_FULL;
-    bool has_visits = false;
-    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
-        if (visit->connection && loop_now(admin->loop) - visit->began >= allowed)
-            evhttp_connection_free(visit->connection);
-        has_visits |= visit->stream != NULL;
+    int64_t allowed = find_place(admin) ? CLIENT_TIME_MAX : CLIENT_TIME_WHEN_FULL;
+    bool has_clients = false;
+    for (struct http_client *client = admin->clients; client < admin->clients + ADMIN_CLIENTS_MAX;
+         client++) {
+        if (client->connection && loop_now(admin->loop) - client->began >= allowed)
+            evhttp_connection_free(client->connection);
+        has_clients |= client->stream != NULL;
     }
     accept_while_room(admin);
-    if (admin->bound || has_visits)
+    if (admin->bound || has_clients)
         loop_set_timer(admin->tick, TICK);
 }
 
@@ -164,8 +162,7 @@ static void on_tick(evutil_socket_t socket, short events, void *argument)
 
 static void add_header(struct evhttp_request *request, const char *name, const char *value)
 {
-    if (evhttp_add_header(evhttp_request_get_output_headers(request), name, value) != 0)
-        out_of_memory();
+    evhttp_add_header(evhttp_request_get_output_headers(request), name, value);
 }
 
 /* Returns the HTTP status. */
@@ -201,9 +198,10 @@ static int write_answer(struct admin *admin, struct evhttp_request *request, FIL
 static void on_answered(struct evhttp_request *request, void *argument)
 {
     struct admin *admin = argument;
-    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
-        if (visit->connection == evhttp_request_get_connection(request))
-            event_active(visit->dismissal, 0, 0);
+    for (struct http_client *client = admin->clients; client < admin->clients + ADMIN_CLIENTS_MAX;
+         client++) {
+        if (client->connection == evhttp_request_get_connection(request))
+            event_active(client->dismissal, 0, 0);
     }
 }
 
@@ -213,13 +211,12 @@ static void on_request(struct evhttp_request *request, void *argument)
     char *body;
     size_t size;
     const char *content_type = PAGE_TEXT;
-    FILE *out = must_open_memstream(&body, &size);
+    FILE *out = must(open_memstream(&body, &size));
     int code = write_answer(argument, request, out, &content_type);
     fclose(out);
     /* evhttp would send a body in answer to HEAD too. */
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
-        evbuffer_add(evhttp_request_get_output_buffer(request), body, size) != 0)
-        out_of_memory();
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD)
+        evbuffer_add(evhttp_request_get_output_buffer(request), body, size);
     free(body);
     char *length = must_format("%zu", size);
     add_header(request, "Content-Length", length);
@@ -292,10 +289,11 @@ struct admin *admin_new(struct loop *loop, struct status *(*gather)(void *contex
     *admin = (struct admin){.loop = loop, .gather = gather, .context = context};
     admin->shares = share_cache_new();
     admin->tick = must(evtimer_new(loop->base, on_tick, admin));
-    for (struct visit *visit = admin->visits; visit < admin->visits + ADMIN_VISITS_MAX; visit++) {
-        visit->admin = admin;
-        visit->arrival = must(evtimer_new(loop->base, on_arrival, visit));
-        visit->dismissal = must(evtimer_new(loop->base, on_dismissal, visit));
+    for (struct http_client *client = admin->clients; client < admin->clients + ADMIN_CLIENTS_MAX;
+         client++) {
+        client->admin = admin;
+        client->arrival = must(evtimer_new(loop->base, on_arrival, client));
+        client->dismissal = must(evtimer_new(loop->base, on_dismissal, client));
     }
     admin->http = must(evhttp_new(loop->base));
     /* evhttp's own refusal of a method is 501, and does not say which are allowed. */
@@ -311,9 +309,9 @@ void admin_free(struct admin *admin)
 {
     stop_listening(admin);
     evhttp_free(admin->http);
-    for (size_t i = 0; i < ADMIN_VISITS_MAX; i++) {
-        event_free(admin->visits[i].arrival);
-        event_free(admin->visits[i].dismissal);
+    for (size_t i = 0; i < ADMIN_CLIENTS_MAX; i++) {
+        event_free(admin->clients[i].arrival);
+        event_free(admin->clients[i].dismissal);
     }
     event_free(admin->tick);
     share_cache_free(admin->shares);

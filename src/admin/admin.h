@@ -5,7 +5,7 @@
 #include <stdbool.h>
 
 /* The most connections that are open at once. Further ones wait to be accepted. */
-#define ADMIN_VISITS_MAX 16
+#define ADMIN_CLIENTS_MAX 16
 
 struct admin;
 struct log_errors;
@@ -13,7 +13,7 @@ struct loop;
 struct socket_address;
 struct status;
 
-/* `gather` makes the snapshot that one page is written from. Nothing is served before
+/* `gather` makes the status that one page is written from. Nothing is served before
  * admin_listen. */
 struct admin *admin_new(struct loop *loop, struct status *(*gather)(void *context), void *context);
 void admin_free(struct admin *admin);

@@ -17,7 +17,7 @@ struct door {
 
 struct control_socket {
     struct loop *loop;
-    struct crew *crew;
+    struct workers *workers;
     struct door current;
     struct door next;
     bool is_changing; /* to `next` */
@@ -27,7 +27,7 @@ struct control_socket {
 static void on_socket(void *context, int socket)
 {
     struct control_socket *control = context;
-    viewer_start(&control->viewers, control->loop, control->crew, socket);
+    viewer_start(&control->viewers, control->loop, control->workers, socket);
 }
 
 static void close_door(struct door *door)
@@ -36,11 +36,11 @@ static void close_door(struct door *door)
     *door = (struct door){0};
 }
 
-struct control_socket *control_socket_new(struct loop *loop, struct crew *crew)
+struct control_socket *control_socket_new(struct loop *loop, struct workers *workers)
 {
     struct control_socket *control = must_calloc(1, sizeof *control);
     control->loop = loop;
-    control->crew = crew;
+    control->workers = workers;
     list_init(&control->viewers);
     return control;
 }

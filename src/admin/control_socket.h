@@ -10,18 +10,18 @@
 #include <stdbool.h>
 
 struct control_socket;
-struct crew;
 struct log_errors;
 struct loop;
 struct socket_address;
+struct workers;
 
 #define CONTROL_SOCKET_REQUEST "top/1 "
 #define CONTROL_SOCKET_ANSWER "workers "
 #define CONTROL_SOCKET_REFUSAL "refused "
 #define CONTROL_SOCKET_SECONDS_MAX 60
 
-struct control_socket *control_socket_new(struct loop *loop, struct crew *crew);
-/* Only after crew_stop, since a worker may hold one of its samplers. */
+struct control_socket *control_socket_new(struct loop *loop, struct workers *workers);
+/* Only after workers_stop, since a worker may hold one of its samplers. */
 void control_socket_free(struct control_socket *control);
 
 /* Opens `address`, unless it is empty or open already. If that fails, it logs why and returns

@@ -114,7 +114,7 @@ static void of_pools_and_none(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++) {
         const struct status_pool *pool = &series.status->pools[i];
-        write_of(labelled(series, "pool", pool->config->name), &pool->tally);
+        write_of(labelled(series, "pool", pool->config->name), &pool->stats);
     }
     write_of(series, &series.status->counters.poolless);
 }
@@ -171,7 +171,7 @@ static void of_removed(struct series series)
                      &(bool){true});
     }
     for (size_t i = 0; i < handover->release_count; i++) {
-        const struct handover_release *release = handover->releases[i];
+        const struct released_server *release = handover->releases[i];
         write_of(at_address(series, release->address, release->name), &(bool){false});
     }
 }
@@ -252,7 +252,7 @@ static void as_version(struct series series)
 #define HISTORY(field) of_history, offsetof(struct status_history, field)
 #define CONFIG(field) of_config, offsetof(struct config, field)
 #define POOL(field) of_pools, offsetof(struct status_pool, field)
-#define POOL_OR_NONE(field) of_pools_and_none, offsetof(struct pool_tally, field)
+#define POOL_OR_NONE(field) of_pools_and_none, offsetof(struct pool_stats, field)
 #define ENTRY(field) of_entries, offsetof(struct status_server, field)
 #define SERVER(field) of_servers, offsetof(struct status_server, field)
 #define OWNER(field) of_owners, offsetof(struct status_owner, field)
@@ -264,7 +264,7 @@ static const struct metric metrics[] = {
     {"request_duration_seconds", "histogram", "From routing a key to its server's reply.",
      POOL_OR_NONE(latencies), .write = as_histogram},
     {"failovers_total", "counter", "Keys that were sent to a stand-in.",
-     POOL(tally.failovers), .write = as_counter},
+     POOL(stats.failovers), .write = as_counter},
     {"client_errors_total", "counter", "Requests refused and clients closed by the proxy itself.",
      PROCESS(counters.refusals), as_counters, BY("cause", refusal_names)},
 
@@ -279,26 +279,26 @@ static const struct metric metrics[] = {
     {"server_purge_pending", "gauge", "1 until the server is rid of stale keys that no list names.",
      SERVER(journal.needs_purge), .write = as_bool},
     {"server_reads_total", "counter", "Keys of get, gets, gat, gats and mg routed to the server.",
-     SERVER(tally.reads), as_counters, BY("outcome", outcome_names)},
+     SERVER(stats.reads), as_counters, BY("outcome", outcome_names)},
     {"server_writes_total", "counter", "All other requests routed to the server.",
-     SERVER(tally.others), as_counters, BY("outcome", outcome_names)},
+     SERVER(stats.others), as_counters, BY("outcome", outcome_names)},
     {"server_request_duration_seconds", "histogram", "From routing a key to this server's reply.",
-     SERVER(tally.latencies), .write = as_histogram},
+     SERVER(stats.latencies), .write = as_histogram},
     {"server_errors_total", "counter", "Failures of connections to the server.",
-     SERVER(tally.faults), as_counters, BY("cause", fault_names)},
+     SERVER(stats.faults), as_counters, BY("cause", fault_names)},
     {"server_sent_bytes_total", "counter", "Bytes of requests for the server.",
-     SERVER(tally.bytes_sent), .write = as_counter},
+     SERVER(stats.bytes_sent), .write = as_counter},
     {"server_received_bytes_total", "counter", "Bytes received from the server.",
-     SERVER(tally.bytes_received), .write = as_counter},
+     SERVER(stats.bytes_received), .write = as_counter},
 
     {"handovers_total", "counter", "Changes of placement that began a handover.",
      PROCESS(handover.begun), .write = as_uint64},
     {"handover_phase", "gauge", "1 for the phase that the pool's latest handover is in.",
-     POOL(phase), as_state, BY("phase", era_phase_names)},
+     POOL(phase), as_state, BY("phase", handover_phase_names)},
     {"handover_remaining_seconds", "gauge", "How much longer keys are looked for at earlier owners.",
      POOL(handover_left), .write = as_uint64},
     {"handover_keys_total", "counter", "Copies taken off earlier owners, by what became of each.",
-     POOL(tally.handovers), as_counters, BY("result", handover_names)},
+     POOL(stats.old_copies), as_counters, BY("result", old_copy_names)},
     {"handover_given_up_keys_total", "counter", "Keys that the sweep deleted in place of moving.",
      PROCESS(handover.losses), as_counters, BY("cause", sweep_loss_names)},
     {"handover_given_up_servers_total", "counter", "Earlier owners whose keys could not be swept.",

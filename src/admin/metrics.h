@@ -1,4 +1,4 @@
-/* A snapshot in Prometheus's text format. Any thread. */
+/* A status in Prometheus's text format. Any thread. */
 #pragma once
 
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* The admin pages, each written from one snapshot. To add one, give it a row in pages.c. Any
+/* The admin pages, each written from one status. To add one, give it a row in pages.c. Any
  * thread. */
 #pragma once
 

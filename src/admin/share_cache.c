@@ -12,7 +12,7 @@
 #define FIRST_WAIT (20 * MILLISECOND)
 
 struct share_cache {
-    struct layout *layout;
+    struct ring_set *ring_set;
     pthread_t thread;
     bool is_running;
     atomic_bool is_unwanted;
@@ -23,26 +23,22 @@ struct share_cache {
 
 static void outline(struct cached_shares *pool)
 {
-    const struct placement *placement = pool->shares.placement;
-    uint64_t range = placement_arc_range(placement);
+    bool exact = pool->shares.method == METHOD_EXACT;
     struct survey sample;
     survey_init(&sample, "", "");
-    for (unsigned step = 0; step < SHARE_CACHE_STEPS; step++) {
-        uint32_t middle = (uint32_t)(range * (2 * step + 1) / SHARE_CACHE_STEPS / 2);
-        pool->owners[step] = range > 0 ? placement_arc_from(placement, middle).server
-                                       : placement_locate(placement, survey_key(&sample, step));
-    }
+    for (unsigned step = 0; step < SURVEY_STEPS; step++)
+        pool->owners[step] = survey_owner_at(pool->shares.placement, exact ? NULL : &sample, step);
 }
 
 static void *run(void *argument)
 {
     struct share_cache *cache = argument;
     priority_lower();
-    size_t count = layout_config(cache->layout)->pool_count;
+    size_t count = ring_set_config(cache->ring_set)->pool_count;
     cache->pools = must_calloc(count, sizeof *cache->pools);
     for (; cache->pools_done < count && !cache->is_unwanted; cache->pools_done++) {
         struct cached_shares *pool = &cache->pools[cache->pools_done];
-        shares_init(&pool->shares, cache->layout, cache->pools_done);
+        shares_init(&pool->shares, cache->ring_set, cache->pools_done);
         if (pool->shares.placement)
             outline(pool);
     }
@@ -55,14 +51,14 @@ static void forget(struct share_cache *cache)
         shares_fini(&cache->pools[--cache->pools_done].shares);
     free(cache->pools);
     cache->pools = NULL;
-    layout_release(cache->layout);
+    ring_set_release(cache->ring_set);
 }
 
-static void start(struct share_cache *cache, struct layout *layout)
+static void start(struct share_cache *cache, struct ring_set *ring_set)
 {
     forget(cache);
     cache->is_unwanted = false;
-    cache->layout = layout_retain(layout);
+    cache->ring_set = ring_set_retain(ring_set);
     int error = pthread_create(&cache->thread, NULL, run, cache);
     if (error != 0) {
         LOG_LIMITED(LOG_ERROR, "cannot start a thread to work out the shares: %s", strerror(error));
@@ -90,13 +86,13 @@ void share_cache_free(struct share_cache *cache)
     free(cache);
 }
 
-const struct cached_shares *share_cache_get(struct share_cache *cache, struct layout *layout)
+const struct cached_shares *share_cache_get(struct share_cache *cache, struct ring_set *ring_set)
 {
-    if (cache->layout != layout)
+    if (cache->ring_set != ring_set)
         cache->is_unwanted = true;
     if (cache->is_running)
         cache->is_running = pthread_tryjoin_np(cache->thread, NULL) != 0;
     if (!cache->is_running && (cache->is_unwanted || !cache->pools))
-        start(cache, layout);
+        start(cache, ring_set);
     return cache->is_running ? NULL : cache->pools;
 }

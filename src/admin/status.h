@@ -1,4 +1,4 @@
-/* Everything that the admin pages show, gathered at one moment. It borrows from the routing, so it
+/* Everything that the admin pages show, gathered at one moment. It borrows from the snapshot, so it
  * lasts no longer than the turn. The control thread only. */
 #pragma once
 
@@ -7,18 +7,18 @@
 #include <time.h>
 
 #include "admin/status_handover.h"
+#include "client/counters.h"
 #include "protocol/dialect.h"
-#include "proxy/counters.h"
-#include "route/era.h"
-#include "route/journal.h"
+#include "route/handover.h"
+#include "server/journal.h"
 
 struct config;
 struct config_pool;
 struct config_server;
-struct crew;
-struct layout;
-struct routing;
+struct ring_set;
 struct share_cache;
+struct snapshot;
+struct workers;
 
 /* What the control thread keeps of its own history. */
 struct status_history {
@@ -52,24 +52,24 @@ struct status_server {
     enum server_state state;
     const char *problem; /* why it is out, or NULL */
     struct dialect dialect;
-    struct server_tally tally;
+    struct server_stats stats;
     uint64_t outages;
     struct journal_summary journal;
 };
 
 struct status_pool {
     const struct config_pool *config;
-    struct pool_tally tally;
+    struct pool_stats stats;
     struct status_server *servers;
     size_t server_count;
-    enum era_phase phase;   /* of its latest change */
-    uint64_t phase_left;    /* in seconds; 0 if the phase has no set end */
-    uint64_t handover_left; /* the seconds for which keys are still looked for */
+    enum handover_phase phase; /* of its latest change */
+    uint64_t phase_left;       /* in seconds; 0 if the phase has no set end */
+    uint64_t handover_left;    /* the seconds for which keys are still looked for */
 };
 
 struct status {
     const struct status_history *history;
-    struct layout *layout; /* NULL, with no pools, until the proxy listens */
+    struct ring_set *ring_set; /* NULL, with no pools, until the proxy listens */
     const struct config *config;
     struct share_cache *shares; /* lent by the admin listener; otherwise NULL */
     unsigned threads;
@@ -88,7 +88,8 @@ struct status {
     struct status_handover handover;
 };
 
-/* `routing` may be NULL. */
-struct status *status_new(const struct crew *crew, const struct routing *routing,
-                          const struct handover *handover, const struct status_history *history);
+/* `snapshot` may be NULL. */
+struct status *status_new(const struct workers *workers, const struct snapshot *snapshot,
+                          const struct handover_manager *manager,
+                          const struct status_history *history);
 void status_free(struct status *status);

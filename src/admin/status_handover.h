@@ -1,8 +1,8 @@
 /* The part of a status that tells how far handover has come. The control thread only. */
 #pragma once
 
-#include "upkeep/handover.h"
-#include "upkeep/sweep.h"
+#include "background/handover_manager.h"
+#include "background/sweep.h"
 
 struct config_server;
 struct status;
@@ -22,10 +22,10 @@ struct status_handover {
     counter losses[SWEEP_LOSS_COUNT];
     struct status_owner *owners;
     size_t owner_count;
-    const struct handover_release *releases[HANDOVER_RELEASES_MAX]; /* the latest first */
+    const struct released_server *releases[HANDOVER_RELEASES_MAX]; /* the latest first */
     size_t release_count;
 };
 
 /* Fills status->handover, and the phases of the pools. */
-void status_handover_gather(struct status *status, const struct routing *routing,
-                            const struct handover *handover);
+void status_handover_gather(struct status *status, const struct snapshot *snapshot,
+                            const struct handover_manager *manager);

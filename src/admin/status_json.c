@@ -7,11 +7,10 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "report/json.h"
-#include "report/text.h"
 
-static json_int_t total_of(const struct server_tally *tally, enum outcome outcome)
+static json_int_t total_of(const struct server_stats *stats, enum outcome outcome)
 {
-    return (json_int_t)tally->reads[outcome] + (json_int_t)tally->others[outcome];
+    return (json_int_t)stats->reads[outcome] + (json_int_t)stats->others[outcome];
 }
 
 static json_t *bounds_json(void)
@@ -83,10 +82,10 @@ static const char *state_name(const struct status *status)
 /* `share` is NULL while it is being worked out. */
 static json_t *server_json(const struct status_server *server, const struct share *share)
 {
-    const struct server_tally *tally = &server->tally;
+    const struct server_stats *stats = &server->stats;
     json_int_t requests = 0;
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-        requests += total_of(tally, outcome);
+        requests += total_of(stats, outcome);
     return must(json_pack("{so so so si sb ss so so so so? sI sI sI sI so sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
@@ -99,10 +98,10 @@ static json_t *server_json(const struct status_server *server, const struct shar
         "limitations", limits_json(&server->dialect),
         "share", share ? json_real(share->actual) : NULL,
         "requests", requests,
-        "hits", (json_int_t)tally->reads[OUTCOME_HIT],
-        "misses", (json_int_t)tally->reads[OUTCOME_MISS],
-        "errors", total_of(tally, OUTCOME_ERROR) + total_of(tally, OUTCOME_FAILED),
-        "latency_buckets", buckets_json(&tally->latencies),
+        "hits", (json_int_t)stats->reads[OUTCOME_HIT],
+        "misses", (json_int_t)stats->reads[OUTCOME_MISS],
+        "errors", total_of(stats, OUTCOME_ERROR) + total_of(stats, OUTCOME_FAILED),
+        "latency_buckets", buckets_json(&stats->latencies),
         "outages", (json_int_t)server->outages,
         "stale_keys", (json_int_t)server->journal.stale,
         "guest_keys", (json_int_t)server->journal.guests,
@@ -112,12 +111,12 @@ static json_t *server_json(const struct status_server *server, const struct shar
 static json_t *pool_handover_json(const struct status_pool *pool)
 {
     return must(json_pack("{ss so? sI sI sI}",
-        "phase", era_phase_names[pool->phase],
+        "phase", handover_phase_names[pool->phase],
         "phase_remaining_seconds",
             pool->phase_left > 0 ? json_integer((json_int_t)pool->phase_left) : NULL,
         "remaining_seconds", (json_int_t)pool->handover_left,
-        "moved", (json_int_t)pool->tally.handovers[HANDOVER_MOVED],
-        "discarded", (json_int_t)pool->tally.handovers[HANDOVER_DISCARDED]));
+        "moved", (json_int_t)pool->stats.old_copies[OLD_COPY_MOVED],
+        "discarded", (json_int_t)pool->stats.old_copies[OLD_COPY_DISCARDED]));
 }
 
 static json_t *owners_json(const struct status_handover *handover)
@@ -142,7 +141,7 @@ static json_t *releases_json(const struct status_handover *handover)
 {
     json_t *releases = must(json_array());
     for (size_t i = 0; i < handover->release_count; i++) {
-        const struct handover_release *release = handover->releases[i];
+        const struct released_server *release = handover->releases[i];
         json_array_append_new(releases, must(json_pack("{so so sb sI sI}",
             "address", json_of_text(release->address),
             "resolved", json_of_text(release->name),
@@ -169,30 +168,25 @@ static json_t *pool_json(const struct status_pool *pool, const struct cached_sha
         json_array_append_new(servers,
                               server_json(&pool->servers[i], shares ? &shares->servers[i] : NULL));
     }
-    char *placement = placement_options_describe(&pool->config->placement);
-    json_t *json = must(json_pack("{so ss? so? sI so so so?}",
-        "placement", json_of_text(placement),
+    return must(json_pack("{so ss? so? sI so so so?}",
+        "placement", json_of_placement(pool->config),
         "method", shares ? method_name(shares->method) : NULL,
         "skew", shares ? json_real(shares->skew) : NULL,
-        "failovers", (json_int_t)pool->tally.failovers,
+        "failovers", (json_int_t)pool->stats.failovers,
         "handover", pool_handover_json(pool),
         "servers", servers,
         "ring", cached ? ring_json(cached) : NULL));
-    free(placement);
-    return json;
 }
 
 static json_t *pools_json(const struct status *status)
 {
     const struct cached_shares *cached =
-        status->layout ? share_cache_get(status->shares, status->layout) : NULL;
+        status->ring_set ? share_cache_get(status->shares, status->ring_set) : NULL;
     json_t *by_name = must(json_object());
     for (size_t i = 0; i < status->pool_count; i++) {
         const struct status_pool *pool = &status->pools[i];
-        char *name = text_valid(pool->config->name);
         bool has_shares = cached && pool->server_count > 0;
-        json_object_set_new(by_name, name, pool_json(pool, has_shares ? &cached[i] : NULL));
-        free(name);
+        json_set_named(by_name, pool->config->name, pool_json(pool, has_shares ? &cached[i] : NULL));
     }
     return by_name;
 }

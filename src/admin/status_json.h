@@ -1,4 +1,4 @@
-/* A snapshot as /status.json. Counts are totals; a reader gets rates from two of them. The control
+/* A status as /status.json. Counts are totals; a reader gets rates from two of them. The control
  * thread only. */
 #pragma once
 

@@ -10,9 +10,9 @@
 #include "admin/control_socket.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "client/sampler.h"
 #include "net/loop.h"
-#include "proxy/crew.h"
-#include "proxy/sampler.h"
+#include "worker/workers.h"
 
 #define VIEWERS_MAX 4
 #define REQUEST_SIZE_MAX 64
@@ -28,7 +28,7 @@ enum stage {
 
 struct viewer {
     struct list link;
-    struct crew *crew;
+    struct workers *workers;
     struct bufferevent *connection; /* NULL once it is closed */
     struct event *timer;            /* ends the stage */
     enum stage stage;
@@ -86,7 +86,8 @@ static void collect(struct viewer *viewer)
     viewer->awaited = viewer->sampler_count;
     event_del(viewer->timer);
     for (unsigned i = 0; i < viewer->sampler_count; i++)
-        sampler_stop(viewer->samplers[i], viewer->crew->workers[i], on_sampler_stopped, viewer);
+        worker_stop_sampler(viewer->workers->threads[i], viewer->samplers[i], on_sampler_stopped,
+                            viewer);
 }
 
 static void viewer_close(struct viewer *viewer)
@@ -108,17 +109,13 @@ static void refuse(struct viewer *viewer, const char *reason)
 
 static void sample(struct viewer *viewer, int64_t duration)
 {
-    for (; viewer->sampler_count < viewer->crew->worker_count; viewer->sampler_count++) {
-        viewer->samplers[viewer->sampler_count] = sampler_new(arc4random());
-        if (!viewer->samplers[viewer->sampler_count]) {
-            refuse(viewer, "it is out of memory");
-            return;
-        }
-    }
+    viewer->sampler_count = viewer->workers->count;
     viewer->stage = STAGE_SAMPLING;
     loop_set_timer(viewer->timer, duration);
-    for (unsigned i = 0; i < viewer->sampler_count; i++)
-        sampler_start(viewer->samplers[i], viewer->crew->workers[i]);
+    for (unsigned i = 0; i < viewer->sampler_count; i++) {
+        viewer->samplers[i] = sampler_new(arc4random());
+        worker_start_sampler(viewer->workers->threads[i], viewer->samplers[i]);
+    }
 }
 
 static void on_input(struct bufferevent *connection, void *argument)
@@ -170,15 +167,15 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         viewer_close(viewer);
 }
 
-void viewer_start(struct list *viewers, struct loop *loop, struct crew *crew, int socket)
+void viewer_start(struct list *viewers, struct loop *loop, struct workers *workers, int socket)
 {
     unsigned others = 0;
     LIST_EACH (link, viewers)
         others++;
     struct viewer *viewer = must_calloc(1, sizeof *viewer);
     list_append(viewers, &viewer->link);
-    viewer->crew = crew;
-    viewer->samplers = must_calloc(crew->worker_count, sizeof(struct sampler *));
+    viewer->workers = workers;
+    viewer->samplers = must_calloc(workers->count, sizeof(struct sampler *));
     viewer->timer = must(evtimer_new(loop->base, on_timer, viewer));
     viewer->connection = must(bufferevent_socket_new(loop->base, socket, 0));
     if (others >= VIEWERS_MAX) {

@@ -3,11 +3,11 @@
 
 #include "base/list.h"
 
-struct crew;
 struct loop;
+struct workers;
 
 /* Takes `socket`. The viewer is in `viewers` until it frees itself. One too many is refused. */
-void viewer_start(struct list *viewers, struct loop *loop, struct crew *crew, int socket);
+void viewer_start(struct list *viewers, struct loop *loop, struct workers *workers, int socket);
 /* Closes their connections. Each is freed once the workers have handed its samplers back. */
 void viewers_close(struct list *viewers);
 /* Only once the workers have ended. */

@@ -56,69 +56,22 @@ char *must_list(char *list, const char *item)
     return longer;
 }
 
-/* Streams into memory */
-
-struct collector {
-    char **text;
-    size_t *size;
-};
-
-static ssize_t collect(void *cookie, const char *bytes, size_t count)
-{
-    struct collector *to = cookie;
-    *to->text = must(realloc(*to->text, *to->size + count + 1));
-    *(char *)mempcpy(*to->text + *to->size, bytes, count) = '\0';
-    *to->size += count;
-    return (ssize_t)count;
-}
-
-static int stop_collecting(void *cookie)
-{
-    free(cookie);
-    return 0;
-}
-
-FILE *must_open_memstream(char **text, size_t *size)
-{
-    struct collector *collector = must(malloc(sizeof *collector));
-    *collector = (struct collector){text, size};
-    *text = must_calloc(1, 1);
-    *size = 0;
-    return must(fopencookie(collector, "w",
-                            (cookie_io_functions_t){.write = collect, .close = stop_collecting}));
-}
-
 /* Libraries */
 
-static _Thread_local bool openssl_may_fail;
-static _Thread_local bool openssl_has_failed;
-static _Thread_local bool libevent_insists;
-
-static void *libevent_malloc(size_t size)
+static void *library_realloc(void *old, size_t size)
 {
-    return libevent_insists ? must(malloc(size)) : malloc(size);
+    return must(realloc(old, size ? size : 1));
 }
 
-static void *libevent_realloc(void *old, size_t size)
+static void *library_malloc(size_t size)
 {
-    return libevent_insists ? must(realloc(old, size)) : realloc(old, size);
-}
-
-static void *jansson_malloc(size_t size)
-{
-    return must(malloc(size));
+    return library_realloc(NULL, size);
 }
 
 static void *openssl_realloc(void *old, size_t size, const char *file, int line)
 {
     (void)file, (void)line;
-    if (size == 0) {
-        free(old);
-        return NULL;
-    }
-    void *memory = realloc(old, size);
-    openssl_has_failed |= !memory;
-    return openssl_may_fail ? memory : must(memory);
+    return library_realloc(old, size);
 }
 
 static void *openssl_malloc(size_t size, const char *file, int line)
@@ -134,27 +87,7 @@ static void openssl_free(void *memory, const char *file, int line)
 
 void alloc_govern_libraries(void)
 {
-    event_set_mem_functions(libevent_malloc, libevent_realloc, free);
-    json_set_alloc_funcs(jansson_malloc, free);
+    event_set_mem_functions(library_malloc, library_realloc, free);
+    json_set_alloc_funcs(library_malloc, free);
     CRYPTO_set_mem_functions(openssl_malloc, openssl_realloc, openssl_free);
-}
-
-void alloc_let_openssl_fail(void)
-{
-    openssl_may_fail = true;
-}
-
-bool alloc_openssl_has_failed(void)
-{
-    return openssl_has_failed;
-}
-
-void alloc_openssl_forget_failure(void)
-{
-    openssl_has_failed = false;
-}
-
-void alloc_insist_for_libevent(bool insists)
-{
-    libevent_insists = insists;
 }

@@ -1,10 +1,9 @@
-/* Allocation for small objects off the data path, where there is no better answer to a failure
- * than to log it and exit. Memory that grows with traffic or with a ring's size does not come from
- * here: its callers handle NULL. Any thread. */
+/* Allocation that logs "out of memory" and exits if it fails. Memory whose size a peer chooses,
+ * such as a large value's or a ring's, does not come from here: its callers handle NULL. Any
+ * thread. */
 #pragma once
 
 #include <stdarg.h>
-#include <stdbool.h>
 #include <stddef.h>
 #include <stdio.h>
 
@@ -21,16 +20,6 @@ char *must_vformat(const char *format, va_list arguments)
     __attribute__((format(printf, 1, 0), returns_nonnull));
 /* Takes `list`, which starts as NULL, and returns it with a comma and `item` added. */
 char *must_list(char *list, const char *item) __attribute__((returns_nonnull));
-/* As open_memstream, which leaves out what it has no memory for and still reports success. */
-FILE *must_open_memstream(char **text, size_t *size) __attribute__((returns_nonnull));
 
-/* Makes jansson and OpenSSL exit too. Left to themselves, they go on with a part of a document or
- * of a list of certificates. Before either, or libevent, is used. */
+/* Makes libevent, jansson and OpenSSL exit too. Call it before any of them is used. */
 void alloc_govern_libraries(void);
-/* Excepts this thread's calls of OpenSSL, where a failure costs only a connection. */
-void alloc_let_openssl_fail(void);
-/* On this thread, since it was last forgotten. */
-bool alloc_openssl_has_failed(void);
-void alloc_openssl_forget_failure(void);
-/* Whether libevent exits too, on this thread. It starts as false. */
-void alloc_insist_for_libevent(bool insists);

@@ -5,12 +5,14 @@
 /* Each block is as large as the queue so far, a few times over, within these bounds. */
 #define BLOCK_LEAST (2048 - sizeof(struct block))
 #define BLOCK_MOST (32768 - sizeof(struct block))
+/* Only a peer's value or line makes a block larger than this. */
+#define BLOCK_SMALL (64U << 10)
 
 struct block *block_new(struct heap *heap, struct slice bytes, size_t capacity)
 {
     size_t size =
         heap_round(sizeof(struct block) + (capacity > bytes.size ? capacity : bytes.size));
-    struct block *block = heap_get(heap, size);
+    struct block *block = size > BLOCK_SMALL ? heap_try_get(heap, size) : heap_get(heap, size);
     if (block) {
         *block = (struct block){.capacity = size - sizeof *block, .end = bytes.size};
         put_slice(block->data, bytes);
@@ -55,16 +57,6 @@ void buffer_commit(struct buffer *buffer, const char *end)
     size_t added = (size_t)(end - block->data) - block->end;
     block->end += added;
     buffer->size += added;
-}
-
-bool buffer_append(struct buffer *buffer, struct heap *heap, struct slice bytes)
-{
-    if (bytes.size == 0)
-        return true;
-    char *room = buffer_reserve(buffer, heap, bytes.size);
-    if (room)
-        buffer_commit(buffer, put_slice(room, bytes));
-    return room != NULL;
 }
 
 size_t buffer_peek(const struct buffer *buffer, struct iovec *parts, size_t limit)

@@ -1,7 +1,6 @@
 /* Bytes that wait to be parsed or sent. An empty buffer holds no memory. One thread. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 #include <sys/uio.h>
 
@@ -18,7 +17,8 @@ struct block {
     char data[];
 };
 
-/* A block that holds `bytes`, with a capacity of at least `capacity`. NULL when out of memory. */
+/* A block that holds `bytes`, with a capacity of at least `capacity`. When out of memory, it
+ * returns NULL for a block over 64 KB, and exits for a smaller one. */
 struct block *block_new(struct heap *heap, struct slice bytes, size_t capacity);
 /* Freeing NULL does nothing. */
 void block_free(struct heap *heap, struct block *block);
@@ -35,12 +35,10 @@ struct buffer {
     size_t size;
 };
 
-/* Room for `size` bytes in one piece, or NULL when out of memory. */
+/* Room for `size` bytes in one piece, or NULL as from block_new. */
 char *buffer_reserve(struct buffer *buffer, struct heap *heap, size_t size);
 /* Adds what was written, up to `end`, in the room last reserved. */
 void buffer_commit(struct buffer *buffer, const char *end);
-/* Returns false when out of memory. */
-bool buffer_append(struct buffer *buffer, struct heap *heap, struct slice bytes);
 /* Takes `block`, and copies nothing. */
 void buffer_link(struct buffer *buffer, struct block *block);
 

@@ -3,6 +3,7 @@
 #include <malloc.h>
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "base/prefetch.h"
 
 #define SMALLEST_BITS 6
@@ -40,7 +41,7 @@ size_t heap_round(size_t size)
     return classify(size).size;
 }
 
-void *heap_get(struct heap *heap, size_t size)
+void *heap_try_get(struct heap *heap, size_t size)
 {
     struct size_class class = classify(size);
     struct heap_spare *memory = class.index < HEAP_CLASSES ? heap->spares[class.index] : NULL;
@@ -57,6 +58,11 @@ void *heap_get(struct heap *heap, size_t size)
     if (heap->used > heap->peak)
         heap->peak = heap->used;
     return memory;
+}
+
+void *heap_get(struct heap *heap, size_t size)
+{
+    return must(heap_try_get(heap, size));
 }
 
 void heap_put(struct heap *heap, void *memory, size_t size)

@@ -16,8 +16,10 @@ struct heap {
 
 /* How many bytes a request for `size` really gets. */
 size_t heap_round(size_t size);
-/* Returns NULL when out of memory. */
-void *heap_get(struct heap *heap, size_t size);
+/* Exits when out of memory. */
+void *heap_get(struct heap *heap, size_t size) __attribute__((returns_nonnull));
+/* For a size that a peer chose. Returns NULL when out of memory. */
+void *heap_try_get(struct heap *heap, size_t size);
 /* `size` is what was asked for, or its heap_round. */
 void heap_put(struct heap *heap, void *memory, size_t size);
 /* Gives what is not in use back to the system. */

@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "cli/command.h"
-#include "config/hint.h"
+#include "config/yaml/hint.h"
 
 #define COMMAND_ADDRESS(name) &(name),
 static const struct command *const commands[] = {COMMANDS(COMMAND_ADDRESS)};

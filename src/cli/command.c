@@ -6,7 +6,7 @@
 
 #include "base/alloc.h"
 #include "base/escape.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 /* Takes `bytes`. */
 static void write_line(FILE *stream, const char *prefix, char *bytes)
@@ -57,10 +57,10 @@ struct config *command_load_config(const struct config_source *source)
     return config;
 }
 
-struct layout *command_build_layout(struct config *config)
+struct ring_set *command_build_ring_set(struct config *config)
 {
-    struct layout *layout = config ? layout_new(config) : NULL;
-    if (config && !layout)
+    struct ring_set *ring_set = config ? ring_set_new(config, NULL) : NULL;
+    if (config && !ring_set)
         command_complain("out of memory for the rings; lower `points` or the weights");
-    return layout;
+    return ring_set;
 }

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <stddef.h>
-#include <stdint.h>
 
 #include "cli/arguments.h"
 
-struct layout;
+struct ring_set;
 
 /* Beside EXIT_SUCCESS and EXIT_FAILURE. */
 #define EXIT_USAGE 2
@@ -51,4 +50,4 @@ void command_list_pools(const struct config *config);
 /* Writes the errors and warnings to standard error. Returns NULL if there was an error. */
 struct config *command_load_config(const struct config_source *source);
 /* Takes `config`. Returns NULL if that is NULL or, having said so, when out of memory. */
-struct layout *command_build_layout(struct config *config);
+struct ring_set *command_build_ring_set(struct config *config);

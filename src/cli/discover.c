@@ -92,18 +92,18 @@ static void warn(void *context, char *text)
     free(text);
 }
 
-static bool expand(struct layout **layout, int pool, struct lookup *lookups)
+static bool expand(struct ring_set **ring_set, int pool, struct lookup *lookups)
 {
-    struct expansion expansion = {.layout = *layout,
+    struct expansion expansion = {.ring_set = *ring_set,
                                   .only_pool = pool,
                                   .records = records_of,
                                   .warn = warn,
                                   .context = lookups};
     bool fits = expansion_run(&expansion);
     if (fits) {
-        struct layout *expanded = must(layout_derive(*layout, &expansion.changes));
-        layout_release(*layout);
-        *layout = expanded;
+        struct ring_set *expanded = must(ring_set_derive(*ring_set, &expansion.changes, NULL));
+        ring_set_release(*ring_set);
+        *ring_set = expanded;
     }
     if (!fits || expansion.is_past_limits)
         command_complain("cannot build the rings of the discovered servers");
@@ -121,16 +121,16 @@ static bool all_have_servers(const struct config *config, int pool)
     return true;
 }
 
-bool discover_servers(struct layout **layout, int pool)
+bool discover_servers(struct ring_set **ring_set, int pool)
 {
-    const struct config *written = layout_written(*layout);
+    const struct config *written = ring_set_written(*ring_set);
     struct lookup *lookups = list_lookups(written, pool);
     bool found = true;
     if (lookups->entry) {
         ask_all(lookups, &written->resolver);
         found = all_resolved(lookups);
-        found = expand(layout, pool, lookups) && found &&
-                all_have_servers(layout_config(*layout), pool);
+        found = expand(ring_set, pool, lookups) && found &&
+                all_have_servers(ring_set_config(*ring_set), pool);
     }
     for (struct lookup *each = lookups; each->entry; each++)
         resolver_answer_fini(&each->answer);

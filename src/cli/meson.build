@@ -17,11 +17,10 @@ sources += files(
   'detect/sample.c',
   'detect/search.c',
   'discover.c',
-  'inquiry.c',
   'key_list.c',
   'preview.c',
-  'probe.c',
+  'top/counts.c',
   'top/fetch.c',
   'top/print.c',
-  'top/tally.c',
+  'version_query.c',
 )

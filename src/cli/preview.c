@@ -5,12 +5,12 @@
 
 #include "cli/discover.h"
 
-struct layout *preview_load(const struct config_source *source)
+struct ring_set *preview_load(const struct config_source *source)
 {
-    struct layout *layout = command_build_layout(command_load_config(source));
-    if (!layout || discover_servers(&layout, CONFIG_NO_POOL))
-        return layout;
-    layout_release(layout);
+    struct ring_set *ring_set = command_build_ring_set(command_load_config(source));
+    if (!ring_set || discover_servers(&ring_set, CONFIG_NO_POOL))
+        return ring_set;
+    ring_set_release(ring_set);
     return NULL;
 }
 

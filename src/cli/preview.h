@@ -5,10 +5,10 @@
 #include <stdio.h>
 
 #include "cli/command.h"
-#include "route/shares.h"
+#include "plan/shares.h"
 
 /* These say on standard error why they fail, and then return NULL or false. */
-struct layout *preview_load(const struct config_source *source);
+struct ring_set *preview_load(const struct config_source *source);
 FILE *preview_open_picture(const struct arguments *arguments); /* the one named by --svg */
 bool preview_close_picture(FILE *picture, const char *path);
 

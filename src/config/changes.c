@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "config/names.h"
-#include "config/schema.h"
+#include "config/name_index.h"
+#include "config/schema/schema.h"
 
 #define PHRASES_MAX 10
 #define NAMED_ITEMS_MAX 4
@@ -40,9 +40,12 @@ __attribute__((format(printf, 2, 3))) static void say(struct summary *summary, c
     va_end(values);
 }
 
-static char *describe(const struct setting *setting, const void *owner, const struct config *config)
+static char *describe(const struct setting *setting, const void *parent,
+                      const struct config *config)
 {
-    return setting->type->describe((const char *)owner + setting->offset, config);
+    const struct setting_type *type = setting->type;
+    const void *value = (const char *)parent + setting->offset;
+    return type->describe ? type->describe(value) : type->describe_in(value, config);
 }
 
 static void compare_values(struct summary *summary, const struct setting *setting,
@@ -57,10 +60,10 @@ static void compare_values(struct summary *summary, const struct setting *settin
     free(is);
 }
 
-static char *name_item(const struct setting *list, const void *owner, size_t index,
+static char *name_item(const struct setting *list, const void *parent, size_t index,
                        const struct config *config)
 {
-    return describe(list->type->members, setting_item(list, owner, index), config);
+    return describe(list->type->members, setting_item(list, parent, index), config);
 }
 
 static void add_to_group(struct item_group *group, const char *name)
@@ -85,12 +88,12 @@ static void say_group(struct summary *summary, const struct setting *list, const
 }
 
 /* Tells repeats apart by their order: one server may be listed under several names. */
-static char *name_apart(struct names *seen, const struct setting *list, const void *owner,
+static char *name_apart(struct name_index *seen, const struct setting *list, const void *parent,
                         size_t index, const struct config *config)
 {
-    char *plain = name_item(list, owner, index, config);
+    char *plain = name_item(list, parent, index, config);
     char *name = must(strdup(plain));
-    for (unsigned repeat = 2; names_add(seen, name, index) != index; repeat++) {
+    for (unsigned repeat = 2; name_index_add(seen, name, index) != index; repeat++) {
         free(name);
         name = must_format("%s (%u)", plain, repeat);
     }
@@ -98,27 +101,27 @@ static char *name_apart(struct names *seen, const struct setting *list, const vo
     return name;
 }
 
-/* Gathers the items of `owner` that `other` lacks. Returns, for each item, its index in `other` or
+/* Gathers the items of `parent` that `other` lacks. Returns, for each item, its index in `other` or
  * SIZE_MAX. The caller frees it. */
-static size_t *match_items(const struct setting *list, const void *owner,
+static size_t *match_items(const struct setting *list, const void *parent,
                            const struct config *config, const void *other,
                            const struct config *other_config, struct item_group *unmatched)
 {
-    struct names names = {0};
-    struct names own = {0};
+    struct name_index names = {0};
+    struct name_index own = {0};
     for (size_t i = 0; i < setting_count(list, other); i++)
         free(name_apart(&names, list, other, i, other_config));
-    size_t count = setting_count(list, owner);
+    size_t count = setting_count(list, parent);
     size_t *matches = must_calloc(count, sizeof *matches);
     for (size_t i = 0; i < count; i++) {
-        char *name = name_apart(&own, list, owner, i, config);
-        matches[i] = names_add(&names, name, SIZE_MAX);
+        char *name = name_apart(&own, list, parent, i, config);
+        matches[i] = name_index_add(&names, name, SIZE_MAX);
         if (matches[i] == SIZE_MAX)
             add_to_group(unmatched, name);
         free(name);
     }
-    names_fini(&names);
-    names_fini(&own);
+    name_index_fini(&names);
+    name_index_fini(&own);
     return matches;
 }
 
@@ -157,7 +160,7 @@ static void compare_members(struct summary *summary, const struct setting *membe
     for (const struct setting *member = members; member->key; member++) {
         if (member->needs_restart)
             continue;
-        if (member->type->describe) {
+        if (member->type->describe || member->type->describe_in) {
             compare_values(summary, member, prefix, before, after);
         } else if (member->type->shape == SETTING_SECTION) {
             char *inner = must_format("%s%s.", prefix, member->key);
@@ -175,7 +178,7 @@ char *config_changes(const struct config *before, const struct config *after)
 {
     char *text = NULL;
     size_t size;
-    struct summary summary = {before, after, must_open_memstream(&text, &size), 0};
+    struct summary summary = {before, after, must(open_memstream(&text, &size)), 0};
     compare_members(&summary, schema, "", before, after);
     if (summary.phrases > PHRASES_MAX)
         fprintf(summary.line, "; and %zu more", summary.phrases - PHRASES_MAX);

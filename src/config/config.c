@@ -4,10 +4,10 @@
 
 #include "base/alloc.h"
 #include "base/tls_profile.h"
-#include "config/document.h"
-#include "config/rules.h"
-#include "config/schema.h"
-#include "config/twemproxy.h"
+#include "config/import/twemproxy.h"
+#include "config/schema/rules.h"
+#include "config/schema/schema.h"
+#include "config/yaml/document.h"
 
 static void add_text(struct node *mapping, const char *key, const char *text, const char *origin)
 {
@@ -142,6 +142,18 @@ void config_servers_free(struct config_server *servers, size_t count)
     free(servers);
 }
 
+uint64_t config_servers_points(const struct config_server *servers, size_t count,
+                               const struct placement_options *placement)
+{
+    uint64_t total_weight = 0;
+    for (size_t i = 0; i < count; i++)
+        total_weight += servers[i].weight;
+    uint64_t points = 0;
+    for (size_t i = 0; i < count; i++)
+        points += placement_server_points(placement, servers[i].weight, count, total_weight);
+    return points;
+}
+
 bool config_pool_discovers(const struct config_pool *pool)
 {
     for (size_t i = 0; i < pool->server_count; i++) {
@@ -186,6 +198,15 @@ int config_find_pool(const struct config *config, const char *name)
             return (int)i;
     }
     return CONFIG_NO_POOL;
+}
+
+bool config_has_listener(const struct config *config, int pool)
+{
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (config->listeners[i].pool == pool)
+            return true;
+    }
+    return false;
 }
 
 int config_stand_in_pool(const struct config *config, unsigned pool)

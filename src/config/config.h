@@ -43,7 +43,7 @@ enum config_discovery {
 };
 
 /* A server or, in a configuration as it was written, an entry that stands for those that DNS has
- * under the name in `address`. A layout that is derived from it has those servers instead. */
+ * under the name in `address`. A ring set that is derived from it has those servers instead. */
 struct config_server {
     struct address address;
     char *name; /* or NULL */
@@ -158,6 +158,9 @@ void config_notes_fini(struct config_notes *notes);
 struct config_server config_server_copy(const struct config_server *server);
 /* Frees an array of such copies. */
 void config_servers_free(struct config_server *servers, size_t count);
+/* How many points a ring of these servers would have. */
+uint64_t config_servers_points(const struct config_server *servers, size_t count,
+                               const struct placement_options *placement);
 /* True if it has a `discover` or `discover_srv` entry. */
 bool config_pool_discovers(const struct config_pool *pool);
 /* How to connect to one of the pool's servers: NULL for plain text. The caller releases it. */
@@ -170,5 +173,7 @@ bool config_previous_holds(const struct config_previous *previous, int64_t start
 
 /* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
 int config_find_pool(const struct config *config, const char *name);
+/* Whether a listener has this pool of its own or, for CONFIG_NO_POOL, follows the routes. */
+bool config_has_listener(const struct config *config, int pool);
 /* The pool whose servers stand in for this one's, which may be itself, or CONFIG_NO_POOL. */
 int config_stand_in_pool(const struct config *config, unsigned pool);

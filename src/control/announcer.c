@@ -9,7 +9,7 @@
 #include "control/expansion.h"
 #include "control/notice.h"
 #include "control/previous.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 #define RELOAD_FAILED "reload failed; the previous configuration goes on serving"
 #define LOAD_DROPPED "the file changed while it was read; reading it again once it is at rest"
@@ -58,19 +58,19 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
     return text;
 }
 
-void announcer_note_load(struct announcer *announcer, const struct layout *before,
-                         const struct layout *layout)
+void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
+                         const struct ring_set *ring_set)
 {
     announcer->load =
-        before ? describe_reload(announcer, layout_written(before), layout_written(layout))
-               : describe_start(layout_config(layout), announcer->threads);
+        before ? describe_reload(announcer, ring_set_written(before), ring_set_written(ring_set))
+               : describe_start(ring_set_config(ring_set), announcer->threads);
 }
 
-void announcer_note_change(struct announcer *announcer, const struct layout *before,
-                           const struct layout *layout, char *handover)
+void announcer_note_change(struct announcer *announcer, const struct ring_set *before,
+                           const struct ring_set *ring_set, char *handover)
 {
     announcer->discoveries =
-        expansion_describe(before ? layout_config(before) : NULL, layout_config(layout));
+        expansion_describe(before ? ring_set_config(before) : NULL, ring_set_config(ring_set));
     char **line = announcer->load ? &announcer->load : &announcer->discoveries;
     if (handover && *line) {
         char *longer = must_format("%s; %s", *line, handover);

@@ -18,12 +18,12 @@ struct announcer {
 
 void announcer_fini(struct announcer *announcer);
 
-/* `before` is the layout that is being replaced, or NULL at the start. */
-void announcer_note_load(struct announcer *announcer, const struct layout *before,
-                         const struct layout *layout);
+/* `before` is the ring set that is being replaced, or NULL at the start. */
+void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
+                         const struct ring_set *ring_set);
 /* The same for any change. Takes `handover`, which may be NULL. */
-void announcer_note_change(struct announcer *announcer, const struct layout *before,
-                           const struct layout *layout, char *handover);
+void announcer_note_change(struct announcer *announcer, const struct ring_set *before,
+                           const struct ring_set *ring_set, char *handover);
 /* Every worker has the change. */
 void announcer_speak(struct announcer *announcer);
 

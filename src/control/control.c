@@ -18,16 +18,16 @@
 #include "control/announcer.h"
 #include "control/cpus.h"
 #include "control/discovery.h"
+#include "control/dns_cache.h"
 #include "control/listeners.h"
 #include "control/loader.h"
-#include "control/names.h"
 #include "control/notice.h"
 #include "control/publisher.h"
 #include "control/reload.h"
 #include "control/watch.h"
 #include "net/loop.h"
-#include "proxy/crew.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
+#include "worker/workers.h"
 
 #define THREADS_AUTO_MAX 4
 /* A little under the five seconds that the manual promises. */
@@ -35,7 +35,7 @@
 
 struct control {
     struct loop loop;
-    struct crew *crew;
+    struct workers *workers;
     struct listeners *listeners;
     struct admin *admin;
     struct control_socket *socket;
@@ -52,9 +52,9 @@ static bool listen_for_clients_and_admin(struct control *control, const struct c
         return false;
     if (listeners_apply(control->listeners, config, errors))
         return true;
-    const struct routing *routing = control->reload.publisher->routing;
-    if (routing)
-        admin_listen(control->admin, &routing->config->admin, errors);
+    const struct snapshot *snapshot = control->reload.publisher->snapshot;
+    if (snapshot)
+        admin_listen(control->admin, &snapshot->config->admin, errors);
     return false;
 }
 
@@ -67,13 +67,13 @@ static bool listen_for(struct reload *reload, const struct config *config)
     return are_open;
 }
 
-static void on_crew_report(void *context, enum crew_report report)
+static void on_workers_report(void *context, enum workers_report report)
 {
     struct control *control = context;
-    if (report == CREW_INSTALLED)
+    if (report == WORKERS_INSTALLED)
         announcer_speak(&control->announcer);
     publisher_hear(control->reload.publisher, report);
-    control->has_ended |= report == CREW_RETIRED;
+    control->has_ended |= report == WORKERS_RETIRED;
     reload_advance(&control->reload);
 }
 
@@ -82,7 +82,7 @@ static void on_drain_timer(evutil_socket_t socket, short events, void *argument)
     (void)socket, (void)events;
     struct control *control = argument;
     log_line(LOG_WARNING, "closing %zu clients that have not finished",
-             crew_client_count(control->crew));
+             workers_client_count(control->workers));
     control->has_ended = true;
 }
 
@@ -103,7 +103,7 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
         control->announcer.history.is_draining = true;
         listeners_close(control->listeners);
         control_socket_close(control->socket);
-        crew_retire(control->crew);
+        workers_retire(control->workers);
         loop_set_timer(control->drain_timer, DRAIN_MAX);
         log_line(LOG_INFO, "stopping: answering the requests in flight");
     }
@@ -153,24 +153,24 @@ static struct status *gather_status(void *context)
     struct control *control = context;
     const struct publisher *publisher = control->reload.publisher;
     struct status_history *history = &control->announcer.history;
-    history->lookups_failed = names_count_failures(control->reload.names);
-    return status_new(control->crew, publisher->routing, publisher->handover, history);
+    history->lookups_failed = dns_cache_count_failures(control->reload.dns_cache);
+    return status_new(control->workers, publisher->snapshot, publisher->handover_manager, history);
 }
 
 static void assemble(struct control *control)
 {
     struct loop *loop = &control->loop;
     struct reload *reload = &control->reload;
-    control->listeners = listeners_new(loop, control->crew);
+    control->listeners = listeners_new(loop, control->workers);
     control->admin = admin_new(loop, gather_status, control);
-    control->socket = control_socket_new(loop, control->crew);
+    control->socket = control_socket_new(loop, control->workers);
     control->drain_timer = must(evtimer_new(loop->base, on_drain_timer, control));
     control->announcer.history.started = time(NULL);
     reload->loop = loop;
-    reload->names = names_new(loop, reload_advance, reload);
-    reload->discovery = discovery_new(loop, reload->names, reload_advance, reload);
-    reload->publisher =
-        publisher_new(control->crew, control->listeners, reload->names, reload_advance, reload);
+    reload->dns_cache = dns_cache_new(loop, reload_advance, reload);
+    reload->discovery = discovery_new(loop, reload->dns_cache, reload_advance, reload);
+    reload->publisher = publisher_new(control->workers, control->listeners, reload->dns_cache,
+                                      reload_advance, reload);
     reload->announcer = &control->announcer;
     reload->listen = listen_for;
 }
@@ -179,28 +179,28 @@ static void dismantle(struct control *control)
 {
     event_free(control->drain_timer);
     discovery_free(control->reload.discovery);
-    names_free(control->reload.names);
+    dns_cache_free(control->reload.dns_cache);
     admin_free(control->admin);
     listeners_free(control->listeners);
     reload_fini(&control->reload);
     announcer_fini(&control->announcer);
-    crew_stop(control->crew);
+    workers_stop(control->workers);
     control_socket_free(control->socket);
     publisher_free(control->reload.publisher);
-    crew_free(control->crew);
+    workers_free(control->workers);
 }
 
-/* Takes `layout`. */
-static void serve(struct control *control, struct layout *layout, int signals)
+/* Takes `ring_set`. */
+static void serve(struct control *control, struct ring_set *ring_set, int signals)
 {
     struct event *event =
         must(event_new(control->loop.base, signals, EV_READ | EV_PERSIST, on_signal, control));
     loop_watch(event);
     assemble(control);
-    reload_start(&control->reload, layout);
+    reload_start(&control->reload, ring_set);
     while (!control->has_ended && !control->reload.has_failed_start) {
-        if (control->crew->router.owes_drained)
-            router_review(&control->crew->router);
+        if (control->workers->router.owes_drained)
+            router_review(&control->workers->router);
         loop_turn(&control->loop);
     }
     event_free(event);
@@ -218,25 +218,30 @@ int control_run(const struct config_source *source)
     }
     struct control control = {.reload.watch = watch_new(source->path)};
     struct reload *reload = &control.reload;
-    struct layout *layout = loader_load(source, &reload->errors);
-    if (!layout) {
+    struct ring_set *ring_set = loader_load(source, &reload->errors);
+    if (!ring_set) {
         watch_free(reload->watch);
         return EXIT_FAILURE;
     }
-    const struct config *config = layout_config(layout);
+    const struct config *config = ring_set_config(ring_set);
     control.announcer = (struct announcer){
         .source = source, .threads = count_threads(config), .threads_setting = config->threads};
     if (loop_init_precise(&control.loop))
         reload->loader =
-            loader_new(&control.loop, source, &reload->errors, reload_take_layout, reload);
+            loader_new(&control.loop, source, &reload->errors, reload_take_ring_set, reload);
     if (reload->loader)
-        control.crew = crew_new(&control.loop, control.announcer.threads, on_crew_report, &control);
+        control.workers =
+            workers_new(&control.loop, control.announcer.threads, on_workers_report, &control);
 
-    if (control.crew) {
-        serve(&control, layout, signals);
+    if (control.workers && workers_start(control.workers)) {
+        serve(&control, ring_set, signals);
     } else {
         log_line(LOG_ERROR, "cannot start the threads: %s", strerror(errno));
-        layout_release(layout);
+        if (control.workers) {
+            workers_stop(control.workers);
+            workers_free(control.workers);
+        }
+        ring_set_release(ring_set);
         reload->has_failed_start = true;
     }
     if (reload->loader)

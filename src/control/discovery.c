@@ -7,12 +7,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "control/dns_cache.h"
 #include "control/expansion.h"
-#include "control/names.h"
 #include "net/loop.h"
 
 struct discovery {
-    struct names *names;
+    struct dns_cache *dns_cache;
     struct event *timer;
     bool is_due;
     void (*on_news)(void *context);
@@ -27,11 +27,11 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     discovery->on_news(discovery->context);
 }
 
-struct discovery *discovery_new(struct loop *loop, struct names *names,
+struct discovery *discovery_new(struct loop *loop, struct dns_cache *dns_cache,
                                 void (*on_news)(void *context), void *context)
 {
     struct discovery *discovery = must_calloc(1, sizeof *discovery);
-    *discovery = (struct discovery){.names = names, .on_news = on_news, .context = context};
+    *discovery = (struct discovery){.dns_cache = dns_cache, .on_news = on_news, .context = context};
     discovery->timer = must(evtimer_new(loop->base, on_timer, discovery));
     return discovery;
 }
@@ -44,35 +44,35 @@ void discovery_free(struct discovery *discovery)
 
 bool discovery_is_due(struct discovery *discovery)
 {
-    discovery->is_due |= names_take_discovery(discovery->names);
+    discovery->is_due |= dns_cache_take_discovery(discovery->dns_cache);
     return discovery->is_due;
 }
 
-static const struct resolver_answer *records_of(void *names, const struct config_server *entry)
+static const struct resolver_answer *records_of(void *dns_cache, const struct config_server *entry)
 {
-    return names_records(names, entry);
+    return dns_cache_records(dns_cache, entry);
 }
 
-static void warn(void *names, char *text)
+static void warn(void *dns_cache, char *text)
 {
-    (void)names;
+    (void)dns_cache;
     LOG_LIMITED(LOG_WARNING, "%s", text);
     free(text);
 }
 
-bool discovery_expand(struct discovery *discovery, const struct layout *layout,
-                      const struct config *served, struct layout_changes *changes)
+bool discovery_expand(struct discovery *discovery, const struct ring_set *ring_set,
+                      const struct config *served, struct ring_set_changes *changes)
 {
-    names_take_discovery(discovery->names);
+    dns_cache_take_discovery(discovery->dns_cache);
     discovery->is_due = false;
     struct expansion expansion = {
-        .layout = layout,
+        .ring_set = ring_set,
         .only_pool = CONFIG_NO_POOL,
         .before = served,
         .now = clock_now(),
         .records = records_of,
         .warn = warn,
-        .context = discovery->names,
+        .context = discovery->dns_cache,
     };
     bool fits = expansion_run(&expansion);
     /* The timer's clock is coarser than ours. */

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
-#include "config/addresses.h"
 #include "config/config.h"
-#include "config/names.h"
+#include "config/name_index.h"
+#include "config/schema/addresses.h"
 #include "net/resolver.h"
 
 #define NAMED_MAX 4
@@ -18,8 +18,8 @@ struct draft {
     const struct config_pool *before; /* or NULL */
     struct config_server *servers;
     size_t count;
-    struct names identities;
-    struct names labels;
+    struct name_index identities;
+    struct name_index labels;
 };
 
 static const struct config_pool *find_pool(const struct config *config, const char *name)
@@ -30,24 +30,16 @@ static const struct config_pool *find_pool(const struct config *config, const ch
 
 /* Gathering */
 
-/* Takes `name`. */
-static bool claim_name(struct names *names, char *name, size_t index)
-{
-    bool is_new = names_add(names, name, index) == index;
-    free(name);
-    return is_new;
-}
-
 /* Gives the server its place, unless an earlier one has its address or its label. */
 static bool claim(struct draft *draft, const struct config_server *server)
 {
     struct placement_server placed = {&server->address, server->name, server->weight};
     size_t index = draft->count;
-    char *identity = address_identify(&server->address);
-    bool is_new = claim_name(&draft->identities, identity, index);
+    bool is_new =
+        name_index_take(&draft->identities, address_identify(&server->address), index) == index;
     if (is_new || !server->found_by)
-        is_new &=
-            claim_name(&draft->labels, placement_label(&draft->pool->placement, &placed), index);
+        is_new &= name_index_take(&draft->labels, placement_label(&draft->pool->placement, &placed),
+                                  index) == index;
     return is_new;
 }
 
@@ -60,7 +52,7 @@ static void append(struct draft *draft, struct config_server server)
 
 static bool is_our_listener(const struct draft *draft, const struct address *address)
 {
-    const struct config *config = layout_written(draft->expansion->layout);
+    const struct config *config = ring_set_written(draft->expansion->ring_set);
     for (size_t i = 0; i < config->listener_count; i++) {
         if (socket_address_reaches(&address->socket, &config->listeners[i].address.socket))
             return true;
@@ -141,9 +133,9 @@ static int compare_servers(const void *left, const void *right)
 
 /* A listed server has first claim to an address, and one that has left DNS the last. Without
  * `follows_dns`, the pool has the servers that it had. */
-static struct layout_change gather(struct expansion *expansion, unsigned index, bool follows_dns)
+static struct ring_set_change gather(struct expansion *expansion, unsigned index, bool follows_dns)
 {
-    const struct config_pool *pool = &layout_written(expansion->layout)->pools[index];
+    const struct config_pool *pool = &ring_set_written(expansion->ring_set)->pools[index];
     struct draft draft = {expansion, pool, .before = find_pool(expansion->before, pool->name)};
     const struct config_server *end = pool->servers + pool->server_count;
     for (const struct config_server *entry = pool->servers; entry < end; entry++) {
@@ -167,32 +159,27 @@ static struct layout_change gather(struct expansion *expansion, unsigned index, 
         if (draft.servers[i].found_by->discovery == DISCOVERY_NONE)
             draft.servers[i].found_by = NULL;
     }
-    names_fini(&draft.identities);
-    names_fini(&draft.labels);
-    return (struct layout_change){index, draft.servers, draft.count, &pool->placement, NULL};
+    name_index_fini(&draft.identities);
+    name_index_fini(&draft.labels);
+    return (struct ring_set_change){index, draft.servers, draft.count, &pool->placement, NULL};
 }
 
 /* Limits */
 
 /* More than the limit for servers that no ring can be built of. */
-static uint64_t count_points(const struct layout_change *pool)
+static uint64_t count_points(const struct ring_set_change *pool)
 {
-    uint64_t total_weight = 0;
-    for (size_t i = 0; i < pool->server_count; i++)
-        total_weight += pool->servers[i].weight;
-    uint64_t points = 0;
-    for (size_t i = 0; i < pool->server_count; i++)
-        points += placement_server_points(pool->placement, pool->servers[i].weight,
-                                          pool->server_count, total_weight);
-    bool is_pointless = points == 0 && total_weight > 0 && placement_has_ring(pool->placement);
+    uint64_t points = config_servers_points(pool->servers, pool->server_count, pool->placement);
+    bool is_pointless =
+        points == 0 && pool->server_count > 0 && placement_has_ring(pool->placement);
     return is_pointless || pool->server_count > PLACEMENT_SERVERS_MAX ? PLACEMENT_POINTS_MAX + 1
                                                                       : points;
 }
 
 /* Replaces `kept` by what DNS has, if that fits. `points` counts those of every pool. */
-static void follow_dns(struct expansion *expansion, struct layout_change *kept, uint64_t *points)
+static void follow_dns(struct expansion *expansion, struct ring_set_change *kept, uint64_t *points)
 {
-    struct layout_change fresh = gather(expansion, kept->pool, true);
+    struct ring_set_change fresh = gather(expansion, kept->pool, true);
     uint64_t with_fresh = *points - count_points(kept) + count_points(&fresh);
     if (with_fresh <= PLACEMENT_POINTS_MAX) {
         config_servers_free(kept->servers, kept->server_count);
@@ -205,14 +192,14 @@ static void follow_dns(struct expansion *expansion, struct layout_change *kept, 
                     must_format("pool %s cannot take the %zu servers that DNS gives it: a pool has "
                                 "at most %d, and all rings 1 to %d points; change `points` or the "
                                 "weight",
-                                layout_written(expansion->layout)->pools[kept->pool].name,
+                                ring_set_written(expansion->ring_set)->pools[kept->pool].name,
                                 fresh.server_count, PLACEMENT_SERVERS_MAX, PLACEMENT_POINTS_MAX));
     config_servers_free(fresh.servers, fresh.server_count);
 }
 
 /* The result */
 
-static bool is_news(const struct layout_change *change, const struct config_pool *pool)
+static bool is_news(const struct ring_set_change *change, const struct config_pool *pool)
 {
     for (size_t i = 0; i < change->server_count && i < pool->server_count; i++) {
         const struct config_server *is = &change->servers[i];
@@ -226,11 +213,11 @@ static bool is_news(const struct layout_change *change, const struct config_pool
 
 static void conclude(struct expansion *expansion)
 {
-    struct layout_changes *changes = &expansion->changes;
+    struct ring_set_changes *changes = &expansion->changes;
     size_t kept = 0;
     for (size_t c = 0; c < changes->count; c++) {
-        struct layout_change change = changes->pools[c];
-        const struct config_pool *pool = &layout_config(expansion->layout)->pools[change.pool];
+        struct ring_set_change change = changes->pools[c];
+        const struct config_pool *pool = &ring_set_config(expansion->ring_set)->pools[change.pool];
         for (size_t i = 0; i < change.server_count; i++) {
             int64_t end = change.servers[i].left_at + pool->discover_grace;
             if (change.servers[i].left_at != 0 &&
@@ -247,15 +234,15 @@ static void conclude(struct expansion *expansion)
 
 bool expansion_run(struct expansion *expansion)
 {
-    struct layout_changes *changes = &expansion->changes;
-    const struct config *config = layout_config(expansion->layout);
+    struct ring_set_changes *changes = &expansion->changes;
+    const struct config *config = ring_set_config(expansion->ring_set);
     changes->pools = must_calloc(config->pool_count, sizeof *changes->pools);
     uint64_t points = 0;
     for (unsigned i = 0; i < config->pool_count; i++) {
         const struct config_pool *pool = &config->pools[i];
-        struct layout_change change = {i, pool->servers, pool->server_count, &pool->placement,
-                                       NULL};
-        if (config_pool_discovers(&layout_written(expansion->layout)->pools[i]) &&
+        struct ring_set_change change = {i, pool->servers, pool->server_count, &pool->placement,
+                                         NULL};
+        if (config_pool_discovers(&ring_set_written(expansion->ring_set)->pools[i]) &&
             (expansion->only_pool == CONFIG_NO_POOL || expansion->only_pool == (int)i))
             change = changes->pools[changes->count++] = gather(expansion, i, false);
         points += count_points(&change);
@@ -263,7 +250,7 @@ bool expansion_run(struct expansion *expansion)
     for (size_t i = 0; i < changes->count; i++)
         follow_dns(expansion, &changes->pools[i], &points);
     if (points > PLACEMENT_POINTS_MAX) {
-        layout_changes_fini(changes);
+        ring_set_changes_fini(changes);
         return false;
     }
     conclude(expansion);
@@ -294,13 +281,13 @@ static enum presence presence_of(const struct config_server *server)
 static void say(struct summary *summary, const struct config_pool *pool,
                 const struct config_pool *other, const char *verb, unsigned here, unsigned there)
 {
-    struct names others = {0};
+    struct name_index others = {0};
     for (size_t i = 0; other && i < other->server_count; i++)
-        names_add(&others, other->servers[i].address.text, i);
+        name_index_add(&others, other->servers[i].address.text, i);
     size_t count = 0;
     for (size_t i = 0; i < pool->server_count; i++) {
         const char *text = pool->servers[i].address.text;
-        size_t match = names_add(&others, text, SIZE_MAX);
+        size_t match = name_index_add(&others, text, SIZE_MAX);
         enum presence elsewhere =
             other && match != SIZE_MAX ? presence_of(&other->servers[match]) : ABSENT;
         if (!(here & presence_of(&pool->servers[i])) || !(there & elsewhere))
@@ -315,14 +302,14 @@ static void say(struct summary *summary, const struct config_pool *pool,
     }
     if (count > NAMED_MAX)
         fprintf(summary->line, " and %zu more", count - NAMED_MAX);
-    names_fini(&others);
+    name_index_fini(&others);
 }
 
 char *expansion_describe(const struct config *before, const struct config *after)
 {
     char *text = NULL;
     size_t size;
-    struct summary summary = {.line = must_open_memstream(&text, &size)};
+    struct summary summary = {.line = must(open_memstream(&text, &size))};
     for (size_t i = 0; i < after->pool_count; i++) {
         const struct config_pool *is = &after->pools[i];
         const struct config_pool *was = find_pool(before, is->name);

@@ -5,13 +5,13 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 struct config_server;
 struct resolver_answer;
 
 struct expansion {
-    const struct layout *layout;
+    const struct ring_set *ring_set;
     int only_pool; /* or CONFIG_NO_POOL for all */
     /* What is being served, or NULL. Its discovered servers stay for their grace period. */
     const struct config *before;
@@ -23,9 +23,9 @@ struct expansion {
     void *context;
 
     /* The results, which start zeroed. */
-    struct layout_changes changes; /* the pools that differ from the layout's */
-    int64_t grace_ends_at;         /* the first time at which a server is due to go, or 0 */
-    bool is_past_limits;           /* so some pool has kept the servers that it had */
+    struct ring_set_changes changes; /* the pools that differ from the ring set's */
+    int64_t grace_ends_at;           /* the first time at which a server is due to go, or 0 */
+    bool is_past_limits;             /* so some pool has kept the servers that it had */
 };
 
 /* Returns false, with no changes, if even the servers of `before` are past the limits. */

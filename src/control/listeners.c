@@ -10,12 +10,12 @@
 #include "base/alloc.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
+#include "client/counters.h"
 #include "config/config.h"
 #include "net/acceptor.h"
 #include "net/socket.h"
-#include "proxy/counters.h"
-#include "proxy/crew.h"
-#include "route/routing.h"
+#include "route/snapshot.h"
+#include "worker/workers.h"
 
 /* For the loops, the resolver and reading the configuration. */
 #define DESCRIPTORS_SPARE 24
@@ -34,7 +34,7 @@ struct listener {
 
 struct listeners {
     struct loop *loop;
-    struct crew *crew;
+    struct workers *workers;
     struct listener **all;
     size_t count;
     size_t clients_max;
@@ -58,7 +58,7 @@ static void refuse(const struct listener *listener, int socket, size_t clients)
                 socket_peer(socket, peer), clients,
                 clients >= listeners->clients_max ? "limits.clients"
                                                   : "the descriptor limit (ulimit -n)");
-    counter_add(&listeners->crew->rejected, 1);
+    counter_add(&listeners->workers->rejected, 1);
     if (!listener->tls)
         send(socket, REFUSAL, sizeof REFUSAL - 1, MSG_NOSIGNAL);
     shutdown(socket, SHUT_WR);
@@ -69,11 +69,11 @@ static void on_socket(void *context, int socket)
 {
     struct listener *listener = context;
     struct listeners *listeners = listener->listeners;
-    size_t clients = crew_client_count(listeners->crew);
+    size_t clients = workers_client_count(listeners->workers);
     if (clients >= listeners->clients_max || clients >= clients_allowed(listeners))
         refuse(listener, socket, clients);
     else
-        crew_adopt(listeners->crew, socket, listener->number, listener->tls);
+        workers_adopt(listeners->workers, socket, listener->number, listener->tls);
 }
 
 static bool open_listener(struct listener *listener, int mode, struct log_errors *errors)
@@ -203,9 +203,9 @@ void listeners_set_limits(struct listeners *listeners, const struct config *conf
         each_worker += config->pools[i].server_count;
     listeners->clients_max = config->limits.clients;
     listeners->descriptors_reserved = DESCRIPTORS_SPARE + config->listener_count +
-                                      each_worker * (crew_router_count(listeners->crew) + 1);
+                                      each_worker * (workers_router_count(listeners->workers) + 1);
     if (config->admin.size > 0)
-        listeners->descriptors_reserved += 1 + ADMIN_VISITS_MAX;
+        listeners->descriptors_reserved += 1 + ADMIN_CLIENTS_MAX;
 }
 
 int *listeners_pools(const struct listeners *listeners, const struct config *config, size_t *count)
@@ -215,16 +215,16 @@ int *listeners_pools(const struct listeners *listeners, const struct config *con
         const char *name = listeners->all[i]->pool;
         pools[i] = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
         if (pools[i] == CONFIG_NO_POOL && (name || config->default_pool == CONFIG_NO_POOL))
-            pools[i] = VIEW_POOL_GONE;
+            pools[i] = SERVER_MAP_POOL_GONE;
     }
     *count = listeners->count;
     return pools;
 }
 
-struct listeners *listeners_new(struct loop *loop, struct crew *crew)
+struct listeners *listeners_new(struct loop *loop, struct workers *workers)
 {
     struct listeners *listeners = must_calloc(1, sizeof *listeners);
-    *listeners = (struct listeners){.loop = loop, .crew = crew};
+    *listeners = (struct listeners){.loop = loop, .workers = workers};
     return listeners;
 }
 

@@ -8,31 +8,31 @@
 #include "base/priority.h"
 #include "config/config.h"
 #include "net/mailbox.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 struct loader {
     const struct config_source *source;
     struct log_errors *errors;
     struct mailbox *mailbox;
     struct envelope done;
-    void (*on_loaded)(void *context, struct layout *layout);
+    void (*on_loaded)(void *context, struct ring_set *ring_set);
     void *context;
-    struct layout *from; /* NULL for a load */
-    struct layout_changes changes;
-    struct layout *served; /* or NULL */
+    struct ring_set *from; /* NULL for a load */
+    struct ring_set_changes changes;
+    struct ring_set *served; /* or NULL */
     pthread_t thread;
     bool is_running;
 };
 
-static struct layout *check_built(struct layout *layout, struct log_errors *errors)
+static struct ring_set *check_built(struct ring_set *ring_set, struct log_errors *errors)
 {
-    if (!layout)
+    if (!ring_set)
         log_error(errors, "out of memory while building the rings");
-    return layout;
+    return ring_set;
 }
 
-static struct layout *load(const struct config_source *source, bool is_start,
-                           const struct layout *served, struct log_errors *errors)
+static struct ring_set *load(const struct config_source *source, bool is_start,
+                             const struct ring_set *served, struct log_errors *errors)
 {
     struct config_notes notes = {0};
     struct config *config = config_load(source, &notes);
@@ -50,32 +50,32 @@ static struct layout *load(const struct config_source *source, bool is_start,
     config_notes_fini(&notes);
     if (!config)
         return NULL;
-    return check_built(layout_new_sharing(config, served), errors);
+    return check_built(ring_set_new(config, served), errors);
 }
 
-struct layout *loader_load(const struct config_source *source, struct log_errors *errors)
+struct ring_set *loader_load(const struct config_source *source, struct log_errors *errors)
 {
     return load(source, true, NULL, errors);
 }
 
-static struct layout *join(struct loader *loader)
+static struct ring_set *join(struct loader *loader)
 {
-    void *layout = NULL;
+    void *ring_set = NULL;
     if (loader->is_running)
-        pthread_join(loader->thread, &layout);
+        pthread_join(loader->thread, &ring_set);
     loader->is_running = false;
-    layout_changes_fini(&loader->changes);
-    layout_release(loader->from);
+    ring_set_changes_fini(&loader->changes);
+    ring_set_release(loader->from);
     loader->from = NULL;
-    layout_release(loader->served);
+    ring_set_release(loader->served);
     loader->served = NULL;
-    return layout;
+    return ring_set;
 }
 
-static void on_done(void *owner, const struct letter *letter)
+static void on_done(void *context, const struct letter *letter)
 {
     (void)letter;
-    struct loader *loader = owner;
+    struct loader *loader = context;
     loader->on_loaded(loader->context, join(loader));
 }
 
@@ -83,18 +83,18 @@ static void *run(void *argument)
 {
     struct loader *loader = argument;
     priority_lower();
-    struct layout *layout =
-        loader->from
-            ? check_built(layout_derive_sharing(loader->from, &loader->changes, loader->served),
-                          loader->errors)
-            : load(loader->source, false, loader->served, loader->errors);
+    struct ring_set *ring_set =
+        loader->from ? check_built(ring_set_derive(loader->from, &loader->changes, loader->served),
+                                   loader->errors)
+                     : load(loader->source, false, loader->served, loader->errors);
     mailbox_post(loader->mailbox, &loader->done, (struct letter){.deliver = on_done});
-    return layout;
+    return ring_set;
 }
 
 struct loader *loader_new(struct loop *loop, const struct config_source *source,
                           struct log_errors *errors,
-                          void (*on_loaded)(void *context, struct layout *layout), void *context)
+                          void (*on_loaded)(void *context, struct ring_set *ring_set),
+                          void *context)
 {
     struct loader *loader = must_calloc(1, sizeof *loader);
     *loader = (struct loader){
@@ -109,14 +109,14 @@ struct loader *loader_new(struct loop *loop, const struct config_source *source,
 
 void loader_free(struct loader *loader)
 {
-    layout_release(join(loader));
+    ring_set_release(join(loader));
     mailbox_free(loader->mailbox);
     free(loader);
 }
 
-void loader_start(struct loader *loader, struct layout *served)
+void loader_start(struct loader *loader, struct ring_set *served)
 {
-    loader->served = served ? layout_retain(served) : NULL;
+    loader->served = served ? ring_set_retain(served) : NULL;
     int error = pthread_create(&loader->thread, NULL, run, loader);
     loader->is_running = error == 0;
     if (error != 0) {
@@ -126,10 +126,10 @@ void loader_start(struct loader *loader, struct layout *served)
     }
 }
 
-void loader_derive(struct loader *loader, struct layout *from, struct layout_changes changes,
-                   struct layout *served)
+void loader_derive(struct loader *loader, struct ring_set *from, struct ring_set_changes changes,
+                   struct ring_set *served)
 {
-    loader->from = layout_retain(from);
+    loader->from = ring_set_retain(from);
     loader->changes = changes;
     loader_start(loader, served);
 }

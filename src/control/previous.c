@@ -6,23 +6,18 @@
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "config/config.h"
-#include "route/layout.h"
-#include "route/routing.h"
+#include "route/ring_set.h"
+#include "route/snapshot.h"
 
 /* Loading checks this too, but cannot count the servers that are discovered. */
 static bool fits(const struct config_pool *pool)
 {
-    uint64_t weight = 0;
-    uint64_t points = 0;
-    for (size_t i = 0; i < pool->server_count; i++)
-        weight += pool->servers[i].weight;
-    for (size_t i = 0; i < pool->server_count && placement_has_ring(&pool->placement); i++)
-        points += placement_server_points(&pool->placement, pool->servers[i].weight,
-                                          pool->server_count, weight);
-    return points <= PLACEMENT_POINTS_MAX;
+    return config_servers_points(pool->servers, pool->server_count, &pool->placement) <=
+           PLACEMENT_POINTS_MAX;
 }
 
-static void add_change(struct layout_changes *changes, const struct config *config, unsigned index)
+static void add_change(struct ring_set_changes *changes, const struct config *config,
+                       unsigned index)
 {
     const struct config_pool *pool = &config->pools[index];
     struct config_pool earlier = config_pool_previous(pool);
@@ -31,7 +26,7 @@ static void add_change(struct layout_changes *changes, const struct config *conf
                  pool->name, earlier.server_count == 0 ? "no servers" : "too many for its ring");
         return;
     }
-    struct layout_change change = {
+    struct ring_set_change change = {
         .pool = index,
         .servers = must_calloc(earlier.server_count, sizeof *earlier.servers),
         .server_count = earlier.server_count,
@@ -44,25 +39,25 @@ static void add_change(struct layout_changes *changes, const struct config *conf
     changes->pools[changes->count++] = change;
 }
 
-struct layout *previous_derive(const struct layout *layout)
+struct ring_set *previous_derive(const struct ring_set *ring_set)
 {
-    const struct config *config = layout_config(layout);
-    struct layout_changes changes = {0};
+    const struct config *config = ring_set_config(ring_set);
+    struct ring_set_changes changes = {0};
     for (unsigned i = 0; i < config->pool_count; i++) {
         if (config_previous_holds(&config->pools[i].previous, time(NULL)))
             add_change(&changes, config, i);
     }
-    return changes.count > 0 ? must(layout_derive(layout, &changes)) : NULL;
+    return changes.count > 0 ? must(ring_set_derive(ring_set, &changes, NULL)) : NULL;
 }
 
-void previous_warn_of_unresolved(const struct routing *routing)
+void previous_warn_of_unresolved(const struct snapshot *snapshot)
 {
-    for (size_t i = 0; i < routing->config->pool_count; i++) {
-        const struct config_pool *pool = &routing->config->pools[i];
+    for (size_t i = 0; i < snapshot->config->pool_count; i++) {
+        const struct config_pool *pool = &snapshot->config->pools[i];
         if (!config_previous_holds(&pool->previous, time(NULL)))
             continue;
         for (size_t j = 0; j < pool->server_count; j++) {
-            if (routing->view.endpoints[i][j] == VIEW_NO_ENDPOINT)
+            if (snapshot->map.endpoints[i][j] == SERVER_MAP_NO_ENDPOINT)
                 LOG_LIMITED(LOG_WARNING,
                             "pool %s: the previous server %s has no address, so no keys are handed "
                             "over from it; restart once it resolves",

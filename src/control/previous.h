@@ -3,13 +3,13 @@
 #pragma once
 
 struct config;
-struct layout;
-struct routing;
+struct ring_set;
+struct snapshot;
 
-/* `layout` with the servers and placements of the blocks whose `until` is still to come. NULL if
+/* `ring_set` with the servers and placements of the blocks whose `until` is still to come. NULL if
  * there are none. The caller releases it. */
-struct layout *previous_derive(const struct layout *layout);
-/* For a routing of that layout. */
-void previous_warn_of_unresolved(const struct routing *routing);
+struct ring_set *previous_derive(const struct ring_set *ring_set);
+/* For a snapshot of that ring set. */
+void previous_warn_of_unresolved(const struct snapshot *snapshot);
 /* For a reload. Both are as written. */
 void previous_warn_of_changes(const struct config *before, const struct config *after);

@@ -2,18 +2,18 @@
 
 #include <stdlib.h>
 
+#include "background/handover_manager.h"
+#include "background/health.h"
 #include "base/alloc.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "control/dns_cache.h"
 #include "control/listeners.h"
-#include "control/names.h"
 #include "control/previous.h"
-#include "upkeep/handover.h"
-#include "upkeep/health.h"
 
-/* For routing_new. */
+/* For snapshot_new. */
 struct resolution {
-    const struct names *names;
+    const struct dns_cache *dns_cache;
     const struct config *config;
 };
 
@@ -21,7 +21,7 @@ static bool resolve(void *context, const struct address *server, struct socket_a
 {
     const struct resolution *resolution = context;
     const struct config *config = resolution->config;
-    if (!names_resolve(resolution->names, server, resolved))
+    if (!dns_cache_resolve(resolution->dns_cache, server, resolved))
         return false;
     for (size_t i = 0; server->kind == ADDRESS_NAME && i < config->listener_count; i++) {
         if (socket_address_reaches(resolved, &config->listeners[i].address.socket)) {
@@ -33,105 +33,107 @@ static bool resolve(void *context, const struct address *server, struct socket_a
     return true;
 }
 
-static struct routing *build_routing(struct publisher *publisher, struct layout *layout,
-                                     const struct routing *previous)
+static struct snapshot *build_snapshot(struct publisher *publisher, struct ring_set *ring_set,
+                                       const struct snapshot *previous)
 {
-    struct resolution resolution = {publisher->names, layout_config(layout)};
+    struct resolution resolution = {publisher->dns_cache, ring_set_config(ring_set)};
     size_t listener_count;
     int *listener_pools = listeners_pools(publisher->listeners, resolution.config, &listener_count);
-    struct routing *routing = routing_new(&(struct routing_plan){
-        .layout = layout,
+    struct snapshot *snapshot = snapshot_new(&(struct snapshot_plan){
+        .ring_set = ring_set,
         .previous = previous,
-        .router_count = crew_router_count(publisher->crew),
-        .book = &publisher->crew->book,
-        .budget = &publisher->crew->journals,
+        .router_count = workers_router_count(publisher->workers),
+        .book = &publisher->workers->book,
+        .budget = &publisher->workers->journals,
         .listener_pools = listener_pools,
         .listener_count = listener_count,
         .resolve = resolve,
         .context = &resolution,
     });
     free(listener_pools);
-    return routing;
+    return snapshot;
 }
 
-/* The routing of the pools' `previous` blocks, or NULL. */
-static struct routing *build_inherited(struct publisher *publisher, const struct layout *layout)
+/* The snapshot of the pools' `previous` blocks, or NULL. */
+static struct snapshot *build_inherited(struct publisher *publisher,
+                                        const struct ring_set *ring_set)
 {
-    struct layout *earlier = previous_derive(layout);
+    struct ring_set *earlier = previous_derive(ring_set);
     if (!earlier)
         return NULL;
-    struct routing *routing = build_routing(publisher, earlier, NULL);
-    layout_release(earlier);
-    previous_warn_of_unresolved(routing);
-    return routing;
+    struct snapshot *snapshot = build_snapshot(publisher, earlier, NULL);
+    ring_set_release(earlier);
+    previous_warn_of_unresolved(snapshot);
+    return snapshot;
 }
 
-/* `before` is the routing in use, or at the start what build_inherited gave. */
-static char *install(struct publisher *publisher, struct layout *layout,
-                     const struct routing *before)
+/* `before` is the snapshot in use, or at the start what build_inherited gave. */
+static char *install(struct publisher *publisher, struct ring_set *ring_set,
+                     const struct snapshot *before)
 {
-    struct routing *routing = build_routing(publisher, layout, before);
-    names_take_change(publisher->names);
-    char *handover = handover_prepare(publisher->handover, routing, before);
-    health_prepare(publisher->health, routing, publisher->routing);
-    publisher->previous = publisher->routing;
-    publisher->routing = routing;
-    crew_install(publisher->crew, routing);
+    struct snapshot *snapshot = build_snapshot(publisher, ring_set, before);
+    dns_cache_take_change(publisher->dns_cache);
+    char *handover = handover_manager_prepare(publisher->handover_manager, snapshot, before);
+    health_prepare(publisher->health, snapshot, publisher->snapshot);
+    publisher->previous = publisher->snapshot;
+    publisher->snapshot = snapshot;
+    workers_install(publisher->workers, snapshot);
     return handover;
 }
 
-char *publisher_publish(struct publisher *publisher, struct layout *layout)
+char *publisher_publish(struct publisher *publisher, struct ring_set *ring_set)
 {
-    struct routing *inherited = publisher->routing ? NULL : build_inherited(publisher, layout);
-    names_keep_only(publisher->names, layout);
-    char *handover = install(publisher, layout, inherited ? inherited : publisher->routing);
-    routing_free(inherited);
+    struct snapshot *inherited = publisher->snapshot ? NULL : build_inherited(publisher, ring_set);
+    dns_cache_keep_only(publisher->dns_cache, ring_set);
+    char *handover = install(publisher, ring_set, inherited ? inherited : publisher->snapshot);
+    snapshot_free(inherited);
     return handover;
 }
 
 void publisher_refresh(struct publisher *publisher)
 {
-    if (!crew_is_settled(publisher->crew) ||
-        !(names_take_change(publisher->names) || health_take_change(publisher->health) ||
-          handover_has_change(publisher->handover)))
+    if (!workers_are_settled(publisher->workers) ||
+        !(dns_cache_take_change(publisher->dns_cache) || health_take_change(publisher->health) ||
+          handover_manager_has_change(publisher->handover_manager)))
         return;
-    char *handover = install(publisher, publisher->routing->view.layout, publisher->routing);
+    char *handover = install(publisher, publisher->snapshot->map.ring_set, publisher->snapshot);
     if (handover)
         LOG_LIMITED(LOG_INFO, "a server has a new address; %s", handover);
     free(handover);
 }
 
-void publisher_hear(struct publisher *publisher, enum crew_report report)
+void publisher_hear(struct publisher *publisher, enum workers_report report)
 {
-    if (report == CREW_COMPLAINT)
+    if (report == WORKERS_COMPLAINT)
         health_hear_complaints(publisher->health);
-    if (report == CREW_SETTLED) {
-        health_settle(publisher->health);
-        handover_settle(publisher->handover);
-        routing_free(publisher->previous);
+    if (report == WORKERS_SETTLED) {
+        health_settle(publisher->health, publisher->previous);
+        handover_manager_settle(publisher->handover_manager);
+        snapshot_free(publisher->previous);
         publisher->previous = NULL;
     }
 }
 
-struct publisher *publisher_new(struct crew *crew, struct listeners *listeners, struct names *names,
-                                void (*on_news)(void *context), void *context)
+struct publisher *publisher_new(struct workers *workers, struct listeners *listeners,
+                                struct dns_cache *dns_cache, void (*on_news)(void *context),
+                                void *context)
 {
     struct publisher *publisher = must_calloc(1, sizeof *publisher);
     *publisher = (struct publisher){
-        .crew = crew,
+        .workers = workers,
         .listeners = listeners,
-        .names = names,
-        .health = health_new(&crew->router, on_news, context),
-        .handover = handover_new(&crew->router, on_news, context),
+        .dns_cache = dns_cache,
+        .health = health_new(&workers->router, on_news, context),
+        .handover_manager = handover_manager_new(&workers->router, on_news, context),
     };
     return publisher;
 }
 
 void publisher_free(struct publisher *publisher)
 {
-    handover_free(publisher->handover);
+    handover_manager_free(publisher->handover_manager);
     health_free(publisher->health);
-    routing_free(publisher->previous);
-    routing_free(publisher->routing);
+    snapshot_free(publisher->previous);
+    snapshot_free(publisher->snapshot);
     free(publisher);
 }

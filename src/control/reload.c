@@ -4,9 +4,9 @@
 #include "config/config.h"
 #include "control/announcer.h"
 #include "control/discovery.h"
+#include "control/dns_cache.h"
 #include "control/listeners.h"
 #include "control/loader.h"
-#include "control/names.h"
 #include "control/notice.h"
 #include "control/publisher.h"
 #include "control/watch.h"
@@ -16,10 +16,10 @@
     "weights"
 
 /* NULL until the start has worked. */
-static struct layout *served(const struct reload *reload)
+static struct ring_set *served(const struct reload *reload)
 {
-    const struct routing *routing = reload->publisher->routing;
-    return routing ? routing->view.layout : NULL;
+    const struct snapshot *snapshot = reload->publisher->snapshot;
+    return snapshot ? snapshot->map.ring_set : NULL;
 }
 
 static void give_up(struct reload *reload)
@@ -29,19 +29,20 @@ static void give_up(struct reload *reload)
         return;
     if (reload->cause != CAUSE_DNS) {
         announcer_fail_reload(reload->announcer, reload->errors.text);
-        names_keep_only(reload->names, served(reload));
+        dns_cache_keep_only(reload->dns_cache, served(reload));
     }
     discovery_retry(reload->discovery);
 }
 
-/* Applies all of a file but its routing. Returns false, having changed nothing, if it cannot. */
-static bool apply_settings(struct reload *reload, const struct layout *layout)
+/* Applies all of a file but where it sends keys. Returns false, having changed nothing, if it
+ * cannot. */
+static bool apply_settings(struct reload *reload, const struct ring_set *ring_set)
 {
-    const struct config *config = layout_config(layout);
+    const struct config *config = ring_set_config(ring_set);
     if (!reload->listen(reload, config))
         return false;
     log_set_format(config->log_format);
-    announcer_note_load(reload->announcer, served(reload), layout);
+    announcer_note_load(reload->announcer, served(reload), ring_set);
     if (config->watch)
         watch_enable(reload->watch, reload->loop, reload_advance, reload);
     else
@@ -51,45 +52,45 @@ static bool apply_settings(struct reload *reload, const struct layout *layout)
 
 static void apply_candidate(struct reload *reload)
 {
-    struct layout *layout = reload->candidate;
-    const struct layout *before = served(reload);
+    struct ring_set *ring_set = reload->candidate;
+    const struct ring_set *before = served(reload);
     reload->candidate = NULL;
     reload->stage = STAGE_NONE;
     if (reload->cause == CAUSE_DNS)
-        listeners_set_limits(reload->publisher->listeners, layout_config(layout));
-    if (reload->cause == CAUSE_DNS || apply_settings(reload, layout))
-        announcer_note_change(reload->announcer, before, layout,
-                              publisher_publish(reload->publisher, layout));
+        listeners_set_limits(reload->publisher->listeners, ring_set_config(ring_set));
+    if (reload->cause == CAUSE_DNS || apply_settings(reload, ring_set))
+        announcer_note_change(reload->announcer, before, ring_set,
+                              publisher_publish(reload->publisher, ring_set));
     else
         give_up(reload);
-    layout_release(layout);
+    ring_set_release(ring_set);
 }
 
-/* Takes `layout`, which is NULL if the change has failed. */
-static void propose(struct reload *reload, struct layout *layout, enum reload_stage stage)
+/* Takes `ring_set`, which is NULL if the change has failed. */
+static void propose(struct reload *reload, struct ring_set *ring_set, enum reload_stage stage)
 {
-    layout_release(reload->candidate);
-    reload->candidate = layout;
-    reload->stage = layout ? stage : STAGE_NONE;
-    if (!layout)
+    ring_set_release(reload->candidate);
+    reload->candidate = ring_set;
+    reload->stage = ring_set ? stage : STAGE_NONE;
+    if (!ring_set)
         give_up(reload);
 }
 
-/* Gives `layout` the servers that DNS has now. */
-static void discover(struct reload *reload, struct layout *layout)
+/* Gives `ring_set` the servers that DNS has now. */
+static void discover(struct reload *reload, struct ring_set *ring_set)
 {
-    struct layout_changes changes;
-    const struct config *config = served(reload) ? layout_config(served(reload)) : NULL;
-    if (!discovery_expand(reload->discovery, layout, config, &changes)) {
+    struct ring_set_changes changes;
+    const struct config *config = served(reload) ? ring_set_config(served(reload)) : NULL;
+    if (!discovery_expand(reload->discovery, ring_set, config, &changes)) {
         /* Only a load gets here: DNS alone can always keep the servers that are being served. */
         log_error(&reload->errors, PAST_LIMITS);
         propose(reload, NULL, STAGE_NONE);
     } else if (changes.count > 0) {
         reload->stage = STAGE_BUILDING;
-        loader_derive(reload->loader, layout, changes, served(reload));
+        loader_derive(reload->loader, ring_set, changes, served(reload));
     } else {
         reload->stage = reload->cause == CAUSE_DNS ? STAGE_NONE : STAGE_READY;
-        layout_changes_fini(&changes);
+        ring_set_changes_fini(&changes);
     }
 }
 
@@ -109,9 +110,9 @@ void reload_advance(void *context)
     struct reload *reload = context;
     if (reload->announcer->history.is_draining)
         return;
-    if (reload->stage == STAGE_RESOLVING && names_are_ready(reload->names))
+    if (reload->stage == STAGE_RESOLVING && dns_cache_is_ready(reload->dns_cache))
         discover(reload, reload->candidate);
-    if (reload->stage == STAGE_READY && crew_is_settled(reload->publisher->crew))
+    if (reload->stage == STAGE_READY && workers_are_settled(reload->publisher->workers))
         apply_candidate(reload);
     if (!served(reload))
         return;
@@ -120,39 +121,39 @@ void reload_advance(void *context)
         !reload->announcer->load)
         load(reload);
     if (reload->stage == STAGE_NONE && discovery_is_due(reload->discovery) &&
-        names_are_ready(reload->names)) {
+        dns_cache_is_ready(reload->dns_cache)) {
         reload->cause = CAUSE_DNS;
         discover(reload, served(reload));
     }
 }
 
-void reload_take_layout(void *context, struct layout *layout)
+void reload_take_ring_set(void *context, struct ring_set *ring_set)
 {
     struct reload *reload = context;
     if (reload->stage == STAGE_BUILDING) {
-        propose(reload, layout, STAGE_READY);
+        propose(reload, ring_set, STAGE_READY);
     } else if (!watch_end_load(reload->watch) && reload->cause == CAUSE_WATCH) {
-        layout_release(layout);
+        ring_set_release(ring_set);
         reload->stage = STAGE_NONE;
         announcer_drop_load(reload->announcer);
     } else {
-        if (layout)
-            names_request(reload->names, layout);
-        if (layout && !served(reload))
-            names_request_previous(reload->names, layout);
-        propose(reload, layout, STAGE_RESOLVING);
+        if (ring_set)
+            dns_cache_request(reload->dns_cache, ring_set);
+        if (ring_set && !served(reload))
+            dns_cache_request_previous(reload->dns_cache, ring_set);
+        propose(reload, ring_set, STAGE_RESOLVING);
     }
     reload_advance(reload);
 }
 
-void reload_start(struct reload *reload, struct layout *layout)
+void reload_start(struct reload *reload, struct ring_set *ring_set)
 {
     reload->cause = CAUSE_ORDER;
     reload->stage = STAGE_LOADING;
-    reload_take_layout(reload, layout);
+    reload_take_ring_set(reload, ring_set);
 }
 
 void reload_fini(struct reload *reload)
 {
-    layout_release(reload->candidate);
+    ring_set_release(reload->candidate);
 }

@@ -1,5 +1,5 @@
-/* Takes each change of layout, from the file or from DNS, through its stages to the publisher. The
- * start is the first such change. The control thread only. */
+/* Takes each change of ring set, from the file or from DNS, through its stages to the publisher.
+ * The start is the first such change. The control thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,7 +7,7 @@
 #include "base/log.h"
 
 struct config;
-struct layout;
+struct ring_set;
 
 /* A change that discovery begins starts at STAGE_BUILDING. */
 enum reload_stage {
@@ -15,15 +15,15 @@ enum reload_stage {
     STAGE_LOADING,
     STAGE_RESOLVING, /* the candidate waits for its names */
     STAGE_BUILDING,  /* the loader builds the rings of discovered servers */
-    STAGE_READY,     /* the candidate waits for the crew */
+    STAGE_READY,     /* the candidate waits for the workers */
 };
 
 struct reload {
-    /* The owner sets these, and has their news run reload_advance. */
+    /* The caller sets these, and has their news run reload_advance. */
     struct loop *loop;
     struct loader *loader;
     struct watch *watch;
-    struct names *names;
+    struct dns_cache *dns_cache;
     struct discovery *discovery;
     struct publisher *publisher;
     struct announcer *announcer;
@@ -38,15 +38,15 @@ struct reload {
         CAUSE_WATCH,
         CAUSE_DNS
     } cause;
-    struct layout *candidate;
+    struct ring_set *candidate;
     struct log_errors errors; /* since the latest load began */
 };
 
-/* Takes `layout`. */
-void reload_start(struct reload *reload, struct layout *layout);
+/* Takes `ring_set`. */
+void reload_start(struct reload *reload, struct ring_set *ring_set);
 void reload_fini(struct reload *reload);
 
 /* These two take a struct reload. The first takes whichever steps have become possible, and the
  * second is the loader's callback. */
 void reload_advance(void *context);
-void reload_take_layout(void *context, struct layout *layout);
+void reload_take_ring_set(void *context, struct ring_set *ring_set);

@@ -9,6 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/alloc.h"
 #include "base/clock.h"
 #include "net/loop.h"
 
@@ -52,19 +53,16 @@ static void on_event(evutil_socket_t socket, short events, void *argument)
 
 void linger_close(struct loop *loop, struct list *lingering, int socket)
 {
-    bool is_busy = holds_bytes(socket, SIOCINQ) || holds_bytes(socket, SIOCOUTQ);
-    struct closing *linger = is_busy ? malloc(sizeof *linger) : NULL;
-    if (!linger) {
+    if (!holds_bytes(socket, SIOCINQ) && !holds_bytes(socket, SIOCOUTQ)) {
         close(socket);
         return;
     }
     shutdown(socket, SHUT_WR);
+    struct closing *linger = must(malloc(sizeof *linger));
     *linger = (struct closing){.loop = loop, .deadline = loop_now(loop) + LINGER_MAX};
     list_append(lingering, &linger->link);
     event_assign(&linger->event, loop->base, socket, EV_READ | EV_PERSIST, on_event, linger);
-    struct timeval period = clock_timeval(QUIET_PERIOD);
-    if (event_add(&linger->event, &period) != 0)
-        linger_free(linger);
+    loop_set_timer(&linger->event, QUIET_PERIOD);
 }
 
 void linger_abandon(struct list *lingering)

@@ -14,10 +14,7 @@ static bool init(struct loop *loop, int flags)
     event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV | flags);
     /* Without epoll, libevent would go on to poll, and exit for want of a descriptor. */
     event_config_require_features(config, EV_FEATURE_O1);
-    /* It would report a lack of memory as one of epoll. */
-    alloc_insist_for_libevent(true);
     *loop = (struct loop){.base = event_base_new_with_config(config)};
-    alloc_insist_for_libevent(false);
     event_config_free(config);
     if (!loop->base)
         return false;
@@ -75,15 +72,10 @@ int64_t loop_now(struct loop *loop)
     return loop->now;
 }
 
-bool loop_try_timer(struct event *timer, int64_t delay)
-{
-    struct timeval after = clock_timeval(delay > 0 ? delay : 0);
-    return event_add(timer, &after) == 0;
-}
-
 void loop_set_timer(struct event *timer, int64_t delay)
 {
-    if (!loop_try_timer(timer, delay))
+    struct timeval after = clock_timeval(delay > 0 ? delay : 0);
+    if (event_add(timer, &after) != 0)
         out_of_memory();
 }
 

@@ -45,10 +45,9 @@ void loop_turn(struct loop *loop);
 
 /* The time, read at most once a turn. */
 int64_t loop_now(struct loop *loop);
-/* Sets a libevent timer to fire after `delay` microseconds. Returns false when out of memory. */
-bool loop_try_timer(struct event *timer, int64_t delay);
-/* These exit when out of memory, so they are not for the data path. The second adds an event. */
+/* Sets a libevent timer to fire after `delay` microseconds. */
 void loop_set_timer(struct event *timer, int64_t delay);
+/* Adds an event with no timeout. */
 void loop_watch(struct event *event);
 
 static inline void task_init(struct task *task, void (*run)(struct task *task))

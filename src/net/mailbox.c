@@ -10,7 +10,7 @@
 #include "net/loop.h"
 
 struct mailbox {
-    void *owner;
+    void *context;
     int bell;
     struct event *event;
     pthread_mutex_t lock; /* for the two below, and for the envelopes */
@@ -33,19 +33,19 @@ static void on_bell(evutil_socket_t bell, short events, void *argument)
         next->is_full = false;
         next = next->next;
         pthread_mutex_unlock(&mailbox->lock);
-        letter.deliver(mailbox->owner, &letter);
+        letter.deliver(mailbox->context, &letter);
         pthread_mutex_lock(&mailbox->lock);
     }
     pthread_mutex_unlock(&mailbox->lock);
 }
 
-struct mailbox *mailbox_new(struct loop *loop, void *owner)
+struct mailbox *mailbox_new(struct loop *loop, void *context)
 {
     int bell = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
     if (bell < 0)
         return NULL;
     struct mailbox *mailbox = must_calloc(1, sizeof *mailbox);
-    mailbox->owner = owner;
+    mailbox->context = context;
     mailbox->bell = bell;
     mailbox->event = must(event_new(loop->base, bell, EV_READ | EV_PERSIST, on_bell, mailbox));
     pthread_mutex_init(&mailbox->lock, NULL);

@@ -7,8 +7,8 @@ struct loop;
 struct mailbox;
 
 struct letter {
-    /* Runs on the loop's thread. `owner` is the mailbox's. */
-    void (*deliver)(void *owner, const struct letter *letter);
+    /* Runs on the loop's thread. `context` is the mailbox's. */
+    void (*deliver)(void *context, const struct letter *letter);
     void *pointer;
     int number;
 };
@@ -22,7 +22,7 @@ struct envelope {
 };
 
 /* Returns NULL, with errno set, when out of descriptors. */
-struct mailbox *mailbox_new(struct loop *loop, void *owner);
+struct mailbox *mailbox_new(struct loop *loop, void *context);
 /* No thread may post any more. Undelivered letters are dropped. */
 void mailbox_free(struct mailbox *mailbox);
 

@@ -1,5 +1,6 @@
 sources += files(
   'acceptor.c',
+  'inquiry.c',
   'linger.c',
   'loop.c',
   'mailbox.c',

@@ -180,8 +180,10 @@ void stream_set_reading(struct stream *stream, bool reading)
     if (stream->reading == reading)
         return;
     stream->reading = reading;
-    if ((reading ? event_add(&stream->readable, NULL) : event_del(&stream->readable)) != 0)
-        stream_fail(stream, ENOMEM);
+    if (reading)
+        loop_watch(&stream->readable);
+    else
+        event_del(&stream->readable);
     if (stream->tls)
         tls_resume_reading(stream->tls);
 }
@@ -231,8 +233,7 @@ static size_t transmit(struct stream *stream, struct iovec *parts, size_t count)
     stream->sent += taken;
     if (taken < offered) {
         stream->blocked = true;
-        if (event_add(&stream->writable, NULL) != 0)
-            stream_fail(stream, ENOMEM);
+        loop_watch(&stream->writable);
     }
     return taken;
 }

@@ -13,7 +13,7 @@
 /* From this size, bytes are offered to the socket before they are copied. */
 #define STREAM_LARGE (16U << 10)
 
-/* For an owner whose deadline passes while stream_awaits_handshake. */
+/* For a caller whose deadline passes while stream_awaits_handshake. */
 #define STREAM_HANDSHAKE_TIMEOUT "the TLS handshake timed out; is it up, and does it speak TLS?"
 
 struct tls_profile;
@@ -82,7 +82,8 @@ size_t stream_unread(const struct stream *stream);
 
 /* Output */
 
-/* Room for `size` bytes, to be followed by stream_commit. NULL once the stream has failed. */
+/* Room for `size` bytes, to be followed by stream_commit. NULL once the stream has failed,
+ * which a lack of memory for more than 64 KB makes it do. */
 char *stream_reserve(struct stream *stream, size_t size);
 void stream_commit(struct stream *stream, const char *end);
 /* Adds `bytes`, then the short `trailer`. */

@@ -42,10 +42,10 @@ static BIO_METHOD *queue_method;
 static int queue_write(BIO *bio, const char *data, int size)
 {
     struct tls *tls = BIO_get_data(bio);
-    if (buffer_append(&tls->records, &tls->stream->loop->heap, (struct slice){data, (size_t)size}))
-        return size;
-    stream_fail(tls->stream, ENOMEM);
-    return -1;
+    /* OpenSSL writes a record or less at a time, which is too small to be refused. */
+    char *room = must(buffer_reserve(&tls->records, &tls->stream->loop->heap, (size_t)size));
+    buffer_commit(&tls->records, mempcpy(room, data, (size_t)size));
+    return size;
 }
 
 static long queue_control(BIO *bio, int command, long number, void *pointer)
@@ -84,8 +84,8 @@ static void flush_records(struct tls *tls)
     int error = send_records(tls);
     if (error != 0)
         stream_fail(stream, error);
-    else if (tls->records.size > 0 && event_add(&stream->writable, NULL) != 0)
-        stream_fail(stream, ENOMEM);
+    else if (tls->records.size > 0)
+        loop_watch(&stream->writable);
     bool was_blocked = stream->blocked;
     stream->blocked = tls->records.size > 0 || !tls->is_established;
     if (was_blocked && !stream->blocked)
@@ -94,11 +94,11 @@ static void flush_records(struct tls *tls)
 
 /* Failing */
 
-/* `problem` is NULL where `error` says it all. Without memory for a copy, `error` has to do. */
+/* `problem` is NULL where `error` says it all. */
 static void fail(struct tls *tls, int error, const char *problem)
 {
     if (tls->stream->error == 0 && problem)
-        tls->problem = strdup(problem);
+        tls->problem = must(strdup(problem));
     tls->has_ended = true;
     stream_fail(tls->stream, error);
 }
@@ -106,11 +106,7 @@ static void fail(struct tls *tls, int error, const char *problem)
 static void fail_for_openssl(struct tls *tls)
 {
     char text[TLS_FAILURE_SIZE];
-    /* OpenSSL has many words for a failed allocation, and some would blame the peer. */
-    if (alloc_openssl_has_failed())
-        fail(tls, ENOMEM, NULL);
-    else
-        fail(tls, EPROTO, tls_failure_describe(tls->ssl, text));
+    fail(tls, EPROTO, tls_failure_describe(tls->ssl, text));
 }
 
 static void fail_for_hang_up(struct tls *tls)
@@ -128,7 +124,7 @@ static void review_call(struct tls *tls, int result)
     int kind = SSL_get_error(tls->ssl, result);
     if (kind == SSL_ERROR_WANT_READ)
         return;
-    if (kind == SSL_ERROR_SSL || alloc_openssl_has_failed())
+    if (kind == SSL_ERROR_SSL)
         fail_for_openssl(tls);
     else if (!tls->is_established && (kind != SSL_ERROR_SYSCALL || error == 0 || tls->has_heard))
         fail_for_hang_up(tls);
@@ -142,7 +138,6 @@ static void review_call(struct tls *tls, int result)
 static void prepare_call(void)
 {
     ERR_clear_error();
-    alloc_openssl_forget_failure();
     errno = 0;
 }
 
@@ -347,41 +342,29 @@ static bool expect_name(SSL *ssl, const char *name)
     return SSL_set1_host(ssl, name) && SSL_set_tlsext_host_name(ssl, name);
 }
 
-/* Returns false when out of memory. */
-static bool set_up(struct tls *tls, const struct tls_profile *profile)
+void tls_start(struct stream *stream, const struct tls_profile *profile)
 {
-    struct stream *stream = tls->stream;
-    tls->ssl = SSL_new(profile->context);
-    if (!tls->ssl)
-        return false;
-    SSL_set_bio(tls->ssl, BIO_new_socket(stream->socket, BIO_NOCLOSE), BIO_new(queue_method));
-    if (!SSL_get_rbio(tls->ssl) || !SSL_get_wbio(tls->ssl))
-        return false;
+    struct tls *tls = stream->tls = must_calloc(1, sizeof *tls);
+    stream->blocked = true;
+    tls->stream = stream;
+    task_init(&tls->reread, reread);
+    tls->ssl = must(SSL_new(profile->context));
+    SSL_set_bio(tls->ssl, must(BIO_new_socket(stream->socket, BIO_NOCLOSE)),
+                must(BIO_new(queue_method)));
     BIO_set_data(SSL_get_wbio(tls->ssl), tls);
     SSL_set_msg_callback(tls->ssl, on_message);
     SSL_set_msg_callback_arg(tls->ssl, tls);
-    if (!SSL_is_server(tls->ssl)) {
-        SSL_set_connect_state(tls->ssl);
-        return expect_name(tls->ssl, profile->name) && event_add(&stream->writable, NULL) == 0;
-    }
-    SSL_set_accept_state(tls->ssl);
-    tls->deadline = evtimer_new(stream->loop->base, on_deadline, tls);
-    return tls->deadline && loop_try_timer(tls->deadline, profile->handshake_timeout);
-}
-
-void tls_start(struct stream *stream, const struct tls_profile *profile)
-{
-    stream->blocked = true;
-    struct tls *tls = calloc(1, sizeof *tls);
-    if (!tls) {
-        stream_fail(stream, ENOMEM);
+    if (SSL_is_server(tls->ssl)) {
+        SSL_set_accept_state(tls->ssl);
+        tls->deadline = must(evtimer_new(stream->loop->base, on_deadline, tls));
+        loop_set_timer(tls->deadline, profile->handshake_timeout);
         return;
     }
-    stream->tls = tls;
-    tls->stream = stream;
-    task_init(&tls->reread, reread);
-    if (!set_up(tls, profile))
-        fail(tls, ENOMEM, NULL);
+    SSL_set_connect_state(tls->ssl);
+    if (expect_name(tls->ssl, profile->name))
+        loop_watch(&stream->writable);
+    else
+        fail_for_openssl(tls);
 }
 
 void tls_free(struct tls *tls)

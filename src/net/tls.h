@@ -7,7 +7,7 @@
 
 #include "net/stream.h"
 
-/* Sets stream->tls, or fails the stream. */
+/* Sets stream->tls. */
 void tls_start(struct stream *stream, const struct tls_profile *profile);
 /* Says goodbye to the peer if nothing is left unsent. */
 void tls_free(struct tls *tls);

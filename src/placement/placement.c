@@ -285,7 +285,7 @@ struct placement_arc placement_arc_from(const struct placement *placement, uint3
     uint64_t range = placement_arc_range(placement);
     assert(first < range);
     uint32_t end = ring_arc_end(&placement->ring, first);
-    return (struct placement_arc){first, end < range ? end : (uint32_t)(range - 1),
+    return (struct placement_arc){end < range ? end : (uint32_t)(range - 1),
                                   ring_successor(&placement->ring, first)};
 }
 

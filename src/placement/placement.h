@@ -159,9 +159,8 @@ int placement_stand_in(const struct placement *placement, struct slice key,
 
 /* Arcs */
 
-/* Key hashes, from `first` to `last` inclusive, that one server owns. */
+/* A run of key hashes, up to `last` inclusive, that one server owns. */
 struct placement_arc {
-    uint32_t first;
     uint32_t last;
     unsigned server;
 };

@@ -60,7 +60,7 @@ static int32_t read_lifetime(const char *from)
     return lifetime > INT32_MAX ? INT32_MAX : (int32_t)lifetime;
 }
 
-/* `gets` and `gats` are fused with their neighbours, and never take the right to refill a stale
+/* `gets` and `gats` are batched with their neighbours, and never take the right to refill a stale
  * item, as `mg` does. But they cannot name every key, or leave the value out. */
 static void translate_read(struct request *request, const struct frame *frame)
 {

@@ -1,7 +1,6 @@
 #include "protocol/dialect.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 #include "protocol/request.h"
 

@@ -102,18 +102,25 @@ bool effect_creates(const struct request *request)
     return is_set(request) || effect_is_add(request) || request_flag(request, 'N');
 }
 
-void effect_forbid_creation(struct request *request)
+void effect_forbid_creation(struct request *request, bool has_cas)
 {
     struct meta_flag mode = {.letter = 'M', .argument = META_TEXT};
     remove_flag(request, 'N');
     if (request->verb->id == VERB_SET) {
         request->verb = &verbs[VERB_REPLACE];
+    } else if (request->verb->id == VERB_ADD && !has_cas) {
+        request->verb = &verbs[VERB_APPEND];
+        request->value = SLICE("");
     } else if (request->verb->id == VERB_ADD) {
         request->verb = &verbs[VERB_CAS];
         request->number = CAS_OF_NO_ITEM;
     } else if (is_set(request)) {
         mode.text = SLICE("R");
         set_flag(request, mode);
+    } else if (effect_is_add(request) && !has_cas) {
+        mode.text = SLICE("A");
+        set_flag(request, mode);
+        request->value = SLICE("");
     } else if (effect_is_add(request)) {
         mode.text = SLICE("S");
         set_flag(request, mode);

@@ -28,8 +28,9 @@ bool effect_creates(const struct request *request);
 /* Whether it stores only where there is no item. */
 bool effect_is_add(const struct request *request);
 /* Makes it do the same to an item that is there, and nothing otherwise. An add becomes a comparison
- * that fails, so its reply is EXISTS or EX where the add's would be NOT_STORED or NS. */
-void effect_forbid_creation(struct request *request);
+ * that fails or, on a server without CAS, an empty append. Its reply to a hit is then not the
+ * add's. */
+void effect_forbid_creation(struct request *request, bool has_cas);
 
 /* The Unix time at which a lifetime that starts now ends. For 0, that is now. */
 int64_t effect_expiry(int32_t lifetime);

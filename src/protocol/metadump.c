@@ -51,16 +51,10 @@ static bool decode_key(struct slice text, struct metadump_item *item)
     return item->key_size > 0;
 }
 
-static bool parse_expiry(struct slice text, struct metadump_item *item)
+static bool is_expiry(struct slice text)
 {
     uint64_t time;
-    if (slice_equal(text, SLICE("-1")))
-        item->expires = METADUMP_NEVER;
-    else if (slice_to_number(text, INT64_MAX, &time))
-        item->expires = (int64_t)time;
-    else
-        return false;
-    return true;
+    return slice_equal(text, SLICE("-1")) || slice_to_number(text, INT64_MAX, &time);
 }
 
 /* Takes the next word off `rest`. False unless it starts with `name`. */
@@ -112,8 +106,8 @@ enum metadump_line metadump_parse(struct slice line, struct metadump_item *item)
     struct slice expiry;
     if (!take_field(&rest, SLICE("key="), &key))
         return parse_status(line);
-    bool valid = take_field(&rest, SLICE("exp="), &expiry) && decode_key(key, item) &&
-                 parse_expiry(expiry, item);
+    bool valid =
+        take_field(&rest, SLICE("exp="), &expiry) && decode_key(key, item) && is_expiry(expiry);
     if (!valid)
         return METADUMP_MALFORMED;
     parse_details(rest, item);

@@ -14,7 +14,6 @@
 /* No line from memcached is longer. */
 #define METADUMP_LINE_MAX 4096
 #define METADUMP_KEY_MAX 250
-#define METADUMP_NEVER (-1)
 /* A crawler may be silent for this long while it walks empty buckets. */
 #define METADUMP_PATIENCE (15 * SECOND)
 
@@ -31,7 +30,6 @@ enum metadump_line {
 struct metadump_item {
     char key[METADUMP_KEY_MAX]; /* decoded; a binary key may hold any byte */
     size_t key_size;
-    int64_t expires; /* Unix time by the server's clock, or METADUMP_NEVER */
     /* Each of the rest is 0 or false if the line lacks it. */
     int64_t last_access; /* Unix time by the server's clock */
     uint64_t cas;

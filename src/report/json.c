@@ -4,20 +4,20 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "report/text.h"
-#include "route/forecast.h"
+#include "base/escape.h"
+#include "plan/forecast.h"
 
 json_t *json_of_text(const char *bytes)
 {
     if (!bytes)
         return json_null();
-    char *text = text_valid(bytes);
+    char *text = escape_text(slice_of(bytes), ESCAPE_INVALID);
     json_t *string = must(json_string(text));
     free(text);
     return string;
 }
 
-static json_t *placement_json(const struct config_pool *pool)
+json_t *json_of_placement(const struct config_pool *pool)
 {
     char *text = placement_options_describe(&pool->placement);
     json_t *string = json_of_text(text);
@@ -25,10 +25,9 @@ static json_t *placement_json(const struct config_pool *pool)
     return string;
 }
 
-/* Takes `value`. */
-static void set_named(json_t *object, const char *name, json_t *value)
+void json_set_named(json_t *object, const char *name, json_t *value)
 {
-    char *key = text_valid(name);
+    char *key = escape_text(slice_of(name), ESCAPE_INVALID);
     json_object_set_new(object, key, value);
     free(key);
 }
@@ -49,7 +48,7 @@ static json_t *shares_json(const struct shares *shares)
             "fair_share", shares->servers[i].fair)));
     }
     return must(json_pack("{so ss so* sf sb so}",
-        "placement", placement_json(shares->pool),
+        "placement", json_of_placement(shares->pool),
         "method", method_name(shares->method),
         "keys", shares->sample_size ? json_integer((json_int_t)shares->sample_size) : NULL,
         "skew", shares->skew,
@@ -94,7 +93,7 @@ static json_t *forecast_json(const struct plan *plan, const struct flow *flow)
     for (size_t i = 0; i < forecast.phase_count; i++) {
         const struct forecast_phase *phase = &forecast.phases[i];
         json_array_append_new(phases, must(json_pack("{ss sf so?}",
-            "phase", era_phase_names[phase->phase],
+            "phase", handover_phase_names[phase->phase],
             "from_seconds", (double)phase->from / SECOND,
             "to_seconds", phase->to != INT64_MAX ? json_real((double)phase->to / SECOND) : NULL)));
     }
@@ -162,7 +161,7 @@ json_t *json_of_shares(const struct shares *pools, size_t count)
 {
     json_t *by_name = must(json_object());
     for (size_t i = 0; i < count; i++)
-        set_named(by_name, pools[i].pool->name, shares_json(&pools[i]));
+        json_set_named(by_name, pools[i].pool->name, shares_json(&pools[i]));
     return must(json_pack("{so}", "pools", by_name));
 }
 
@@ -172,7 +171,7 @@ json_t *json_of_plan(const struct plan *plan)
     size_t count;
     struct plan_pool *pools = plan_pools(plan, &count);
     for (size_t i = 0; i < count; i++)
-        set_named(by_name, pools[i].name, plan_pool_json(plan, &pools[i]));
+        json_set_named(by_name, pools[i].name, plan_pool_json(plan, &pools[i]));
     free(pools);
     return must(json_pack("{so}", "pools", by_name));
 }

@@ -4,11 +4,14 @@
 #include <jansson.h>
 #include <stdio.h>
 
-#include "route/plan.h"
-#include "route/shares.h"
+#include "plan/plan.h"
+#include "plan/shares.h"
 
 /* A string of a user's bytes, which need not be UTF-8. NULL gives null. */
 json_t *json_of_text(const char *bytes);
+json_t *json_of_placement(const struct config_pool *pool);
+/* Adds a member whose name need not be UTF-8. Takes `value`. */
+void json_set_named(json_t *object, const char *name, json_t *value);
 /* {"pools": {NAME: ...}} */
 json_t *json_of_shares(const struct shares *pools, size_t count);
 json_t *json_of_plan(const struct plan *plan);

@@ -22,8 +22,6 @@
 #define COLUMN_ROW_HEIGHT 17
 #define BAR_HEIGHT 11
 
-/* A ring may have millions of arcs, so a dial shows the owner at this many even steps. */
-#define STEPS 240
 #define NOBODY (-1)
 
 #define MOVED_COLOUR SVG_INK
@@ -143,25 +141,16 @@ static void draw_bar(const struct panel *panel, struct bar bar, double from, dou
 
 /* A NULL colour stands for each owner's own. */
 static void draw_band(const struct panel *panel, double radius, double width,
-                      const int owners[STEPS], const char *colour)
+                      const int owners[SURVEY_STEPS], const char *colour)
 {
-    for (int start = 0, end = 1; end <= STEPS; end++) {
-        if (end < STEPS && owners[end] == owners[start])
+    for (int start = 0, end = 1; end <= SURVEY_STEPS; end++) {
+        if (end < SURVEY_STEPS && owners[end] == owners[start])
             continue;
         if (owners[start] != NOBODY)
-            svg_arc(panel->out, centre_of(panel), radius, width, (double)start / STEPS,
-                    (double)end / STEPS, colour ? colour : colour_of((size_t)owners[start]));
+            svg_arc(panel->out, centre_of(panel), radius, width, (double)start / SURVEY_STEPS,
+                    (double)end / SURVEY_STEPS, colour ? colour : colour_of((size_t)owners[start]));
         start = end;
     }
-}
-
-/* The owner at a step round the ring, or else of one key of `sample`. */
-static unsigned owner_at(const struct placement *placement, struct survey *sample, unsigned step)
-{
-    if (sample)
-        return placement_locate(placement, survey_key(sample, step));
-    uint64_t hash = placement_arc_range(placement) * (2 * step + 1) / STEPS / 2;
-    return placement_arc_from(placement, (uint32_t)hash).server;
 }
 
 static void draw_shares_dial(const struct panel *panel, const struct shares *shares)
@@ -169,9 +158,9 @@ static void draw_shares_dial(const struct panel *panel, const struct shares *sha
     bool exact = shares->method == METHOD_EXACT;
     struct survey sample;
     survey_init(&sample, "", "");
-    int owners[STEPS];
-    for (unsigned step = 0; step < STEPS; step++)
-        owners[step] = (int)owner_at(shares->placement, exact ? NULL : &sample, step);
+    int owners[SURVEY_STEPS];
+    for (unsigned step = 0; step < SURVEY_STEPS; step++)
+        owners[step] = (int)survey_owner_at(shares->placement, exact ? NULL : &sample, step);
     draw_band(panel, DIAL_RADIUS - 12, 24, owners, NULL);
 
     double turn = 0;
@@ -232,12 +221,12 @@ static void draw_movement_dial(const struct panel *panel, const struct movement 
     if (movement->method != METHOD_SAMPLED)
         survey_init(&sample, "", "");
     struct survey *keys = placement_hash_alike(was->placement, is->placement) ? NULL : &sample;
-    int before[STEPS];
-    int after[STEPS];
-    int moved[STEPS];
-    for (unsigned step = 0; step < STEPS; step++) {
-        before[step] = (int)was->servers[owner_at(was->placement, keys, step)];
-        after[step] = (int)is->servers[owner_at(is->placement, keys, step)];
+    int before[SURVEY_STEPS];
+    int after[SURVEY_STEPS];
+    int moved[SURVEY_STEPS];
+    for (unsigned step = 0; step < SURVEY_STEPS; step++) {
+        before[step] = (int)was->servers[survey_owner_at(was->placement, keys, step)];
+        after[step] = (int)is->servers[survey_owner_at(is->placement, keys, step)];
         moved[step] = before[step] == after[step] ? NOBODY : 0;
     }
     draw_band(panel, DIAL_RADIUS + 2, 8, moved, MOVED_COLOUR);

@@ -4,11 +4,11 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
-#include "config/values.h"
+#include "config/schema/values.h"
+#include "plan/forecast.h"
 #include "report/table.h"
 #include "report/text.h"
 #include "report/wording.h"
-#include "route/forecast.h"
 
 #define MOVES_SHOWN_MAX 20
 
@@ -94,7 +94,7 @@ static void write_servers(FILE *out, const struct movement *movement)
         add_share(&table, server->after);
         add_share(&table, server->before - server->kept);
         add_share(&table, server->after - server->kept);
-        table_add(&table, "%s", wording_of_fate(server));
+        table_add(&table, "%s", !server->in_before ? "added" : !server->in_after ? "removed" : "");
     }
     table_write(&table, out);
 }
@@ -124,18 +124,18 @@ static void write_moves(FILE *out, const struct movement *movement)
 
 static void write_phases(FILE *out, const struct forecast *forecast)
 {
-    static const char *const meanings[ERA_PHASE_COUNT] = {
-        [ERA_HOME] = "the old servers go on serving, while other proxies get the change",
-        [ERA_READABLE] = "a key is found on its old server, and moves when it is used",
-        [ERA_SWEEPING] = "keys move when they are used, and the sweep moves the rest",
-        [ERA_CLOSED] = "keys that move miss, and their old copies are never used",
-        [ERA_DELETING] = "keys that have not moved miss, and their old copies are deleted",
+    static const char *const meanings[HANDOVER_PHASE_COUNT] = {
+        [HANDOVER_HOME] = "the old servers go on serving, while other proxies get the change",
+        [HANDOVER_READABLE] = "a key is found on its old server, and moves when it is used",
+        [HANDOVER_SWEEPING] = "keys move when they are used, and the sweep moves the rest",
+        [HANDOVER_CLOSED] = "keys that move miss, and their old copies are never used",
+        [HANDOVER_DELETING] = "keys that have not moved miss, and their old copies are deleted",
     };
     struct table table = {.columns = "lrl"};
     table_add_all(&table, (const char *[]){"handover", "from", "", NULL});
     for (size_t i = 0; i < forecast->phase_count; i++) {
-        char *from = value_duration.describe(&forecast->phases[i].from, NULL);
-        table_add(&table, "%s", era_phase_names[forecast->phases[i].phase]);
+        char *from = value_duration.describe(&forecast->phases[i].from);
+        table_add(&table, "%s", handover_phase_names[forecast->phases[i].phase]);
         table_add(&table, "%s", from);
         table_add(&table, "%s", meanings[forecast->phases[i].phase]);
         free(from);
@@ -143,7 +143,7 @@ static void write_phases(FILE *out, const struct forecast *forecast)
     table_write(&table, out);
     if (forecast->reads_move_from == 0)
         return;
-    char *end = value_duration.describe(&forecast->reads_move_from, NULL);
+    char *end = value_duration.describe(&forecast->reads_move_from);
     fprintf(out, "  reads move no keys until %s, as other proxies may be in their rollout\n", end);
     free(end);
 }
@@ -155,7 +155,7 @@ static void write_sweep(FILE *out, const struct forecast *forecast)
         return;
     }
     const struct forecast_phase *phase = forecast->phases;
-    while (phase->phase != ERA_SWEEPING)
+    while (phase->phase != HANDOVER_SWEEPING)
         phase++;
     fprintf(out, "  at %u keys a second, the sweep has time for at most %.0f keys\n",
             forecast->sweep_rate,
@@ -166,7 +166,7 @@ static void write_sweep(FILE *out, const struct forecast *forecast)
 
 static void write_removed(FILE *out, const struct forecast *forecast)
 {
-    char *length = value_duration.describe(&forecast->removed_are_read_for, NULL);
+    char *length = value_duration.describe(&forecast->removed_are_read_for);
     for (size_t i = 0; i < forecast->removed_count && i < MOVES_SHOWN_MAX; i++) {
         const char *server = forecast->removed[i]->address.text;
         write_line(out, "  ",

@@ -7,11 +7,6 @@
 #include "base/alloc.h"
 #include "base/escape.h"
 
-char *text_valid(const char *bytes)
-{
-    return escape_text(slice_of(bytes), ESCAPE_INVALID);
-}
-
 char *text_printable(const char *bytes)
 {
     return escape_text(slice_of(bytes), ESCAPE_UNPRINTABLE);

@@ -4,9 +4,7 @@
 
 #include <stddef.h>
 
-/* Valid UTF-8, for JSON, whose writer escapes the rest. */
-char *text_valid(const char *bytes);
-/* Also free of control, format and unassigned characters, for a terminal or for XML. */
+/* Valid UTF-8 with no control, format or unassigned characters, for a terminal or for XML. */
 char *text_printable(const char *bytes);
 /* The columns that printable text takes. */
 size_t text_width(const char *text);

@@ -44,7 +44,7 @@ char *wording_of_flow(const struct plan *plan, const struct flow *flow)
 {
     char *text;
     size_t size;
-    FILE *out = must_open_memstream(&text, &size);
+    FILE *out = must(open_memstream(&text, &size));
     fprintf(out, "pool %s", flow->movement.after.pool->name);
     if (strcmp(flow->movement.before.pool->name, flow->movement.after.pool->name) != 0)
         fprintf(out, ", from pool %s", flow->movement.before.pool->name);
@@ -82,9 +82,4 @@ char *wording_of_movement_method(const struct movement *movement)
         return must_format("counted on %" PRIu64 " of your keys", movement->total);
     return must_format("sampled with %" PRIu64 " keys, ±%.2f%%", movement->total,
                        100 * survey_margin(movement->moved, movement->total));
-}
-
-const char *wording_of_fate(const struct movement_server *server)
-{
-    return !server->in_before ? "added" : !server->in_after ? "removed" : "";
 }

@@ -2,8 +2,8 @@
  * frees them. Any thread. */
 #pragma once
 
-#include "route/plan.h"
-#include "route/shares.h"
+#include "plan/plan.h"
+#include "plan/shares.h"
 
 char *wording_of_pool(const struct config_pool *pool);
 char *wording_of_skew(const struct shares *shares);
@@ -13,5 +13,3 @@ char *wording_of_shares_method(const struct shares *shares);
 char *wording_of_flow(const struct plan *plan, const struct flow *flow);
 char *wording_of_change(const struct movement *movement);
 char *wording_of_movement_method(const struct movement *movement);
-/* "added", "removed" or empty. Static. */
-const char *wording_of_fate(const struct movement_server *server);

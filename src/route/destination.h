@@ -1,16 +1,16 @@
-/* Where a routing sends one key, and which other servers may have a copy of it. Any thread. */
+/* Where a snapshot sends one key, and which other servers may have a copy of it. Any thread. */
 #pragma once
 
 #include "base/slice.h"
-#include "route/journal.h"
-#include "route/routing.h"
+#include "route/snapshot.h"
+#include "server/journal.h"
 
 struct destination {
     unsigned pool;
-    int owner;        /* by the present view, whatever its health */
-    int home;         /* where requests go, or VIEW_NO_ENDPOINT */
+    int owner;        /* by the present server map, whatever its health */
+    int home;         /* where requests go, or SERVER_MAP_NO_ENDPOINT */
     bool is_guest;    /* its home is a stand-in */
-    bool is_disputed; /* another proxy may have another home for it; see era_paused_for */
+    bool is_disputed; /* another proxy may have another home for it; see handover_paused_for */
     bool stays;       /* another proxy may not yet look for it anywhere else, so it is not moved */
     /* Its owner if that is not its home, and its earlier owners. A write must leave no copy there.
      */
@@ -19,12 +19,12 @@ struct destination {
     struct other {
         int endpoint : 31;
         bool is_readable : 1; /* a key that is not at home is looked for there */
-    } others[ROUTING_ERAS_MAX + 1];
+    } others[SNAPSHOT_HANDOVERS_MAX + 1];
 };
 
-/* `listener_pool` is not VIEW_POOL_GONE. Takes no lock and allocates nothing. */
-void destination_find(struct destination *destination, const struct routing *routing, int listener,
-                      int listener_pool, struct slice key);
+/* `listener_pool` is not SERVER_MAP_POOL_GONE. Takes no lock and allocates nothing. */
+void destination_find(struct destination *destination, const struct snapshot *snapshot,
+                      int listener, int listener_pool, struct slice key);
 /* Whether a key is handled in the same way under both. */
 bool destination_equal(const struct destination *a, const struct destination *b);
 
@@ -36,6 +36,7 @@ static inline enum journal_role destination_role(const struct destination *desti
                                                                   : JOURNAL_AS_OWN;
 }
 
-/* The key's place in an era's view, which may have LAYOUT_NO_SERVER. */
-struct location destination_in_era(const struct routing *routing, const struct era *era,
-                                   int listener, struct slice key);
+/* The key's place in a handover's server map, which may have RING_SET_NO_SERVER. */
+struct location destination_in_handover(const struct snapshot *snapshot,
+                                        const struct handover *handover, int listener,
+                                        struct slice key);

@@ -1,23 +1,24 @@
 #include "route/stray.h"
 
-static enum stray_fate fate_in(const struct routing *routing, enum era_phase phase,
+static enum stray_fate fate_in(const struct snapshot *snapshot, enum handover_phase phase,
                                const struct destination *destination, int endpoint)
 {
-    /* A change of routing waits for an errand by its home. */
-    if (destination->home == VIEW_NO_ENDPOINT)
+    /* A change of snapshot waits for a key operation by its home. */
+    if (destination->home == SERVER_MAP_NO_ENDPOINT)
         return STRAY_WAITS;
-    if (phase == ERA_DELETING && !routing_is_same_cache(routing, destination->home, endpoint))
+    if (phase == HANDOVER_DELETING &&
+        !snapshot_is_same_cache(snapshot, destination->home, endpoint))
         return STRAY_IS_DELETED;
     bool can_move = destination->home == destination->owner && !destination->stays;
-    return phase == ERA_SWEEPING && can_move ? STRAY_MOVES : STRAY_WAITS;
+    return phase == HANDOVER_SWEEPING && can_move ? STRAY_MOVES : STRAY_WAITS;
 }
 
-/* Where eras or listeners disagree, the milder fate wins. */
-static void consider(struct stray *stray, const struct era *era,
+/* Where handovers or listeners disagree, the milder fate wins. */
+static void consider(struct stray *stray, const struct handover *handover,
                      const struct destination *destination, enum stray_fate fate)
 {
-    if (stray->fate == STRAY_NOT || era->ended < stray->era_ended)
-        stray->era_ended = era->ended;
+    if (stray->fate == STRAY_NOT || handover->began < stray->handover_began)
+        stray->handover_began = handover->began;
     /* The key could belong to either of two pools. */
     if (stray->fate == STRAY_MOVES && fate == STRAY_MOVES &&
         stray->destination.home != destination->home)
@@ -28,27 +29,30 @@ static void consider(struct stray *stray, const struct era *era,
     }
 }
 
-void stray_judge(struct stray *stray, const struct routing *routing, int endpoint, struct slice key)
+void stray_judge(struct stray *stray, const struct snapshot *snapshot, int endpoint,
+                 struct slice key)
 {
-    const struct view *view = &routing->view;
+    const struct server_map *map = &snapshot->map;
     stray->fate = STRAY_NOT;
-    for (int listener = 0; listener < (int)view->listener_count; listener++) {
-        int pool = view->listener_pools[listener];
-        if (pool == VIEW_POOL_GONE || routing->repeats[listener])
+    for (int listener = 0; listener < (int)map->listener_count; listener++) {
+        int pool = map->listener_pools[listener];
+        if (pool == SERVER_MAP_POOL_GONE || snapshot->repeats[listener])
             continue;
         struct destination destination;
-        destination_find(&destination, routing, listener, pool, key);
-        if (routing_is_same_cache(routing, destination.owner, endpoint)) {
+        destination_find(&destination, snapshot, listener, pool, key);
+        if (snapshot_is_same_cache(snapshot, destination.owner, endpoint)) {
             stray->fate = STRAY_NOT;
             return;
         }
-        for (size_t i = 0; i < routing->era_count; i++) {
-            const struct era *era = &routing->eras[i];
-            enum era_phase phase = era->phases[destination.pool];
-            if (phase != ERA_IGNORED &&
-                view_endpoint(&era->view, destination_in_era(routing, era, listener, key)) ==
+        for (size_t i = 0; i < snapshot->handover_count; i++) {
+            const struct handover *handover = &snapshot->handovers[i];
+            enum handover_phase phase = handover->phases[destination.pool];
+            if (phase != HANDOVER_IGNORED &&
+                server_map_endpoint(&handover->map,
+                                    destination_in_handover(snapshot, handover, listener, key)) ==
                     endpoint)
-                consider(stray, era, &destination, fate_in(routing, phase, &destination, endpoint));
+                consider(stray, handover, &destination,
+                         fate_in(snapshot, phase, &destination, endpoint));
         }
     }
 }

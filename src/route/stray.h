@@ -13,10 +13,10 @@ enum stray_fate {
 struct stray {
     enum stray_fate fate;
     /* Unless it is STRAY_NOT. */
-    int64_t era_ended; /* of the oldest era that put it there */
+    int64_t handover_began; /* of the oldest handover that put it there */
     struct destination destination;
 };
 
 /* A server does not say which listener's client stored a key, so all are considered. */
-void stray_judge(struct stray *stray, const struct routing *routing, int endpoint,
+void stray_judge(struct stray *stray, const struct snapshot *snapshot, int endpoint,
                  struct slice key);

@@ -164,7 +164,7 @@ static ssize_t receive_records(struct connection *connection, char buffer[RECEIV
     return size;
 }
 
-void connection_receive(struct connection *connection, struct tally *tally)
+void connection_receive(struct connection *connection, struct totals *totals)
 {
     char buffer[RECEIVE_SIZE];
     ssize_t size = connection->tls ? receive_records(connection, buffer)
@@ -178,8 +178,8 @@ void connection_receive(struct connection *connection, struct tally *tally)
     struct slice input = {buffer, (size_t)size};
     while (connection->in_flight > 0 && match_reply(connection, &input)) {
         const struct sent *sent = &connection->queue[connection->oldest];
-        tally->keys += sent->request.count;
-        latencies_add(&tally->latencies, (uint32_t)(now - sent->time));
+        totals->keys += sent->request.count;
+        latencies_add(&totals->latencies, (uint32_t)(now - sent->time));
         connection->oldest = (connection->oldest + 1) % connection->capacity;
         connection->in_flight--;
     }

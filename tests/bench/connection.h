@@ -8,7 +8,7 @@
 struct connection;
 
 /* What has been answered. */
-struct tally {
+struct totals {
     uint64_t keys;
     struct latencies latencies;
 };
@@ -26,5 +26,5 @@ unsigned connection_in_flight(const struct connection *connection);
 void connection_queue(struct connection *connection, const struct request *request, int64_t now);
 /* Sends all that is queued, in one call that waits for room in the socket. */
 void connection_flush(struct connection *connection);
-/* Reads once from a readable socket, and adds the requests that this completes to `tally`. */
-void connection_receive(struct connection *connection, struct tally *tally);
+/* Reads once from a readable socket, and adds the requests that this completes to `totals`. */
+void connection_receive(struct connection *connection, struct totals *totals);

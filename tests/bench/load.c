@@ -101,32 +101,32 @@ static int wait_for_replies(const struct load *load, struct epoll_event events[E
     return count;
 }
 
-/* The caller takes the tally's latencies. */
-static struct tally run_phase(struct load *load, const struct phase *phase, int64_t start)
+/* The caller takes the latencies. */
+static struct totals run_phase(struct load *load, const struct phase *phase, int64_t start)
 {
-    struct tally tally = {0};
+    struct totals totals = {0};
     size_t sent = 0;
     for (unsigned i = 0; i < load->workload->connections; i++)
         sent += top_up(load, phase, load->connections[i], start);
-    while (tally.latencies.count < sent) {
+    while (totals.latencies.count < sent) {
         struct epoll_event events[EVENTS_PER_TURN];
         int count = wait_for_replies(load, events);
         for (int i = 0; i < count; i++) {
-            connection_receive(events[i].data.ptr, &tally);
+            connection_receive(events[i].data.ptr, &totals);
             sent += top_up(load, phase, events[i].data.ptr, clock_now());
         }
     }
-    return tally;
+    return totals;
 }
 
 static void fill(struct load *load)
 {
     const struct phase phase = {traffic_next_fill, FILL_DEPTH, INT64_MAX};
-    struct tally tally = run_phase(load, &phase, clock_now());
-    latencies_fini(&tally.latencies);
+    struct totals totals = run_phase(load, &phase, clock_now());
+    latencies_fini(&totals.latencies);
 }
 
-static struct tally run_mixed(struct load *load, int64_t duration)
+static struct totals run_mixed(struct load *load, int64_t duration)
 {
     int64_t start = clock_now();
     const struct phase phase = {traffic_next_mixed, load->workload->depth, start + duration};
@@ -135,8 +135,8 @@ static struct tally run_mixed(struct load *load, int64_t duration)
 
 static void warm_up(struct load *load, int64_t duration)
 {
-    struct tally tally = run_mixed(load, duration);
-    latencies_fini(&tally.latencies);
+    struct totals totals = run_mixed(load, duration);
+    latencies_fini(&totals.latencies);
 }
 
 static double read_seconds(clockid_t clock)
@@ -151,15 +151,15 @@ static void measure(struct load *load, const struct options *options)
 {
     double cpu_start = read_seconds(options->cpu_clock);
     double start = read_seconds(CLOCK_MONOTONIC);
-    struct tally tally = run_mixed(load, options->duration);
+    struct totals totals = run_mixed(load, options->duration);
     double seconds = read_seconds(CLOCK_MONOTONIC) - start;
     double cpu_seconds = read_seconds(options->cpu_clock) - cpu_start;
 
     printf("{\"requests\": %zu, \"keys\": %" PRIu64 ", \"seconds\": %.6f, \"cpu_seconds\": %.9f, "
            "\"p99_microseconds\": %" PRIu32 "}\n",
-           tally.latencies.count, tally.keys, seconds, cpu_seconds,
-           latencies_percentile(&tally.latencies, 99));
-    latencies_fini(&tally.latencies);
+           totals.latencies.count, totals.keys, seconds, cpu_seconds,
+           latencies_percentile(&totals.latencies, 99));
+    latencies_fini(&totals.latencies);
 }
 
 static _Noreturn void refuse_usage(void)

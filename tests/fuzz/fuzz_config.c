@@ -3,12 +3,12 @@
 
 #include "config/changes.h"
 #include "config/config.h"
-#include "config/document.h"
-#include "config/import.h"
-#include "config/writer.h"
+#include "config/import/import.h"
+#include "config/import/writer.h"
+#include "config/yaml/document.h"
 #include "fuzz.h"
 #include "isolation.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 /* A larger ring takes too long to build. */
 #define POINTS_MAX 4096
@@ -47,7 +47,7 @@ static uint64_t count_points(const struct config_pool *pool)
 }
 
 /* Every listener has a server for a key. Takes `config`. */
-static void check_layout(struct config *config, struct slice key)
+static void check_ring_set(struct config *config, struct slice key)
 {
     uint64_t points = 0;
     for (size_t i = 0; i < config->pool_count; i++)
@@ -56,16 +56,16 @@ static void check_layout(struct config *config, struct slice key)
         config_free(config);
         return;
     }
-    struct layout *layout = layout_new(config);
-    CHECK(layout);
+    struct ring_set *ring_set = ring_set_new(config, NULL);
+    CHECK(ring_set);
     key.size = key.size < PLACEMENT_TEXT_MAX ? key.size : PLACEMENT_TEXT_MAX;
     for (size_t i = 0; i < config->listener_count; i++) {
-        struct location at = layout_locate(layout, config->listeners[i].pool, key);
+        struct location at = ring_set_locate(ring_set, config->listeners[i].pool, key);
         CHECK(at.pool < config->pool_count);
         const struct config_pool *pool = &config->pools[at.pool];
         CHECK(at.server < pool->server_count || config_pool_discovers(pool));
     }
-    layout_release(layout);
+    ring_set_release(ring_set);
 }
 
 /* The writer puts an item of a list on one line, so an item may hold only text. */
@@ -107,7 +107,7 @@ void fuzz_config(struct slice input)
         return;
     CHECK(!config_changes(config, config));
     check_rewriting(input, config);
-    check_layout(config, input);
+    check_ring_set(config, input);
 }
 
 void fuzz_import(struct slice input)
@@ -123,6 +123,6 @@ void fuzz_import(struct slice input)
         CHECK(strstr(placement_scheme_name(config->pools[i].placement.scheme), "twemproxy-"));
     for (size_t i = 0; i < config->listener_count; i++)
         CHECK(config->listeners[i].pool != CONFIG_NO_POOL);
-    check_layout(config, input);
+    check_ring_set(config, input);
     free(text);
 }

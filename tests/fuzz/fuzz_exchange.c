@@ -12,11 +12,10 @@
 #include "due.h"
 #include "isolation.h"
 #include "model.h"
-#include "proxy/crew.h"
-#include "proxy/worker.h"
-#include "route/layout.h"
-#include "route/routing.h"
-#include "route/server.h"
+#include "route/ring_set.h"
+#include "route/snapshot.h"
+#include "server/server.h"
+#include "worker/workers.h"
 
 /* After this many turns in which no byte moves, none ever will. */
 #define QUIET_TURNS 4
@@ -34,13 +33,13 @@ struct peer {
     size_t taken; /* of the input, by a server */
     bool has_ended;
     size_t piece_max;
-    unsigned pace; /* it acts in one turn of this many */
+    unsigned send_delay; /* it acts in one turn of this many */
 };
 
 /* What lasts from one input to the next. */
 static struct {
     char directory[32];
-    struct layout *layout;
+    struct ring_set *ring_set;
     struct socket_address addresses[DUE_SERVERS];
     int listeners[DUE_SERVERS];
 } site = {.directory = "/tmp/mcring-fuzz-XXXXXX"};
@@ -48,8 +47,8 @@ static struct {
 struct exchange {
     uint64_t dice;
     struct loop control;
-    struct crew *crew;
-    struct routing *routing;
+    struct workers *workers;
+    struct snapshot *snapshot;
     struct peer client;
     struct peer bystander;
     struct peer servers[DUE_SERVERS];
@@ -82,7 +81,7 @@ static void open_site(void)
     CHECK(config);
     config_notes_fini(&notes);
     free(text);
-    site.layout = must(layout_new(config));
+    site.ring_set = must(ring_set_new(config, NULL));
     CHECK(mkdtemp(site.directory) && atexit(remove_site) == 0);
     for (size_t i = 0; i < DUE_SERVERS; i++) {
         struct socket_address *address = &site.addresses[i];
@@ -106,33 +105,30 @@ static bool resolve(void *context, const struct address *server, struct socket_a
 static void start_proxy(struct exchange *exchange)
 {
     CHECK(loop_init(&exchange->control));
-    /* The crew would give a worker of its own a thread. Its reports are never read. */
-    struct crew *crew = exchange->crew = must(crew_new(&exchange->control, 0, NULL, NULL));
-    crew->workers = must_grow(crew->workers, 0, sizeof(struct worker *));
-    crew->reports = must_grow(crew->reports, 1, sizeof *crew->reports);
-    crew->workers[0] = must(worker_new(crew));
-    crew->router.number = crew->worker_count = 1;
+    /* Its worker gets no thread, and its reports are never read. */
+    struct workers *workers = exchange->workers =
+        must(workers_new(&exchange->control, 1, NULL, NULL));
 
-    exchange->routing = routing_new(&(struct routing_plan){
-        .layout = site.layout,
-        .router_count = crew_router_count(crew),
-        .book = &crew->book,
-        .budget = &crew->journals,
+    exchange->snapshot = snapshot_new(&(struct snapshot_plan){
+        .ring_set = site.ring_set,
+        .router_count = workers_router_count(workers),
+        .book = &workers->book,
+        .budget = &workers->journals,
         .listener_pools = (int[]){CONFIG_NO_POOL},
         .listener_count = 1,
         .resolve = resolve,
     });
-    CHECK(exchange->routing->endpoint_count == DUE_SERVERS);
+    CHECK(exchange->snapshot->endpoint_count == DUE_SERVERS);
     for (size_t i = 0; i < DUE_SERVERS; i++)
-        exchange->routing->endpoints[i].server->cas_offset = DUE_CAS_OFFSET;
-    crew_install(crew, exchange->routing);
+        exchange->snapshot->endpoints[i].server->cas_offset = DUE_CAS_OFFSET;
+    workers_install(workers, exchange->snapshot);
 }
 
 static void stop_proxy(struct exchange *exchange)
 {
-    crew_stop(exchange->crew);
-    routing_free(exchange->routing);
-    crew_free(exchange->crew);
+    workers_stop(exchange->workers);
+    snapshot_free(exchange->snapshot);
+    workers_free(exchange->workers);
     loop_fini(&exchange->control);
 }
 
@@ -142,7 +138,7 @@ static void peer_init(struct peer *peer, struct exchange *exchange)
 {
     *peer = (struct peer){.socket = -1};
     peer->piece_max = (size_t)4 << 2 * roll(exchange, 8);
-    peer->pace = roll(exchange, 4) == 0 ? 4 : 1;
+    peer->send_delay = roll(exchange, 4) == 0 ? 4 : 1;
 }
 
 static void peer_close(struct peer *peer)
@@ -169,7 +165,7 @@ static void connect_client(struct peer *peer, struct exchange *exchange, struct 
     peer_init(peer, exchange);
     peer->socket = pair[0];
     bytes_add(&peer->output, sends);
-    crew_adopt(exchange->crew, pair[1], 0, NULL);
+    workers_adopt(exchange->workers, pair[1], 0, NULL);
 }
 
 /* These four return whether anything moved. */
@@ -230,17 +226,17 @@ static bool converse(struct peer *client, struct exchange *exchange)
 /* Returns false if nothing moved. Once things are quiet, nobody is slow. */
 static bool take_turn(struct exchange *exchange, bool is_quiet)
 {
-    struct worker *worker = exchange->crew->workers[0];
-    worker_call_roll(worker); /* With a letter to read, it does not wait. */
+    struct worker *worker = exchange->workers->threads[0];
+    workers_nudge(exchange->workers); /* With a letter to read, it does not wait. */
     worker_turn(worker);
     bool has_moved = false;
     for (size_t i = 0; i < DUE_SERVERS; i++) {
-        if (is_quiet || roll(exchange, exchange->servers[i].pace) == 0)
+        if (is_quiet || roll(exchange, exchange->servers[i].send_delay) == 0)
             has_moved |= serve(exchange, i);
     }
-    if (is_quiet || roll(exchange, exchange->client.pace) == 0)
+    if (is_quiet || roll(exchange, exchange->client.send_delay) == 0)
         has_moved |= converse(&exchange->client, exchange);
-    if (is_quiet || roll(exchange, exchange->bystander.pace) == 0)
+    if (is_quiet || roll(exchange, exchange->bystander.send_delay) == 0)
         has_moved |= converse(&exchange->bystander, exchange);
     return has_moved;
 }
@@ -270,10 +266,10 @@ static void check_at_rest(const struct exchange *exchange)
     for (size_t i = 0; i < DUE_SERVERS; i++) {
         const struct peer *server = &exchange->servers[i];
         CHECK(server->taken == server->input.size && server->sent == server->output.size);
-        CHECK(exchange->routing->endpoints[i].server->complaints == 0);
+        CHECK(exchange->snapshot->endpoints[i].server->complaints == 0);
     }
-    CHECK(crew_client_count(exchange->crew) == 0);
-    CHECK(exchange->crew->workers[0]->loop.heap.used == 0);
+    CHECK(workers_client_count(exchange->workers) == 0);
+    CHECK(exchange->workers->threads[0]->loop.heap.used == 0);
 }
 
 /* Of a client that leaves early, it is unknown how much the servers should see. */
@@ -297,7 +293,7 @@ static void play(struct exchange *exchange, struct slice input, bool leaves_earl
 
 void fuzz_exchange(struct slice input)
 {
-    if (!site.layout)
+    if (!site.ring_set)
         open_site();
     struct exchange exchange = {.dice = XXH64(input.data, input.size, 0)};
     start_proxy(&exchange);

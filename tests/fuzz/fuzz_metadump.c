@@ -11,7 +11,7 @@ static enum metadump_line parse(const struct bytes *line, struct metadump_item *
 }
 
 /* Any key that a server lists comes back the same, or is refused for its size. */
-static void check_listing(struct slice key, int64_t expires)
+static void check_listing(struct slice key)
 {
     static const char digits[] = "0123456789ABCDEF";
     struct bytes line = {0};
@@ -24,22 +24,19 @@ static void check_listing(struct slice key, int64_t expires)
             bytes_add(&line,
                       (struct slice){(char[]){'%', digits[byte / 16], digits[byte % 16]}, 3});
     }
-    bytes_add(&line, expires < 0 ? SLICE(" exp=-") : SLICE(" exp="));
-    bytes_add_number(&line, (uint64_t)(expires < 0 ? -expires : expires));
-    bytes_add(&line, SLICE(" la=1 cas=2 fetch=no cls=1 size=63\n"));
+    bytes_add(&line, SLICE(" exp=-1 la=1 cas=2 fetch=no cls=1 size=63\n"));
 
     struct metadump_item item;
     bool fits = key.size > 0 && key.size <= METADUMP_KEY_MAX;
     CHECK(parse(&line, &item) == (fits ? METADUMP_ITEM : METADUMP_MALFORMED));
-    CHECK(!fits || (slice_equal(metadump_key(&item), key) && item.expires == expires));
+    CHECK(!fits || slice_equal(metadump_key(&item), key));
     bytes_fini(&line);
 }
 
 static void check_item(const struct metadump_item *item)
 {
     CHECK(item->key_size > 0 && item->key_size <= METADUMP_KEY_MAX);
-    CHECK(item->expires >= METADUMP_NEVER);
-    check_listing(metadump_key(item), item->expires);
+    check_listing(metadump_key(item));
     if (request_can_name(metadump_key(item))) {
         struct request request;
         request_init_delete(&request, metadump_key(item));
@@ -60,10 +57,9 @@ void fuzz_metadump(struct slice input)
     bytes_add(&line, SLICE("\r\n"));
     CHECK(parse(&line, &again) == kind);
     if (kind == METADUMP_ITEM)
-        CHECK(slice_equal(metadump_key(&item), metadump_key(&again)) &&
-              item.expires == again.expires);
+        CHECK(slice_equal(metadump_key(&item), metadump_key(&again)));
     bytes_fini(&line);
 
     if (input.size <= METADUMP_KEY_MAX + 1)
-        check_listing(input, METADUMP_NEVER);
+        check_listing(input);
 }

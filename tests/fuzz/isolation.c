@@ -10,10 +10,10 @@
 
 #include "base/alloc.h"
 #include "config/config.h"
-#include "config/tls_context.h"
+#include "config/schema/tls_context.h"
 #include "fuzz.h"
 
-/* The linker takes this in place of config/tls_context.c, which reads certificates and keys. */
+/* Linked in place of config/schema/tls_context.c, which reads certificates and keys. */
 SSL_CTX *tls_context_new(const struct config_tls *tls, bool is_listener, const struct node *node,
                          struct report *report)
 {

@@ -18,7 +18,7 @@ MB = 2**20
 MEMORY_ALLOWANCE = MB
 # Each worker has one to a server. The control thread has one for probes, and one for deletes.
 CONNECTIONS_TO_A_SERVER = WORKERS + 2
-# As in proxy/budget.c: a second after its use falls by 8 MB, a worker frees the buffers it keeps.
+# As in memory_limit.c: a second after its use falls by 8 MB, a worker frees the buffers it keeps.
 BURST = storage(b"burst", bytes(9 * MB))[:-2] + b"??"
 TRIM_SECONDS = 1.2
 

@@ -15,7 +15,7 @@ SERVERS = 5
 DEFAULT_TIMEOUT = 1.0
 # Under a sanitizer, a ring of the default size takes longer to build than a handover lasts.
 RING = {"scheme": "ring", "points": 64} if SANITIZER else None
-# As in upkeep/monitor.c: a server that fails this soon after its return is held out for longer.
+# As in background/monitor.c: a server that fails this soon after its return is held out for longer.
 FLAP_WINDOW = 60
 
 

@@ -1,9 +1,8 @@
 """Fixtures of the end-to-end tests. MCRING_BIN names the program under test."""
 
-import itertools
 import os
 import secrets
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ pytest.register_assert_rewrite("harness")
 
 from harness import Cluster, Memcached, Ports, Rig  # noqa: E402
 from harness.needs import require  # noqa: E402
-from harness.shortage import Shortage  # noqa: E402
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -64,25 +62,3 @@ def reference(module_rig: Rig) -> Memcached:
 def key() -> bytes:
     """Eight bytes that no other test uses as a key, or as the start of one."""
     return secrets.token_hex(4).encode()
-
-
-@pytest.fixture
-def shortage(binary: Path, tmp_path: Path) -> Shortage:
-    return Shortage(binary, tmp_path)
-
-
-@pytest.fixture
-def turns(request: pytest.FixtureRequest, shortage: Shortage) -> Callable[[int], Iterator[int]]:
-    """Gives the number of the call to fail, in steps of `stride`, until one is never reached."""
-
-    def turns(stride: int) -> Iterator[int]:
-        step = 1 if os.environ.get("MCRING_EVERY_FAILURE") else stride
-        for failures, number in enumerate(itertools.count(1, step)):
-            print(f"failing call {number}")
-            yield number
-            if shortage.count < number:
-                assert failures > 0, "nothing failed"
-                request.node.user_properties.append(("failures", failures))
-                return
-
-    return turns

@@ -94,7 +94,7 @@ def test_the_manual_has_every_command_option_and_setting(package, tmp_path):
     page = " ".join(run(*man, "1", "mcring").split())
     assert commands and [word for word in words if word not in page] == []
 
-    keys = re.findall(r'(?m)^    \{"(\w+)", &', (ROOT / "src/config/schema.c").read_text())
+    keys = re.findall(r'(?m)^    \{"(\w+)", &', (ROOT / "src/config/schema/schema.c").read_text())
     page = run(*man, "5", "mcring.yaml")
     assert keys and [key for key in keys if key not in page] == []
 

@@ -8,6 +8,9 @@ def lines_sent(rig, count, *requests):
     """Each of `requests` comes from a client of its own, and all reach one turn in that order."""
     server = rig.scripted()
     proxy = rig.proxy([server])
+    # A flush waits for the change that the first probe brings, and a reload queues behind that.
+    proxy.wait_for_probes()
+    proxy.reload()
     clients = [proxy.connect() for _ in requests]
     for client in clients:
         assert client.ask(b"mn\r\n") == b"MN\r\n"
@@ -20,14 +23,14 @@ def lines_sent(rig, count, *requests):
     return clients, [server.next_request() for _ in range(count)]
 
 
-def test_one_clients_gets_of_one_key_are_never_fused(rig):
+def test_one_clients_gets_of_one_key_are_never_joined(rig):
     (client,), (first, second) = lines_sent(rig, 2, b"get k\r\nget j\r\nget k\r\n")
     assert (first.line, second.line) == (b"get k j\r\n", b"get k\r\n")
     first.answer(b"END\r\n" + hit(b"k", b"v") + b"END\r\n")
     assert [client.reply() for _ in range(3)] == [b"END\r\n"] * 2 + [hit(b"k", b"v") + b"END\r\n"]
 
 
-def test_gets_are_fused_across_another_clients_write(rig):
+def test_gets_are_joined_across_another_clients_write(rig):
     requests = b"get a\r\n", storage(b"b", b"x") + b"get b\r\n"
     (reader, writer), (write, gets) = lines_sent(rig, 2, *requests)
     assert (write.line, gets.line) == (b"set b 0 0 1\r\n", b"get a b\r\n")

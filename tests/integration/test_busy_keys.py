@@ -105,3 +105,12 @@ def test_sixty_reads_take_under_ten_round_trips(handover, clients):
     assert replies == [hit(KEY, b"100") + b"END\r\n"] * COUNT
     assert handover.copies() in [(b"100", None), (None, b"100")]
     assert 0 < round_trips < 10
+
+
+@pytest.mark.threaded
+def test_sixty_sets_take_under_ten_round_trips(handover):
+    round_trips, replies = handover.run(b"set %s 0 0 1\r\n7\r\n" % KEY, 1)
+
+    assert replies == [b"STORED\r\n"] * COUNT
+    assert handover.copies() in [(b"7", None), (None, b"7")]
+    assert 0 < round_trips < 10

@@ -88,7 +88,7 @@ def test_each_pool_stops_looking_at_its_own_until(rig):
         "sessions": handing([new], {"servers": [lasting.address]}),
     }
     proxy = rig.proxy(pools=pools, routes=[{"prefix": "s:", "pool": "sessions"}])
-    # The era lasts until the other pool is ready too, so only a request shows the end.
+    # The handover lasts until the other pool is ready too, so only a request shows the end.
     brief.store({b"probe%d" % n: b"x" for n in range(5000)})
     probes = (b"probe%d" % n for n in range(5000))
     wait_until(lambda: not proxy.fetch([next(probes)]), "`until`")

@@ -387,6 +387,19 @@ def test_stats_describe_the_proxy_in_words_that_clients_can_parse(cluster):
 
 
 @pytest.mark.threaded
+def test_stats_show_one_start_time_so_that_a_peer_can_know_the_process(cluster):
+    client = cluster.proxy.connect()
+    starts = set()
+
+    def has_seen_a_whole_second():
+        stats = client.stats()
+        starts.add(int(stats["time"]) - int(stats["uptime"]))
+        return int(stats["uptime"]) >= 1
+
+    wait_until(has_seen_a_whole_second, "a second of uptime")
+    assert len(starts) == 1
+
+
 def test_stats_count_as_memcached_does(rig):
     proxy, _ = rig.cluster(threads=2)
     memcached = rig.memcached()

@@ -182,6 +182,7 @@ def test_a_client_follows_its_listener_to_another_pool(rig):
 def test_a_client_whose_listener_and_pool_have_gone_is_answered_and_closed(rig):
     server = rig.scripted()
     proxy = rig.proxy(listen=[{"address": rig.address(), "pool": "a"}], pools={"a": pool([server])})
+    proxy.wait_for_probes()
     client = proxy.connect()
     client.send(b"delete k\r\n")
     request = server.next_request()
@@ -394,6 +395,7 @@ def test_a_new_listener_does_not_wait_for_another_keys_frozen_server(rig):
     stuck, healthy = rig.scripted(), rig.memcached()
     proxy = rig.proxy([stuck, healthy])
     [stuck_key], [healthy_key] = proxy.keys_on(stuck), proxy.keys_on(healthy)
+    proxy.wait_for_probes()
     proxy.connect().send(b"get %s\r\n" % stuck_key)
     request = stuck.next_request()
 

@@ -1,8 +1,6 @@
 unit_tests = [
-  'alloc',
   'cpus',
-  'pace',
-  'stride',
+  'poll_delay',
   'gathering',
   'reply',
   'request',
@@ -14,36 +12,25 @@ unit_tests = [
   'libmemcached',
   'placement',
   'stand_in',
-  'era',
-  'layout',
+  'handover',
+  'ring_set',
   'ring',
   'journal',
   'effect',
   'cas',
   'call',
   'key_locks',
-  'tally',
-  'vacated',
-  'orphan',
-  'clean',
-  'refusals',
-  'first_handshake',
+  'stats',
+  'key_notes',
+  'silence',
+  'descriptors',
 ]
-
-# The functions that a test stands in for.
-wrapped = {
-  'clean': '-Wl,--wrap=pthread_mutex_unlock',
-  'journal': '-Wl,--wrap=malloc',
-  'orphan': '-Wl,--wrap=malloc',
-  'refusals': '-Wl,--wrap=malloc,--wrap=event_add',
-}
 
 foreach name : unit_tests
   program = executable(
     'test_' + name,
     'test_' + name + '.c',
     dependencies: [core, cmocka, libmemcached],
-    link_args: wrapped.get(name, []),
     build_by_default: false,
   )
   test(name, program, timeout: 120)

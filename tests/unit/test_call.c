@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
+#include "backend/call.h"
 #include "protocol/reply.h"
 #include "protocol/verb.h"
-#include "proxy/call.h"
 
 static void finish(struct call *call, const struct reply *reply)
 {

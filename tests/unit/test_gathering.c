@@ -8,15 +8,16 @@
 #include <cmocka.h>
 
 #include "base/clock.h"
+#include "client/client.h"
 #include "protocol/request.h"
-#include "proxy/client.h"
-#include "proxy/worker.h"
 
 #define PATIENCE (5 * SECOND)
 
 /* A client that has sent two requests together, and the worker that serves it. */
 struct scene {
-    struct worker worker;
+    struct loop loop;
+    struct router router;
+    struct client_host host;
     struct client *client;
     struct slot *slots[2];
     int peer;
@@ -25,20 +26,22 @@ struct scene {
 static int begin(void **state)
 {
     struct scene *scene = test_calloc(1, sizeof *scene);
-    struct worker *worker = &scene->worker;
+    struct client_host *host = &scene->host;
+    host->router = &scene->router;
+    scene->router.loop = &scene->loop;
     int sockets[2];
-    assert_true(loop_init(&worker->loop));
-    list_init(&worker->clients);
-    list_init(&worker->windows.samplers);
+    assert_true(loop_init(&scene->loop));
+    list_init(&host->clients);
+    list_init(&host->windows.samplers);
     assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, sockets), 0);
-    assert_true(client_start(worker, sockets[0], 0, NULL));
+    client_start(host, sockets[0], 0, NULL);
     scene->peer = sockets[1];
-    scene->client = CONTAINER_OF(worker->clients.next, struct client, link);
+    scene->client = CONTAINER_OF(host->clients.next, struct client, link);
     struct request request;
     request_init_delete(&request, SLICE("k"));
     for (size_t i = 0; i < COUNT_OF(scene->slots); i++)
-        scene->slots[i] = reply_queue_reserve(&scene->client->replies, &request, false);
-    worker->stride.length = STRIDE_MAX;
+        scene->slots[i] = reply_queue_reserve(&scene->client->session.replies, &request, false);
+    host->is_busy = true;
     *state = scene;
     return 0;
 }
@@ -48,7 +51,7 @@ static int end(void **state)
     struct scene *scene = *state;
     client_free(scene->client);
     close(scene->peer);
-    loop_fini(&scene->worker.loop);
+    loop_fini(&scene->loop);
     test_free(scene);
     return 0;
 }
@@ -57,21 +60,20 @@ static int end(void **state)
 static size_t turn(struct scene *scene)
 {
     char bytes[256];
-    loop_turn(&scene->worker.loop);
+    loop_turn(&scene->loop);
     ssize_t size = recv(scene->peer, bytes, sizeof bytes, 0);
     return size > 0 ? (size_t)size / strlen(REPLY_SERVER_FAILED) : 0;
 }
 
 static size_t answer(struct scene *scene, size_t number)
 {
-    struct call *call = &scene->slots[number]->call;
-    call->finish(call, NULL);
+    pool_request_finish(&scene->slots[number]->request, NULL);
     return turn(scene);
 }
 
 static bool would_wait(const struct scene *scene)
 {
-    return list_is_empty(&scene->worker.loop.tasks[PHASE_CLIENTS]);
+    return list_is_empty(&scene->loop.tasks[PHASE_CLIENTS]);
 }
 
 static void the_replies_of_one_batch_leave_together(void **state)
@@ -80,10 +82,10 @@ static void the_replies_of_one_batch_leave_together(void **state)
     assert_int_equal(answer(*state, 1), 2);
 }
 
-static void a_worker_with_no_stride_keeps_nothing_back(void **state)
+static void an_idle_worker_keeps_nothing_back(void **state)
 {
     struct scene *scene = *state;
-    scene->worker.stride.length = 0;
+    scene->host.is_busy = false;
     assert_int_equal(answer(scene, 0), 1);
     assert_int_equal(answer(scene, 1), 1);
 }
@@ -107,7 +109,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         IN_SCENE(the_replies_of_one_batch_leave_together),
-        IN_SCENE(a_worker_with_no_stride_keeps_nothing_back),
+        IN_SCENE(an_idle_worker_keeps_nothing_back),
         IN_SCENE(a_reply_ahead_of_a_stuck_one_is_sent_and_the_worker_then_rests),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,4 @@
-/* Which keys a journal condemns, and what it takes to clear them. */
+/* Which keys a journal marks stale, and what it takes to clear them. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "route/journal.h"
+#include "server/journal_write.h"
 
 #define KEY SLICE("key")
 #define ROOMY (64U << 20)
@@ -19,17 +19,6 @@ struct book {
     _Atomic unsigned roles;
     struct journal *journal;
 };
-
-/* The linker sends every malloc here. NOLINTBEGIN(*-reserved-identifier,cert-dcl*,*-naming) */
-static volatile bool is_out_of_memory;
-void *__real_malloc(size_t size);
-void *__wrap_malloc(size_t size);
-
-__attribute__((used)) void *__wrap_malloc(size_t size)
-{
-    return is_out_of_memory ? NULL : __real_malloc(size);
-}
-/* NOLINTEND(*-reserved-identifier,cert-dcl*,*-naming) */
 
 static int open_book(void **state)
 {
@@ -165,32 +154,15 @@ static void a_doubt_outlasts_an_overflow_a_flush_and_a_purge(void **state)
     assert_int_equal(verdict(book->journal, KEY), JOURNAL_STALE);
 }
 
-static void a_doubt_holds_without_memory_for_its_key(void **state)
+/* Other requests no longer take the key's lock, so a delete could land after a new write. */
+static void a_key_is_not_deleted_once_its_purge_has_ended(void **state)
 {
     struct journal *journal = ((struct book *)*state)->journal;
-    is_out_of_memory = true;
-    journal_begin_doubt(journal, KEY, 0);
-    is_out_of_memory = false;
-    assert_int_equal(journal_summarise(journal).doubts, 1);
-    journal_note_deleted(journal, KEY, now(journal), true);
+    journal_mark_all(journal);
+    assert_true(journal_note_deleting(journal, KEY));
     journal_note_purged(journal, now(journal));
-    assert_int_equal(verdict(journal, KEY), JOURNAL_DOUBTFUL);
-    assert_int_equal(verdict(journal, SLICE("other")), JOURNAL_CLEAN);
-
-    journal_begin_doubt(journal, KEY, 0);
-    journal_end_doubt(journal, KEY);
-    journal_ticket early = now(journal);
-    journal_note_deleted(journal, KEY, early, true);
-    assert_int_equal(verdict(journal, KEY), JOURNAL_DOUBTFUL);
-
-    journal_end_doubt(journal, KEY);
-    journal_note_purged(journal, early);
     assert_int_equal(verdict(journal, KEY), JOURNAL_STALE);
-    assert_int_equal(journal_summarise(journal).doubts, 0);
-    journal_note_deleted(journal, KEY, now(journal), true);
-    journal_note_purged(journal, now(journal));
-    assert_int_equal(verdict(journal, KEY), JOURNAL_CLEAN);
-    assert_false(journal_summarise(journal).needs_purge);
+    assert_false(journal_note_deleting(journal, SLICE("other")));
 }
 
 static void stale_keys_are_shown_in_turn(void **state)
@@ -395,7 +367,7 @@ int main(void)
         WITH_BOOK(a_delete_does_not_clear_a_later_mark),
         WITH_BOOK(only_a_delete_after_the_last_doubt_counts),
         WITH_BOOK(a_doubt_outlasts_an_overflow_a_flush_and_a_purge),
-        WITH_BOOK(a_doubt_holds_without_memory_for_its_key),
+        WITH_BOOK(a_key_is_not_deleted_once_its_purge_has_ended),
         WITH_BOOK(stale_keys_are_shown_in_turn),
         WITH_BOOK(a_guest_is_valid_until_it_is_judged_to_have_left),
         WITH_BOOK(a_guests_write_clears_no_suspicion),

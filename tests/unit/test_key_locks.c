@@ -7,9 +7,9 @@
 
 #include <event2/event.h>
 
+#include "copies/key_locks.h"
 #include "net/loop.h"
 #include "net/mailbox.h"
-#include "proxy/key_locks.h"
 
 /* A claim is known by a letter of the alphabet. */
 struct desk {

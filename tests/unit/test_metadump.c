@@ -7,25 +7,22 @@
 
 #include "protocol/metadump.h"
 
-static void an_item_gives_its_decoded_key_and_expiry(void **state)
+static void an_item_gives_its_decoded_key(void **state)
 {
     (void)state;
     static const struct {
         const char *line;
         struct slice key;
-        int64_t expires;
     } cases[] = {
-        {"key=user%3A1 exp=-1 la=1798261094 cas=2 fetch=no cls=1 size=66\n", SLICE_INIT("user:1"),
-         METADUMP_NEVER},
-        {"key=caf%C3%a9 exp=4102444800\r\n", SLICE_INIT("caf\xc3\xa9"), 4102444800},
-        {"key=%00%20%0A%2541+ exp=0", SLICE_INIT("\0 \n%41+"), 0},
-        {"key=END exp=7", SLICE_INIT("END"), 7},
+        {"key=user%3A1 exp=-1 la=1798261094 cas=2 fetch=no cls=1 size=66\n", SLICE_INIT("user:1")},
+        {"key=caf%C3%a9 exp=4102444800\r\n", SLICE_INIT("caf\xc3\xa9")},
+        {"key=%00%20%0A%2541+ exp=0", SLICE_INIT("\0 \n%41+")},
+        {"key=END exp=7", SLICE_INIT("END")},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct metadump_item item;
         assert_int_equal(metadump_parse(slice_of(cases[i].line), &item), METADUMP_ITEM);
         assert_true(slice_equal(metadump_key(&item), cases[i].key));
-        assert_int_equal(item.expires, cases[i].expires);
     }
 }
 
@@ -121,7 +118,7 @@ static void the_limit_on_a_key_applies_after_decoding(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_item_gives_its_decoded_key_and_expiry),
+        cmocka_unit_test(an_item_gives_its_decoded_key),
         cmocka_unit_test(an_item_gives_the_details_that_its_line_has),
         cmocka_unit_test(only_a_version_that_is_known_to_survive_it_is_hung_up_on),
         cmocka_unit_test(other_lines_are_told_apart),

@@ -117,7 +117,7 @@ static void assert_arcs(struct placement *placement, hash_function *hash, uint64
     uint64_t next = 0;
     while (next < range) {
         struct placement_arc arc = placement_arc_from(placement, (uint32_t)next);
-        assert_true(arc.first == next && arc.last >= next);
+        assert_true(arc.last >= next);
         assert_int_equal(placement_arc_from(placement, arc.last).server, arc.server);
         next = arc.last + UINT64_C(1);
     }

@@ -5,12 +5,12 @@
 
 #include <cmocka.h>
 
+#include "backend/call.h"
 #include "base/alloc.h"
 #include "base/heap.h"
 #include "base/list.h"
 #include "protocol/reply.h"
 #include "protocol/verb.h"
-#include "proxy/call.h"
 
 static const struct example {
     const char *input;
@@ -158,6 +158,12 @@ static void a_reply_must_fit_a_request_that_has_left(void **state)
     assert_string_equal(exchange.notes, "h");
 }
 
+static void expect_end(struct server *server, const struct call *call, enum call_end end)
+{
+    (void)server, (void)call;
+    check_expected(end);
+}
+
 static void a_late_reply_goes_to_nobody(void **state)
 {
     (void)state;
@@ -166,6 +172,9 @@ static void a_late_reply_goes_to_nobody(void **state)
     add(&exchange, VERB_GET, "a", false);
     add(&exchange, VERB_GET, "a", true);
 
+    exchange.queue.report = expect_end;
+    expect_value(expect_end, end, CALL_MAY_RUN);
+    expect_value(expect_end, end, CALL_IS_OVER);
     assert_int_equal(call_queue_expire(&exchange.queue, &heap, 1), 2);
     assert_true(call_queue_is_overdue(&exchange.queue));
     assert_false(call_queue_owes_before(&exchange.queue, 2));

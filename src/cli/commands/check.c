@@ -4,8 +4,8 @@
 #include "base/alloc.h"
 #include "cli/command.h"
 #include "cli/discover.h"
-#include "cli/probe.h"
-#include "route/layout.h"
+#include "cli/version_query.h"
+#include "route/ring_set.h"
 
 static const char *plural(size_t count)
 {
@@ -26,32 +26,32 @@ static size_t count_entries(const struct config *config, bool of_discovery)
 static bool try_servers(const struct config *config)
 {
     size_t server_count = count_entries(config, false);
-    struct probe *probes = must_calloc(server_count, sizeof *probes);
-    struct probe *next = probes;
+    struct version_query *queries = must_calloc(server_count, sizeof *queries);
+    struct version_query *next = queries;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct config_pool *pool = &config->pools[i];
         for (size_t j = 0; j < pool->server_count; j++) {
             if (pool->servers[j].discovery == DISCOVERY_NONE)
-                *next++ = (struct probe){.pool = pool, .server = &pool->servers[j]};
+                *next++ = (struct version_query){.pool = pool, .server = &pool->servers[j]};
         }
     }
-    if (!probe_all(probes, server_count, &config->resolver)) {
-        free(probes);
+    if (!version_query_all(queries, server_count, &config->resolver)) {
+        free(queries);
         return false;
     }
 
     size_t failed = 0;
-    for (const struct probe *probe = probes; probe < next; probe++) {
-        command_print("pool %s, server %s: %s %s", probe->pool->name, probe->server->address.text,
-                      probe->answered ? "version" : "FAILED:", probe->outcome);
+    for (const struct version_query *query = queries; query < next; query++) {
+        command_print("pool %s, server %s: %s %s", query->pool->name, query->server->address.text,
+                      query->answered ? "version" : "FAILED:", query->outcome);
         const char *limit;
-        for (unsigned i = 0; (limit = dialect_next_limit(&probe->dialect, &i));)
-            command_print("pool %s, server %s: warning: %s", probe->pool->name,
-                          probe->server->address.text, limit);
-        failed += !probe->answered;
-        free(probe->outcome);
+        for (unsigned i = 0; (limit = dialect_next_limit(&query->dialect, &i));)
+            command_print("pool %s, server %s: warning: %s", query->pool->name,
+                          query->server->address.text, limit);
+        failed += !query->answered;
+        free(query->outcome);
     }
-    free(probes);
+    free(queries);
     if (failed > 0)
         command_complain("%zu of %zu server%s did not answer", failed, server_count,
                          plural(server_count));
@@ -61,12 +61,12 @@ static bool try_servers(const struct config *config)
 /* Takes `config`. */
 static bool discover_and_try(struct config *config)
 {
-    struct layout *layout = command_build_layout(config);
-    if (!layout)
+    struct ring_set *ring_set = command_build_ring_set(config);
+    if (!ring_set)
         return false;
-    bool found = discover_servers(&layout, CONFIG_NO_POOL);
-    bool answered = try_servers(layout_config(layout));
-    layout_release(layout);
+    bool found = discover_servers(&ring_set, CONFIG_NO_POOL);
+    bool answered = try_servers(ring_set_config(ring_set));
+    ring_set_release(ring_set);
     return found && answered;
 }
 

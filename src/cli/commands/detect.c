@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/detect/print.h"
 #include "cli/discover.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 /* Fewer keys cannot tell related schemes apart. */
 #define KEYS_MIN 50
@@ -136,15 +136,15 @@ static int detect(const struct arguments *arguments)
         return EXIT_FAILURE;
     if (!source.path && !source.listen)
         source.listen = UNUSED_LISTENER;
-    struct layout *layout = command_build_layout(command_load_config(&source));
-    if (!layout)
+    struct ring_set *ring_set = command_build_ring_set(command_load_config(&source));
+    if (!ring_set)
         return EXIT_FAILURE;
-    const struct config *config = layout_written(layout);
+    const struct config *config = ring_set_written(ring_set);
     int pool = choose_pool(config, arguments->options[OPTION_POOL]);
     bool found =
-        pool != CONFIG_NO_POOL && discover_servers(&layout, pool) &&
-        detect_pool(&layout_config(layout)->pools[pool], &config->resolver, &arguments->source);
-    layout_release(layout);
+        pool != CONFIG_NO_POOL && discover_servers(&ring_set, pool) &&
+        detect_pool(&ring_set_config(ring_set)->pools[pool], &config->resolver, &arguments->source);
+    ring_set_release(ring_set);
     return found ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

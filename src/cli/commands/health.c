@@ -1,6 +1,5 @@
 /* `mcring health`: asks a running proxy for /healthz, where there is no curl to do it. */
 #include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/http.h>
 #include <stdlib.h>
@@ -9,8 +8,8 @@
 #include "base/alloc.h"
 #include "base/slice.h"
 #include "cli/command.h"
-#include "config/addresses.h"
-#include "config/values.h"
+#include "config/schema/addresses.h"
+#include "config/schema/values.h"
 
 /* Within the five seconds that the image allows its health check. */
 #define PATIENCE_SECONDS 3
@@ -38,8 +37,6 @@ static void on_answer(struct evhttp_request *request, void *argument)
 
 static struct answer ask(const char *host, uint16_t port, const char *host_header)
 {
-    /* evhttp would crash, or take a lack of memory for a failure of the proxy. */
-    alloc_insist_for_libevent(true);
     struct answer answer = {.base = must(event_base_new())};
     struct evhttp_connection *connection =
         must(evhttp_connection_base_new(answer.base, NULL, host, port));
@@ -48,12 +45,9 @@ static struct answer ask(const char *host, uint16_t port, const char *host_heade
     struct evhttp_request *request = must(evhttp_request_new(on_answer, &answer));
     evhttp_add_header(evhttp_request_get_output_headers(request), "Host", host_header);
     event_base_loopexit(answer.base, &(struct timeval){.tv_sec = PATIENCE_SECONDS});
-    /* Only memory can fail it here. A failure to connect comes to on_answer. */
+    /* A failure to connect comes to on_answer. */
     evhttp_make_request(connection, request, EVHTTP_REQ_GET, "/healthz");
     event_base_dispatch(answer.base);
-    if (bufferevent_socket_get_dns_error(evhttp_connection_get_bufferevent(connection)) ==
-        EVUTIL_EAI_MEMORY)
-        out_of_memory();
     evhttp_connection_free(connection);
     event_base_free(answer.base);
     return answer;

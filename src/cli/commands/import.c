@@ -1,5 +1,5 @@
 /* `mcring import`: the configuration that stands for a twemproxy file. */
-#include "config/import.h"
+#include "config/import/import.h"
 
 #include <stdio.h>
 #include <stdlib.h>

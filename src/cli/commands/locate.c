@@ -5,10 +5,10 @@
 #include "cli/command.h"
 #include "cli/discover.h"
 #include "cli/key_list.h"
-#include "route/layout.h"
+#include "route/ring_set.h"
 
 struct locator {
-    struct layout *layout;
+    struct ring_set *ring_set;
     int pool;           /* the one that was asked for, or CONFIG_NO_POOL */
     bool has_lost_pool; /* its servers could not be discovered, which ends the command */
 };
@@ -16,20 +16,21 @@ struct locator {
 /* A pool's servers are discovered when its first key comes. */
 static bool locate_key(struct locator *locator, struct slice key)
 {
-    int pool = locator->pool != CONFIG_NO_POOL ? locator->pool : layout_route(locator->layout, key);
+    int pool =
+        locator->pool != CONFIG_NO_POOL ? locator->pool : ring_set_route(locator->ring_set, key);
     if (pool == CONFIG_NO_POOL) {
         command_complain("no route matches '%.*s' and there is no default_pool; choose a pool "
                          "with --pool NAME",
                          (int)key.size, key.data);
         return false;
     }
-    if (!layout_placement(locator->layout, (unsigned)pool) &&
-        !discover_servers(&locator->layout, pool)) {
+    if (!ring_set_placement(locator->ring_set, (unsigned)pool) &&
+        !discover_servers(&locator->ring_set, pool)) {
         locator->has_lost_pool = true;
         return false;
     }
-    struct location location = layout_locate(locator->layout, pool, key);
-    const struct config_pool *owner = &layout_config(locator->layout)->pools[location.pool];
+    struct location location = ring_set_locate(locator->ring_set, pool, key);
+    const struct config_pool *owner = &ring_set_config(locator->ring_set)->pools[location.pool];
     printf("%.*s\t%s\t%s\n", (int)key.size, key.data, owner->name,
            owner->servers[location.server].address.text);
     return true;
@@ -77,12 +78,12 @@ static int locate(const struct arguments *arguments)
         return EXIT_FAILURE;
     }
 
-    struct locator locator = {.layout = command_build_layout(config), .pool = pool};
-    if (!locator.layout)
+    struct locator locator = {.ring_set = command_build_ring_set(config), .pool = pool};
+    if (!locator.ring_set)
         return EXIT_FAILURE;
     bool all_located = arguments->operand_count > 0 ? locate_operands(&locator, arguments)
                                                     : locate_input(&locator);
-    layout_release(locator.layout);
+    ring_set_release(locator.ring_set);
     return all_located ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

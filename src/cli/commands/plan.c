@@ -50,13 +50,13 @@ static bool work_out(struct plan *plan, const struct arguments *arguments)
 }
 
 /* Only a ring can be lopsided, and its arcs are quick to walk. */
-static void check_balance(const struct layout *layout)
+static void check_balance(const struct ring_set *ring_set)
 {
-    for (unsigned i = 0; i < layout_config(layout)->pool_count; i++) {
-        if (placement_arc_range(layout_placement(layout, i)) == 0)
+    for (unsigned i = 0; i < ring_set_config(ring_set)->pool_count; i++) {
+        if (placement_arc_range(ring_set_placement(ring_set, i)) == 0)
             continue;
         struct shares shares;
-        shares_init(&shares, layout, i);
+        shares_init(&shares, ring_set, i);
         preview_check_balance(&shares);
         shares_fini(&shares);
     }
@@ -81,8 +81,8 @@ static bool report(const struct plan *plan, const struct arguments *arguments)
 
 static int compare_files(const struct arguments *arguments)
 {
-    struct layout *before = preview_load(&(struct config_source){.path = arguments->operands[0]});
-    struct layout *after = preview_load(&(struct config_source){.path = arguments->operands[1]});
+    struct ring_set *before = preview_load(&(struct config_source){.path = arguments->operands[0]});
+    struct ring_set *after = preview_load(&(struct config_source){.path = arguments->operands[1]});
     bool reported = false;
     if (before && after) {
         struct plan plan;
@@ -90,8 +90,8 @@ static int compare_files(const struct arguments *arguments)
         reported = work_out(&plan, arguments) && report(&plan, arguments);
         plan_fini(&plan);
     }
-    layout_release(before);
-    layout_release(after);
+    ring_set_release(before);
+    ring_set_release(after);
     return reported ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -26,18 +26,18 @@ static bool report(const struct arguments *arguments, const struct shares *pools
 
 static int ring(const struct arguments *arguments)
 {
-    struct layout *layout = preview_load(&arguments->source);
-    if (!layout)
+    struct ring_set *ring_set = preview_load(&arguments->source);
+    if (!ring_set)
         return EXIT_FAILURE;
-    size_t count = layout_config(layout)->pool_count;
+    size_t count = ring_set_config(ring_set)->pool_count;
     struct shares *pools = must_calloc(count, sizeof *pools);
     for (unsigned i = 0; i < count; i++)
-        shares_init(&pools[i], layout, i);
+        shares_init(&pools[i], ring_set, i);
     bool reported = report(arguments, pools, count);
     for (size_t i = 0; i < count; i++)
         shares_fini(&pools[i]);
     free(pools);
-    layout_release(layout);
+    ring_set_release(ring_set);
     return reported ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 

@@ -18,7 +18,7 @@
 #define NAME_WIDTH_MIN 20
 #define CLEAR_SCREEN "\033[H\033[J"
 
-struct view {
+struct display {
     double seconds;
     uint64_t limit; /* 0: as many as suit */
     uint64_t depth;
@@ -62,28 +62,28 @@ static void fit_to_terminal(struct top_report *report, bool keeps_limit)
     report->name_width = (size_t)(width > NAME_WIDTH_MIN ? width : NAME_WIDTH_MIN);
 }
 
-static bool report_once(const struct socket_address *control, const struct view *view)
+static bool report_once(const struct socket_address *control, const struct display *display)
 {
     size_t count;
-    struct picks *workers = top_fetch(control, (int64_t)(view->seconds * SECOND), &count);
+    struct picks *workers = top_fetch(control, (int64_t)(display->seconds * SECOND), &count);
     if (!workers)
         return false;
-    struct top_report report = {.seconds = view->seconds,
-                                .total = top_tally_total(workers, count),
-                                .limit = view->limit > 0 ? view->limit : LIMIT_USUAL,
+    struct top_report report = {.seconds = display->seconds,
+                                .total = top_counts_total(workers, count),
+                                .limit = display->limit > 0 ? display->limit : LIMIT_USUAL,
                                 .name_width = SIZE_MAX};
-    top_tally_init(&report.keys, workers, count, 0);
-    top_tally_init(&report.prefixes, workers, count, (unsigned)view->depth);
-    if (view->refreshes) {
-        fit_to_terminal(&report, view->limit > 0);
+    top_counts_init(&report.keys, workers, count, 0);
+    top_counts_init(&report.prefixes, workers, count, (unsigned)display->depth);
+    if (display->refreshes) {
+        fit_to_terminal(&report, display->limit > 0);
         fputs(CLEAR_SCREEN, stdout);
     }
-    if (view->is_json)
+    if (display->is_json)
         top_print_json(&report);
     else
         top_print_tables(&report);
-    top_tally_fini(&report.keys);
-    top_tally_fini(&report.prefixes);
+    top_counts_fini(&report.keys);
+    top_counts_fini(&report.prefixes);
     free(workers);
     return fflush(stdout) == 0;
 }
@@ -102,17 +102,18 @@ static void explain_no_control(const struct config_source *source)
 static int top(const struct arguments *arguments)
 {
     const char *const *options = arguments->options;
-    struct view view = {.seconds = SECONDS_USUAL, .depth = 1, .is_json = options[OPTION_JSON]};
-    view.refreshes = isatty(STDOUT_FILENO) && !options[OPTION_ONCE] && !view.is_json;
+    struct display display = {
+        .seconds = SECONDS_USUAL, .depth = 1, .is_json = options[OPTION_JSON]};
+    display.refreshes = isatty(STDOUT_FILENO) && !options[OPTION_ONCE] && !display.is_json;
     struct config_source source = {.path = options[OPTION_CONFIG] ? options[OPTION_CONFIG]
                                                                   : getenv("MCRING_CONFIG")};
     if (!source.path || !*source.path) {
         command_complain("top needs the proxy's file, for its `control` setting; give -c FILE");
         return EXIT_USAGE;
     }
-    if (!read_seconds(options[OPTION_SECONDS], &view.seconds) ||
-        !read_count("--limit", options[OPTION_LIMIT], LIMIT_MAX, &view.limit) ||
-        !read_count("--depth", options[OPTION_DEPTH], DEPTH_MAX, &view.depth))
+    if (!read_seconds(options[OPTION_SECONDS], &display.seconds) ||
+        !read_count("--limit", options[OPTION_LIMIT], LIMIT_MAX, &display.limit) ||
+        !read_count("--depth", options[OPTION_DEPTH], DEPTH_MAX, &display.depth))
         return EXIT_USAGE;
 
     /* The rest may need the service's variables, or files that only the service can read. */
@@ -122,10 +123,10 @@ static int top(const struct arguments *arguments)
         return EXIT_FAILURE;
     }
 
-    if (view.refreshes)
-        command_print("Sampling for %g s at a time; Ctrl-C ends it.", view.seconds);
-    while (report_once(&control, &view)) {
-        if (!view.refreshes)
+    if (display.refreshes)
+        command_print("Sampling for %g s at a time; Ctrl-C ends it.", display.seconds);
+    while (report_once(&control, &display)) {
+        if (!display.refreshes)
             return EXIT_SUCCESS;
     }
     return EXIT_FAILURE;

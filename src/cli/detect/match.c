@@ -9,7 +9,7 @@
 #define EVIDENCE_NEEDED 20.0
 
 /* What a guess does with one position of the server list. */
-struct tally {
+struct score {
     size_t sent;     /* keys that it sends there */
     size_t held;     /* keys that the server there holds */
     unsigned leader; /* the server that holds most of those sent, if one does (Boyer-Moore) */
@@ -44,56 +44,56 @@ static struct placement *build(const struct match *match)
     return placement;
 }
 
-static void vote(struct tally *tally, unsigned server)
+static void vote(struct score *score, unsigned server)
 {
-    tally->sent++;
-    if (tally->lead == 0)
-        tally->leader = server;
-    if (tally->leader == server)
-        tally->lead++;
+    score->sent++;
+    if (score->lead == 0)
+        score->leader = server;
+    if (score->leader == server)
+        score->lead++;
     else
-        tally->lead--;
+        score->lead--;
 }
 
-/* Returns a tally for each server of the user's list, which the caller frees, or NULL. */
-static struct tally *measure(struct match *match, const struct sample *sample)
+/* Returns a score for each server of the user's list, which the caller frees, or NULL. */
+static struct score *measure(struct match *match, const struct sample *sample)
 {
     struct placement *placement = build(match);
     if (!placement)
         return NULL;
-    struct tally *tallies = must_calloc(match->roster->count, sizeof *tallies);
+    struct score *scores = must_calloc(match->roster->count, sizeof *scores);
     size_t hits = 0;
     for (size_t i = 0; i < sample->key_count; i++) {
         const struct sample_key *key = &sample->keys[i];
         unsigned owner = match->order[placement_locate(placement, key->key)];
         hits += owner == key->server;
-        tallies[key->server].held++;
-        vote(&tallies[owner], key->server);
+        scores[key->server].held++;
+        vote(&scores[owner], key->server);
     }
     placement_free(placement);
 
     double total = (double)sample->key_count;
     double pairs = 0;
     for (size_t i = 0; i < match->roster->count; i++)
-        pairs += (double)tallies[i].sent * (double)tallies[i].held;
+        pairs += (double)scores[i].sent * (double)scores[i].held;
     match->share = (double)hits / total;
     match->chance = pairs / (total * total);
     match->convincing = evidence(match) >= EVIDENCE_NEEDED;
-    return tallies;
+    return scores;
 }
 
 /* A scheme that goes by position, given the wrong order, still sends each server's keys to one
  * position. Returns the order that this implies, which the caller frees, or NULL. One position
  * without a clear leader gets the server that is left over. */
-static unsigned *implied_order(const struct tally *tallies, size_t count)
+static unsigned *implied_order(const struct score *scores, size_t count)
 {
     unsigned *order = must_calloc(count, sizeof *order);
     bool *placed = must_calloc(count, sizeof *placed);
     size_t gaps = 0;
     size_t gap = 0;
     for (size_t i = 0; i < count; i++) {
-        if (4 * tallies[i].lead > tallies[i].sent && !placed[tallies[i].leader]) {
-            order[i] = tallies[i].leader;
+        if (4 * scores[i].lead > scores[i].sent && !placed[scores[i].leader]) {
+            order[i] = scores[i].leader;
             placed[order[i]] = true;
         } else {
             gaps++;
@@ -142,16 +142,16 @@ bool match_score(struct match *match, const struct sample *sample)
     size_t count = match->roster->count;
     match->order = given_order(count);
     match->kept = count_kept(&match->options, &sample->pool->placement);
-    struct tally *tallies = measure(match, sample);
-    if (!tallies) {
+    struct score *scores = measure(match, sample);
+    if (!scores) {
         match_fini(match);
         return false;
     }
 
     struct match other = *match;
-    other.order = implied_order(tallies, count);
+    other.order = implied_order(scores, count);
     other.reordered = true;
-    free(tallies);
+    free(scores);
     if (other.order)
         free(measure(&other, sample));
     if (other.convincing && other.share > match->share) {

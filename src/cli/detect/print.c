@@ -7,8 +7,8 @@
 
 #include "base/alloc.h"
 #include "cli/command.h"
-#include "config/variables.h"
-#include "config/writer.h"
+#include "config/import/writer.h"
+#include "config/yaml/variables.h"
 
 /* More are shown only if they are as good as the best. */
 #define ROWS 5

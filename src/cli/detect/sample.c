@@ -1,6 +1,7 @@
 #include "cli/detect/sample.h"
 
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -8,8 +9,8 @@
 #include "base/clock.h"
 #include "base/tls_profile.h"
 #include "cli/command.h"
-#include "cli/inquiry.h"
-#include "cli/probe.h"
+#include "cli/version_query.h"
+#include "net/inquiry.h"
 #include "protocol/metadump.h"
 #include "protocol/reserved.h"
 
@@ -52,11 +53,13 @@ static char *describe_refusal(const char *line)
     return must_format("it will not list its keys (%.100s); %s", line, remedy);
 }
 
-static bool take_line(void *context, const char *line)
+static bool take_line(void *context, struct slice bytes)
 {
     struct dump *dump = context;
+    char line[METADUMP_LINE_MAX];
+    (void)snprintf(line, sizeof line, "%.*s", (int)bytes.size, bytes.data);
     struct metadump_item item;
-    enum metadump_line kind = metadump_parse(slice_of(line), &item);
+    enum metadump_line kind = metadump_parse(bytes, &item);
     dump->busy = kind == METADUMP_BUSY;
     if (kind == METADUMP_REFUSED)
         dump->problem = describe_refusal(line);
@@ -73,7 +76,8 @@ static bool take_line(void *context, const char *line)
 }
 
 /* Neither a short timeout nor Ctrl-C ends the dump of a server that a hang-up could crash. */
-static enum inquiry_result run_to_end(struct inquiry *inquiry, char **problem)
+static enum inquiry_result run_to_end(struct inquiry *inquiry, const struct socket_address *target,
+                                      const struct tls_profile *tls)
 {
     if (inquiry->patience < METADUMP_PATIENCE)
         inquiry->patience = METADUMP_PATIENCE;
@@ -84,7 +88,7 @@ static enum inquiry_result run_to_end(struct inquiry *inquiry, char **problem)
     sigaddset(&deferred, SIGINT);
     sigaddset(&deferred, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &deferred, &before);
-    enum inquiry_result result = inquiry_run(inquiry, problem);
+    enum inquiry_result result = inquiry_run(inquiry, target, tls);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return result;
 }
@@ -95,22 +99,20 @@ static char *read_keys(struct dump *dump)
 {
     const struct config_pool *pool = dump->sample->pool;
     struct tls_profile *tls = config_server_tls(pool, &pool->servers[dump->server]);
-    struct inquiry inquiry = {&dump->sample->targets[dump->server],
-                              tls,
-                              METADUMP_REQUEST,
-                              dump->patience,
-                              take_line,
-                              dump};
-    char *problem;
+    const struct socket_address *target = &dump->sample->targets[dump->server];
+    struct inquiry inquiry = {.request = METADUMP_REQUEST,
+                              .patience = dump->patience,
+                              .on_line = take_line,
+                              .context = dump};
     enum inquiry_result result =
-        dump->can_hang_up ? inquiry_run(&inquiry, &problem) : run_to_end(&inquiry, &problem);
+        dump->can_hang_up ? inquiry_run(&inquiry, target, tls) : run_to_end(&inquiry, target, tls);
     tls_profile_release(tls);
     if (result == INQUIRY_SILENT)
         return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
                            (long long)(inquiry.patience / MILLISECOND));
     if (result == INQUIRY_CLOSED)
         return must_format("it hung up before the end of its keys");
-    return result == INQUIRY_FAILED ? problem : dump->problem;
+    return result == INQUIRY_FAILED ? must(strdup(inquiry.problem)) : dump->problem;
 }
 
 /* A server can stall while its listing waits for a reader. So servers are read one at a time,
@@ -128,21 +130,22 @@ static char *list_keys(struct dump *dump)
     }
 }
 
-static void visit(struct sample *sample, unsigned server, const struct probe *probe, size_t quota)
+static void sample_server(struct sample *sample, unsigned server, const struct version_query *query,
+                          size_t quota)
 {
     struct dump dump = {.sample = sample,
                         .server = server,
                         .patience = PATIENCE_IN_TIMEOUTS * sample->pool->timeout,
                         .room = quota,
                         .can_hang_up =
-                            probe->answered && metadump_can_hang_up(slice_of(probe->outcome))};
-    sample->targets[server] = probe->target;
-    char *problem = probe->answered ? list_keys(&dump) : must(strdup(probe->outcome));
+                            query->answered && metadump_can_hang_up(slice_of(query->outcome))};
+    sample->targets[server] = query->target;
+    char *problem = query->answered ? list_keys(&dump) : must(strdup(query->outcome));
     if (problem)
-        command_complain("server %s: %s", probe->server->address.text, problem);
+        command_complain("server %s: %s", query->server->address.text, problem);
     else if (dump.room == quota)
         command_complain("warning: server %s holds no keys; leave it out unless clients use it",
-                         probe->server->address.text);
+                         query->server->address.text);
     sample->servers_failed += problem != NULL;
     sample->servers_with_keys += dump.room < quota;
     free(problem);
@@ -161,11 +164,11 @@ bool sample_init(struct sample *sample, const struct config_pool *pool,
     size_t quota = KEYS_IN_ALL / count;
     if (quota < KEYS_OF_A_SERVER_MIN)
         quota = KEYS_OF_A_SERVER_MIN;
-    struct probe *probes = must_calloc(count, sizeof *probes);
+    struct version_query *queries = must_calloc(count, sizeof *queries);
     for (size_t i = 0; i < count; i++)
-        probes[i] = (struct probe){.pool = pool, .server = &pool->servers[i]};
-    if (!probe_all(probes, count, dns)) {
-        free(probes);
+        queries[i] = (struct version_query){.pool = pool, .server = &pool->servers[i]};
+    if (!version_query_all(queries, count, dns)) {
+        free(queries);
         return false;
     }
 
@@ -173,10 +176,10 @@ bool sample_init(struct sample *sample, const struct config_pool *pool,
                               .targets = must_calloc(count, sizeof *sample->targets),
                               .keys = must_calloc(count * quota, sizeof *sample->keys)};
     for (unsigned i = 0; i < count; i++) {
-        visit(sample, i, &probes[i], quota);
-        free(probes[i].outcome);
+        sample_server(sample, i, &queries[i], quota);
+        free(queries[i].outcome);
     }
-    free(probes);
+    free(queries);
     qsort(sample->keys, sample->key_count, sizeof *sample->keys, compare_keys);
     return true;
 }

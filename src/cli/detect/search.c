@@ -1,9 +1,6 @@
 #include "cli/detect/search.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-
-#include "base/alloc.h"
 
 #define PREFIXES_MAX 4
 

@@ -4,7 +4,7 @@
 #include <stddef.h>
 
 #include "base/address.h"
-#include "proxy/sampler.h"
+#include "client/sampler.h"
 
 /* Returns each worker's picks, which the caller frees, or says why not and returns NULL. */
 struct picks *top_fetch(const struct socket_address *control, int64_t duration, size_t *count);

@@ -12,7 +12,7 @@ static const struct ranking {
     const char *heading;
     const char *member;
     bool of_prefixes;
-    enum top_tally_order order;
+    enum top_counts_order order;
 } rankings[TOP_TABLES] = {
     {"keys by requests", "keys_by_requests", false, TOP_BY_REQUESTS},
     {"keys by bytes", "keys_by_bytes", false, TOP_BY_BYTES},
@@ -20,10 +20,11 @@ static const struct ranking {
     {"prefixes by bytes", "prefixes_by_bytes", true, TOP_BY_BYTES},
 };
 
-static struct top_tally rank(struct top_report *report, const struct ranking *ranking)
+static struct top_counts rank(struct top_report *report, const struct ranking *ranking)
 {
-    struct top_tally *tally = ranking->of_prefixes ? &report->prefixes : &report->keys;
-    return (struct top_tally){tally->rows, top_tally_rank(tally, ranking->order, report->limit)};
+    struct top_counts *counts = ranking->of_prefixes ? &report->prefixes : &report->keys;
+    return (struct top_counts){counts->rows,
+                               top_counts_rank(counts, ranking->order, report->limit)};
 }
 
 /* The caller frees it. */
@@ -75,7 +76,7 @@ void top_print_tables(struct top_report *report)
     free(written);
 
     for (const struct ranking *ranking = rankings; ranking < rankings + TOP_TABLES; ranking++) {
-        struct top_tally best = rank(report, ranking);
+        struct top_counts best = rank(report, ranking);
         if (best.count == 0)
             continue;
         /* The padding keeps the tables in line with each other. */
@@ -104,7 +105,7 @@ void top_print_json(struct top_report *report)
     json_t *document = must(json_pack("{sf sb so}", "seconds", report->seconds, "estimated", true,
                                       "total", with_rates(must(json_object()), &report->total)));
     for (const struct ranking *ranking = rankings; ranking < rankings + TOP_TABLES; ranking++) {
-        struct top_tally best = rank(report, ranking);
+        struct top_counts best = rank(report, ranking);
         json_t *rows = must(json_array());
         for (size_t i = 0; i < best.count; i++) {
             char *name = escape_text(best.rows[i].name, ESCAPE_AMBIGUOUS);

@@ -1,7 +1,7 @@
 /* Writes a report of `mcring top` to standard output. Main thread only. */
 #pragma once
 
-#include "cli/top/tally.h"
+#include "cli/top/counts.h"
 
 #define TOP_TABLES 4
 /* The lines of a report that are not a table's rows, with one for the cursor. */
@@ -12,12 +12,12 @@
 struct top_report {
     double seconds;
     struct rates total;
-    struct top_tally keys;
-    struct top_tally prefixes;
+    struct top_counts keys;
+    struct top_counts prefixes;
     size_t limit;      /* of each table's rows */
     size_t name_width; /* a longer key is shortened in a table */
 };
 
-/* Both reorder the tallies. */
+/* Both reorder the counts. */
 void top_print_tables(struct top_report *report);
 void top_print_json(struct top_report *report);

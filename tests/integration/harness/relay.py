@@ -24,6 +24,7 @@ class Relay(Peer):
         self._callers: set[socket.socket] = set()
         self._stalled: set[socket.socket] = set()
         self._trigger: bytes | None = None
+        self._insertion: tuple[bytes, bytes] | None = None
         self._has_carried_stats = False
         self.listen()
 
@@ -43,6 +44,10 @@ class Relay(Peer):
         """Holds the requests of one connection: the next to carry `part`, from there on."""
         with self._changed:
             self._trigger = part
+
+    def insert_before(self, part: bytes, request: bytes) -> None:
+        """Has the server run a `noreply` request before the next one that starts with `part`."""
+        self._insertion = part, request
 
     def interject(self, noise: bytes) -> None:
         """Sends `noise` back along the stalled connections, as if the server had."""
@@ -135,6 +140,9 @@ class Relay(Peer):
                     piece = source.recv(1 << 16)
                 if not self._admit(source, piece, direction) or not piece:
                     break
+                if direction == "requests" and self._insertion and self._insertion[0] in piece:
+                    (part, request), self._insertion = self._insertion, None
+                    piece = piece.replace(part, request + part, 1)
                 sink.sendall(piece)
                 if b"STAT pid " in piece:
                     self._has_carried_stats = True

@@ -1,0 +1,5 @@
+sources += files(
+  'backend.c',
+  'call.c',
+  'get_batch.c',
+)

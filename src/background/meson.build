@@ -1,0 +1,16 @@
+sources += files(
+  'alias.c',
+  'handover_manager.c',
+  'health.c',
+  'identify.c',
+  'job.c',
+  'key_batch.c',
+  'listing.c',
+  'marker.c',
+  'membership.c',
+  'monitor.c',
+  'probe.c',
+  'replay.c',
+  'room.c',
+  'sweep.c',
+)

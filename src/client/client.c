@@ -1,0 +1,188 @@
+#include "client/client.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "net/linger.h"
+
+/* The longest that a reply is kept back, in microseconds. */
+#define GATHERING_MAX 500
+
+static void count_output(struct client *client)
+{
+    counter_add(&client->session.host->counters.bytes_written,
+                client->stream.sent - client->counted_sent);
+    client->counted_sent = client->stream.sent;
+}
+
+/* Returns its socket. */
+static int detach(struct client *client)
+{
+    if (client->stream.error == ENOMEM)
+        session_complain(&client->session, REFUSAL_MEMORY, "out of memory");
+    else if (stream_tls_problem(&client->stream))
+        session_complain(&client->session, REFUSAL_TLS, stream_tls_problem(&client->stream));
+    count_output(client);
+    client->state = CLIENT_CLOSED;
+    task_cancel(&client->session.resume);
+    reply_queue_discard(&client->session.replies);
+    int socket = stream_detach(&client->stream);
+    stream_fail(&client->stream, EPIPE);
+    atomic_fetch_sub(&client->session.host->client_count, 1);
+    return socket;
+}
+
+void client_close(struct client *client)
+{
+    if (client->state != CLIENT_CLOSED)
+        close(detach(client));
+}
+
+void client_free(struct client *client)
+{
+    client_close(client);
+    assert(!client->session.replies.first);
+    task_cancel(&client->stream.task);
+    list_remove(&client->link);
+    free(client);
+}
+
+static void enter(struct client *client, enum client_state state)
+{
+    client->state = state;
+    if (state == CLIENT_READING)
+        stream_set_reading(&client->stream, true);
+    if (state == CLIENT_FINISHING)
+        stream_wake(&client->stream);
+}
+
+static void run_input(struct client *client, struct slice input)
+{
+    static const enum client_state states[] = {
+        [DISPATCH_NEEDS_INPUT] = CLIENT_READING,
+        [DISPATCH_HELD] = CLIENT_HELD,
+        [DISPATCH_ENDED] = CLIENT_FINISHING,
+    };
+    enum dispatch_result result = dispatch_input(&client->dispatch, &client->session, &input);
+    stream_keep(&client->stream, result == DISPATCH_ENDED ? SLICE("") : input,
+                client->session.wanted);
+    enter(client, states[result]);
+}
+
+/* Lets no request start beyond what has arrived. With TLS, that shows only as it is decrypted. */
+__attribute__((noinline)) static void narrow_stop(struct client *client)
+{
+    struct stream *stream = &client->stream;
+    uint64_t end = stream->received + stream_unread(stream);
+    if (end >= client->dispatch.stop_at)
+        return;
+    client->dispatch.stop_at = end;
+    if (client->state == CLIENT_READING)
+        run_input(client, stream_input(stream));
+}
+
+static void on_readable(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct client *client = CONTAINER_OF(argument, struct client, stream);
+    struct stream *stream = &client->stream;
+    /* Most holds end before more arrives, so reading is switched off only when it has to be. */
+    if (client->state != CLIENT_READING) {
+        stream_set_reading(stream, false);
+        return;
+    }
+    uint64_t before = stream->received;
+    struct slice input;
+    enum stream_read result = stream_read(stream, &input);
+    if (result == STREAM_ENDED) {
+        stream_keep(stream, SLICE(""), 0);
+        enter(client, CLIENT_FINISHING);
+    } else if (result == STREAM_MORE) {
+        counter_add(&client->session.host->counters.bytes_read, stream->received - before);
+        run_input(client, input);
+        client->session.host->on_input(client->session.host);
+    }
+    if (client->dispatch.stop_at != UINT64_MAX && client->state < CLIENT_FINISHING)
+        narrow_stop(client);
+}
+
+static void resume(struct task *task)
+{
+    struct client *client = CONTAINER_OF(task, struct client, session.resume);
+    if (client->state == CLIENT_HELD)
+        run_input(client, stream_input(&client->stream));
+}
+
+/* A pipeline's replies come from several servers. A busy worker, whose next turn is near, gathers
+ * them for one write. */
+static bool gathers_replies(struct client *client)
+{
+    if (!client->session.host->is_busy || !reply_queue_is_mid_batch(&client->session.replies))
+        return false;
+    int64_t now = loop_now(client->stream.loop);
+    if (client->send_by == 0)
+        client->send_by = now + GATHERING_MAX;
+    return now < client->send_by;
+}
+
+static void send_replies(struct client *client)
+{
+    if (!reply_queue_is_ripe(&client->session.replies))
+        return;
+    if (gathers_replies(client)) {
+        stream_wake(&client->stream);
+        return;
+    }
+    client->send_by = 0;
+    stream_flush(&client->stream);
+    count_output(client);
+}
+
+static void attend(struct task *task)
+{
+    struct client *client = CONTAINER_OF(task, struct client, stream.task);
+    struct stream *stream = &client->stream;
+    if (client->state != CLIENT_CLOSED)
+        send_replies(client);
+    if (stream->error != 0)
+        client_close(client);
+    else if (client->state == CLIENT_FINISHING && !client->session.replies.first &&
+             stream_is_flushed(stream))
+        linger_close(stream->loop, &client->session.host->lingering, detach(client));
+
+    if (client->state == CLIENT_CLOSED && !client->session.replies.first)
+        client_free(client);
+    else if (list_is_empty(&client->session.resume.link) &&
+             reply_queue_runs_low(&client->session.replies))
+        resume(&client->session.resume);
+}
+
+void client_start(struct client_host *host, int socket, int listener, const struct tls_profile *tls)
+{
+    struct client *client = must_calloc(1, sizeof *client);
+    client->session.host = host;
+    client->session.listener = listener;
+    stream_init(&client->stream, host->router->loop, PHASE_CLIENTS, attend);
+    reply_queue_init(&client->session.replies, &client->stream, &host->windows, &host->counters);
+    dispatch_init(&client->dispatch);
+    task_init(&client->session.resume, resume);
+    list_append(&host->clients, &client->link);
+    stream_open(&client->stream, socket, tls, on_readable);
+}
+
+void client_retire(struct client *client)
+{
+    if (client->state < CLIENT_FINISHING)
+        narrow_stop(client);
+}
+
+size_t client_weight(const struct client *client)
+{
+    if (client->state == CLIENT_CLOSED)
+        return 0;
+    return stream_weight(&client->stream) + client->session.replies.early_bytes +
+           client->session.replies.copied_bytes;
+}

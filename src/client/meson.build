@@ -1,0 +1,10 @@
+sources += files(
+  'client.c',
+  'counters.c',
+  'dispatch.c',
+  'dispatch_binary.c',
+  'reply_queue.c',
+  'sampler.c',
+  'session.c',
+  'stats_reply.c',
+)

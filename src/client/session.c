@@ -1,0 +1,111 @@
+#include "client/session.h"
+
+#include "base/log.h"
+#include "copies/flush.h"
+#include "net/socket.h"
+#include "net/stream.h"
+#include "protocol/dialect.h"
+#include "protocol/reply.h"
+#include "protocol/reserved.h"
+
+#define ERROR_RESERVED "CLIENT_ERROR this key is reserved by mcring\r\n"
+#define ERROR_PARTIAL "SERVER_ERROR not every server was flushed\r\n"
+
+/* Answers a request that no server is to see. A read of mcring's own item misses. */
+__attribute__((noinline)) static void refuse(struct session *session, struct slot *slot,
+                                             const struct request *request)
+{
+    static const struct reply end = {.kind = REPLY_END};
+    bool is_reserved = key_is_reserved(request->key);
+    bool is_read = request->verb->misses & (REPLY_BIT(REPLY_END) | REPLY_BIT(REPLY_EN));
+    if (request->verb->syntax == SYNTAX_KEYS && !request->echo.is_binary) {
+        session->is_get_refused |= !is_reserved;
+        slot->is_get_refused = session->is_get_refused;
+        pool_request_finish(&slot->request, &end);
+        return;
+    }
+    if (!request->noreply && !(is_reserved && is_read))
+        slot_set_verdict(slot, is_reserved ? ERROR_RESERVED : ERROR_UNSUPPORTED);
+    pool_request_finish(&slot->request, NULL);
+}
+
+enum step session_send(struct session *session, const struct request *request, bool ends_get,
+                       const char *verdict)
+{
+    struct router *router = session->host->router;
+    bool is_fetch = request->verb->fetches_value;
+    if (!reply_queue_admits(&session->replies, is_fetch))
+        return STEP_HELD;
+    int pool = server_map_listener_pool(&router->current->map, session->listener);
+    struct pool_target target;
+    enum pool_readiness readiness = POOL_READY;
+    if (pool != SERVER_MAP_POOL_GONE) {
+        readiness =
+            pool_target_find(&target, router, session->listener, pool, request, &session->resume);
+        if (readiness == POOL_WAIT ||
+            (pool_target_may_fetch(&target) && !reply_queue_admits(&session->replies, true)))
+            return STEP_HELD;
+        is_fetch |= pool_target_may_fetch(&target);
+    }
+
+    struct slot *slot = reply_queue_reserve(&session->replies, request, is_fetch);
+    slot->ends_get = ends_get;
+    slot->is_get_refused = session->is_get_refused;
+    if (verdict)
+        slot_set_verdict(slot, verdict);
+    /* However many windows a get takes, it waits for a failed server only once. */
+    int64_t since = request->verb->syntax == SYNTAX_KEYS ? session->get_started : INT64_MAX;
+    if (readiness == POOL_UNSUPPORTED || key_is_reserved(request->key))
+        refuse(session, slot, request);
+    else if (pool != SERVER_MAP_POOL_GONE &&
+             pool_request_send(&slot->request, router, &target, request, since))
+        session->replies.copied_bytes += slot->request.held;
+    else
+        pool_request_finish(&slot->request, NULL);
+    return STEP_DONE;
+}
+
+void session_expect(const struct session *session, struct slice key)
+{
+    const struct server_map *map = &session->host->router->current->map;
+    int pool = server_map_listener_pool(map, session->listener);
+    if (pool != SERVER_MAP_POOL_GONE)
+        ring_set_prefetch(map->ring_set, pool, key);
+}
+
+enum step session_flush(struct session *session, const struct request *request)
+{
+    struct router *router = session->host->router;
+    if (session->replies.first || !reply_queue_admits(&session->replies, false) ||
+        !router_is_settled(router, &session->resume))
+        return STEP_HELD;
+    struct slot *slot = reply_queue_reserve(&session->replies, request, false);
+    if (slot->failure.size > 0)
+        slot->failure = SLICE(ERROR_PARTIAL);
+    session->is_flushing = true;
+    flush_start(router, session->listener, request->exptime, &slot->request.call);
+    return STEP_DONE;
+}
+
+bool session_stats(struct session *session, char text[STATS_SIZE_MAX])
+{
+    if (session->replies.first)
+        return false;
+    struct totals totals;
+    session->host->get_totals(session->host, &totals);
+    stats_reply_write(text, &totals);
+    return true;
+}
+
+const struct config *session_config(const struct session *session)
+{
+    return session->host->router->current->config;
+}
+
+void session_complain(const struct session *session, enum refusal refusal, const char *reason)
+{
+    counter_add(&session->host->counters.refusals[refusal], 1);
+    char peer[SOCKET_ADDRESS_TEXT_SIZE];
+    LOG_LIMITED(LOG_WARNING, "closing client %s: %s",
+                socket_peer(session->replies.stream->socket, peer), reason);
+}

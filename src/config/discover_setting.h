@@ -1,8 +1,0 @@
-/* A server's `discover` and `discover_srv`, which stand in place of its `address`. Any thread. */
-#pragma once
-
-#include "config/setting.h"
-
-/* Each fills the `discovery` of a struct config_server, and the `address` beside it. */
-extern const struct setting_type discover_setting;
-extern const struct setting_type discover_srv_setting;

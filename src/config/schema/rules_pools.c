@@ -1,0 +1,162 @@
+/* A pool's ring and durations, and the same for its `previous`. */
+#include <inttypes.h>
+#include <time.h>
+
+#include "config/schema/rules.h"
+
+/* Returns how many points the pool's ring has. After a mistake, which may hide a weight, it reports
+ * nothing more. */
+static uint64_t check_points(const struct config_pool *pool, const struct node *list,
+                             const struct node *placement, struct report *report)
+{
+    if (!pool->placement.scheme || !placement_has_ring(&pool->placement))
+        return 0;
+    uint64_t total_weight = 0;
+    for (size_t i = 0; i < pool->server_count; i++)
+        total_weight += pool->servers[i].weight;
+    uint64_t total = 0;
+    for (size_t i = 0; i < pool->server_count && total_weight > 0; i++) {
+        const struct config_server *server = &pool->servers[i];
+        uint64_t points = placement_server_points(&pool->placement, server->weight,
+                                                  pool->server_count, total_weight);
+        total += points;
+        if (points > 0 || report->failed)
+            continue;
+        if (placement_uses_weights(&pool->placement))
+            report_warning(report, node_position_of(&list->children[i], "weight"),
+                           "the server " QUOTED " gets no keys, as its share of the weight rounds "
+                           "to no points; raise its weight",
+                           server->address.text);
+        else
+            report_error(report, node_position_of(placement, "points"),
+                         "the ring has no points, as this mode makes them in fours; raise 'points' "
+                         "to at least 4");
+    }
+    return total;
+}
+
+static void warn_of_rollout(const struct config_pool *pool, const struct node *node,
+                            struct report *report)
+{
+    if (pool->rollout > 0 && pool->handover == CONFIG_OFF)
+        report_warning(report, node_position_of(node, "rollout"),
+                       "'rollout' does nothing while 'handover' is off; give that a duration");
+    bool sweep_moves_keys = pool->sweep_after != CONFIG_OFF && pool->sweep_after < pool->handover;
+    if (sweep_moves_keys && pool->sweep_after < pool->rollout && !report->failed)
+        report_warning(
+            report, node_position_of(node, "rollout"),
+            "'rollout' is longer than 'sweep_after', but the sweep has to wait for every "
+            "proxy's rollout to end; make 'sweep_after' as long");
+}
+
+static void check_pools(const struct config *config, const struct node *pools,
+                        struct report *report)
+{
+    uint64_t points = 0;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct node *node = &pools->children[i];
+        rules_check_servers(config, &config->pools[i], node_find(node, "servers"), report);
+        warn_of_rollout(&config->pools[i], node, report);
+        if (points > PLACEMENT_POINTS_MAX)
+            continue;
+        points += check_points(&config->pools[i], node_find(node, "servers"),
+                               node_find(node, "placement"), report);
+        if (points > PLACEMENT_POINTS_MAX)
+            report_error(report, node->key_position,
+                         "pool " QUOTED " brings the rings to %" PRIu64
+                         " points, and the limit is %d; lower 'points' under 'placement', or the "
+                         "weights",
+                         node->key, points, PLACEMENT_POINTS_MAX);
+    }
+}
+
+/* Where the keys were */
+
+static void check_previous_servers(const struct config *config, const struct config_pool *earlier,
+                                   const struct node *list, struct report *report)
+{
+    if (earlier->previous.server_count == 0) {
+        if (list->kind == NODE_EMPTY || (list->kind == NODE_LIST && list->count == 0))
+            report_error(report, list->key_position,
+                         "there are no previous servers; list them, or leave 'servers' out if they "
+                         "are the pool's own");
+        return;
+    }
+    for (size_t i = 0; i < earlier->server_count; i++) {
+        if (earlier->servers[i].discovery != DISCOVERY_NONE)
+            report_error(report, list->children[i].position,
+                         "previous servers cannot be discovered, as DNS has only today's; list "
+                         "them, or leave 'servers' out if they are the pool's own");
+    }
+    rules_check_servers(config, earlier, list, report);
+}
+
+static void warn_of_idle_previous(const struct config_pool *pool, const struct node *block,
+                                  struct report *report)
+{
+    const struct node *until = node_find(block, "until");
+    if (!config_previous_holds(&pool->previous, time(NULL)))
+        report_warning(report, until->position,
+                       "'previous' does nothing, as " QUOTED " has passed; remove the block",
+                       until->text);
+    else if (!pool->previous.has_placement && pool->previous.server_count == 0)
+        report_warning(report, block->key_position,
+                       "'previous' does nothing, as it is the same as the pool; give it the "
+                       "'placement' or the 'servers' that the keys were written by");
+    else if (pool->handover == CONFIG_OFF)
+        report_warning(report, block->key_position,
+                       "'previous' finds no keys while 'handover' is off; give that a duration");
+}
+
+/* Returns how many points its ring has. */
+static uint64_t complete_previous(const struct config *config, struct config_pool *pool,
+                                  const struct node *node, struct report *report)
+{
+    const struct node *block = node_find(node, "previous");
+    if (!block)
+        return 0;
+    const struct node *list = node_find(block, "servers");
+    const struct node *placement = node_find(block, "placement");
+    pool->previous.is_set = true;
+    pool->previous.has_placement = placement != NULL;
+    pool->previous.has_tls = node_find(block, "tls") != NULL;
+    if (pool->previous.has_tls && !list)
+        report_error(
+            report, node_position_of(block, "tls"),
+            "this 'tls' has no servers to apply to; list them under 'previous', or remove it");
+    struct config_pool earlier = config_pool_previous(pool);
+    if (list)
+        check_previous_servers(config, &earlier, list, report);
+    else if (!report->failed)
+        rules_check_distinct(&earlier, node_find(node, "servers"), report);
+    if (report->failed)
+        return 0;
+    warn_of_idle_previous(pool, block, report);
+    return check_points(&earlier, list ? list : node_find(node, "servers"),
+                        placement ? placement : node_find(node, "placement"), report);
+}
+
+static void complete_previous_blocks(struct config *config, const struct node *pools,
+                                     struct report *report)
+{
+    uint64_t points = 0;
+    for (size_t i = 0; i < config->pool_count; i++) {
+        uint64_t more = complete_previous(config, &config->pools[i], &pools->children[i], report);
+        points += more;
+        if (more > 0 && points > PLACEMENT_POINTS_MAX)
+            report_error(report, node_find(&pools->children[i], "previous")->key_position,
+                         "this brings the previous rings to %" PRIu64
+                         " points, and the limit is %d; check 'points' and the weights",
+                         points, PLACEMENT_POINTS_MAX);
+    }
+}
+
+void rules_complete_pools(struct config *config, const struct node *pools, struct report *report)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct node *handover = node_find(&pools->children[i], "handover");
+        config->pools[i].sets_handover = handover && handover->kind != NODE_EMPTY;
+    }
+    check_pools(config, pools, report);
+    complete_previous_blocks(config, pools, report);
+}

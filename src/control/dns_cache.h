@@ -1,0 +1,43 @@
+/* What DNS says of the names in a configuration: servers' host names, the names to discover servers
+ * by, and the targets of their SRV records. Each is looked up at each load and whenever its TTL has
+ * run out, and keeps its last good answer through a failure. The control thread only. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+struct address;
+struct config_server;
+struct dns_cache;
+struct loop;
+struct resolver_answer;
+struct ring_set;
+struct socket_address;
+
+/* `on_news` runs at the end of a turn in which an answer came or a wait ran out. */
+struct dns_cache *dns_cache_new(struct loop *loop, void (*on_news)(void *context), void *context);
+void dns_cache_free(struct dns_cache *cache);
+
+/* Starts to look up the names of a ring set, beside those already known, and with the present
+ * /etc/resolv.conf. */
+void dns_cache_request(struct dns_cache *cache, const struct ring_set *ring_set);
+/* The same for the servers of its `previous` blocks. The next dns_cache_keep_only forgets them. */
+void dns_cache_request_previous(struct dns_cache *cache, const struct ring_set *ring_set);
+/* False while a name that is new has not had its first answer, for up to a second. */
+bool dns_cache_is_ready(const struct dns_cache *cache);
+/* Forgets the names of every other ring set. */
+void dns_cache_keep_only(struct dns_cache *cache, const struct ring_set *ring_set);
+
+/* Whether a server's address has changed since the last time this was asked. */
+bool dns_cache_take_change(struct dns_cache *cache);
+/* For any kind of address. False if it is a name that has not resolved. */
+bool dns_cache_resolve(const struct dns_cache *cache, const struct address *server,
+                       struct socket_address *resolved);
+
+/* Whether the records of a name to discover by have changed since the last time this was asked. */
+bool dns_cache_take_discovery(struct dns_cache *cache);
+/* The last good answer for a `discover` or `discover_srv` entry. It is empty before the first. */
+const struct resolver_answer *dns_cache_records(const struct dns_cache *cache,
+                                                const struct config_server *entry);
+
+uint64_t dns_cache_count_failures(const struct dns_cache *cache);

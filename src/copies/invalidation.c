@@ -1,0 +1,224 @@
+#include "copies/invalidation.h"
+
+#include <sys/param.h>
+
+#include "base/log.h"
+#include "config/config.h"
+#include "server/journal_write.h"
+#include "server/server.h"
+
+/* One key */
+
+void invalidation_call_ended(struct server *server, const struct call *call, enum call_end end)
+{
+    if (!effect_is_write(call->effect))
+        return;
+    if (end == CALL_MAY_RUN)
+        journal_begin_doubt(server->journal, call->key, call->pool);
+    else if (end == CALL_IS_OVER)
+        journal_end_doubt(server->journal, call->key);
+    /* A client that could not replace or remove a value must not see it again. */
+    else if (end == CALL_FAILED || call->effect == EFFECT_OVERWRITE)
+        journal_mark(server->journal, call->key, call->pool);
+}
+
+static void mark(const struct snapshot *snapshot, int endpoint, struct slice key, unsigned pool)
+{
+    journal_mark(snapshot->endpoints[endpoint].server->journal, key, pool);
+}
+
+void invalidation_write_begins(const struct snapshot *snapshot,
+                               const struct destination *destination, struct slice key)
+{
+    for (unsigned i = 0; i < destination->other_count; i++) {
+        if (!destination->others[i].is_readable)
+            mark(snapshot, destination->others[i].endpoint, key, destination->pool);
+    }
+}
+
+void invalidation_key_is_unknown(const struct snapshot *snapshot,
+                                 const struct destination *destination, struct slice key)
+{
+    for (unsigned i = 0; i < destination->other_count; i++)
+        mark(snapshot, destination->others[i].endpoint, key, destination->pool);
+    if (destination->home != SERVER_MAP_NO_ENDPOINT)
+        mark(snapshot, destination->home, key, destination->pool);
+}
+
+void invalidation_copy_is_left(struct server *server, struct slice key, unsigned pool)
+{
+    journal_mark(server->journal, key, pool);
+}
+
+void invalidation_guest_written(struct server *server, struct slice key, unsigned pool,
+                                int listener)
+{
+    journal_add_guest(server->journal, key, pool, listener);
+}
+
+bool invalidation_delete_begins(struct server *server, struct slice key)
+{
+    return journal_note_deleting(server->journal, key);
+}
+
+void invalidation_delete_ended(struct server *server, struct slice key, journal_ticket ticket,
+                               bool is_in_use)
+{
+    journal_note_deleted(server->journal, key, ticket, is_in_use);
+}
+
+/* One server */
+
+void invalidation_server_is_unknown(struct server *server, const char *cause)
+{
+    server->purge_cause = cause;
+    journal_mark_all(server->journal);
+}
+
+void invalidation_flush_missed(struct server *server)
+{
+    invalidation_server_is_unknown(server, "it missed a flush_all");
+    server->owes_flush = true;
+}
+
+void invalidation_flush_ended(struct server *server, journal_ticket ticket, int32_t delay)
+{
+    server->flush_due = effect_expiry(delay);
+    if (delay <= 0 && (server->abilities & IS_CACHE))
+        journal_note_purged(server->journal, ticket);
+}
+
+void invalidation_server_joined(struct server *server, uint64_t cutoff)
+{
+    LOG_LIMITED(LOG_INFO, "server %s may hold items from before it joined; they are not served",
+                server->name);
+    server->purge_cause = "it joined with items";
+    journal_mark_older(server->journal, cutoff);
+}
+
+void invalidation_server_is_clean(struct server *server, journal_ticket ticket)
+{
+    journal_note_purged(server->journal, ticket);
+}
+
+void invalidation_cutoff_found(struct server *server, journal_ticket ticket, uint64_t cas)
+{
+    journal_set_cutoff(server->journal, ticket, cas);
+}
+
+void invalidation_process_replaced(struct server *server)
+{
+    journal_set_cutoff(server->journal, 0, 0);
+}
+
+static void inherit(struct server *server, const struct server *alias)
+{
+    journal_ticket since = server->heir_of == alias ? server->inherited_until : 0;
+    server->heir_of = alias;
+    server->inherited_until = journal_copy(server->journal, alias->journal, since,
+                                           server->cas_offset - alias->cas_offset);
+}
+
+void invalidation_alias_found(struct server *server, const struct server *alias)
+{
+    server->flush_due = MAX(server->flush_due, alias->flush_due);
+    server->owes_flush |= alias->owes_flush;
+    inherit(server, alias);
+}
+
+/* All servers */
+
+/* Journals know pools by their numbers. */
+static bool pools_are_alike(const struct server_map *a, const struct server_map *b)
+{
+    for (size_t i = 0; i < a->config->pool_count && i < b->config->pool_count; i++) {
+        if (strcmp(a->config->pools[i].name, b->config->pools[i].name) != 0)
+            return false;
+    }
+    return server_map_routes_alike(a, b);
+}
+
+static bool owners_are_alike(const struct server_map *before, const struct server_map *after)
+{
+    struct handover handover;
+    handover_init(&handover, before, after, 0);
+    bool are_alike = handover_is_empty(&handover);
+    handover_fini(&handover);
+    return are_alike;
+}
+
+void invalidation_change_begins(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    if (!previous)
+        return;
+    bool owners_change = !owners_are_alike(&previous->map, &snapshot->map);
+    bool pools_change = !pools_are_alike(&previous->map, &snapshot->map);
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        const struct server *server = snapshot->endpoints[i].server;
+        if (server && owners_change)
+            journal_forget_owners(server->journal);
+        if (server && pools_change)
+            journal_forget_pools(server->journal);
+    }
+}
+
+static bool guests_may_have_left(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    for (size_t i = 0; i < previous->endpoint_count; i++) {
+        if (previous->endpoints[i].is_out != snapshot->endpoints[i].is_out)
+            return true;
+    }
+    return snapshot->handover_count > 0 || snapshot->config != previous->config ||
+           !owners_are_alike(&previous->map, &snapshot->map);
+}
+
+struct stand_in {
+    const struct snapshot *snapshot;
+    int endpoint;
+};
+
+static enum journal_guest judge_guest(void *context, struct slice key, int listener)
+{
+    const struct stand_in *stand_in = context;
+    int pool = server_map_listener_pool(&stand_in->snapshot->map, listener);
+    if (pool == SERVER_MAP_POOL_GONE)
+        return JOURNAL_GUEST_HAS_LEFT;
+    struct destination destination;
+    destination_find(&destination, stand_in->snapshot, listener, pool, key);
+    if (destination.home != stand_in->endpoint)
+        return JOURNAL_GUEST_HAS_LEFT;
+    return destination.is_guest ? JOURNAL_GUEST_STAYS : JOURNAL_GUEST_IS_AT_HOME;
+}
+
+/* The journal of an address that is no longer used may have gained keys until now. */
+static void bequeath(const struct snapshot *snapshot, const struct server *server)
+{
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        struct server *alias = snapshot->endpoints[i].server;
+        if (alias && alias->cache == server->cache)
+            inherit(alias, server);
+        if (alias && alias->heir_of == server)
+            alias->heir_of = NULL;
+    }
+}
+
+void invalidation_change_ended(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    if (!previous)
+        return;
+    bool pools_have_changed = !pools_are_alike(&previous->map, &snapshot->map);
+    bool evicts_guests = guests_may_have_left(snapshot, previous);
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        const struct server *server = snapshot->endpoints[i].server;
+        if (!server && i < previous->endpoint_count && previous->endpoints[i].server)
+            bequeath(snapshot, previous->endpoints[i].server);
+        if (!server)
+            continue;
+        if (pools_have_changed)
+            journal_forget_pools(server->journal);
+        journal_judge_guests(server->journal, judge_guest, &(struct stand_in){snapshot, (int)i});
+        /* This comes last, since guests that have yet to be judged may be folded at any time. */
+        if (evicts_guests)
+            journal_evict_folded_guests(server->journal);
+    }
+}

@@ -1,0 +1,50 @@
+/* Decides which copies of keys are stale. Others tell it what has happened, and it alone writes the
+ * servers' journals. Any thread, except where it says otherwise. */
+#pragma once
+
+#include "backend/call.h"
+#include "route/destination.h"
+
+/* One key */
+
+/* A call has had no reply in time. Backends are given this as `on_unanswered`. */
+void invalidation_call_ended(struct server *server, const struct call *call, enum call_end end);
+/* A write is about to be sent. The readable servers have been checked for a copy. */
+void invalidation_write_begins(const struct snapshot *snapshot,
+                               const struct destination *destination, struct slice key);
+/* A set or a delete has failed, or goes ahead without that check. No copy may be used again. */
+void invalidation_key_is_unknown(const struct snapshot *snapshot,
+                                 const struct destination *destination, struct slice key);
+/* The copy on this server had to go, and may still be there. */
+void invalidation_copy_is_left(struct server *server, struct slice key, unsigned pool);
+/* A client of `listener` has written the key on this stand-in. */
+void invalidation_guest_written(struct server *server, struct slice key, unsigned pool,
+                                int listener);
+/* A stale key is about to be deleted and then used. Returns false if it has just become clean. */
+bool invalidation_delete_begins(struct server *server, struct slice key);
+/* That delete has been answered. `ticket` is of the check that found the key stale. */
+void invalidation_delete_ended(struct server *server, struct slice key, journal_ticket ticket,
+                               bool is_in_use);
+
+/* One server. Each `ticket` is from before the event. */
+
+void invalidation_flush_missed(struct server *server);
+void invalidation_flush_ended(struct server *server, journal_ticket ticket, int32_t delay);
+/* Any of its items may be stale. `cause` is a static text for the log. */
+void invalidation_server_is_unknown(struct server *server, const char *cause);
+/* It has joined with items. `cutoff` is the CAS number of its marker, or 0. */
+void invalidation_server_joined(struct server *server, uint64_t cutoff);
+/* It has been purged, or has been seen empty. */
+void invalidation_server_is_clean(struct server *server, journal_ticket ticket);
+/* An item that was stored on it got this CAS number. */
+void invalidation_cutoff_found(struct server *server, journal_ticket ticket, uint64_t cas);
+/* Another process has its address, and counts CAS numbers afresh. */
+void invalidation_process_replaced(struct server *server);
+/* `alias` is another address of the same memcached. The control thread only. */
+void invalidation_alias_found(struct server *server, const struct server *alias);
+
+/* All servers. The control thread only. */
+
+/* Before the snapshot is installed, and once it has settled. `previous` may be NULL. */
+void invalidation_change_begins(const struct snapshot *snapshot, const struct snapshot *previous);
+void invalidation_change_ended(const struct snapshot *snapshot, const struct snapshot *previous);

@@ -1,0 +1,16 @@
+sources += files(
+  'clean.c',
+  'flush.c',
+  'invalidation.c',
+  'key_locks.c',
+  'key_notes.c',
+  'key_op.c',
+  'key_queue.c',
+  'lease.c',
+  'move.c',
+  'pool_request.c',
+  'router.c',
+  'search.c',
+  'slow_request.c',
+  'sweep_key.c',
+)

@@ -1,0 +1,213 @@
+/*   FETCH -> FETCHED -> ADDED -> REMOVED --------------> NEXT_SOURCE -> FETCH, or return
+ *     ^         |         |         +-- it had changed -> UNDONE -> NEXT_SOURCE
+ *     |         |         +-- the home has one too ----> DISCARD -> DISCARDED -> NEXT_SOURCE
+ *     |         v
+ * MAY_COPY <- LEASED   (only in a pool with `rollout`)
+ *
+ * The copy is added at home before it is removed at its source, so a reader always finds one. */
+#include "copies/move.h"
+
+#include <time.h>
+
+#include "config/config.h"
+#include "copies/search.h"
+#include "protocol/reply.h"
+#include "server/server.h"
+
+enum state {
+    FETCH,
+    LEASED,
+    MAY_COPY,
+    FETCHED,
+    ADDED,
+    REMOVED,
+    UNDONE,
+    DISCARD,
+    DISCARDED,
+    NEXT_SOURCE,
+};
+
+static struct move *move_of(const struct key_op *op)
+{
+    return CONTAINER_OF(op->machine, struct move, machine);
+}
+
+static int finish(struct key_op *op, enum move_result result)
+{
+    lease_release(op, &move_of(op)->lease);
+    move_of(op)->result = result;
+    return key_op_return(op);
+}
+
+static int leave_copy(struct key_op *op)
+{
+    key_op_leave_copy(op, move_of(op)->source);
+    move_of(op)->result = MOVE_SOURCE_FAILED;
+    return NEXT_SOURCE;
+}
+
+static int delete_by_cas(struct key_op *op, int endpoint, uint64_t cas, enum state next)
+{
+    struct request request;
+    request_init_delete_by_cas(&request, op->parent->key, cas);
+    return key_op_send(op, endpoint, &request, next);
+}
+
+/* False for an item that is about to expire, or whose state no request can set: one that is marked
+ * stale, or that a client has won the right to fill. */
+static bool describe_copy(struct request *add, struct key_op *op)
+{
+    const struct reply *reply = op->reply;
+    uint64_t flags = 0;
+    uint64_t left = 0;
+    struct slice lifetime = reply_flag(reply, 't');
+    if (reply_flag(reply, 'X').data || reply_flag(reply, 'Z').data ||
+        !slice_to_number(reply_flag(reply, 'f'), UINT32_MAX, &flags))
+        return false;
+    if (!slice_equal(lifetime, SLICE("-1")) &&
+        (!slice_to_number(lifetime, INT32_MAX, &left) || left == 0))
+        return false;
+    if (left > LIFETIME_RELATIVE_MAX)
+        left += (uint64_t)time(NULL);
+    request_init_meta(add, VERB_MS, op->parent->key, "c");
+    add->value = (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
+    /* An item remembers that it was stored under base64, and names itself that way in replies. */
+    add->base64 |= reply_flag(reply, 'b').data && add->key.size <= BINARY_KEY_SIZE_MAX &&
+                   (key_op_server(op, op->destination.home)->abilities & CAN_META);
+    request_add_text(add, 'M', SLICE("E"));
+    request_add_number(add, 'F', flags);
+    request_add_lifetime(add, 'T', left < INT32_MAX ? (int32_t)left : INT32_MAX);
+    key_op_limit_lifetime(op, add);
+    /* Its new home may not have been there for a delayed flush_all. */
+    int64_t reprieve = key_op_server(op, move_of(op)->source)->flush_due - time(NULL);
+    if (reprieve > 0 && reprieve <= LIFETIME_RELATIVE_MAX)
+        effect_limit_lifetime(add, (int32_t)reprieve);
+    return true;
+}
+
+/* The states */
+
+static int fetch(struct key_op *op)
+{
+    struct move *move = move_of(op);
+    move->source = search_next_source(op, &move->other);
+    if (move->source == SERVER_MAP_NO_ENDPOINT)
+        return finish(op, move->result);
+    if (!(key_op_server(op, move->source)->abilities & CAN_TELL_LIFETIME))
+        return finish(op, MOVE_STAYS);
+    if (move->is_expected && !move->may_copy)
+        return lease_take(op, &move->lease, move->source, LEASED);
+    struct request request;
+    request_init_meta(&request, VERB_MG, op->parent->key, "vftcuk");
+    return key_op_send(op, move->source, &request, FETCHED);
+}
+
+static int leased(struct key_op *op)
+{
+    return move_of(op)->lease.is_granted ? MAY_COPY : key_op_retry(op, FETCH, MAY_COPY);
+}
+
+static int may_copy(struct key_op *op)
+{
+    move_of(op)->may_copy = true;
+    return FETCH;
+}
+
+static int fetched(struct key_op *op)
+{
+    struct move *move = move_of(op);
+    if (key_op_has_failed(op) || !key_op_trusts(op, move->source)) {
+        move->result = MOVE_SOURCE_FAILED;
+        return effect_is_write(op->parent->effect) ? leave_copy(op) : NEXT_SOURCE;
+    }
+    if (op->reply->kind != REPLY_VA)
+        return NEXT_SOURCE;
+    if (!move->may_copy)
+        return lease_take(op, &move->lease, move->source, LEASED);
+    struct request add;
+    if (key_op_has_read_old(op) || !describe_copy(&add, op))
+        return DISCARD;
+    move->old_cas = reply_cas(op->reply);
+    return key_op_send(op, op->destination.home, &add, ADDED);
+}
+
+static int added(struct key_op *op)
+{
+    struct move *move = move_of(op);
+    if (key_op_has_failed(op))
+        return finish(op, op->reply ? MOVE_REFUSED : MOVE_HOME_FAILED);
+    if (key_op_has_hit(op)) {
+        move->new_cas = reply_cas(op->reply);
+        return delete_by_cas(op, move->source, move->old_cas, REMOVED);
+    }
+    if (move->conflict == MOVE_KEEPS_BOTH)
+        return finish(op, MOVE_TWICE);
+    if (move->conflict == MOVE_KEEPS_NEITHER)
+        return key_op_delete(op, op->destination.home, DISCARD);
+    return move->conflict == MOVE_WAITS ? key_op_retry(op, FETCH, DISCARD) : DISCARD;
+}
+
+static int removed(struct key_op *op)
+{
+    struct move *move = move_of(op);
+    if (!key_op_has_failed(op) && !key_op_has_hit(op)) {
+        move->result = key_op_has_missed(op) ? MOVE_SOURCE_FAILED : MOVE_STAYS;
+        return delete_by_cas(op, op->destination.home, move->new_cas, UNDONE);
+    }
+    key_op_count(op, OLD_COPY_MOVED);
+    move->result = MOVE_DONE;
+    return key_op_has_hit(op) ? NEXT_SOURCE : leave_copy(op);
+}
+
+static int undone(struct key_op *op)
+{
+    if (key_op_has_failed(op)) {
+        key_op_leave_copy(op, op->destination.home);
+        return finish(op, MOVE_HOME_FAILED);
+    }
+    if (move_of(op)->result == MOVE_STAYS)
+        return finish(op, MOVE_STAYS);
+    /* A deleted key may have been brought back, and added to since. A miss is the lesser harm. */
+    if (key_op_pool(op)->rollout > 0 && !key_op_has_hit(op) && !key_op_has_missed(op))
+        return key_op_delete(op, op->destination.home, UNDONE);
+    return NEXT_SOURCE;
+}
+
+static int discard(struct key_op *op)
+{
+    return key_op_delete(op, move_of(op)->source, DISCARDED);
+}
+
+static int discarded(struct key_op *op)
+{
+    if (key_op_has_hit(op))
+        key_op_count(op, OLD_COPY_DISCARDED);
+    return key_op_has_failed(op) ? leave_copy(op) : NEXT_SOURCE;
+}
+
+/* One copy is enough for a read. A write must leave none behind. */
+static int next_source(struct key_op *op)
+{
+    struct move *move = move_of(op);
+    lease_release(op, &move->lease);
+    move->may_copy = key_op_pool(op)->rollout == 0;
+    move->other++;
+    return move->result == MOVE_DONE && !effect_is_write(op->parent->effect) ? key_op_return(op)
+                                                                             : FETCH;
+}
+
+int move_home(struct key_op *op, struct move *move, int next)
+{
+    static key_op_state *const states[] = {
+        [FETCH] = fetch,         [LEASED] = leased,
+        [MAY_COPY] = may_copy,   [FETCHED] = fetched,
+        [ADDED] = added,         [REMOVED] = removed,
+        [UNDONE] = undone,       [DISCARD] = discard,
+        [DISCARDED] = discarded, [NEXT_SOURCE] = next_source,
+    };
+    move->other = 0;
+    move->lease.reached = 0;
+    move->may_copy = key_op_pool(op)->rollout == 0;
+    move->result = MOVE_NOTHING;
+    return key_op_call(op, &move->machine, states, next);
+}

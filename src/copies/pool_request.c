@@ -1,0 +1,118 @@
+#include "copies/pool_request.h"
+
+#include "backend/backend.h"
+#include "config/config.h"
+#include "copies/slow_request.h"
+#include "protocol/reply.h"
+#include "server/server.h"
+
+static enum outcome outcome_of(const struct verb *verb, const struct reply *reply)
+{
+    if (!reply)
+        return OUTCOME_FAILED;
+    if (verb->hits & REPLY_BIT(reply->kind))
+        return OUTCOME_HIT;
+    if (verb->misses & REPLY_BIT(reply->kind))
+        return OUTCOME_MISS;
+    return reply_is_error(reply) ? OUTCOME_ERROR : OUTCOME_OTHER;
+}
+
+static void count(const struct pool_request *request, const struct reply *reply)
+{
+    const struct verb *verb = request->call.verb;
+    struct server_stats *server = request->server_stats;
+    enum outcome outcome = outcome_of(verb, reply);
+    uint64_t duration = (uint64_t)(loop_now(request->loop) - request->started);
+    counter_add(&request->pool_stats->keys[verb->id][outcome], 1);
+    if (reply)
+        latencies_add(&request->pool_stats->latencies, duration);
+    if (server)
+        counter_add(verb->fetches_value ? &server->reads[outcome] : &server->others[outcome], 1);
+    if (server && reply)
+        latencies_add(&server->latencies, duration);
+}
+
+static void finish(struct call *call, const struct reply *reply)
+{
+    struct pool_request *request = CONTAINER_OF(call, struct pool_request, call);
+    if (request->pool_stats)
+        count(request, reply);
+    request->on_reply(request, reply);
+}
+
+void pool_request_init(struct pool_request *pool_request, struct loop *loop,
+                       const struct verb *verb, struct slice key, const void *caller,
+                       struct pool_stats *stats)
+{
+    pool_request->call.finish = finish;
+    pool_request->call.key = key;
+    pool_request->call.verb = verb;
+    pool_request->call.caller = caller;
+    pool_request->pool_stats = stats;
+    pool_request->server_stats = NULL;
+    pool_request->loop = loop;
+    pool_request->started = loop_now(loop);
+    pool_request->held = 0;
+}
+
+static int64_t timeout_of(const struct router *router, const struct pool_target *target)
+{
+    return router->current->config->pools[target->destination.pool].timeout;
+}
+
+enum pool_readiness pool_target_find(struct pool_target *target, struct router *router,
+                                     int listener, int pool, const struct request *request,
+                                     struct task *waiter)
+{
+    target->listener = listener;
+    if (!router_find(router, listener, pool, request, waiter, &target->destination))
+        return POOL_WAIT;
+    struct backend *backend = target->backend = router_backend(router, target->destination.home);
+    if (!backend)
+        return POOL_READY;
+    if (request->verb->needs && !backend_takes(backend, request))
+        return POOL_UNSUPPORTED;
+    if (backend_may_hold_back(backend, request) &&
+        backend_holds_back(backend, request, timeout_of(router, target), waiter))
+        return POOL_WAIT;
+    return POOL_READY;
+}
+
+/* A key whose owner is out, with no stand-in, is counted as a failure of that owner. */
+static void choose_stats(struct pool_request *request, const struct router *router,
+                         const struct pool_target *target)
+{
+    const struct snapshot *snapshot = router->current;
+    const struct destination *destination = &target->destination;
+    request->pool_stats = &snapshot->pool_stats[destination->pool][router->number];
+    if (destination->is_guest)
+        counter_add(&request->pool_stats->failovers, 1);
+    if (target->backend)
+        request->server_stats = target->backend->stats;
+    else if (destination->owner != SERVER_MAP_NO_ENDPOINT)
+        request->server_stats =
+            &snapshot->endpoints[destination->owner].server->stats[router->number];
+}
+
+bool pool_request_send(struct pool_request *pool_request, struct router *router,
+                       const struct pool_target *target, const struct request *request,
+                       int64_t patient_since)
+{
+    const struct destination *destination = &target->destination;
+    struct backend *backend = target->backend;
+    struct call *call = &pool_request->call;
+    call->effect = effect_of(request);
+    call->pool = destination->pool;
+    if (pool_request->pool_stats)
+        choose_stats(pool_request, router, target);
+    if (backend && backend->timed_out_at > patient_since)
+        return false;
+    if (!slow_request_is_needed(router, destination, call))
+        return backend && backend_submit(backend, call, request, timeout_of(router, target));
+    /* Slow requests that can only fail would pile up behind one another. */
+    if (backend && destination->other_count == 0 && !key_queues_have(&router->queues, call) &&
+        backend_refuses(backend, call))
+        return false;
+    pool_request->held = slow_request_start(router, target->listener, destination, call, request);
+    return pool_request->held > 0;
+}

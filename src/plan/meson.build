@@ -1,0 +1,7 @@
+sources += files(
+  'forecast.c',
+  'movement.c',
+  'plan.c',
+  'shares.c',
+  'survey.c',
+)

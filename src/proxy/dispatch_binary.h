@@ -1,8 +1,0 @@
-/* The part of dispatch.h for a client that speaks the binary protocol. The worker's thread only. */
-#pragma once
-
-#include "base/slice.h"
-#include "proxy/forward.h"
-
-/* Starts the frame at the front of `input`, and leaves its size in the client's `skip`. */
-enum step dispatch_binary(struct client *client, struct slice input);

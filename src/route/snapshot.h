@@ -1,0 +1,81 @@
+/* What workers route by: a server map, the health of its servers, and the earlier server maps whose
+ * servers may still hold keys. The control thread builds it, and after that only `undrained`
+ * changes, so any thread may read it. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/address.h"
+#include "route/handover.h"
+
+struct journal_budget;
+struct stats_book;
+struct tls_profile;
+
+#define SNAPSHOT_HANDOVERS_MAX 256
+
+/* A server keeps its number from one snapshot to the next, and a number is not reused until a
+ * snapshot has gone without it. */
+struct endpoint {
+    struct server *server; /* NULL for an unused number */
+    /* How many routers may still have requests there that the previous snapshot sent. */
+    _Atomic unsigned undrained;
+    bool is_out;
+    bool is_pending;   /* its first probe has not ended, and some requests wait for that */
+    bool has_joined;   /* while it is pending: it may hold old items */
+    bool is_removed;   /* only handovers have it */
+    bool is_listed;    /* by a pool of the present server map, and not as leaving */
+    bool has_stand_in; /* in each such pool */
+    unsigned pool;     /* one of them, or 0 */
+    int64_t timeout;   /* the longest of those pools' */
+    uint64_t identity; /* these three are the server's, when the snapshot was built */
+    uint64_t cache;
+    int64_t replaced_at;
+    struct tls_profile *tls; /* NULL for plain text */
+};
+
+struct snapshot {
+    struct server_map map;
+    const struct config *config;    /* the server map's */
+    int **homes;                    /* its endpoints, without those that are out or leaving */
+    struct pool_stats **pool_stats; /* by pool, then by router */
+    struct endpoint *endpoints;
+    size_t endpoint_count;      /* never less than in the previous snapshot */
+    struct handover *handovers; /* the latest first */
+    size_t handover_count;
+    uint64_t number; /* one more than the previous snapshot's */
+    bool has_pending;
+    bool *repeats; /* by listener: it routes every key as an earlier listener does */
+    struct stats_book *book;
+};
+
+struct snapshot_plan {
+    struct ring_set *ring_set;
+    const struct snapshot *previous; /* or NULL */
+    unsigned router_count;
+    struct stats_book *book;
+    struct journal_budget *budget;
+    const int *listener_pools;
+    size_t listener_count;
+    /* Gives the socket address of a server. False if there is none yet. */
+    bool (*resolve)(void *context, const struct address *server, struct socket_address *resolved);
+    void *context;
+};
+
+struct snapshot *snapshot_new(const struct snapshot_plan *plan);
+/* Before it is shared, and the latest first. Copies `handover`, whose endpoints must be in use in
+ * `previous`. Takes `phases` and `pauses`. */
+void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *previous,
+                           const struct handover *handover, enum handover_phase *phases,
+                           bool *pauses);
+/* Whether two endpoints, of which either may be SERVER_MAP_NO_ENDPOINT, lead to one memcached. */
+static inline bool snapshot_is_same_cache(const struct snapshot *snapshot, int a, int b)
+{
+    return a != SERVER_MAP_NO_ENDPOINT && b != SERVER_MAP_NO_ENDPOINT &&
+           snapshot->endpoints[a].cache == snapshot->endpoints[b].cache;
+}
+/* Freeing NULL does nothing. */
+void snapshot_free(struct snapshot *snapshot);
+/* Whether that endpoint number is in use. `snapshot` may be NULL. */
+bool snapshot_has_endpoint(const struct snapshot *snapshot, size_t number);

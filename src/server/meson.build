@@ -1,0 +1,6 @@
+sources += files(
+  'bitmap.c',
+  'journal.c',
+  'server.c',
+  'stats.c',
+)

@@ -1,0 +1,79 @@
+/* One address of a memcached, however many pools or names lead to it. It outlives the snapshots
+ * that hold it, and only the control thread retains and releases it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/address.h"
+#include "protocol/dialect.h"
+#include "server/stats.h"
+
+struct journal_budget;
+
+/* What workers have to tell the control thread about a server. */
+enum complaint {
+    COMPLAINT_LOCAL = 1,         /* a connection to it was lost, by no fault of its own */
+    COMPLAINT_FAILED = 2,        /* one failed */
+    COMPLAINT_KEEPS_FAILING = 4, /* several did, with no reply between them */
+};
+
+/* The oldest server of the pool that another has joined, by which proxies tell that they mean the
+ * same pool. All 0 if there was none. */
+struct witness {
+    uint64_t address; /* its `cas_offset` */
+    uint64_t identity;
+};
+
+struct server {
+    /* Any thread. */
+    _Atomic unsigned journal_roles; /* of the keys that `journal` has anything to say about */
+    _Atomic unsigned abilities;     /* those of `dialect` */
+    struct journal *journal;
+    uint64_t cas_offset; /* see protocol/cas.h */
+    struct socket_address address;
+    char name[SOCKET_ADDRESS_TEXT_SIZE];
+    _Atomic unsigned complaints;  /* that the control thread has not read */
+    _Atomic bool is_failing;      /* from a worker's failure until a probe is answered */
+    _Atomic int64_t confirmed_at; /* when the last probe that it answered was sent */
+    _Atomic int64_t
+        identified_at; /* the same for a whole probe, or 0 once its connection has ended */
+    _Atomic uint64_t identified_as;  /* `identity`, as of then */
+    _Atomic int64_t answering_since; /* or 0 after a failed probe */
+    _Atomic int64_t flush_due; /* the Unix time of the last delayed flush_all that it agreed to */
+    _Atomic(const char *) refusal;     /* why it has refused a worker's connection, or NULL */
+    _Atomic(const char *) purge_cause; /* NULL stands for a journal that has overflowed */
+    _Atomic bool owes_flush;           /* it has missed a client's flush_all */
+
+    /* The control thread only. */
+    unsigned references;
+    struct dialect dialect;
+    int64_t arrived_at;
+    bool is_pending; /* until its first probe has ended */
+    bool has_joined; /* and the journal has yet to hear of its old items; see background/marker.h */
+    struct witness witness;
+    int64_t marked_at; /* the time in the marker of its join, or 0 */
+    bool is_out;
+    char problem[256]; /* why it last went out */
+    uint64_t outages;
+    uint64_t identity;      /* of its process, or 0 while that is unknown */
+    uint64_t cache;         /* addresses that lead to one memcached share this number */
+    int64_t clock_offset;   /* the seconds by which its clock is ahead */
+    int64_t replaced_at;    /* when another process was last found there, or 0 */
+    int64_t given_up_at;    /* `began` of the latest handover whose keys had to be left on it */
+    uint64_t keys_given_up; /* by the sweep, since it was last listed */
+    const struct server *heir_of; /* the alias whose journal it last copied, or NULL */
+    uint64_t inherited_until;     /* a ticket of that journal */
+    bool is_swept; /* it has left its pools, and holds none of their keys; by handover_manager.c */
+
+    struct server_stats stats[]; /* by router */
+};
+
+struct server *server_new(const struct socket_address *address, unsigned routers,
+                          struct journal_budget *budget);
+/* Its keys could be listed, or that was refused. */
+void server_note_listing(struct server *server, bool is_refused);
+/* Gives it a `cache` that no other server has. */
+void server_renumber(struct server *server);
+struct server *server_retain(struct server *server);
+/* Releasing NULL does nothing. */
+void server_release(struct server *server);

@@ -1,0 +1,5 @@
+sources += files(
+  'memory_limit.c',
+  'poll_delay.c',
+  'workers.c',
+)
