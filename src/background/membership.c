@@ -243,7 +243,7 @@ void membership_review(struct membership *membership, const struct snapshot *sna
                              is_adopted(map, &previous->map, i));
         }
     }
-    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+    for (size_t i = 0; previous && i < previous->endpoint_count; i++) {
         if (snapshot_has_endpoint(previous, i) && !snapshot_has_endpoint(snapshot, i))
             note_departure(membership, previous->endpoints[i].server);
     }

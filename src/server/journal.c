@@ -332,8 +332,10 @@ void journal_mark_older(struct journal *journal, uint64_t cutoff)
 journal_ticket journal_copy(struct journal *journal, struct journal *from, journal_ticket since,
                             uint64_t cas_shift)
 {
-    lock(journal);
-    lock(from);
+    /* Two journals may be copied each way, so they are always locked in the same order. */
+    bool is_first = (uintptr_t)journal < (uintptr_t)from;
+    lock(is_first ? journal : from);
+    lock(is_first ? from : journal);
     journal->pools |= from->pools;
     if ((needs_purge(from) && from->folded > since) || !bitmap_is_empty(&from->guests)) {
         uint64_t cutoff = needs_purge(journal) || from->cutoff == 0 ? 0 : from->cutoff + cas_shift;

@@ -44,7 +44,7 @@ static void no_short_key_stands_for_another_with_another_destination(void **stat
     for (int from = 0; from < 16; from++) {
         struct destination destination = moving(from, 16);
         for (int number = 0; number < 1000; number++) {
-            char key[8];
+            char key[16];
             (void)snprintf(key, sizeof key, "%d", number);
             assert_false(
                 key_notes_has(notes, &snapshot, &destination, slice_of(key), NOTE_MOVED, NOW));
