@@ -106,7 +106,6 @@ static void on_stats(struct probe *probe, const struct reply *reply)
     found->is_empty = items == 0;
     found->identity = reply_identity(reply);
     if (found->identity == 0) {
-
         conclude(found, probe);
         return;
     }

@@ -1,10 +1,7 @@
 """Real clients fill a pool directly. mcring then finds every key, and `detect` finds the scheme."""
 
 import json
-import os
-import shutil
 import subprocess
-from contextlib import ExitStack
 from pathlib import Path
 
 import memcache
@@ -12,9 +9,9 @@ import pylibmc
 import pymemcache
 import pytest
 import yaml
-from harness import PATIENCE, accepts, pool, wait_until
+from harness import PATIENCE, pool
 from harness.needs import require
-from harness.wire import Peer
+from harness.twemproxy import running_twemproxy
 
 SCRIPTS = Path(__file__).with_name("clients")
 KEYS = [f"{kind}:{{{n}}}:{n * n}" for n in range(100) for kind in ("user", "cart", "page")]
@@ -69,23 +66,8 @@ def with_dalli(**options):
 
 def with_twemproxy(**settings):
     def write(rig, servers):
-        front = Peer()
-        front.address = rig.address()
         listed = ["%s:%d:%d" % server for server in servers]
-        path = rig.directory / "nutcracker.yml"
-        main = {"listen": front.address, "servers": listed, **settings}
-        path.write_text(yaml.safe_dump({"main": main}))
-        command = [
-            shutil.which("nutcracker", path=f"{os.environ['PATH']}:/usr/sbin"),
-            f"--conf-file={path}",
-            "--stats-addr=127.0.0.1",
-            f"--stats-port={rig.ports.take()}",
-            f"--pid-file={path}.pid",
-            f"--output={path}.log",
-        ]
-        with subprocess.Popen(command) as process, ExitStack() as cleanup:
-            cleanup.callback(process.kill)
-            wait_until(lambda: accepts(front.address), "twemproxy to listen")
+        with running_twemproxy(rig, listed, **settings) as front:
             front.store({key.encode(): key.encode() for key in KEYS})
 
     return write

@@ -2,13 +2,10 @@
 
 import itertools
 import json
-import os
-import shutil
 import subprocess
 from contextlib import ExitStack, closing
 
 import pytest
-import yaml
 from harness import (
     DIALECTS,
     PATIENCE,
@@ -34,7 +31,7 @@ from harness.resize import (
     numbered,
     resize,
 )
-from harness.wire import Peer
+from harness.twemproxy import running_twemproxy
 
 # The dialects are played in front of a server that is at least this new.
 pytestmark = pytest.mark.needs("1.6.18")
@@ -235,22 +232,7 @@ def test_a_server_that_is_downgraded_does_not_run_a_value(rig, is_used):
 
 @pytest.fixture
 def twemproxy(rig):
-    front = Peer()
-    front.address = rig.address()
-    path = rig.directory / "nutcracker.yml"
-    main = {"listen": front.address, "servers": [f"{rig.memcached().address}:1"]}
-    path.write_text(yaml.safe_dump({"main": main}))
-    command = [
-        shutil.which("nutcracker", path=f"{os.environ['PATH']}:/usr/sbin"),
-        f"--conf-file={path}",
-        "--stats-addr=127.0.0.1",
-        f"--stats-port={rig.ports.take()}",
-        f"--pid-file={path}.pid",
-        f"--output={path}.log",
-    ]
-    with subprocess.Popen(command) as process, ExitStack() as cleanup:
-        cleanup.callback(process.kill)
-        wait_until(lambda: accepts(front.address), "twemproxy to listen")
+    with running_twemproxy(rig, [f"{rig.memcached().address}:1"]) as front:
         yield front
 
 

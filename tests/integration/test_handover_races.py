@@ -28,18 +28,11 @@ def swap(rig):
     return begun(rig)
 
 
-def stop_at(link, part, action):
-    link.stall(part)
-    action()
-    wait_until(lambda: link.is_holding(part), f"{part} on its way")
-    return link
-
-
 def stop_move(swap, step, request=GET):
     """Returns the relay that holds that step of the move which `request` causes."""
     require("delete_by_cas")  # On older servers a move is made of other commands.
     side, part = STEPS[step]
-    return stop_at(getattr(swap, side), part, lambda: swap.client.send(request))
+    return getattr(swap, side).stop_at(part, lambda: swap.client.send(request))
 
 
 def waiting(client, request):
@@ -90,7 +83,7 @@ def test_a_read_that_waited_for_a_move_asks_the_new_owner_again(rig):
 @pytest.mark.threaded
 def test_a_write_waits_for_a_move_of_the_sweep(rig):
     swap = begun(rig)
-    stop_at(swap.new, b"ms k ", lambda: swap.begin(**SWEEPING))
+    swap.new.stop_at(b"ms k ", lambda: swap.begin(**SWEEPING))
     deleted = waiting(swap.client, b"delete k\r\n")
     swap.new.release()
     assert deleted.result(PATIENCE) == b"DELETED\r\n"
@@ -166,7 +159,7 @@ def test_a_move_is_finished_though_its_client_has_gone(swap):
 
 @pytest.mark.needs("delete_by_cas")
 def test_a_write_is_applied_only_once_the_old_copy_is_gone(swap):
-    stop_at(swap.new, b"set k ", lambda: swap.client.send(storage(b"k", b"new")))
+    swap.new.stop_at(b"set k ", lambda: swap.client.send(storage(b"k", b"new")))
     assert swap.copies(b"k")[0] is None
     swap.new.release()
     assert swap.client.reply() == STORED
@@ -233,7 +226,7 @@ def test_a_delete_removes_the_copy_on_every_earlier_owner(rig):
 def test_in_a_rollout_a_write_follows_a_key_that_was_moved_under_it(rig, write, reply):
     require_commands_of(write)
     swap = begun(rig, **ROLLING_OUT)
-    stop_at(swap.old, b"\r\nnew\r\n", lambda: swap.client.send(write))
+    swap.old.stop_at(b"\r\nnew\r\n", lambda: swap.client.send(write))
     swap.old.server.exchange(b"delete k\r\n")
     swap.new.server.store({b"k": b"10"})
     swap.old.release()
@@ -245,7 +238,7 @@ def test_in_a_rollout_a_read_finds_a_key_that_came_home_behind_its_back(rig):
     swap = begun(rig, **ROLLING_OUT)
     swap.old.server.exchange(b"delete k\r\n")
     swap.new.server.store({b"k": b"10"})
-    stop_at(swap.new, GET, lambda: swap.client.send(GET))
+    swap.new.stop_at(GET, lambda: swap.client.send(GET))
     swap.new.server.exchange(b"delete k\r\n")
     swap.old.server.store({b"k": b"11"})
     swap.new.release()

@@ -1,7 +1,7 @@
 """A key that is being handed over behaves as one item, whichever worker or proxy gets a request."""
 
 import pytest
-from harness import PATIENCE, hit, in_background, pool, storage, wait_until, wait_until_steady
+from harness import PATIENCE, hit, in_background, pool, storage, wait_until_steady
 from harness.resize import ROLLING_OUT, lifetime, resize, start
 
 STORED = b"STORED\r\n"
@@ -12,12 +12,6 @@ def identified(proxy, *relays):
     for relay in relays:
         relay.wait_until_identified(proxy)
     return proxy
-
-
-def stop_at(relay, part, client, request):
-    relay.stall(part)
-    client.send(request)
-    wait_until(lambda: relay.is_holding(part), f"{part} on its way")
 
 
 def overlap(relay, client, request):
@@ -40,7 +34,7 @@ def test_a_slow_mover_does_not_bring_back_a_key_that_another_proxy_has_deleted(r
     old, new = (rig.relay(server) for server in rig.servers(2))
     old.server.store({b"k": b"5"})
     slow, quick = (in_pause(rig, old, new).connect() for _ in range(2))
-    stop_at(new, b"ms k ", slow, b"incr k 0\r\n")
+    new.stop_at(b"ms k ", lambda: slow.send(b"incr k 0\r\n"))
 
     deleted = in_background(quick.ask, b"delete k\r\n")
     wait_until_steady(deleted.done, "the delete")
@@ -59,7 +53,7 @@ def test_a_move_does_not_undo_a_touch(rig):
     old.server.exchange(b"set k 0 100 1\r\nA\r\n")
     proxy = in_pause(rig, old, new, threads=2)
     contender, holder = proxy.connect(), proxy.connect()
-    stop_at(new, b"ms k ", contender, storage(b"k", b"B", b"add"))
+    new.stop_at(b"ms k ", lambda: contender.send(storage(b"k", b"B", b"add")))
 
     assert overlap(new, holder, b"touch k 1000\r\n") == b"TOUCHED\r\n"
 
@@ -81,7 +75,7 @@ def test_a_set_of_a_key_that_cannot_be_copied_leaves_no_moment_without_it(rig, a
     resize(proxy, [new])
     identified(proxy, new)
     holder, other = proxy.connect(), proxy.connect()
-    stop_at(new, b"set k ", holder, storage(b"k", b"A"))
+    new.stop_at(b"set k ", lambda: holder.send(storage(b"k", b"A")))
 
     assert overlap(new, other, ask) == reply
 

@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections.abc import Callable
 
 from .proxy import Proxy
 from .waiting import PATIENCE, in_background, wait_until
@@ -44,6 +45,13 @@ class Relay(Peer):
         """Holds the requests of one connection: the next to carry `part`, from there on."""
         with self._changed:
             self._trigger = part
+
+    def stop_at(self, part: bytes, action: Callable[[], object]) -> "Relay":
+        """Runs `action`, and waits until the request with `part` that it causes has stalled."""
+        self.stall(part)
+        action()
+        wait_until(lambda: self.is_holding(part), f"{part!r} on its way")
+        return self
 
     def insert_before(self, part: bytes, request: bytes) -> None:
         """Has the server run a `noreply` request before the next one that starts with `part`."""
