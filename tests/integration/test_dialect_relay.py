@@ -1,7 +1,7 @@
 """The relay that plays other versions of memcached. Each reply here is the real version's."""
 
 import pytest
-from harness import DIALECTS, Client, hit, storage
+from harness import DIALECTS, Client, hit, storage, wait_until
 
 pytestmark = pytest.mark.needs("1.6.18")
 
@@ -53,4 +53,11 @@ def test_a_delete_by_cas_number_fails_on_an_old_version(rig, version, reply):
     ],
 )
 def test_each_version_answers_a_dump_in_its_own_way(rig, version, reply):
-    assert rig.dialect(version).exchange(b"lru_crawler metadump hash\r\n") == reply
+    server = rig.dialect(version)
+
+    def dump():
+        """memcached's own crawl, which it starts by itself, makes it busy for a moment."""
+        answer = server.exchange(b"lru_crawler metadump hash\r\n")
+        return None if answer.startswith(b"BUSY") else answer
+
+    assert wait_until(dump, "the crawler") == reply
