@@ -155,12 +155,19 @@ static bool is_still_in_pool(const struct review *review, const struct handover 
                              struct location at)
 {
     const struct server_map *map = &review->snapshot->map;
-    int pool = config_find_pool(map->config, handover->map.config->pools[at.pool].name);
-    for (size_t i = 0; pool != CONFIG_NO_POOL && i < map->config->pools[pool].server_count; i++) {
-        if (map->endpoints[pool][i] == server_map_endpoint(&handover->map, at))
-            return true;
-    }
-    return false;
+    int pool = server_map_namesake(&handover->map, at.pool, map);
+    return pool != CONFIG_NO_POOL &&
+           server_map_lists(map, (unsigned)pool, server_map_endpoint(&handover->map, at));
+}
+
+/* Whether the other zones of its pool have the keys of that place, and will refill its heirs. */
+static bool has_other_copies(const struct review *review, const struct handover *handover,
+                             struct location at)
+{
+    const struct server_map *map = &review->snapshot->map;
+    int pool = server_map_namesake(&handover->map, at.pool, map);
+    return handover->map.config->pools[at.pool].zone_count > 1 && pool != CONFIG_NO_POOL &&
+           map->config->pools[pool].zone_count > 1;
 }
 
 /* Whether the server's keys are given up in every handover, rather than waited for. */
@@ -223,6 +230,9 @@ static void review_member(const struct review *review, struct handover *handover
                     "another process now has the address of server %s, so nothing more is "
                     "handed over from it",
                     server->name);
+        server->is_swept = true;
+    } else if (server->is_out && !review->snapshot->endpoints[endpoint].server &&
+               has_other_copies(review, handover, at)) {
         server->is_swept = true;
     } else if (phase == HANDOVER_DELETING && !review->snapshot->endpoints[endpoint].server &&
                (server->is_out || sweep_is_refused(review->manager->sweep, endpoint)) &&

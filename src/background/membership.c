@@ -193,7 +193,7 @@ static struct witness find_witness(const struct snapshot *previous, const char *
     int same = config_find_pool(config, pool_name);
     const struct server *oldest = NULL;
     for (size_t i = 0; i < config->pool_count; i++) {
-        if (same != CONFIG_NO_POOL && (int)i != same)
+        if (same != CONFIG_NO_POOL && (int)config_first_zone(config, (unsigned)i) != same)
             continue;
         for (size_t j = 0; j < config->pools[i].server_count; j++) {
             int endpoint = previous->map.endpoints[i][j];
@@ -237,9 +237,11 @@ void membership_review(struct membership *membership, const struct snapshot *sna
             /* Of those that come together, none is a witness for another. */
             server->arrived_at = now;
             server->witness = witness;
+            /* While a name has no answer, the other zones take writes that its server misses. */
+            const struct config_pool *pool = &map->config->pools[i];
             note_arrival(membership, server,
                          !membership->has_any_answered ||
-                             is_awaited(membership, &map->config->pools[i].servers[j]) ||
+                             (!pool->zone && is_awaited(membership, &pool->servers[j])) ||
                              is_adopted(map, &previous->map, i));
         }
     }

@@ -96,12 +96,9 @@ static void on_deletes_end(struct job *job)
 static enum journal_role role_of(const struct replay *replay, struct slice key)
 {
     const struct snapshot *snapshot = replay->router->current;
-    for (int listener = 0; listener < (int)snapshot->map.listener_count; listener++) {
-        int pool = snapshot->map.listener_pools[listener];
-        if (pool == SERVER_MAP_POOL_GONE || snapshot->repeats[listener])
-            continue;
+    SNAPSHOT_EACH_REACH (snapshot, key, reach) {
         struct destination destination;
-        destination_find(&destination, snapshot, listener, pool, key);
+        destination_find(&destination, snapshot, reach.listener, (int)reach.pool, key);
         bool is_own = !destination.is_guest &&
                       snapshot_is_same_cache(snapshot, destination.home, replay->endpoint);
         for (unsigned i = 0; i < destination.other_count; i++)
@@ -122,17 +119,11 @@ struct suspicion {
 /* Returns false if the key is clean in every pool that it may belong to. */
 static bool suspect(const struct replay *replay, struct slice key, struct suspicion *suspicion)
 {
-    const struct server_map *map = &replay->router->current->map;
     suspicion->role = role_of(replay, key);
-    for (size_t i = 0; i < map->listener_count; i++) {
-        int pool = map->listener_pools[i];
-        if (pool == CONFIG_NO_POOL)
-            pool = ring_set_route(map->ring_set, key);
-        if (pool < 0)
-            continue;
-        suspicion->pool = (unsigned)pool;
+    SNAPSHOT_EACH_REACH (replay->router->current, key, reach) {
+        suspicion->pool = reach.pool;
         enum journal_verdict verdict = journal_check(replay->server->journal, key, suspicion->role,
-                                                     JOURNAL_POOL(pool), &suspicion->finding);
+                                                     JOURNAL_POOL(reach.pool), &suspicion->finding);
         if (verdict == JOURNAL_STALE || verdict == JOURNAL_STALE_IF_OLD)
             return true;
     }

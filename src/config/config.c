@@ -8,6 +8,7 @@
 #include "config/schema/rules.h"
 #include "config/schema/schema.h"
 #include "config/yaml/document.h"
+#include "config/zones.h"
 
 static void add_text(struct node *mapping, const char *key, const char *text, const char *origin)
 {
@@ -64,8 +65,10 @@ struct config *config_read(struct node *root, const char *path, struct report *r
     add_default(root, "listen", "MCRING_LISTEN", SCHEMA_DEFAULT_LISTEN);
     add_default(root, "admin", "MCRING_ADMIN", NULL);
     add_default(root, "log_format", "MCRING_LOG_FORMAT", NULL);
+    add_default(root, "zone", "MCRING_ZONE", NULL);
     settings_read(&(struct reader){report, directory, schema, config}, root);
     rules_apply(config, root, report);
+    config_set_drained_apart(config);
     free(directory);
     if (!report->failed)
         return config;
@@ -119,8 +122,10 @@ struct socket_address config_peek_control(const char *path)
 
 void config_free(struct config *config)
 {
-    if (config)
-        settings_fini(schema, config);
+    if (!config)
+        return;
+    config_free_expanded(config);
+    settings_fini(schema, config);
     free(config);
 }
 
@@ -200,6 +205,22 @@ int config_find_pool(const struct config *config, const char *name)
     return CONFIG_NO_POOL;
 }
 
+int config_find_zone(const struct config *config, int first, const char *zone)
+{
+    for (int i = 0; first != CONFIG_NO_POOL && i < (int)config_zone_span(&config->pools[first]);
+         i++) {
+        const char *other = config->pools[first + i].zone;
+        if (zone && other ? strcasecmp(zone, other) == 0 : zone == other)
+            return first + i;
+    }
+    return CONFIG_NO_POOL;
+}
+
+int config_find_namesake(const struct config *config, const struct config_pool *like)
+{
+    return config_find_zone(config, config_find_pool(config, like->name), like->zone);
+}
+
 bool config_has_listener(const struct config *config, int pool)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
@@ -212,6 +233,8 @@ bool config_has_listener(const struct config *config, int pool)
 int config_stand_in_pool(const struct config *config, unsigned pool)
 {
     const struct config_failover *failover = &config->pools[pool].failover;
+    if (config->pools[pool].zone)
+        return CONFIG_NO_POOL;
     if (failover->kind == FAILOVER_SPARE)
         return failover->spare_pool;
     return failover->kind == FAILOVER_NEXT ? (int)pool : CONFIG_NO_POOL;

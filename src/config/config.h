@@ -17,6 +17,7 @@ struct tls_profile;
 #define CONFIG_NO_POOL (-1)
 /* In place of a duration. */
 #define CONFIG_OFF (-1)
+#define CONFIG_ZONES_MAX 8
 
 /* A listener's or a pool's. Any of the texts may be NULL. */
 struct config_tls {
@@ -48,6 +49,7 @@ struct config_server {
     struct address address;
     char *name; /* or NULL */
     unsigned weight;
+    bool drain;
     enum config_discovery discovery;
     const struct config_server *found_by; /* a discovered server's entry; otherwise NULL */
     int64_t left_at; /* when a discovered server went from DNS, by clock_now; otherwise 0 */
@@ -75,10 +77,20 @@ struct config_previous {
     int64_t until;       /* Unix time, in seconds */
 };
 
-struct config_pool {
+struct config_zone {
     char *name;
     struct config_server *servers;
-    size_t server_count; /* 0 only while discovery has found none */
+    size_t server_count;
+};
+
+/* A pool or, in `pools` of struct config, one zone of a pool. A pool's zones follow one another
+ * there, and routes and listeners name the first. */
+struct config_pool {
+    char *name;
+    struct config_server *servers; /* without those that are drained */
+    size_t server_count;           /* 0 only while discovery has found none */
+    struct config_zone *zones;
+    size_t zone_count; /* 0 for a pool without zones */
     struct placement_options placement;
     int64_t timeout; /* durations are in microseconds */
     int64_t discover_grace;
@@ -87,10 +99,28 @@ struct config_pool {
     int64_t handover;
     int64_t sweep_after;
     int64_t rollout;
+    int64_t hedge; /* or CONFIG_OFF */
+    bool ask_other_zones;
     bool sets_handover; /* otherwise `handover` is the default, and only a minimum */
     struct config_previous previous;
     struct config_tls tls;
+
+    /* From config/zones.h. */
+    char *title; /* for the log: its name, with its zone's */
+    char *zone;  /* that name, or NULL */
+    unsigned zone_index;
+    uint64_t zone_seed; /* see route/zone_order.h */
+    bool is_own_zone;   /* the proxy runs in it */
+    size_t position;    /* in `listed_pools` */
+    const struct config_server *drained;
+    size_t drained_count;
 };
+
+/* How many of `pools` the pool takes up. */
+static inline unsigned config_zone_span(const struct config_pool *pool)
+{
+    return pool->zone_count > 0 ? (unsigned)pool->zone_count : 1;
+}
 
 struct config_route {
     char *prefix;
@@ -119,9 +149,13 @@ struct config {
     struct config_limits limits;
     struct config_route *routes;
     size_t route_count;
-    int default_pool; /* CONFIG_NO_POOL only if every listener has its own pool */
-    struct config_pool *pools;
+    int default_pool;                 /* CONFIG_NO_POOL only if every listener has its own pool */
+    char *zone;                       /* where the proxy runs, or NULL */
+    struct config_pool *listed_pools; /* as the file has them */
+    size_t listed_pool_count;
+    struct config_pool *pools; /* with one for each zone */
     size_t pool_count;
+    bool has_zones;
 };
 
 /* Where a configuration comes from: `-c`, or `-s` with its options. */
@@ -171,8 +205,18 @@ struct config_pool config_pool_previous(const struct config_pool *pool);
 /* Whether there is such a block, and a process that starts at that Unix time acts on it. */
 bool config_previous_holds(const struct config_previous *previous, int64_t start);
 
-/* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. */
+/* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. For a pool with zones
+ * it is that of the first. */
 int config_find_pool(const struct config *config, const char *name);
+/* The same for the zone of pool `first` that has this name. NULL names a pool without zones. */
+int config_find_zone(const struct config *config, int first, const char *zone);
+/* The same for the pool and zone that have the names of `like`. */
+int config_find_namesake(const struct config *config, const struct config_pool *like);
+/* The first zone of the pool that `pool` belongs to, or else `pool` itself. */
+static inline unsigned config_first_zone(const struct config *config, unsigned pool)
+{
+    return pool - config->pools[pool].zone_index;
+}
 /* Whether a listener has this pool of its own or, for CONFIG_NO_POOL, follows the routes. */
 bool config_has_listener(const struct config *config, int pool);
 /* The pool whose servers stand in for this one's, which may be itself, or CONFIG_NO_POOL. */

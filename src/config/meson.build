@@ -16,6 +16,7 @@ sources += files(
   'schema/rules_routes.c',
   'schema/rules_servers.c',
   'schema/rules_tls.c',
+  'schema/rules_zones.c',
   'schema/schema.c',
   'schema/scheme_setting.c',
   'schema/setting.c',
@@ -29,4 +30,5 @@ sources += files(
   'yaml/report.c',
   'yaml/syntax.c',
   'yaml/variables.c',
+  'zones.c',
 )

@@ -9,6 +9,11 @@ static void outline_pool(struct config_pool *outline, const struct config_pool *
 {
     *outline = *pool;
     outline->name = must(strdup(pool->name));
+    outline->title = must(strdup(pool->title));
+    outline->zone = pool->zone ? must(strdup(pool->zone)) : NULL;
+    outline->zones = NULL;
+    outline->drained = NULL;
+    outline->drained_count = 0;
     outline->failover.spare = NULL;
     outline->tls = (struct config_tls){0};
     outline->previous =
@@ -25,6 +30,8 @@ struct config *config_outline_new(const struct config *config, const bool *is_ke
 {
     struct config *outline = must_calloc(1, sizeof *outline);
     *outline = *config;
+    outline->zone = NULL;
+    outline->listed_pools = NULL;
     outline->listeners = NULL;
     outline->listener_count = 0;
     outline->routes = must_calloc(config->route_count, sizeof *config->routes);
@@ -43,6 +50,8 @@ void config_outline_free(struct config *outline)
         free(outline->routes[i].prefix);
     for (size_t i = 0; i < outline->pool_count; i++) {
         free(outline->pools[i].name);
+        free(outline->pools[i].title);
+        free(outline->pools[i].zone);
         config_servers_free(outline->pools[i].servers, outline->pools[i].server_count);
     }
     free(outline->routes);

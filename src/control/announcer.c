@@ -22,11 +22,11 @@ static char *describe_start(const struct config *config, unsigned threads)
     char *addresses = NULL;
     for (size_t i = 0; i < config->listener_count; i++)
         addresses = must_list(addresses, config->listeners[i].address.text);
-    char *text =
-        must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
-                    "%u thread%s",
-                    MCRING_VERSION, addresses, servers, servers == 1 ? "" : "s", config->pool_count,
-                    config->pool_count == 1 ? "" : "s", threads, threads == 1 ? "" : "s");
+    char *text = must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
+                             "%u thread%s",
+                             MCRING_VERSION, addresses, servers, servers == 1 ? "" : "s",
+                             config->listed_pool_count, config->listed_pool_count == 1 ? "" : "s",
+                             threads, threads == 1 ? "" : "s");
     free(addresses);
     return text;
 }

@@ -22,9 +22,10 @@ struct draft {
     struct name_index labels;
 };
 
-static const struct config_pool *find_pool(const struct config *config, const char *name)
+static const struct config_pool *find_pool(const struct config *config,
+                                           const struct config_pool *like)
 {
-    int pool = config ? config_find_pool(config, name) : CONFIG_NO_POOL;
+    int pool = config ? config_find_namesake(config, like) : CONFIG_NO_POOL;
     return pool == CONFIG_NO_POOL ? NULL : &config->pools[pool];
 }
 
@@ -81,7 +82,7 @@ static void offer_record(struct draft *draft, const struct config_server *entry,
     if (problem)
         draft->expansion->warn(draft->expansion->context,
                                must_format("pool %s leaves out %s, found at %s: %s",
-                                           draft->pool->name, text, entry->address.host, problem));
+                                           draft->pool->title, text, entry->address.host, problem));
 }
 
 static void offer_records(struct draft *draft, const struct config_server *entry)
@@ -136,7 +137,7 @@ static int compare_servers(const void *left, const void *right)
 static struct ring_set_change gather(struct expansion *expansion, unsigned index, bool follows_dns)
 {
     const struct config_pool *pool = &ring_set_written(expansion->ring_set)->pools[index];
-    struct draft draft = {expansion, pool, .before = find_pool(expansion->before, pool->name)};
+    struct draft draft = {expansion, pool, .before = find_pool(expansion->before, pool)};
     const struct config_server *end = pool->servers + pool->server_count;
     for (const struct config_server *entry = pool->servers; entry < end; entry++) {
         if (entry->discovery != DISCOVERY_NONE)
@@ -192,7 +193,7 @@ static void follow_dns(struct expansion *expansion, struct ring_set_change *kept
                     must_format("pool %s cannot take the %zu servers that DNS gives it: a pool has "
                                 "at most %d, and all rings 1 to %d points; change `points` or the "
                                 "weight",
-                                ring_set_written(expansion->ring_set)->pools[kept->pool].name,
+                                ring_set_written(expansion->ring_set)->pools[kept->pool].title,
                                 fresh.server_count, PLACEMENT_SERVERS_MAX, PLACEMENT_POINTS_MAX));
     config_servers_free(fresh.servers, fresh.server_count);
 }
@@ -293,7 +294,7 @@ static void say(struct summary *summary, const struct config_pool *pool,
         if (!(here & presence_of(&pool->servers[i])) || !(there & elsewhere))
             continue;
         if (count == 0)
-            fprintf(summary->line, "%spool %s: %s %s", summary->has_text ? "; " : "", pool->name,
+            fprintf(summary->line, "%spool %s: %s %s", summary->has_text ? "; " : "", pool->title,
                     verb, text);
         else if (count < NAMED_MAX)
             fprintf(summary->line, ", %s", text);
@@ -312,7 +313,7 @@ char *expansion_describe(const struct config *before, const struct config *after
     struct summary summary = {.line = must(open_memstream(&text, &size))};
     for (size_t i = 0; i < after->pool_count; i++) {
         const struct config_pool *is = &after->pools[i];
-        const struct config_pool *was = find_pool(before, is->name);
+        const struct config_pool *was = find_pool(before, is);
         say(&summary, is, was, "added", PRESENT, ABSENT);
         say(&summary, is, was, "regained", PRESENT, LEAVING);
         say(&summary, is, was, "lost", LEAVING, PRESENT);

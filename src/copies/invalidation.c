@@ -132,7 +132,7 @@ void invalidation_alias_found(struct server *server, const struct server *alias)
 static bool pools_are_alike(const struct server_map *a, const struct server_map *b)
 {
     for (size_t i = 0; i < a->config->pool_count && i < b->config->pool_count; i++) {
-        if (strcmp(a->config->pools[i].name, b->config->pools[i].name) != 0)
+        if (strcmp(a->config->pools[i].title, b->config->pools[i].title) != 0)
             return false;
     }
     return server_map_routes_alike(a, b);

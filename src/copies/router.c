@@ -163,6 +163,14 @@ may_be_in_flight_elsewhere(const struct router *router, int listener, struct sli
         server_map_earlier_listener_pool(&router->previous->map, &router->current->map, listener);
     if (pool == SERVER_MAP_POOL_GONE)
         return false;
+    if (router->current->config->has_zones || router->previous->config->has_zones) {
+        const struct server_map *earlier = &router->previous->map;
+        pool = server_map_counterpart(
+            &router->current->map, destination->pool, earlier,
+            pool == CONFIG_NO_POOL ? ring_set_route(earlier->ring_set, key) : pool);
+        if (pool == CONFIG_NO_POOL)
+            return false;
+    }
     struct destination before;
     destination_find(&before, router->previous, listener, pool, key);
     return before.home != SERVER_MAP_NO_ENDPOINT && !destination_equal(&before, destination) &&

@@ -39,14 +39,25 @@ static void add_other(struct destination *destination, const struct snapshot *sn
     }
 }
 
-struct location destination_in_handover(const struct snapshot *snapshot,
-                                        const struct handover *handover, int listener,
-                                        struct slice key)
+unsigned destination_in_handover(const struct snapshot *snapshot, const struct handover *handover,
+                                 int listener, unsigned pool, struct slice key,
+                                 struct earlier_place *places)
 {
-    int pool = server_map_earlier_listener_pool(&handover->map, &snapshot->map, listener);
-    if (pool == SERVER_MAP_POOL_GONE)
-        return (struct location){0, RING_SET_NO_SERVER};
-    return ring_set_locate(handover->map.ring_set, pool, key);
+    int earlier = server_map_earlier_listener_pool(&handover->map, &snapshot->map, listener);
+    if (earlier == SERVER_MAP_POOL_GONE || handover->phases[pool] == HANDOVER_IGNORED)
+        return 0;
+    if (earlier == CONFIG_NO_POOL)
+        earlier = ring_set_route(handover->map.ring_set, key);
+    struct handover_source sources[CONFIG_ZONES_MAX];
+    unsigned source_count = handover_sources(handover, earlier, &snapshot->map, pool, sources);
+    unsigned count = 0;
+    for (unsigned i = 0; i < source_count; i++) {
+        struct location then = ring_set_locate(handover->map.ring_set, (int)sources[i].pool, key);
+        places[count] = (struct earlier_place){then, server_map_endpoint(&handover->map, then),
+                                               sources[i].is_surplus};
+        count += places[count].endpoint != SERVER_MAP_NO_ENDPOINT;
+    }
+    return count;
 }
 
 /* A server that is leaving its pool still hands its keys over, unless another process has taken its
@@ -59,29 +70,41 @@ static bool can_read_owner(const struct snapshot *snapshot, struct location loca
            (pool->handover != CONFIG_OFF && snapshot->endpoints[owner].replaced_at < left_at);
 }
 
+static void heed_rollout(struct destination *destination, const struct snapshot *snapshot,
+                         const struct handover *handover, const struct earlier_place *place,
+                         int owner)
+{
+    enum handover_phase phase = handover->phases[destination->pool];
+    struct location then = place->location;
+    if (handover->pauses[destination->pool] &&
+        !snapshot_is_same_cache(snapshot, place->endpoint, owner)) {
+        destination->is_disputed = true;
+        destination->stays |= phase == HANDOVER_HOME;
+    }
+    if (phase == HANDOVER_HOME && !snapshot->endpoints[place->endpoint].is_out &&
+        handover->map.config->pools[then.pool].servers[then.server].left_at == 0)
+        destination->home = place->endpoint;
+}
+
 __attribute__((noinline)) static void find_others(struct destination *destination,
                                                   const struct snapshot *snapshot, int listener,
                                                   struct location location, struct slice key)
 {
     int owner = server_map_endpoint(&snapshot->map, location);
-    int earlier[SNAPSHOT_HANDOVERS_MAX];
+    struct other earlier[SNAPSHOT_HANDOVERS_MAX];
+    size_t count = 0;
     for (size_t i = 0; i < snapshot->handover_count; i++) {
         const struct handover *handover = &snapshot->handovers[i];
-        enum handover_phase phase = handover->phases[location.pool];
-        earlier[i] = SERVER_MAP_NO_ENDPOINT;
-        if (phase == HANDOVER_IGNORED)
-            continue;
-        struct location then = destination_in_handover(snapshot, handover, listener, key);
-        earlier[i] = server_map_endpoint(&handover->map, then);
-        if (handover->pauses[location.pool] && earlier[i] != SERVER_MAP_NO_ENDPOINT &&
-            !snapshot_is_same_cache(snapshot, earlier[i], owner)) {
-            destination->is_disputed = true;
-            destination->stays |= phase == HANDOVER_HOME;
+        struct earlier_place places[CONFIG_ZONES_MAX];
+        unsigned found =
+            destination_in_handover(snapshot, handover, listener, location.pool, key, places);
+        for (unsigned j = 0; j < found && count < COUNT_OF(earlier); j++) {
+            bool is_readable = handover_phase_is_readable(handover->phases[location.pool]);
+            earlier[count++] =
+                (struct other){places[j].endpoint, is_readable && !places[j].is_surplus};
+            if (!places[j].is_surplus)
+                heed_rollout(destination, snapshot, handover, &places[j], owner);
         }
-        if (phase == HANDOVER_HOME && earlier[i] != SERVER_MAP_NO_ENDPOINT &&
-            !snapshot->endpoints[earlier[i]].is_out &&
-            handover->map.config->pools[then.pool].servers[then.server].left_at == 0)
-            destination->home = earlier[i];
     }
 
     /* An owner with no address has no journal, so nothing may stand in for it. */
@@ -92,9 +115,8 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
     }
     if (owner != SERVER_MAP_NO_ENDPOINT)
         add_other(destination, snapshot, owner, can_read_owner(snapshot, location, owner));
-    for (size_t i = 0; i < snapshot->handover_count; i++)
-        add_other(destination, snapshot, earlier[i],
-                  handover_phase_is_readable(snapshot->handovers[i].phases[location.pool]));
+    for (size_t i = 0; i < count; i++)
+        add_other(destination, snapshot, earlier[i].endpoint, earlier[i].is_readable);
 }
 
 void destination_find(struct destination *destination, const struct snapshot *snapshot,

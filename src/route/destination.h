@@ -22,7 +22,8 @@ struct destination {
     } others[SNAPSHOT_HANDOVERS_MAX + 1];
 };
 
-/* `listener_pool` is not SERVER_MAP_POOL_GONE. Takes no lock and allocates nothing. */
+/* `listener_pool` is not SERVER_MAP_POOL_GONE. To ask about one zone, give that in its place. Takes
+ * no lock and allocates nothing. */
 void destination_find(struct destination *destination, const struct snapshot *snapshot,
                       int listener, int listener_pool, struct slice key);
 /* Whether a key is handled in the same way under both. */
@@ -36,7 +37,15 @@ static inline enum journal_role destination_role(const struct destination *desti
                                                                   : JOURNAL_AS_OWN;
 }
 
-/* The key's place in a handover's server map, which may have RING_SET_NO_SERVER. */
-struct location destination_in_handover(const struct snapshot *snapshot,
-                                        const struct handover *handover, int listener,
-                                        struct slice key);
+/* A key's place in a handover's server map. */
+struct earlier_place {
+    struct location location;
+    int endpoint;
+    bool is_surplus; /* see struct handover_source */
+};
+
+/* For a key that is now in `pool`. `places` has room for CONFIG_ZONES_MAX. Returns how many there
+ * are, each with an endpoint. */
+unsigned destination_in_handover(const struct snapshot *snapshot, const struct handover *handover,
+                                 int listener, unsigned pool, struct slice key,
+                                 struct earlier_place *places);

@@ -44,10 +44,24 @@ static int find_counterpart(const struct server_map *map, unsigned pool,
                             const struct server_map *other)
 {
     const struct config_pool *config = &map->config->pools[pool];
-    int counterpart = config_find_pool(other->config, config->name);
+    int counterpart = server_map_namesake(map, pool, other);
     if (counterpart == CONFIG_NO_POOL || !places_alike(config, &other->config->pools[counterpart]))
         return CONFIG_NO_POOL;
     return counterpart;
+}
+
+/* The other zones have its keys. Only a server that stays in use has to be swept of them. */
+static void drop_removed_zone(struct handover *handover, unsigned pool,
+                              const struct server_map *next)
+{
+    int *endpoints = handover->map.endpoints[pool];
+    for (size_t i = 0; i < handover->map.config->pools[pool].server_count; i++) {
+        bool stays = false;
+        for (unsigned other = 0; other < next->config->pool_count; other++)
+            stays |= server_map_lists(next, other, endpoints[i]);
+        if (!stays)
+            endpoints[i] = SERVER_MAP_NO_ENDPOINT;
+    }
 }
 
 void handover_init(struct handover *handover, const struct server_map *map,
@@ -57,6 +71,8 @@ void handover_init(struct handover *handover, const struct server_map *map,
     server_map_init_copy(&handover->map, map);
     bool routes_alike = server_map_routes_alike(map, next);
     for (unsigned pool = 0; routes_alike && pool < map->config->pool_count; pool++) {
+        if (map->config->pools[pool].zone && server_map_namesake(map, pool, next) == CONFIG_NO_POOL)
+            drop_removed_zone(handover, pool, next);
         int counterpart = find_counterpart(map, pool, next);
         for (size_t i = 0;
              counterpart != CONFIG_NO_POOL && i < map->config->pools[pool].server_count; i++) {
@@ -113,10 +129,31 @@ bool handover_concerns(const struct handover *handover, const struct server_map 
     if (!server_map_routes_alike(&handover->map, map))
         return true;
     int earlier = config_find_pool(handover->map.config, map->config->pools[pool].name);
+    struct handover_source sources[CONFIG_ZONES_MAX];
+    for (unsigned i = handover_sources(handover, earlier, map, pool, sources); i-- > 0;) {
+        struct location first =
+            handover_next_member(handover, (struct location){sources[i].pool, 0});
+        if (first.server != RING_SET_NO_SERVER && first.pool == sources[i].pool)
+            return true;
+    }
+    return false;
+}
+
+unsigned handover_sources(const struct handover *handover, int earlier,
+                          const struct server_map *map, unsigned pool,
+                          struct handover_source *sources)
+{
     if (earlier == CONFIG_NO_POOL)
-        return false;
-    struct location first = handover_next_member(handover, (struct location){(unsigned)earlier, 0});
-    return first.server != RING_SET_NO_SERVER && first.pool == (unsigned)earlier;
+        return 0;
+    unsigned count = 0;
+    int first = (int)config_first_zone(map->config, pool);
+    for (unsigned i = 0; i < config_zone_span(&handover->map.config->pools[earlier]); i++) {
+        int heir = server_map_counterpart(&handover->map, (unsigned)earlier + i, map, first);
+        if ((heir == CONFIG_NO_POOL ? first : heir) == (int)pool)
+            sources[count++] =
+                (struct handover_source){(unsigned)earlier + i, heir == CONFIG_NO_POOL};
+    }
+    return count;
 }
 
 bool handover_covers(const struct handover *handover, const struct handover *other)
@@ -146,8 +183,8 @@ static int64_t find_until(const struct handover *handover, const struct server_m
     int64_t until = INT64_MAX;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct config_previous *previous = &config->pools[i].previous;
-        if ((is_any || (int)i == same) && config_previous_holds(previous, handover->inherited_at) &&
-            previous->until < until)
+        if ((is_any || (int)config_first_zone(config, (unsigned)i) == same) &&
+            config_previous_holds(previous, handover->inherited_at) && previous->until < until)
             until = previous->until;
     }
     return until == INT64_MAX ? handover->inherited_at : until;

@@ -61,6 +61,18 @@ bool handover_has_member(const struct handover *handover, int endpoint);
 /* Whether keys that are now in `pool` of `map` can have been on its servers. */
 bool handover_concerns(const struct handover *handover, const struct server_map *map,
                        unsigned pool);
+
+/* A pool or a zone of a handover, whose keys concern a present one. */
+struct handover_source {
+    unsigned pool;
+    bool is_surplus; /* a zone that no other follows, so its copies are only deleted */
+};
+
+/* Those among the zones of its pool `earlier`, which may be CONFIG_NO_POOL, for `pool` of `map`.
+ * `sources` has room for CONFIG_ZONES_MAX. Returns how many there are. */
+unsigned handover_sources(const struct handover *handover, int earlier,
+                          const struct server_map *map, unsigned pool,
+                          struct handover_source *sources);
 /* Whether `handover` looks for every key wherever `other` does. */
 bool handover_covers(const struct handover *handover, const struct handover *other);
 

@@ -5,4 +5,5 @@ sources += files(
   'server_map.c',
   'snapshot.c',
   'stray.c',
+  'zone_order.c',
 )

@@ -85,9 +85,10 @@ static bool release(_Atomic unsigned *references)
     return atomic_fetch_sub_explicit(references, 1, memory_order_acq_rel) == 1;
 }
 
-static struct shared_placement *find_namesake(const struct ring_set *donor, const char *name)
+static struct shared_placement *find_namesake(const struct ring_set *donor,
+                                              const struct config_pool *like)
 {
-    int pool = donor ? config_find_pool(&donor->config, name) : CONFIG_NO_POOL;
+    int pool = donor ? config_find_namesake(&donor->config, like) : CONFIG_NO_POOL;
     return pool == CONFIG_NO_POOL ? NULL : donor->parts[pool]->shared;
 }
 
@@ -111,7 +112,7 @@ static struct shared_placement *obtain_placement(const struct config_pool *pool,
         const struct config_server *server = &pool->servers[i];
         servers[i] = (struct placement_server){&server->address, server->name, server->weight};
     }
-    struct shared_placement *shared = find_namesake(donor, pool->name);
+    struct shared_placement *shared = find_namesake(donor, pool);
     if (shared &&
         placement_is_built_from(shared->placement, &pool->placement, servers, pool->server_count))
         retain(&shared->references);

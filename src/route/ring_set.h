@@ -61,8 +61,9 @@ const struct config *ring_set_written(const struct ring_set *ring_set);
 /* NULL for a pool with no servers. */
 const struct placement *ring_set_placement(const struct ring_set *ring_set, unsigned pool);
 
-/* `pool` is a listener's own pool, or CONFIG_NO_POOL to follow the routes, which needs a default
- * pool. This runs for every key of every request: it takes no lock and allocates nothing. */
+/* `pool` is a listener's own pool or a zone, or CONFIG_NO_POOL to follow the routes, which needs a
+ * default pool and leads to a pool's first zone. This runs for every key of every request: it takes
+ * no lock and allocates nothing. */
 struct location ring_set_locate(const struct ring_set *ring_set, int pool, struct slice key);
 /* Makes that quicker for a key that is about to be asked for. */
 void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key);

@@ -15,6 +15,7 @@ void server_map_init(struct server_map *map, struct ring_set *ring_set, const in
         .endpoints = must_calloc(config->pool_count, sizeof(int *)),
         .listener_pools = must_calloc(listener_count, sizeof(int)),
         .listener_count = listener_count,
+        .lineages = must_calloc(config->pool_count, sizeof(uint64_t)),
     };
     for (size_t i = 0; i < listener_count; i++)
         map->listener_pools[i] = listener_pools[i];
@@ -28,6 +29,7 @@ void server_map_init(struct server_map *map, struct ring_set *ring_set, const in
 void server_map_init_copy(struct server_map *map, const struct server_map *original)
 {
     server_map_init(map, original->ring_set, original->listener_pools, original->listener_count);
+    memcpy(map->lineages, original->lineages, map->config->pool_count * sizeof(uint64_t));
     for (size_t pool = 0; pool < map->config->pool_count; pool++)
         memcpy(map->endpoints[pool], original->endpoints[pool],
                map->config->pools[pool].server_count * sizeof(int));
@@ -39,6 +41,7 @@ void server_map_fini(struct server_map *map)
         free(map->endpoints[i]);
     free(map->endpoints);
     free(map->listener_pools);
+    free(map->lineages);
     ring_set_release(map->ring_set);
 }
 
@@ -76,9 +79,95 @@ int server_map_earlier_listener_pool(const struct server_map *earlier, const str
     return pool != CONFIG_NO_POOL ? pool : SERVER_MAP_POOL_GONE;
 }
 
+/* By name, or else by lineage. */
+static int match_zone(const struct server_map *map, unsigned pool, const struct server_map *other,
+                      int first)
+{
+    int named = config_find_zone(other->config, first, map->config->pools[pool].zone);
+    if (named != CONFIG_NO_POOL)
+        return named;
+    int own_first = (int)config_first_zone(map->config, pool);
+    for (int i = first; i < first + (int)config_zone_span(&other->config->pools[first]); i++) {
+        if (other->lineages[i] == map->lineages[pool] &&
+            config_find_zone(map->config, own_first, other->config->pools[i].zone) ==
+                CONFIG_NO_POOL)
+            return i;
+    }
+    return CONFIG_NO_POOL;
+}
+
+int server_map_counterpart(const struct server_map *map, unsigned pool,
+                           const struct server_map *other, int first)
+{
+    if (first == CONFIG_NO_POOL)
+        return CONFIG_NO_POOL;
+    const struct config_pool *own = &map->config->pools[pool];
+    int match = match_zone(map, pool, other, first);
+    if (match != CONFIG_NO_POOL || own->zone_index > 0)
+        return match;
+    /* If two pools have no zone in common, their first zones stand for them. */
+    for (unsigned i = 1; i < config_zone_span(own); i++) {
+        if (match_zone(map, pool + i, other, first) != CONFIG_NO_POOL)
+            return CONFIG_NO_POOL;
+    }
+    return first;
+}
+
+int server_map_namesake(const struct server_map *map, unsigned pool, const struct server_map *other)
+{
+    return server_map_counterpart(map, pool, other,
+                                  config_find_pool(other->config, map->config->pools[pool].name));
+}
+
+bool server_map_lists(const struct server_map *map, unsigned pool, int endpoint)
+{
+    for (size_t i = 0;
+         endpoint != SERVER_MAP_NO_ENDPOINT && i < map->config->pools[pool].server_count; i++) {
+        if (map->endpoints[pool][i] == endpoint)
+            return true;
+    }
+    return false;
+}
+
+/* Of the earlier zones whose names have gone, the first that had one of this zone's servers. */
+static void inherit_by_servers(struct server_map *map, unsigned pool,
+                               const struct server_map *previous, int first)
+{
+    for (int i = first; i < first + (int)config_zone_span(&previous->config->pools[first]); i++) {
+        if (match_zone(previous, (unsigned)i, map, (int)config_first_zone(map->config, pool)) !=
+            CONFIG_NO_POOL)
+            continue;
+        for (size_t j = 0; j < map->config->pools[pool].server_count; j++) {
+            if (server_map_lists(previous, (unsigned)i, map->endpoints[pool][j])) {
+                map->lineages[pool] = previous->lineages[i];
+                return;
+            }
+        }
+    }
+}
+
+void server_map_trace_lineages(struct server_map *map, const struct server_map *previous,
+                               uint64_t serial)
+{
+    const struct config *config = map->config;
+    for (unsigned pool = 0; pool < config->pool_count; pool++)
+        map->lineages[pool] = serial << 16 | pool;
+    for (unsigned pool = 0; previous && pool < config->pool_count; pool++) {
+        int first = config_find_pool(previous->config, config->pools[pool].name);
+        if (first != CONFIG_NO_POOL && match_zone(map, pool, previous, first) == CONFIG_NO_POOL)
+            inherit_by_servers(map, pool, previous, first);
+    }
+    for (unsigned pool = 0; previous && pool < config->pool_count; pool++) {
+        int earlier = server_map_namesake(map, pool, previous);
+        if (earlier != CONFIG_NO_POOL)
+            map->lineages[pool] = previous->lineages[earlier];
+    }
+}
+
 bool server_map_reaches(const struct server_map *map, int listener_pool, unsigned pool)
 {
     const struct config *config = map->config;
+    pool = config_first_zone(config, pool);
     if (listener_pool != CONFIG_NO_POOL)
         return listener_pool == (int)pool;
     for (size_t i = 0; i < config->route_count; i++) {

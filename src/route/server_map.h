@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "route/ring_set.h"
 
@@ -18,6 +19,9 @@ struct server_map {
     int **endpoints;     /* by pool, then by server */
     int *listener_pools; /* a pool, CONFIG_NO_POOL or SERVER_MAP_POOL_GONE for each listener */
     size_t listener_count;
+    /* By pool. A zone keeps its number from map to map, even if it is renamed or was a whole pool.
+     */
+    uint64_t *lineages;
 };
 
 /* Retains `ring_set` and copies `listener_pools`. No server has an endpoint yet. */
@@ -48,6 +52,19 @@ static inline int server_map_endpoint(const struct server_map *map, struct locat
  * pool then too. */
 int server_map_earlier_listener_pool(const struct server_map *earlier, const struct server_map *map,
                                      int listener);
+
+/* Sets `lineages`, once the servers have their endpoints. `previous` may be NULL. `serial` is a
+ * number that no earlier map had. */
+void server_map_trace_lineages(struct server_map *map, const struct server_map *previous,
+                               uint64_t serial);
+/* The zone of the pool `first` of `other`, or that pool itself if it has none, with which `pool`
+ * exchanges keys in a handover. CONFIG_NO_POOL if there is none, or if that is `first`. */
+int server_map_counterpart(const struct server_map *map, unsigned pool,
+                           const struct server_map *other, int first);
+/* The same, in the pool of the same name. */
+int server_map_namesake(const struct server_map *map, unsigned pool,
+                        const struct server_map *other);
+bool server_map_lists(const struct server_map *map, unsigned pool, int endpoint);
 
 /* Whether a client of a listener with the pool `listener_pool` can have keys in `pool`. */
 bool server_map_reaches(const struct server_map *map, int listener_pool, unsigned pool);

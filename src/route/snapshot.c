@@ -170,6 +170,7 @@ static void describe_members(struct snapshot *snapshot, size_t pool, const size_
         endpoint->has_stand_in = (endpoint->has_stand_in || !endpoint->is_listed) &&
                                  spare != CONFIG_NO_POOL && home_counts[spare] > is_among_them;
         endpoint->is_listed = true;
+        endpoint->is_replicated |= config->zone_count > 1;
     }
 }
 
@@ -203,6 +204,8 @@ struct snapshot *snapshot_new(const struct snapshot_plan *plan)
     snapshot->book = plan->book;
     snapshot->number = plan->previous ? plan->previous->number + 1 : 0;
     build_endpoints(snapshot, plan);
+    server_map_trace_lineages(&snapshot->map, plan->previous ? &plan->previous->map : NULL,
+                              snapshot->number);
 
     snapshot->homes = must_calloc(config->pool_count, sizeof(int *));
     snapshot->pool_stats = must_calloc(config->pool_count, sizeof(struct pool_stats *));
@@ -238,6 +241,24 @@ void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *pre
         snapshot->endpoints[number].timeout = previous->endpoints[number].timeout;
         snapshot->endpoints[number].tls = tls_profile_retain(previous->endpoints[number].tls);
     }
+}
+
+bool snapshot_next_reach(const struct snapshot *snapshot, struct slice key, struct reach *reach)
+{
+    const struct config_pool *pools = snapshot->config->pools;
+    if (reach->listener >= 0 && pools[reach->pool].zone_index + 1 < pools[reach->pool].zone_count) {
+        reach->pool++;
+        return true;
+    }
+    while (++reach->listener < (int)snapshot->map.listener_count) {
+        int pool = snapshot->map.listener_pools[reach->listener];
+        if (pool == SERVER_MAP_POOL_GONE || snapshot->repeats[reach->listener])
+            continue;
+        reach->pool =
+            (unsigned)(pool == CONFIG_NO_POOL ? ring_set_route(snapshot->map.ring_set, key) : pool);
+        return true;
+    }
+    return false;
 }
 
 void snapshot_free(struct snapshot *snapshot)

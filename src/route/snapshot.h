@@ -22,14 +22,15 @@ struct endpoint {
     /* How many routers may still have requests there that the previous snapshot sent. */
     _Atomic unsigned undrained;
     bool is_out;
-    bool is_pending;   /* its first probe has not ended, and some requests wait for that */
-    bool has_joined;   /* while it is pending: it may hold old items */
-    bool is_removed;   /* only handovers have it */
-    bool is_listed;    /* by a pool of the present server map, and not as leaving */
-    bool has_stand_in; /* in each such pool */
-    unsigned pool;     /* one of them, or 0 */
-    int64_t timeout;   /* the longest of those pools' */
-    uint64_t identity; /* these three are the server's, when the snapshot was built */
+    bool is_pending;    /* its first probe has not ended, and some requests wait for that */
+    bool has_joined;    /* while it is pending: it may hold old items */
+    bool is_removed;    /* only handovers have it */
+    bool is_listed;     /* by a pool of the present server map, and not as leaving */
+    bool has_stand_in;  /* in each such pool */
+    bool is_replicated; /* one of them has another zone */
+    unsigned pool;      /* one of them, or 0 */
+    int64_t timeout;    /* the longest of those pools' */
+    uint64_t identity;  /* these three are the server's, when the snapshot was built */
     uint64_t cache;
     int64_t replaced_at;
     struct tls_profile *tls; /* NULL for plain text */
@@ -75,6 +76,18 @@ static inline bool snapshot_is_same_cache(const struct snapshot *snapshot, int a
     return a != SERVER_MAP_NO_ENDPOINT && b != SERVER_MAP_NO_ENDPOINT &&
            snapshot->endpoints[a].cache == snapshot->endpoints[b].cache;
 }
+
+/* A pool or a zone in which a listener's clients have some key. */
+struct reach {
+    int listener;
+    unsigned pool;
+};
+
+/* Visits each of those for a key. A server does not say which listener's client stored one. */
+#define SNAPSHOT_EACH_REACH(snapshot, key, reach)                                                  \
+    for (struct reach reach = {.listener = -1}; snapshot_next_reach(snapshot, key, &(reach));)
+bool snapshot_next_reach(const struct snapshot *snapshot, struct slice key, struct reach *reach);
+
 /* Freeing NULL does nothing. */
 void snapshot_free(struct snapshot *snapshot);
 /* Whether that endpoint number is in use. `snapshot` may be NULL. */

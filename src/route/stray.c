@@ -1,5 +1,7 @@
 #include "route/stray.h"
 
+#include "config/config.h"
+
 static enum stray_fate fate_in(const struct snapshot *snapshot, enum handover_phase phase,
                                const struct destination *destination, int endpoint)
 {
@@ -29,30 +31,39 @@ static void consider(struct stray *stray, const struct handover *handover,
     }
 }
 
+/* Returns false if the server is the key's owner in that pool. */
+static bool judge_in(struct stray *stray, const struct snapshot *snapshot, int endpoint,
+                     struct reach reach, struct slice key)
+{
+    struct destination destination;
+    destination_find(&destination, snapshot, reach.listener, (int)reach.pool, key);
+    if (snapshot_is_same_cache(snapshot, destination.owner, endpoint))
+        return false;
+    for (size_t i = 0; i < snapshot->handover_count; i++) {
+        const struct handover *handover = &snapshot->handovers[i];
+        struct earlier_place places[CONFIG_ZONES_MAX];
+        unsigned count =
+            destination_in_handover(snapshot, handover, reach.listener, reach.pool, key, places);
+        for (const struct earlier_place *place = places; place < places + count; place++) {
+            enum handover_phase phase = handover->phases[reach.pool];
+            if (place->is_surplus && phase == HANDOVER_SWEEPING)
+                phase = HANDOVER_DELETING;
+            if (place->endpoint == endpoint)
+                consider(stray, handover, &destination,
+                         fate_in(snapshot, phase, &destination, endpoint));
+        }
+    }
+    return true;
+}
+
 void stray_judge(struct stray *stray, const struct snapshot *snapshot, int endpoint,
                  struct slice key)
 {
-    const struct server_map *map = &snapshot->map;
     stray->fate = STRAY_NOT;
-    for (int listener = 0; listener < (int)map->listener_count; listener++) {
-        int pool = map->listener_pools[listener];
-        if (pool == SERVER_MAP_POOL_GONE || snapshot->repeats[listener])
-            continue;
-        struct destination destination;
-        destination_find(&destination, snapshot, listener, pool, key);
-        if (snapshot_is_same_cache(snapshot, destination.owner, endpoint)) {
+    SNAPSHOT_EACH_REACH (snapshot, key, reach) {
+        if (!judge_in(stray, snapshot, endpoint, reach, key)) {
             stray->fate = STRAY_NOT;
             return;
-        }
-        for (size_t i = 0; i < snapshot->handover_count; i++) {
-            const struct handover *handover = &snapshot->handovers[i];
-            enum handover_phase phase = handover->phases[destination.pool];
-            if (phase != HANDOVER_IGNORED &&
-                server_map_endpoint(&handover->map,
-                                    destination_in_handover(snapshot, handover, listener, key)) ==
-                    endpoint)
-                consider(stray, handover, &destination,
-                         fate_in(snapshot, phase, &destination, endpoint));
         }
     }
 }

@@ -11,10 +11,18 @@ static void warn_above_memory(const struct config *config, const struct node *ro
                        key);
 }
 
+const struct node *rules_servers_node(const struct node *pools, const struct config_pool *pool)
+{
+    const struct node *node = &pools->children[pool->position];
+    return node_find(pool->zone ? &node_find(node, "zones")->children[pool->zone_index] : node,
+                     "servers");
+}
+
 void rules_apply(struct config *config, const struct node *root, struct report *report)
 {
     rules_check_listeners(config, root, report);
     rules_complete_pools(config, node_find(root, "pools"), report);
+    rules_complete_zones(config, root, report);
     rules_check_tls(config, node_find(root, "pools"), report);
     rules_complete_routes(config, root, report);
     warn_above_memory(config, root, "value", config->limits.value, report);

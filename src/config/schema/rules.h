@@ -13,8 +13,11 @@ void rules_check_listeners(const struct config *config, const struct node *root,
                            struct report *report);
 void rules_complete_pools(struct config *config, const struct node *pools, struct report *report);
 void rules_check_tls(const struct config *config, const struct node *pools, struct report *report);
+void rules_complete_zones(struct config *config, const struct node *root, struct report *report);
 void rules_complete_routes(struct config *config, const struct node *root, struct report *report);
 
+/* The list that the servers of a pool or a zone were read from. `pools` is that setting's node. */
+const struct node *rules_servers_node(const struct node *pools, const struct config_pool *pool);
 /* For a pool whose servers were read from `list`. The first includes the second. */
 void rules_check_servers(const struct config *config, const struct config_pool *pool,
                          const struct node *list, struct report *report);

@@ -54,13 +54,13 @@ static void check_pools(const struct config *config, const struct node *pools,
 {
     uint64_t points = 0;
     for (size_t i = 0; i < config->pool_count; i++) {
-        const struct node *node = &pools->children[i];
-        rules_check_servers(config, &config->pools[i], node_find(node, "servers"), report);
+        const struct node *node = &pools->children[config->pools[i].position];
+        const struct node *list = rules_servers_node(pools, &config->pools[i]);
+        rules_check_servers(config, &config->pools[i], list, report);
         warn_of_rollout(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;
-        points += check_points(&config->pools[i], node_find(node, "servers"),
-                               node_find(node, "placement"), report);
+        points += check_points(&config->pools[i], list, node_find(node, "placement"), report);
         if (points > PLACEMENT_POINTS_MAX)
             report_error(report, node->key_position,
                          "pool " QUOTED " brings the rings to %" PRIu64
@@ -83,6 +83,9 @@ static void check_previous_servers(const struct config *config, const struct con
         return;
     }
     for (size_t i = 0; i < earlier->server_count; i++) {
+        if (earlier->servers[i].drain)
+            report_error(report, node_position_of(&list->children[i], "drain"),
+                         "a previous server hands its keys over anyway; remove 'drain'");
         if (earlier->servers[i].discovery != DISCOVERY_NONE)
             report_error(report, list->children[i].position,
                          "previous servers cannot be discovered, as DNS has only today's; list "
@@ -110,8 +113,9 @@ static void warn_of_idle_previous(const struct config_pool *pool, const struct n
 
 /* Returns how many points its ring has. */
 static uint64_t complete_previous(const struct config *config, struct config_pool *pool,
-                                  const struct node *node, struct report *report)
+                                  const struct node *pools, struct report *report)
 {
+    const struct node *node = &pools->children[pool->position];
     const struct node *block = node_find(node, "previous");
     if (!block)
         return 0;
@@ -128,11 +132,11 @@ static uint64_t complete_previous(const struct config *config, struct config_poo
     if (list)
         check_previous_servers(config, &earlier, list, report);
     else if (!report->failed)
-        rules_check_distinct(&earlier, node_find(node, "servers"), report);
+        rules_check_distinct(&earlier, rules_servers_node(pools, pool), report);
     if (report->failed)
         return 0;
     warn_of_idle_previous(pool, block, report);
-    return check_points(&earlier, list ? list : node_find(node, "servers"),
+    return check_points(&earlier, list ? list : rules_servers_node(pools, pool),
                         placement ? placement : node_find(node, "placement"), report);
 }
 
@@ -141,20 +145,23 @@ static void complete_previous_blocks(struct config *config, const struct node *p
 {
     uint64_t points = 0;
     for (size_t i = 0; i < config->pool_count; i++) {
-        uint64_t more = complete_previous(config, &config->pools[i], &pools->children[i], report);
+        uint64_t more = complete_previous(config, &config->pools[i], pools, report);
         points += more;
         if (more > 0 && points > PLACEMENT_POINTS_MAX)
-            report_error(report, node_find(&pools->children[i], "previous")->key_position,
-                         "this brings the previous rings to %" PRIu64
-                         " points, and the limit is %d; check 'points' and the weights",
-                         points, PLACEMENT_POINTS_MAX);
+            report_error(
+                report,
+                node_find(&pools->children[config->pools[i].position], "previous")->key_position,
+                "this brings the previous rings to %" PRIu64
+                " points, and the limit is %d; check 'points' and the weights",
+                points, PLACEMENT_POINTS_MAX);
     }
 }
 
 void rules_complete_pools(struct config *config, const struct node *pools, struct report *report)
 {
     for (size_t i = 0; i < config->pool_count; i++) {
-        const struct node *handover = node_find(&pools->children[i], "handover");
+        const struct node *handover =
+            node_find(&pools->children[config->pools[i].position], "handover");
         config->pools[i].sets_handover = handover && handover->kind != NODE_EMPTY;
     }
     check_pools(config, pools, report);

@@ -9,13 +9,17 @@ static void find_spares(struct config *config, const struct node *pools, struct 
         struct config_failover *failover = &config->pools[i].failover;
         if (!failover->spare)
             continue;
-        struct position position =
-            node_position_of(node_find(&pools->children[i], "failover"), "pool");
+        struct position position = node_position_of(
+            node_find(&pools->children[config->pools[i].position], "failover"), "pool");
         failover->spare_pool = schema_find_pool(config, failover->spare, position, report);
         if (failover->spare_pool == (int)i)
             report_error(report, position,
                          "a pool cannot be its own spare; write failover: next to use its other "
                          "servers");
+        else if (failover->spare_pool != CONFIG_NO_POOL && config->pools[failover->spare_pool].zone)
+            report_error(report, position,
+                         "a pool with zones cannot be a spare; name one without, or write "
+                         "failover: next");
     }
 }
 
@@ -67,10 +71,10 @@ static bool follows_routes(const struct config *config)
 /* The only pool, or the only one that no route, listener or failover names. */
 static int infer_default_pool(const struct config *config)
 {
-    int found = config->pool_count == 1 ? 0 : CONFIG_NO_POOL;
+    int found = config->listed_pool_count == 1 ? 0 : CONFIG_NO_POOL;
     size_t unnamed = 0;
     for (int pool = 0; pool < (int)config->pool_count; pool++) {
-        if (!is_named(config, pool) && unnamed++ == 0)
+        if (config->pools[pool].zone_index == 0 && !is_named(config, pool) && unnamed++ == 0)
             found = pool;
     }
     return unnamed > 1 ? CONFIG_NO_POOL : found;
@@ -114,11 +118,13 @@ static void warn_of_unused(const struct config *config, const struct node *root,
                        "the routes are unused, since every listener has its own pool; remove them, "
                        "or add a listener with no pool");
     for (int pool = 0; pool < (int)config->pool_count; pool++) {
-        if (!is_named(config, pool) && !(routed && pool == config->default_pool))
-            report_warning(report, node_find(root, "pools")->children[pool].key_position,
-                           "no key can reach pool " QUOTED
-                           "; name it in a route or a listener, or remove it",
-                           config->pools[pool].name);
+        if (config->pools[pool].zone_index == 0 && !is_named(config, pool) &&
+            !(routed && pool == config->default_pool))
+            report_warning(
+                report,
+                node_find(root, "pools")->children[config->pools[pool].position].key_position,
+                "no key can reach pool " QUOTED "; name it in a route or a listener, or remove it",
+                config->pools[pool].name);
     }
 }
 

@@ -46,8 +46,8 @@ void rules_check_tls(const struct config *config, const struct node *pools, stru
 {
     struct tls_check check = {.config = config, .report = report};
     for (size_t i = 0; i < config->pool_count; i++) {
-        const struct node *node = &pools->children[i];
-        check_list(&check, 2 * i, node_find(node, "servers"));
+        const struct node *node = &pools->children[config->pools[i].position];
+        check_list(&check, 2 * i, rules_servers_node(pools, &config->pools[i]));
         check_list(&check, 2 * i + 1, node_find(node_find(node, "previous"), "servers"));
     }
     name_index_fini(&check.addresses);

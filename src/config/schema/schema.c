@@ -15,6 +15,7 @@
 #include "config/schema/tls_setting.h"
 #include "config/schema/values.h"
 #include "config/yaml/hint.h"
+#include "config/zones.h"
 
 #define NAME_SIZE_MAX 250
 #define DAY (86400 * SECOND)
@@ -32,9 +33,9 @@ int schema_find_pool(const struct config *config, const char *name, struct posit
     if (pool != CONFIG_NO_POOL || config->pool_count == 0)
         return pool;
     struct hint hint = {.word = name};
-    for (size_t i = 0; i < config->pool_count; i++) {
-        if (config->pools[i].name)
-            hint_offer(&hint, config->pools[i].name);
+    for (size_t i = 0; i < config->listed_pool_count; i++) {
+        if (config->listed_pools[i].name)
+            hint_offer(&hint, config->listed_pools[i].name);
     }
     char *remedy = hint_finish(&hint);
     report_error(report, position, "unknown pool " QUOTED "; %s", name, remedy);
@@ -60,6 +61,11 @@ static char *describe_pool_index(const void *value, const void *root)
 static const struct setting_type pool_index = {
     .init = init_pool_index, .read = read_pool_index, .describe_in = describe_pool_index};
 
+static void complete_pools(void *config)
+{
+    config_expand_zones(config);
+}
+
 /* clang-format off */
 
 static const struct setting server_settings[] = {
@@ -69,6 +75,8 @@ static const struct setting server_settings[] = {
      .example = "cache-1", .max = NAME_SIZE_MAX},
     {"weight", VALUE_UNSIGNED(config_server, weight),
      .fallback = "1", .min = 1, .max = PLACEMENT_WEIGHT_MAX},
+    {"drain", VALUE_FLAG(config_server, drain),
+     .fallback = "false"},
     {"discover", &discover_setting, offsetof(struct config_server, discovery),
      .example = "memcached.example:11211", .is_alternative = true},
     {"discover_srv", &discover_srv_setting, offsetof(struct config_server, discovery),
@@ -96,6 +104,19 @@ static const struct setting previous_settings[] = {
 static const struct setting_type previous = {
     SETTING_SECTION, .members = previous_settings, .is_optional = true};
 
+static const struct setting zone_settings[] = {
+    {"name", VALUE_NAME(config_zone, name),
+     .example = "a", .max = NAME_SIZE_MAX},
+    {"servers", &servers, offsetof(struct config_zone, servers),
+     offsetof(struct config_zone, server_count),
+     .example = "[127.0.0.1:11301]", .required = true, .max = PLACEMENT_SERVERS_MAX},
+    {0},
+};
+
+static const struct setting_type zones = {
+    SETTING_NAMED, .members = zone_settings, .item_size = sizeof(struct config_zone),
+    .noun = "zone"};
+
 static const struct setting pool_settings[] = {
     {"name", VALUE_NAME(config_pool, name),
      .example = "main", .max = NAME_SIZE_MAX},
@@ -122,12 +143,19 @@ static const struct setting pool_settings[] = {
      .fallback = "60s", .max = DAY},
     {"tls", &pool_tls_setting, offsetof(struct config_pool, tls),
      .example = "{ca: ca.pem}"},
+    {"zones", &zones, offsetof(struct config_pool, zones), offsetof(struct config_pool, zone_count),
+     .example = "{a: {servers: [127.0.0.1:11301]}, b: {servers: [127.0.0.1:11302]}}",
+     .is_alternative = true, .max = CONFIG_ZONES_MAX},
+    {"hedge", VALUE_DURATION_OR_OFF(config_pool, hedge),
+     .fallback = "20ms", .min = MILLISECOND, .max = 3600 * SECOND},
+    {"ask_other_zones", VALUE_FLAG(config_pool, ask_other_zones),
+     .fallback = "true"},
     {0},
 };
 
 static const struct setting_type pools = {
     SETTING_NAMED, .members = pool_settings, .item_size = sizeof(struct config_pool),
-    .noun = "pool"};
+    .noun = "pool", .complete = complete_pools};
 
 static const struct setting listener_settings[] = {
     {"address", &address_to_bind, offsetof(struct config_listener, address),
@@ -177,7 +205,8 @@ static const struct setting_type limits = {SETTING_SECTION, .members = limit_set
 
 /* Pools come first because other settings name them. */
 const struct setting schema[] = {
-    {"pools", &pools, offsetof(struct config, pools), offsetof(struct config, pool_count),
+    {"pools", &pools, offsetof(struct config, listed_pools),
+     offsetof(struct config, listed_pool_count),
      .example = "{main: {servers: [127.0.0.1:11301]}}", .required = true, .max = 1000},
     {"listen", &listeners, offsetof(struct config, listeners),
      offsetof(struct config, listener_count),
@@ -186,6 +215,8 @@ const struct setting schema[] = {
      .example = "[{prefix: \"session:\", pool: sessions}]", .max = 10000},
     {"default_pool", &pool_index, offsetof(struct config, default_pool),
      .example = "main"},
+    {"zone", VALUE_NAME(config, zone),
+     .example = "a", .max = NAME_SIZE_MAX},
     {"threads", VALUE_OR_AUTO(config, threads),
      .fallback = "auto", .needs_restart = true, .min = 1, .max = 64},
     {"admin", &address_of_admin, offsetof(struct config, admin),

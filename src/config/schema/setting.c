@@ -102,6 +102,8 @@ static void read_items(struct reader *reader, const struct setting *setting, str
         *(size_t *)((char *)parent + setting->count_offset) = node->count;
         for (size_t i = 0; i < node->count; i++)
             read_item(reader, setting, &node->children[i], setting_item(setting, parent, i));
+        if (type->complete)
+            type->complete(parent);
     }
 }
 

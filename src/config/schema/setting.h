@@ -62,6 +62,9 @@ struct setting_type {
     /* Keys that other programs have for the parts of such a value. NULL, or ends with NULL. */
     const char *const *part_keys;
 
+    /* For a list: runs once its items have been read, with the struct that holds it. Or NULL. */
+    void (*complete)(void *parent);
+
     const struct setting *members; /* the first identifies an item */
     size_t item_size;
     const char *noun;   /* what one item is called */

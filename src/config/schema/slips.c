@@ -125,7 +125,7 @@ void slips_refuse_split_address(struct reader *reader, const struct setting *mem
 static bool is_outdented(const struct setting *members, const struct node *entry)
 {
     for (const struct setting *member = members; member->key; member++) {
-        if (member->required && node_find(entry, member->key))
+        if ((member->required || member->is_alternative) && node_find(entry, member->key))
             return false;
     }
     return setting_find(members, entry->key) != NULL;
