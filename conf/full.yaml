@@ -17,7 +17,7 @@ listen:
 
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
-# control: /run/mcring/control.sock   # for `mcring top`, which shows keys; default: off
+# control: /run/mcring/control.sock   # for `mcring status`, `wait` and `top`; default: off
 # resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
 watch: false                          # true also reloads when this file's content changes
 allow_flush: true                     # false refuses flush_all

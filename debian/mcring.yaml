@@ -3,7 +3,7 @@
 # Whoever can connect can read and change every key. Debian's memcached has port 11211.
 listen: 127.0.0.1:11210
 
-# For `mcring top`, as root.
+# For `mcring status`, `wait` and `top`, as root.
 control: /run/mcring/control.sock
 
 # Metrics and the status page.

@@ -11,7 +11,6 @@
 #include <stdlib.h>
 
 #include "admin/pages.h"
-#include "admin/share_cache.h"
 #include "admin/status.h"
 #include "base/alloc.h"
 #include "base/clock.h"
@@ -44,7 +43,6 @@ struct admin {
     struct evhttp_bound_socket *bound; /* NULL while it does not listen */
     struct socket_address address;
     struct event *tick;
-    struct share_cache *shares;
     struct http_client clients[ADMIN_CLIENTS_MAX];
     struct status *(*gather)(void *context);
     void *context;
@@ -187,7 +185,6 @@ static int write_answer(struct admin *admin, struct evhttp_request *request, FIL
         free(policy);
     }
     struct status *status = admin->gather(admin->context);
-    status->shares = admin->shares;
     page->write(out, status);
     int code = !page->is_ok || page->is_ok(status) ? HTTP_OK : HTTP_SERVUNAVAIL;
     status_free(status);
@@ -287,7 +284,6 @@ struct admin *admin_new(struct loop *loop, struct status *(*gather)(void *contex
 {
     struct admin *admin = must_calloc(1, sizeof *admin);
     *admin = (struct admin){.loop = loop, .gather = gather, .context = context};
-    admin->shares = share_cache_new();
     admin->tick = must(evtimer_new(loop->base, on_tick, admin));
     for (struct http_client *client = admin->clients; client < admin->clients + ADMIN_CLIENTS_MAX;
          client++) {
@@ -314,6 +310,5 @@ void admin_free(struct admin *admin)
         event_free(admin->clients[i].dismissal);
     }
     event_free(admin->tick);
-    share_cache_free(admin->shares);
     free(admin);
 }

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "admin/caller.h"
 #include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/log.h"
@@ -16,18 +17,16 @@ struct door {
 };
 
 struct control_socket {
-    struct loop *loop;
-    struct workers *workers;
+    struct callers callers;
     struct door current;
     struct door next;
     bool is_changing; /* to `next` */
-    struct list viewers;
 };
 
 static void on_socket(void *context, int socket)
 {
     struct control_socket *control = context;
-    viewer_start(&control->viewers, control->loop, control->workers, socket);
+    caller_start(&control->callers, socket);
 }
 
 static void close_door(struct door *door)
@@ -36,19 +35,21 @@ static void close_door(struct door *door)
     *door = (struct door){0};
 }
 
-struct control_socket *control_socket_new(struct loop *loop, struct workers *workers)
+struct control_socket *control_socket_new(struct loop *loop, struct workers *workers,
+                                          const struct status_source *source)
 {
     struct control_socket *control = must_calloc(1, sizeof *control);
-    control->loop = loop;
-    control->workers = workers;
-    list_init(&control->viewers);
+    control->callers = (struct callers){.loop = loop, .workers = workers, .source = source};
+    list_init(&control->callers.all);
+    list_init(&control->callers.viewers);
     return control;
 }
 
 void control_socket_free(struct control_socket *control)
 {
     close_door(&control->current);
-    viewers_free(&control->viewers);
+    callers_close(&control->callers);
+    viewers_free(&control->callers.viewers);
     free(control);
 }
 
@@ -59,7 +60,7 @@ bool control_socket_prepare(struct control_socket *control, const struct socket_
     if (!control->is_changing || address->size == 0)
         return true;
     control->next = (struct door){
-        *address, acceptor_new(control->loop, address, OWNER_ONLY, on_socket, control)};
+        *address, acceptor_new(control->callers.loop, address, OWNER_ONLY, on_socket, control)};
     if (!control->next.acceptor)
         log_error(errors, "cannot open the control socket %s: %s; give `control` another path",
                   address->local.sun_path, socket_listen_problem(address));
@@ -79,5 +80,6 @@ void control_socket_conclude(struct control_socket *control, bool applies)
 void control_socket_close(struct control_socket *control)
 {
     close_door(&control->current);
-    viewers_close(&control->viewers);
+    callers_close(&control->callers);
+    viewers_close(&control->callers.viewers);
 }

@@ -1,10 +1,18 @@
-/* The unix socket of the setting `control`, through which `mcring top` gets samples of the keys.
- * The control thread only.
+/* The unix socket of the setting `control`, through which commands ask the running proxy. The
+ * control thread only.
  *
- * A connection carries one request: a line of CONTROL_SOCKET_REQUEST and a number of milliseconds.
- * The workers sample for that long, unless the viewer leaves first. The answer is a line of
- * CONTROL_SOCKET_ANSWER and then each worker's `struct picks`, cut off after its last pick; or else
- * a line of CONTROL_SOCKET_REFUSAL and the reason. */
+ * A request is one line. Any may be answered by a line of CONTROL_SOCKET_REFUSAL and the reason,
+ * which ends the connection.
+ *
+ * `mcring top` sends CONTROL_SOCKET_REQUEST and a number of milliseconds, once on a connection. The
+ * workers sample for that long, unless the viewer leaves first. The answer is a line of
+ * CONTROL_SOCKET_ANSWER and then each worker's `struct picks`, cut off after its last pick.
+ *
+ * `mcring status` sends CONTROL_SOCKET_STATUS. The answer is two lines: CONTROL_SOCKET_DOCUMENT, or
+ * CONTROL_SOCKET_REJECTED if the file on disk has failed to load, and then /status.json.
+ *
+ * `mcring wait` sends CONTROL_SOCKET_WAIT, which has the same answer, again and again on one
+ * connection. The first has every server probed afresh, and is the `asked_at` of all. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,14 +21,20 @@ struct control_socket;
 struct log_errors;
 struct loop;
 struct socket_address;
+struct status_source;
 struct workers;
 
 #define CONTROL_SOCKET_REQUEST "top/1 "
 #define CONTROL_SOCKET_ANSWER "workers "
+#define CONTROL_SOCKET_STATUS "status/1"
+#define CONTROL_SOCKET_WAIT "wait/1"
+#define CONTROL_SOCKET_DOCUMENT "status"
+#define CONTROL_SOCKET_REJECTED "status rejected"
 #define CONTROL_SOCKET_REFUSAL "refused "
 #define CONTROL_SOCKET_SECONDS_MAX 60
 
-struct control_socket *control_socket_new(struct loop *loop, struct workers *workers);
+struct control_socket *control_socket_new(struct loop *loop, struct workers *workers,
+                                          const struct status_source *source);
 /* Only after workers_stop, since a worker may hold one of its samplers. */
 void control_socket_free(struct control_socket *control);
 
@@ -28,7 +42,7 @@ void control_socket_free(struct control_socket *control);
  * false. Either way, control_socket_conclude has to follow in the same turn. */
 bool control_socket_prepare(struct control_socket *control, const struct socket_address *address,
                             struct log_errors *errors);
-/* Moves to the prepared address, or else forgets it. Viewers of an address that goes are closed. */
+/* Moves to the prepared address, or else forgets it. An address that goes loses its connections. */
 void control_socket_conclude(struct control_socket *control, bool applies);
-/* Removes the socket, and closes its viewers. */
+/* Removes the socket, and closes its connections. */
 void control_socket_close(struct control_socket *control);

@@ -1,6 +1,8 @@
 sources += files(
   'admin.c',
+  'caller.c',
   'control_socket.c',
+  'findings.c',
   'metrics.c',
   'pages.c',
   'share_cache.c',

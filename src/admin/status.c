@@ -26,11 +26,22 @@ static enum server_state state_of(const struct config_server *config,
     return endpoint->server->is_failing ? SERVER_FAILING : SERVER_UP;
 }
 
-static void gather_server(struct status_server *status, const struct server *server,
+/* A monitor changes the server first, and the snapshot follows. */
+static bool is_published(const struct endpoint *endpoint)
+{
+    const struct server *server = endpoint->server;
+    return !endpoint->is_pending && endpoint->is_out == server->is_out &&
+           endpoint->identity == server->identity;
+}
+
+static void gather_server(struct status_server *status, const struct endpoint *endpoint,
                           unsigned worker_count)
 {
+    const struct server *server = endpoint->server;
     status->resolved = server->name;
     status->problem = server->is_out ? server->problem : NULL;
+    status->is_returning = endpoint->is_out && server->answering_since != 0;
+    status->probed_at = is_published(endpoint) ? server->identified_at : 0;
     status->dialect = server->dialect;
     status->outages = server->outages;
     status->journal = journal_summarise(server->journal);
@@ -55,7 +66,7 @@ static void gather_pool(struct status_pool *pool, const struct snapshot *snapsho
                      endpoint == SERVER_MAP_NO_ENDPOINT ? NULL : &snapshot->endpoints[endpoint]);
         if (endpoint == SERVER_MAP_NO_ENDPOINT)
             continue;
-        gather_server(server, snapshot->endpoints[endpoint].server, worker_count);
+        gather_server(server, &snapshot->endpoints[endpoint], worker_count);
         server->is_repeat = seen[endpoint];
         seen[endpoint] = true;
     }
@@ -69,6 +80,7 @@ struct status *status_new(const struct workers *workers, const struct snapshot *
     status->history = history;
     status->threads = workers->count;
     status->workers_are_turning = workers_are_turning(workers);
+    status->is_settled = workers_are_settled(workers);
     status->is_ready = snapshot && !history->is_draining;
     status->clients = workers_client_count(workers);
     status->clients_accepted = counter_read(&workers->accepted);

@@ -1,5 +1,5 @@
-/* Everything that the admin pages show, gathered at one moment. It borrows from the snapshot, so it
- * lasts no longer than the turn. The control thread only. */
+/* Everything that the admin pages and `mcring status` show, gathered at one moment. It borrows from
+ * the snapshot, so it lasts no longer than the turn. The control thread only. */
 #pragma once
 
 #include <stdbool.h>
@@ -32,6 +32,25 @@ struct status_history {
     char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
 };
 
+/* How the configuration file on disk stands to the one that is being served. */
+enum file_state {
+    FILE_APPLIED, /* or there is no file */
+    FILE_LOADING,
+    FILE_REJECTED,      /* the last reload read this content, and failed */
+    FILE_AWAITS_WATCH,  /* it has changed, and `watch` will see that */
+    FILE_AWAITS_SIGNAL, /* it has changed, and nobody has told the proxy */
+};
+
+/* Where statuses come from. Each function takes `context`. */
+struct status_source {
+    struct status *(*gather)(void *context);
+    /* Starts every check of which a status with `asked_at` wants news. */
+    void (*probe_afresh)(void *context);
+    /* Apart from `gather`, so that /healthz and /metrics never wait for a disk. */
+    enum file_state (*check_file)(void *context);
+    void *context;
+};
+
 enum server_state {
     SERVER_UP,
     SERVER_FAILING, /* a request has failed, and no probe has had its say */
@@ -51,6 +70,10 @@ struct status_server {
     bool is_repeat;
     enum server_state state;
     const char *problem; /* why it is out, or NULL */
+    bool is_returning;   /* it is out, but answers */
+    /* When the last probe was sent that it answered in full, by clock_now. 0 if its connection has
+     * ended since, or if the workers have yet to be told what that probe found. */
+    int64_t probed_at;
     struct dialect dialect;
     struct server_stats stats;
     uint64_t outages;
@@ -69,11 +92,16 @@ struct status_pool {
 
 struct status {
     const struct status_history *history;
+    const struct status_source *source;
+    /* By clock_now: what was learnt from a check that began earlier does not count as finished. It
+     * is 0 unless `mcring wait` is asking. */
+    int64_t asked_at;
     struct ring_set *ring_set; /* NULL, with no pools, until the proxy listens */
     const struct config *config;
-    struct share_cache *shares; /* lent by the admin listener; otherwise NULL */
+    struct share_cache *shares;
     unsigned threads;
     bool workers_are_turning; /* each has answered a call within the last few seconds */
+    bool is_settled;          /* no worker has a request left under an earlier snapshot */
     bool is_ready;            /* listening, and not draining */
 
     size_t clients;
@@ -88,7 +116,7 @@ struct status {
     struct status_handover handover;
 };
 
-/* `snapshot` may be NULL. */
+/* `snapshot` may be NULL. The caller sets `source` and `shares`. */
 struct status *status_new(const struct workers *workers, const struct snapshot *snapshot,
                           const struct handover_manager *manager,
                           const struct status_history *history);

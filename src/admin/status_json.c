@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "admin/findings.h"
 #include "admin/share_cache.h"
 #include "admin/status.h"
 #include "base/alloc.h"
@@ -50,6 +51,14 @@ static json_t *lines_json(const char *text)
         json_array_append_new(lines, json_of_text(line));
     free(copy);
     return lines;
+}
+
+static json_t *sentences_json(const struct sentences *sentences)
+{
+    json_t *list = must(json_array());
+    for (size_t i = 0; i < sentences->count; i++)
+        json_array_append_new(list, json_of_text(sentences->all[i]));
+    return list;
 }
 
 static json_t *limits_json(const struct dialect *dialect)
@@ -201,15 +210,17 @@ static json_t *last_reload_json(const struct status_history *history)
         "messages", lines_json(history->last_reload_text)));
 }
 
-static json_t *status_json(const struct status *status)
+static json_t *status_json(const struct status *status, const struct findings *findings)
 {
     const struct status_history *history = status->history;
     const struct config *config = status->config;
     /* Read before pools_json may wait, so that it is the time of the counts. */
     double clock = (double)clock_now() / SECOND;
-    return must(json_pack("{ss ss sI sI sf si sI sI sI so? sI sI so sI so so so so so}",
+    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
+        "problems", sentences_json(&findings->problems),
+        "unfinished", sentences_json(&findings->unfinished),
         "started", (json_int_t)history->started,
         "uptime_seconds", seconds_since(history->started),
         "clock_seconds", clock,
@@ -231,10 +242,18 @@ static json_t *status_json(const struct status *status)
 
 /* clang-format on */
 
-void status_json_write(FILE *out, const struct status *status)
+void status_json_write_with(FILE *out, const struct status *status, const struct findings *findings)
 {
-    json_t *document = status_json(status);
+    json_t *document = status_json(status, findings);
     json_dumpf(document, out, JSON_COMPACT | JSON_REAL_PRECISION(12));
     fputc('\n', out);
     json_decref(document);
+}
+
+void status_json_write(FILE *out, const struct status *status)
+{
+    struct findings findings;
+    findings_init(&findings, status);
+    status_json_write_with(out, status, &findings);
+    findings_fini(&findings);
 }

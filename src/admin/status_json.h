@@ -4,7 +4,10 @@
 
 #include <stdio.h>
 
+struct findings;
 struct status;
 
-/* A failure shows in ferror(out). */
+/* These write one line. A failure shows in ferror(out). */
 void status_json_write(FILE *out, const struct status *status);
+void status_json_write_with(FILE *out, const struct status *status,
+                            const struct findings *findings);

@@ -4,7 +4,6 @@
 #include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <stdlib.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "admin/control_socket.h"
@@ -14,13 +13,10 @@
 #include "net/loop.h"
 #include "worker/workers.h"
 
-#define VIEWERS_MAX 4
-#define REQUEST_SIZE_MAX 64
-/* To send the request, and again to take the answer. */
+/* To take the answer. */
 #define PATIENCE (2 * SECOND)
 
 enum stage {
-    STAGE_ASKING,
     STAGE_SAMPLING,
     STAGE_COLLECTING, /* the workers have been told to stop */
     STAGE_ANSWERING,
@@ -99,14 +95,6 @@ static void viewer_close(struct viewer *viewer)
         viewer_free(viewer);
 }
 
-static void refuse(struct viewer *viewer, const char *reason)
-{
-    char *line = must_format(CONTROL_SOCKET_REFUSAL "%s\n", reason);
-    send(bufferevent_getfd(viewer->connection), line, strlen(line), MSG_NOSIGNAL);
-    free(line);
-    viewer_close(viewer);
-}
-
 static void sample(struct viewer *viewer, int64_t duration)
 {
     viewer->sampler_count = viewer->workers->count;
@@ -118,29 +106,11 @@ static void sample(struct viewer *viewer, int64_t duration)
     }
 }
 
+/* A viewer has nothing more to say. */
 static void on_input(struct bufferevent *connection, void *argument)
 {
-    struct viewer *viewer = argument;
-    if (viewer->stage != STAGE_ASKING) {
-        viewer_close(viewer);
-        return;
-    }
-    char line[REQUEST_SIZE_MAX];
-    ev_ssize_t size = evbuffer_copyout(bufferevent_get_input(connection), line, sizeof line);
-    const char *end = memchr(line, '\n', (size_t)size);
-    if (!end && size < REQUEST_SIZE_MAX)
-        return;
-
-    struct slice request = slice_between(line, end ? end : line);
-    struct slice verb = SLICE(CONTROL_SOCKET_REQUEST);
-    uint64_t milliseconds;
-    if (slice_starts_with(request, verb) &&
-        slice_to_number(slice_after(request, verb.size),
-                        CONTROL_SOCKET_SECONDS_MAX * SECOND / MILLISECOND, &milliseconds))
-        sample(viewer, (int64_t)milliseconds * MILLISECOND);
-    else
-        refuse(viewer,
-               "it does not know this request; use `mcring top` of version " MCRING_VERSION);
+    (void)connection;
+    viewer_close(argument);
 }
 
 static void on_sent(struct bufferevent *connection, void *argument)
@@ -167,24 +137,18 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         viewer_close(viewer);
 }
 
-void viewer_start(struct list *viewers, struct loop *loop, struct workers *workers, int socket)
+void viewer_start(struct list *viewers, struct loop *loop, struct workers *workers, int socket,
+                  int64_t duration)
 {
-    unsigned others = 0;
-    LIST_EACH (link, viewers)
-        others++;
     struct viewer *viewer = must_calloc(1, sizeof *viewer);
     list_append(viewers, &viewer->link);
     viewer->workers = workers;
     viewer->samplers = must_calloc(workers->count, sizeof(struct sampler *));
     viewer->timer = must(evtimer_new(loop->base, on_timer, viewer));
     viewer->connection = must(bufferevent_socket_new(loop->base, socket, 0));
-    if (others >= VIEWERS_MAX) {
-        refuse(viewer, "too many `mcring top` are connected; close one");
-        return;
-    }
     bufferevent_setcb(viewer->connection, on_input, on_sent, on_ended, viewer);
     bufferevent_enable(viewer->connection, EV_READ);
-    loop_set_timer(viewer->timer, PATIENCE);
+    sample(viewer, duration);
 }
 
 void viewers_close(struct list *viewers)

@@ -63,6 +63,14 @@ void health_hear_complaints(struct health *health)
     }
 }
 
+void health_probe_afresh(struct health *health)
+{
+    for (size_t i = 0; i < health->monitor_count; i++) {
+        if (health->monitors[i])
+            monitor_probe_afresh(health->monitors[i]);
+    }
+}
+
 bool health_take_change(struct health *health)
 {
     bool has_changed = health->has_changed;

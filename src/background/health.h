@@ -20,5 +20,7 @@ void health_prepare(struct health *health, struct snapshot *snapshot,
 /* It has settled, and the next has not been built. */
 void health_settle(struct health *health, const struct snapshot *previous);
 void health_hear_complaints(struct health *health);
+/* Every server gets a new probe soon. */
+void health_probe_afresh(struct health *health);
 /* Whether some server has changed since the last time this was asked. */
 bool health_take_change(struct health *health);

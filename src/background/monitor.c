@@ -336,6 +336,11 @@ static void on_hang_up(struct backend *backend)
     probe_soon(monitor);
 }
 
+void monitor_probe_afresh(struct monitor *monitor)
+{
+    probe_soon(monitor);
+}
+
 void monitor_hear_complaints(struct monitor *monitor)
 {
     if (monitor->server->complaints == 0)

@@ -16,5 +16,7 @@ void monitor_free(struct monitor *monitor);
 
 /* Acts on the server's `complaints`, if it has any. */
 void monitor_hear_complaints(struct monitor *monitor);
+/* Sends a new probe soon, after any that is under way. */
+void monitor_probe_afresh(struct monitor *monitor);
 /* A snapshot has settled. */
 void monitor_review(struct monitor *monitor);

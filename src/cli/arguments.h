@@ -23,6 +23,7 @@
     X(OPTION_SECONDS, 0, "seconds", "N", "sample for this long (default 2)")                       \
     X(OPTION_LIMIT, 0, "limit", "N", "rows in each table (default 10, or what fits)")              \
     X(OPTION_DEPTH, 0, "depth", "N", "a prefix has up to this many parts (default 1)")             \
+    X(OPTION_TIMEOUT, 0, "timeout", "D", "give up after this long, as in 90s (default: never)")    \
     X(OPTION_HELP, 'h', "help", NULL, "show this help")                                            \
     X(OPTION_VERSION, 'V', "version", NULL, "show the version")
 /* clang-format on */

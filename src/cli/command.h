@@ -32,6 +32,8 @@ struct command {
     X(command_plan)                                                                                \
     X(command_detect)                                                                              \
     X(command_health)                                                                              \
+    X(command_status)                                                                              \
+    X(command_wait)                                                                                \
     X(command_top)
 
 #define COMMAND_DECLARATION(name) extern const struct command name;

@@ -11,6 +11,8 @@
 
 #include "admin/admin.h"
 #include "admin/control_socket.h"
+#include "admin/share_cache.h"
+#include "background/health.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -39,6 +41,8 @@ struct control {
     struct listeners *listeners;
     struct admin *admin;
     struct control_socket *socket;
+    struct status_source status_source;
+    struct share_cache *shares;
     struct reload reload;
     struct announcer announcer;
     struct event *drain_timer;
@@ -154,7 +158,25 @@ static struct status *gather_status(void *context)
     const struct publisher *publisher = control->reload.publisher;
     struct status_history *history = &control->announcer.history;
     history->lookups_failed = dns_cache_count_failures(control->reload.dns_cache);
-    return status_new(control->workers, publisher->snapshot, publisher->handover_manager, history);
+    struct status *status =
+        status_new(control->workers, publisher->snapshot, publisher->handover_manager, history);
+    status->source = &control->status_source;
+    status->shares = control->shares;
+    return status;
+}
+
+/* `mcring wait` has begun. Any check whose news admin/findings.c compares with `asked_at` is
+ * started here. */
+static void probe_afresh(void *context)
+{
+    struct control *control = context;
+    health_probe_afresh(control->reload.publisher->health);
+}
+
+static enum file_state check_file(void *context)
+{
+    const struct control *control = context;
+    return reload_check_file(&control->reload);
 }
 
 static void assemble(struct control *control)
@@ -162,8 +184,13 @@ static void assemble(struct control *control)
     struct loop *loop = &control->loop;
     struct reload *reload = &control->reload;
     control->listeners = listeners_new(loop, control->workers);
+    control->status_source = (struct status_source){.gather = gather_status,
+                                                    .probe_afresh = probe_afresh,
+                                                    .check_file = check_file,
+                                                    .context = control};
+    control->shares = share_cache_new();
     control->admin = admin_new(loop, gather_status, control);
-    control->socket = control_socket_new(loop, control->workers);
+    control->socket = control_socket_new(loop, control->workers, &control->status_source);
     control->drain_timer = must(evtimer_new(loop->base, on_drain_timer, control));
     control->announcer.history.started = time(NULL);
     reload->loop = loop;
@@ -181,6 +208,7 @@ static void dismantle(struct control *control)
     discovery_free(control->reload.discovery);
     dns_cache_free(control->reload.dns_cache);
     admin_free(control->admin);
+    share_cache_free(control->shares);
     listeners_free(control->listeners);
     reload_fini(&control->reload);
     announcer_fini(&control->announcer);

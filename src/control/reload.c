@@ -41,6 +41,7 @@ static bool apply_settings(struct reload *reload, const struct ring_set *ring_se
     const struct config *config = ring_set_config(ring_set);
     if (!reload->listen(reload, config))
         return false;
+    reload->applied_digest = watch_digest_loaded(reload->watch);
     log_set_format(config->log_format);
     announcer_note_load(reload->announcer, served(reload), ring_set);
     if (config->watch)
@@ -144,6 +145,20 @@ void reload_take_ring_set(void *context, struct ring_set *ring_set)
         propose(reload, ring_set, STAGE_RESOLVING);
     }
     reload_advance(reload);
+}
+
+enum file_state reload_check_file(const struct reload *reload)
+{
+    if (!served(reload) || reload->is_wanted || reload->announcer->load ||
+        (reload->stage != STAGE_NONE && reload->cause != CAUSE_DNS))
+        return FILE_LOADING;
+    uint64_t digest = watch_digest_now(reload->watch);
+    if (reload->announcer->history.last_reload_failed &&
+        digest == watch_digest_loaded(reload->watch))
+        return FILE_REJECTED;
+    if (digest == reload->applied_digest)
+        return FILE_APPLIED;
+    return ring_set_config(served(reload))->watch ? FILE_AWAITS_WATCH : FILE_AWAITS_SIGNAL;
 }
 
 void reload_start(struct reload *reload, struct ring_set *ring_set)

@@ -4,6 +4,7 @@
 
 #include <stdbool.h>
 
+#include "admin/status.h"
 #include "base/log.h"
 
 struct config;
@@ -39,12 +40,16 @@ struct reload {
         CAUSE_DNS
     } cause;
     struct ring_set *candidate;
+    uint64_t applied_digest;  /* of the file that is being served; see watch.h */
     struct log_errors errors; /* since the latest load began */
 };
 
 /* Takes `ring_set`. */
 void reload_start(struct reload *reload, struct ring_set *ring_set);
 void reload_fini(struct reload *reload);
+
+/* Reads the file, to compare it with what is being served. */
+enum file_state reload_check_file(const struct reload *reload);
 
 /* These two take a struct reload. The first takes whichever steps have become possible, and the
  * second is the loader's callback. */

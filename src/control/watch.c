@@ -77,10 +77,10 @@ static uint64_t digest_open_file(int file)
     return digest;
 }
 
-static uint64_t digest_file(const struct watch *watch)
+static uint64_t digest_file(const char *path, const struct stat *found)
 {
     /* Reading a pipe would take its content from the load. */
-    int file = S_ISREG(watch->seen.st_mode) ? open(watch->path, O_RDONLY | O_CLOEXEC) : -1;
+    int file = S_ISREG(found->st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     if (file < 0)
         return DIGEST_UNREADABLE;
     uint64_t digest = digest_open_file(file);
@@ -173,7 +173,8 @@ static void look(struct watch *watch)
 static enum state judge_at_rest(const struct watch *watch)
 {
     if (!watch->folder.has_writer && !watch->file.has_writer)
-        return digest_file(watch) == watch->loaded_digest ? STATE_SAME : STATE_HAS_CHANGE;
+        return digest_file(watch->path, &watch->seen) == watch->loaded_digest ? STATE_SAME
+                                                                              : STATE_HAS_CHANGE;
     LOG_LIMITED(LOG_INFO, "watch: waiting for the writer of %s to close it; SIGHUP reads it now",
                 watch->path);
     return STATE_HELD;
@@ -247,7 +248,7 @@ void watch_begin_load(struct watch *watch)
     watch->stirred_since_load &= had_change;
     if (!watch->stirred_since_load)
         watch->state = STATE_SAME;
-    watch->loaded_digest = digest_file(watch);
+    watch->loaded_digest = digest_file(watch->path, &watch->seen);
 }
 
 bool watch_end_load(struct watch *watch)
@@ -258,4 +259,17 @@ bool watch_end_load(struct watch *watch)
     watch->loaded_digest = DIGEST_UNKNOWN;
     watch->state = STATE_STIRRED;
     return false;
+}
+
+uint64_t watch_digest_loaded(const struct watch *watch)
+{
+    return watch->loaded_digest;
+}
+
+uint64_t watch_digest_now(const struct watch *watch)
+{
+    struct stat now;
+    if (!watch->path || stat(watch->path, &now) != 0)
+        return DIGEST_UNREADABLE;
+    return digest_file(watch->path, &now);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct loop;
 struct watch;
@@ -26,3 +27,8 @@ bool watch_has_change(const struct watch *watch);
  * meanwhile, so that the load may have read a part of it. It then counts as not read. */
 void watch_begin_load(struct watch *watch);
 bool watch_end_load(struct watch *watch);
+
+/* Hashes of the content that the last load read, and of what the file holds now, which this reads.
+ * They work while it is disabled too. With no file to read, both are the same constant. */
+uint64_t watch_digest_loaded(const struct watch *watch);
+uint64_t watch_digest_now(const struct watch *watch);

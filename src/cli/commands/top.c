@@ -7,6 +7,7 @@
 #include "admin/control_socket.h"
 #include "base/clock.h"
 #include "cli/command.h"
+#include "cli/control_link.h"
 #include "cli/top/fetch.h"
 #include "cli/top/print.h"
 
@@ -88,40 +89,21 @@ static bool report_once(const struct socket_address *control, const struct displ
     return fflush(stdout) == 0;
 }
 
-static void explain_no_control(const struct config_source *source)
-{
-    struct config *config = command_load_config(source);
-    if (config)
-        command_complain("%s has no `control` setting; add `control: ./control.sock` "
-                         "(under systemd, /run/mcring/control.sock; in a container, "
-                         "/dev/shm/mcring.sock), and send the proxy SIGHUP",
-                         source->path);
-    config_free(config);
-}
-
 static int top(const struct arguments *arguments)
 {
     const char *const *options = arguments->options;
     struct display display = {
         .seconds = SECONDS_USUAL, .depth = 1, .is_json = options[OPTION_JSON]};
     display.refreshes = isatty(STDOUT_FILENO) && !options[OPTION_ONCE] && !display.is_json;
-    struct config_source source = {.path = options[OPTION_CONFIG] ? options[OPTION_CONFIG]
-                                                                  : getenv("MCRING_CONFIG")};
-    if (!source.path || !*source.path) {
-        command_complain("top needs the proxy's file, for its `control` setting; give -c FILE");
-        return EXIT_USAGE;
-    }
     if (!read_seconds(options[OPTION_SECONDS], &display.seconds) ||
         !read_count("--limit", options[OPTION_LIMIT], LIMIT_MAX, &display.limit) ||
         !read_count("--depth", options[OPTION_DEPTH], DEPTH_MAX, &display.depth))
         return EXIT_USAGE;
 
-    /* The rest may need the service's variables, or files that only the service can read. */
-    struct socket_address control = config_peek_control(source.path);
-    if (control.size == 0) {
-        explain_no_control(&source);
-        return EXIT_FAILURE;
-    }
+    struct socket_address control;
+    int status = control_link_find(&control, "top", arguments);
+    if (status != EXIT_SUCCESS)
+        return status;
 
     if (display.refreshes)
         command_print("Sampling for %g s at a time; Ctrl-C ends it.", display.seconds);

@@ -1,0 +1,177 @@
+#include "admin/caller.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "admin/control_socket.h"
+#include "admin/findings.h"
+#include "admin/status.h"
+#include "admin/status_json.h"
+#include "admin/viewer.h"
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "net/loop.h"
+
+#define CALLERS_MAX 64
+#define VIEWERS_MAX 4
+#define REQUEST_SIZE_MAX 64
+/* To send the first request. After that a caller may stay, as `mcring wait` does. */
+#define PATIENCE (2 * SECOND)
+
+struct caller {
+    struct list link;
+    struct callers *callers;
+    struct bufferevent *connection;
+    struct event *timer;
+    int64_t asked_at; /* of its first CONTROL_SOCKET_WAIT, or 0 */
+};
+
+static unsigned count_of(struct list *list)
+{
+    unsigned count = 0;
+    LIST_EACH (link, list)
+        count++;
+    return count;
+}
+
+/* Frees the caller, and returns its socket. */
+static int detach(struct caller *caller)
+{
+    int socket = bufferevent_getfd(caller->connection);
+    bufferevent_disable(caller->connection, EV_READ | EV_WRITE);
+    bufferevent_free(caller->connection);
+    event_free(caller->timer);
+    list_remove(&caller->link);
+    free(caller);
+    return socket;
+}
+
+static void caller_close(struct caller *caller)
+{
+    close(detach(caller));
+}
+
+/* Takes `socket`. */
+static void refuse(int socket, const char *reason)
+{
+    char *line = must_format(CONTROL_SOCKET_REFUSAL "%s\n", reason);
+    send(socket, line, strlen(line), MSG_NOSIGNAL);
+    free(line);
+    close(socket);
+}
+
+static void answer_status(struct caller *caller)
+{
+    const struct status_source *source = caller->callers->source;
+    struct status *status = source->gather(source->context);
+    status->asked_at = caller->asked_at;
+    struct findings findings;
+    findings_init(&findings, status);
+
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+    fputs(findings.is_file_rejected ? CONTROL_SOCKET_REJECTED "\n" : CONTROL_SOCKET_DOCUMENT "\n",
+          out);
+    status_json_write_with(out, status, &findings);
+    if (fclose(out) != 0)
+        out_of_memory();
+    bufferevent_write(caller->connection, text, size);
+    free(text);
+    findings_fini(&findings);
+    status_free(status);
+}
+
+static void answer_wait(struct caller *caller)
+{
+    const struct status_source *source = caller->callers->source;
+    if (caller->asked_at == 0) {
+        caller->asked_at = clock_now();
+        source->probe_afresh(source->context);
+    }
+    answer_status(caller);
+}
+
+static void answer_top(struct caller *caller, int64_t duration)
+{
+    struct callers *callers = caller->callers;
+    int socket = detach(caller);
+    if (count_of(&callers->viewers) >= VIEWERS_MAX)
+        refuse(socket, "too many `mcring top` are connected; close one");
+    else
+        viewer_start(&callers->viewers, callers->loop, callers->workers, socket, duration);
+}
+
+static void answer(struct caller *caller, struct slice request)
+{
+    struct slice top = SLICE(CONTROL_SOCKET_REQUEST);
+    uint64_t milliseconds;
+    if (slice_equal(request, SLICE(CONTROL_SOCKET_STATUS)))
+        answer_status(caller);
+    else if (slice_equal(request, SLICE(CONTROL_SOCKET_WAIT)))
+        answer_wait(caller);
+    else if (slice_starts_with(request, top) &&
+             slice_to_number(slice_after(request, top.size),
+                             CONTROL_SOCKET_SECONDS_MAX * SECOND / MILLISECOND, &milliseconds))
+        answer_top(caller, (int64_t)milliseconds * MILLISECOND);
+    else
+        refuse(detach(caller),
+               "it does not know this request; use the `mcring` of version " MCRING_VERSION);
+}
+
+static void on_input(struct bufferevent *connection, void *argument)
+{
+    struct caller *caller = argument;
+    /* Answers must not pile up for one that asks without reading. */
+    if (evbuffer_get_length(bufferevent_get_output(connection)) > 0) {
+        caller_close(caller);
+        return;
+    }
+    struct evbuffer *input = bufferevent_get_input(connection);
+    char line[REQUEST_SIZE_MAX];
+    ev_ssize_t size = evbuffer_copyout(input, line, sizeof line);
+    const char *end = memchr(line, '\n', (size_t)size);
+    if (!end && size < REQUEST_SIZE_MAX)
+        return;
+    evbuffer_drain(input, evbuffer_get_length(input));
+    event_del(caller->timer);
+    answer(caller, slice_between(line, end ? end : line));
+}
+
+static void on_ended(struct bufferevent *connection, short events, void *argument)
+{
+    (void)connection, (void)events;
+    caller_close(argument);
+}
+
+static void on_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    caller_close(argument);
+}
+
+void caller_start(struct callers *callers, int socket)
+{
+    if (count_of(&callers->all) >= CALLERS_MAX) {
+        refuse(socket, "too many commands are connected; end an `mcring wait`");
+        return;
+    }
+    struct caller *caller = must_calloc(1, sizeof *caller);
+    list_append(&callers->all, &caller->link);
+    caller->callers = callers;
+    caller->timer = must(evtimer_new(callers->loop->base, on_timer, caller));
+    caller->connection = must(bufferevent_socket_new(callers->loop->base, socket, 0));
+    bufferevent_setcb(caller->connection, on_input, NULL, on_ended, caller);
+    bufferevent_enable(caller->connection, EV_READ);
+    loop_set_timer(caller->timer, PATIENCE);
+}
+
+void callers_close(struct callers *callers)
+{
+    LIST_EACH (link, &callers->all)
+        caller_close(CONTAINER_OF(link, struct caller, link));
+}
