@@ -93,20 +93,49 @@ static void judge_journal(struct findings *findings, const struct status_server 
             server->journal.stale);
 }
 
+static void judge_member(struct findings *findings, const struct status *status,
+                         const struct status_member *member, const char *who)
+{
+    struct fill_mark mark = member->mark;
+    unsigned percent = (unsigned)(mark.progress * 100 / FILL_PROGRESS_MAX);
+    if (member->why_unread && mark.state == FILL_FILLING)
+        say(findings, PROBLEM | UNFINISHED, "%s is not read while it is being refilled (%u%%)", who,
+            percent);
+    else if (member->why_unread)
+        say(findings, PROBLEM | UNFINISHED, "%s is not read: %s", who, member->why_unread);
+    else if (mark.state == FILL_TOPPING || mark.state == FILL_DUE)
+        say(findings, PROBLEM | UNFINISHED, "%s is being refilled with a lost server's keys (%u%%)",
+            who, percent);
+    else if (member->is_busy || member->read_at < status->asked_at)
+        say(findings, UNFINISHED, "%s has yet to answer a new probe", who);
+    else if (mark.state == FILL_GAP)
+        say(findings, PROBLEM,
+            "%s lacks some keys, as its refill could not list every server of another zone", who);
+}
+
 static void judge_pool(struct findings *findings, const struct status *status,
                        const struct status_pool *pool)
 {
-    const char *name = pool->config->name;
+    const char *name = pool->config->title;
     if (pool->server_count == 0)
         say(findings, PROBLEM | UNFINISHED, "pool %s has no servers: none is discovered", name);
     for (size_t i = 0; i < pool->server_count; i++) {
         const struct status_server *server = &pool->servers[i];
         char *who = must_format("pool %s: server %s", name, server->config->address.text);
+        size_t said = findings->unfinished.count;
         judge_health(findings, status, server, who);
+        if (pool->config->zone && findings->unfinished.count == said)
+            judge_member(findings, status, &server->member, who);
         if (!server->is_repeat)
             judge_journal(findings, server, who);
         free(who);
     }
+    if (pool->config->zone_count > 1 && pool->copies.none > 0)
+        say(findings, PROBLEM, "pool %s: %.1f%% of the keys have no complete copy",
+            pool->config->name, 100 * pool->copies.none);
+    if (pool->config->zone_count > 1 && pool->copies.single > 0)
+        say(findings, PROBLEM, "pool %s: %.0f%% of the keys have only one readable copy",
+            pool->config->name, 100 * pool->copies.single);
     const char *phase = handover_phase_names[pool->phase];
     if (pool->phase_left > 0)
         say(findings, UNFINISHED,

@@ -10,6 +10,7 @@ sources += files(
   'status_handover.c',
   'status_json.c',
   'status_page.c',
+  'status_zones.c',
   'viewer.c',
 )
 

@@ -73,7 +73,7 @@ static void gather_pool(struct status_pool *pool, const struct snapshot *snapsho
 }
 
 struct status *status_new(const struct workers *workers, const struct snapshot *snapshot,
-                          const struct handover_manager *manager,
+                          const struct handover_manager *manager, const struct roster *roster,
                           const struct status_history *history)
 {
     struct status *status = must_calloc(1, sizeof *status);
@@ -101,6 +101,7 @@ struct status *status_new(const struct workers *workers, const struct snapshot *
         gather_pool(&status->pools[i], snapshot, i, workers_router_count(workers), seen);
     free(seen);
     status_handover_gather(status, snapshot, manager);
+    status_zones_gather(status, snapshot, roster);
     return status;
 }
 

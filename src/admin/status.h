@@ -7,8 +7,10 @@
 #include <time.h>
 
 #include "admin/status_handover.h"
+#include "admin/status_zones.h"
 #include "client/counters.h"
 #include "protocol/dialect.h"
+#include "refill/refill.h"
 #include "route/handover.h"
 #include "server/journal.h"
 
@@ -78,16 +80,19 @@ struct status_server {
     struct server_stats stats;
     uint64_t outages;
     struct journal_summary journal;
+    struct status_member member;
 };
 
+/* A pool or one of its zones. All zones of a pool have the whole pool's `stats`. */
 struct status_pool {
     const struct config_pool *config;
     struct pool_stats stats;
     struct status_server *servers;
     size_t server_count;
-    enum handover_phase phase; /* of its latest change */
-    uint64_t phase_left;       /* in seconds; 0 if the phase has no set end */
-    uint64_t handover_left;    /* the seconds for which keys are still looked for */
+    struct status_copies copies; /* in a pool's first zone */
+    enum handover_phase phase;   /* of its latest change */
+    uint64_t phase_left;         /* in seconds; 0 if the phase has no set end */
+    uint64_t handover_left;      /* the seconds for which keys are still looked for */
 };
 
 struct status {
@@ -114,10 +119,11 @@ struct status {
     struct status_pool *pools; /* in the order of config->pools */
     size_t pool_count;
     struct status_handover handover;
+    struct refill_totals refills;
 };
 
 /* `snapshot` may be NULL. The caller sets `source` and `shares`. */
 struct status *status_new(const struct workers *workers, const struct snapshot *snapshot,
-                          const struct handover_manager *manager,
+                          const struct handover_manager *manager, const struct roster *roster,
                           const struct status_history *history);
 void status_free(struct status *status);

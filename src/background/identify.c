@@ -69,6 +69,7 @@ static void conclude(struct identification *found, struct probe *probe)
 {
     adopt_dialect(probe->server, &found->dialect);
     found->is_empty &= dialect_has(&found->dialect, IS_CACHE);
+    probe->server->was_empty = found->is_empty;
     if (found->is_empty)
         invalidation_server_is_clean(probe->server, found->ticket);
     adopt_process(found, probe);

@@ -34,6 +34,21 @@ struct key_use key_batch_use(struct slice key)
     return use;
 }
 
+void key_batch_filter(struct key_batch *batch, bool (*keeps)(void *context, struct slice key),
+                      void *context)
+{
+    size_t kept = 0;
+    for (size_t start = 0, end = 0; start < batch->size; start = end) {
+        if (keeps(context, key_batch_next(batch, &end))) {
+            memmove(batch->bytes + kept, batch->bytes + start, end - start);
+            kept += end - start;
+        } else {
+            batch->count--;
+        }
+    }
+    batch->size = kept;
+}
+
 void key_batch_clear(struct key_batch *batch)
 {
     free(batch->bytes);

@@ -29,5 +29,7 @@ bool key_batch_add(struct key_batch *batch, struct slice key, struct key_use use
 struct slice key_batch_next(const struct key_batch *batch, size_t *offset);
 /* `key` is one that key_batch_next gave. */
 struct key_use key_batch_use(struct slice key);
+void key_batch_filter(struct key_batch *batch, bool (*keeps)(void *context, struct slice key),
+                      void *context);
 /* Frees its memory, and leaves it empty. */
 void key_batch_clear(struct key_batch *batch);

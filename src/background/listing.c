@@ -2,6 +2,7 @@
 
 #include <poll.h>
 #include <stdio.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 #include "protocol/metadump.h"
@@ -94,6 +95,16 @@ void listing_fini(struct listing *listing)
     if (listing->has_asked && !listing->can_hang_up)
         read_to_end(listing);
     inquiry_fini(&listing->inquiry);
+}
+
+struct key_use listing_key_use(const struct metadump_item *item, const struct server *server)
+{
+    return (struct key_use){
+        .last_access = (uint32_t)(item->last_access - server->clock_offset),
+        .size = MIN(item->size, KEY_USE_SIZE_MAX) & KEY_USE_SIZE_MAX,
+        .slab_class = item->slab_class & KEY_USE_CLASS_MAX,
+        .was_fetched = item->was_fetched,
+    };
 }
 
 void listing_start(struct listing *listing, const struct endpoint *endpoint)

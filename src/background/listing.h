@@ -3,10 +3,12 @@
  * end if that could crash the server. The control thread only. */
 #pragma once
 
+#include "background/key_batch.h"
 #include "net/inquiry.h"
 
 struct endpoint;
 struct metadump_item;
+struct server;
 
 enum listing_result {
     LISTING_COMPLETE,
@@ -33,4 +35,5 @@ struct listing {
 void listing_init(struct listing *listing, struct loop *loop);
 /* Blocks for up to a second if a listing is under way on a server that a hang-up could crash. */
 void listing_fini(struct listing *listing);
+struct key_use listing_key_use(const struct metadump_item *item, const struct server *server);
 void listing_start(struct listing *listing, const struct endpoint *endpoint);

@@ -63,7 +63,7 @@ static bool read_join(struct join *join, const struct reply *reply)
 {
     if (reply->kind != REPLY_VALUE)
         return false;
-    struct slice rest = {reply->bytes.data + reply->line_size, reply->value_size};
+    struct slice rest = reply_value(reply);
     return slice_to_number(slice_next_word(&rest), INT64_MAX - 1, &join->time) &&
            slice_to_number(slice_next_word(&rest), UINT64_MAX, &join->witness.address) &&
            slice_to_number(slice_next_word(&rest), UINT64_MAX, &join->witness.identity) &&

@@ -121,6 +121,8 @@ static void put_out(struct monitor *monitor, const char *reason)
                        "; its keys fail over, and as it is flapping, it must answer for %" PRId64
                        "s before it returns",
                        monitor->hold / SECOND);
+    else if (endpoint->is_replicated)
+        (void)snprintf(consequence, sizeof consequence, "; other zones serve its keys");
     else if (endpoint->is_listed)
         (void)snprintf(consequence, sizeof consequence, "; its keys %s",
                        endpoint->has_stand_in ? "fail over" : "miss");
@@ -137,7 +139,9 @@ static void consider_return(struct monitor *monitor)
     struct server *server = monitor->server;
     int64_t since = server->answering_since;
     int64_t waited = now_of(monitor) - since - hold_of(monitor);
-    if (waited < 0 || (waited < REPLAY_WAIT && !replay_has_caught_up(monitor->replay, since)))
+    /* In a zone it is not read before the replay has ended, and has to take writes for that. */
+    if (waited < 0 || (waited < REPLAY_WAIT && !endpoint_of(monitor)->is_replicated &&
+                       !replay_has_caught_up(monitor->replay, since)))
         return;
     server->is_out = false;
     monitor->back_at = now_of(monitor);
@@ -348,7 +352,8 @@ void monitor_hear_complaints(struct monitor *monitor)
     unsigned complaints = atomic_exchange(&monitor->server->complaints, 0);
     const char *refusal = atomic_exchange(&monitor->server->refusal, NULL);
     monitor->is_accused |= (complaints & COMPLAINT_FAILED) != 0;
-    if ((complaints & COMPLAINT_KEEPS_FAILING) && endpoint_of(monitor)->has_stand_in)
+    if ((complaints & COMPLAINT_KEEPS_FAILING) &&
+        (endpoint_of(monitor)->has_stand_in || endpoint_of(monitor)->is_replicated))
         put_out(monitor, refusal ? refusal : "requests to it keep failing");
     probe_soon(monitor);
 }

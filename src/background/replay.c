@@ -16,6 +16,7 @@
 #include "protocol/metadump.h"
 #include "protocol/reply.h"
 #include "server/server.h"
+#include "zones/zones.h"
 
 #define BATCH_KEYS 1024
 #define PURGE_RETRY SECOND
@@ -61,7 +62,23 @@ static enum job_start start_delete(struct job *job, struct call *call)
 {
     struct replay *replay = CONTAINER_OF(job, struct replay, deletes);
     const struct endpoint *endpoint = endpoint_of(replay);
-    return endpoint ? start_clean(replay, call, endpoint->pool, JOURNAL_AS_OWN) : JOB_FAILED;
+    if (!endpoint)
+        return JOB_FAILED;
+    /* In a zone, the key is not only deleted but copied again. */
+    const struct snapshot *snapshot = replay->router->current;
+    SNAPSHOT_EACH_REACH (snapshot, call->key, reach) {
+        struct destination destination;
+        if (snapshot->config->pools[reach.pool].zone_count < 2)
+            continue;
+        destination_find(&destination, snapshot, reach.listener, (int)reach.pool, call->key);
+        if (destination.home == replay->endpoint) {
+            zones_fill(replay->router->zones, reach.listener, call);
+            return JOB_STARTED;
+        }
+        if (destination.home == SERVER_MAP_NO_ENDPOINT && destination.owner == replay->endpoint)
+            return JOB_FAILED;
+    }
+    return start_clean(replay, call, endpoint->pool, JOURNAL_AS_OWN);
 }
 
 static void add_key(void *context, struct slice key)
@@ -73,6 +90,9 @@ static void delete_some(struct replay *replay)
 {
     size_t count =
         journal_each_stale(replay->server->journal, BATCH_KEYS, add_key, &replay->deletes.keys);
+    const struct endpoint *endpoint = endpoint_of(replay);
+    bool is_paced = endpoint && endpoint->is_replicated;
+    replay->deletes.rate = is_paced ? replay->router->current->config->limits.sweep_rate : 0;
     replay->is_deleting = count > 0;
     if (replay->is_deleting)
         job_run(&replay->deletes);
@@ -204,6 +224,7 @@ static void purge(struct replay *replay)
                     cause ? cause : "its journal overflowed");
     replay->has_announced = true;
     replay->is_purging = true;
+    server->purges++;
     replay->ticket = summary.ticket;
     if (flushes)
         flush(replay, endpoint);

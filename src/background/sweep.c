@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
-#include <sys/param.h>
 
 #include "background/job.h"
 #include "background/listing.h"
@@ -232,12 +231,7 @@ static bool on_listed_key(struct listing *listing, const struct metadump_item *i
     bool is_stray = judge(sweep, &stray, key);
     if (!is_stray && !is_left_to_replay(sweep, key))
         return true;
-    struct key_use use = {
-        .last_access = (uint32_t)(item->last_access - server_of(sweep)->clock_offset),
-        .size = MIN(item->size, KEY_USE_SIZE_MAX) & KEY_USE_SIZE_MAX,
-        .slab_class = item->slab_class & KEY_USE_CLASS_MAX,
-        .was_fetched = item->was_fetched,
-    };
+    struct key_use use = listing_key_use(item, server_of(sweep));
     /* Such keys would fill every batch. */
     if (is_stray && stray.fate == STRAY_MOVES &&
         rooms_judge(sweep->rooms, stray.destination.home, use) == ROOM_REFUSED) {

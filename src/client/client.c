@@ -167,6 +167,7 @@ void client_start(struct client_host *host, int socket, int listener, const stru
     client->session.listener = listener;
     stream_init(&client->stream, host->router->loop, PHASE_CLIENTS, attend);
     reply_queue_init(&client->session.replies, &client->stream, &host->windows, &host->counters);
+    zone_caller_init(&client->session.caller);
     dispatch_init(&client->dispatch);
     task_init(&client->session.resume, resume);
     list_append(&host->clients, &client->link);

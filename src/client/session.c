@@ -7,9 +7,21 @@
 #include "protocol/dialect.h"
 #include "protocol/reply.h"
 #include "protocol/reserved.h"
+#include "zones/zones.h"
 
 #define ERROR_RESERVED "CLIENT_ERROR this key is reserved by mcring\r\n"
 #define ERROR_PARTIAL "SERVER_ERROR not every server was flushed\r\n"
+
+static inline struct slot *reserve(struct session *session, const struct request *request,
+                                   bool is_fetch, bool ends_get, const char *verdict)
+{
+    struct slot *slot = reply_queue_reserve(&session->replies, request, is_fetch);
+    slot->ends_get = ends_get;
+    slot->is_get_refused = session->is_get_refused;
+    if (verdict)
+        slot_set_verdict(slot, verdict);
+    return slot;
+}
 
 /* Answers a request that no server is to see. A read of mcring's own item misses. */
 __attribute__((noinline)) static void refuse(struct session *session, struct slot *slot,
@@ -29,10 +41,29 @@ __attribute__((noinline)) static void refuse(struct session *session, struct slo
     pool_request_finish(&slot->request, NULL);
 }
 
+__attribute__((noinline)) static enum step send_to_zones(struct session *session,
+                                                         const struct request *request,
+                                                         bool ends_get, const char *verdict)
+{
+    struct zones *zones = session->host->router->zones;
+    bool is_fetch = zones_may_fetch(zones, request);
+    if (!reply_queue_admits(&session->replies, is_fetch) ||
+        !zones_admit(zones, session->listener, request->key, &session->resume))
+        return STEP_HELD;
+    struct slot *slot = reserve(session, request, is_fetch, ends_get, verdict);
+    size_t held = zones_send(zones, &session->caller, session->listener, &slot->request, request);
+    session->replies.copied_bytes += held;
+    return STEP_DONE;
+}
+
 enum step session_send(struct session *session, const struct request *request, bool ends_get,
                        const char *verdict)
 {
     struct router *router = session->host->router;
+    if ((router->current->config->has_zones || session->caller.queued > 0) &&
+        !key_is_reserved(request->key) &&
+        zones_are_needed(router->zones, &session->caller, session->listener, request->key))
+        return send_to_zones(session, request, ends_get, verdict);
     bool is_fetch = request->verb->fetches_value;
     if (!reply_queue_admits(&session->replies, is_fetch))
         return STEP_HELD;
@@ -48,11 +79,7 @@ enum step session_send(struct session *session, const struct request *request, b
         is_fetch |= pool_target_may_fetch(&target);
     }
 
-    struct slot *slot = reply_queue_reserve(&session->replies, request, is_fetch);
-    slot->ends_get = ends_get;
-    slot->is_get_refused = session->is_get_refused;
-    if (verdict)
-        slot_set_verdict(slot, verdict);
+    struct slot *slot = reserve(session, request, is_fetch, ends_get, verdict);
     /* However many windows a get takes, it waits for a failed server only once. */
     int64_t since = request->verb->syntax == SYNTAX_KEYS ? session->get_started : INT64_MAX;
     if (readiness == POOL_UNSUPPORTED || key_is_reserved(request->key))

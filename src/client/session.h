@@ -2,11 +2,13 @@
 #pragma once
 
 #include "client/host.h"
+#include "zones/zone_read.h"
 
 struct session {
     struct client_host *host;
     int listener;
     struct reply_queue replies;
+    struct zone_caller caller;
     struct task resume; /* in a list of waiters while a request has to wait */
 
     size_t skip;      /* input to pass over: a request that has started, or a refused value */

@@ -28,6 +28,7 @@
 #include "control/reload.h"
 #include "control/watch.h"
 #include "net/loop.h"
+#include "refill/roster.h"
 #include "route/ring_set.h"
 #include "worker/workers.h"
 
@@ -158,8 +159,8 @@ static struct status *gather_status(void *context)
     const struct publisher *publisher = control->reload.publisher;
     struct status_history *history = &control->announcer.history;
     history->lookups_failed = dns_cache_count_failures(control->reload.dns_cache);
-    struct status *status =
-        status_new(control->workers, publisher->snapshot, publisher->handover_manager, history);
+    struct status *status = status_new(control->workers, publisher->snapshot,
+                                       publisher->handover_manager, publisher->roster, history);
     status->source = &control->status_source;
     status->shares = control->shares;
     return status;
@@ -171,6 +172,7 @@ static void probe_afresh(void *context)
 {
     struct control *control = context;
     health_probe_afresh(control->reload.publisher->health);
+    roster_hurry(control->reload.publisher->roster);
 }
 
 static enum file_state check_file(void *context)

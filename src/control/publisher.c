@@ -10,6 +10,7 @@
 #include "control/dns_cache.h"
 #include "control/listeners.h"
 #include "control/previous.h"
+#include "refill/roster.h"
 
 /* For snapshot_new. */
 struct resolution {
@@ -75,6 +76,7 @@ static char *install(struct publisher *publisher, struct ring_set *ring_set,
     dns_cache_take_change(publisher->dns_cache);
     char *handover = handover_manager_prepare(publisher->handover_manager, snapshot, before);
     health_prepare(publisher->health, snapshot, publisher->snapshot);
+    roster_prepare(publisher->roster, snapshot, publisher->snapshot);
     publisher->previous = publisher->snapshot;
     publisher->snapshot = snapshot;
     workers_install(publisher->workers, snapshot);
@@ -109,6 +111,7 @@ void publisher_hear(struct publisher *publisher, enum workers_report report)
     if (report == WORKERS_SETTLED) {
         health_settle(publisher->health, publisher->previous);
         handover_manager_settle(publisher->handover_manager);
+        roster_settle(publisher->roster);
         snapshot_free(publisher->previous);
         publisher->previous = NULL;
     }
@@ -125,6 +128,7 @@ struct publisher *publisher_new(struct workers *workers, struct listeners *liste
         .dns_cache = dns_cache,
         .health = health_new(&workers->router, on_news, context),
         .handover_manager = handover_manager_new(&workers->router, on_news, context),
+        .roster = roster_new(&workers->router),
     };
     return publisher;
 }
@@ -132,6 +136,7 @@ struct publisher *publisher_new(struct workers *workers, struct listeners *liste
 void publisher_free(struct publisher *publisher)
 {
     handover_manager_free(publisher->handover_manager);
+    roster_free(publisher->roster);
     health_free(publisher->health);
     snapshot_free(publisher->previous);
     snapshot_free(publisher->snapshot);

@@ -9,6 +9,7 @@ struct ring_set;
 struct publisher {
     struct snapshot *snapshot; /* the latest that the workers were given, or NULL */
     struct handover_manager *handover_manager;
+    struct roster *roster;
 
     struct snapshot *previous; /* until the workers have let go of it */
     struct workers *workers;

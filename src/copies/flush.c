@@ -14,6 +14,7 @@ struct flush {
     size_t pending;
     bool has_failed;
     /* A key that is between two servers would escape, so a flush waits for every key's lock. */
+    struct claim zone_claim;
     struct claim claim;
     bool has_locks;
     struct router_work work;
@@ -31,8 +32,10 @@ static void count_down(struct flush *flush)
     if (--flush->pending > 0)
         return;
     struct heap *heap = &flush->router->loop->heap;
-    if (flush->has_locks)
+    if (flush->has_locks) {
         key_locks_release(flush->router->group->locks, &flush->claim);
+        key_locks_release(flush->router->group->zone_locks, &flush->zone_claim);
+    }
     flush->parent->finish(flush->parent, flush->has_failed ? NULL : &reply_ok);
     list_remove(&flush->work.link);
     if (flush->parts)
@@ -135,6 +138,13 @@ static void on_granted(struct claim *claim)
     send_all(flush);
 }
 
+static void on_zones_granted(struct claim *claim)
+{
+    struct flush *flush = CONTAINER_OF(claim, struct flush, zone_claim);
+    if (key_locks_claim_all(flush->router->group->locks, &flush->claim))
+        on_granted(&flush->claim);
+}
+
 static void abandon(struct router_work *work)
 {
     struct flush *flush = CONTAINER_OF(work, struct flush, work);
@@ -151,10 +161,11 @@ void flush_start(struct router *router, int listener, int32_t delay, struct call
         .listener = listener,
         .delay = delay,
         .pending = 1,
+        .zone_claim = {.mailbox = router->mailbox, .on_granted = on_zones_granted},
         .claim = {.mailbox = router->mailbox, .on_granted = on_granted},
         .work.abandon = abandon,
     };
     list_append(&router->work, &flush->work.link);
-    if (key_locks_claim_all(router->group->locks, &flush->claim))
-        on_granted(&flush->claim);
+    if (key_locks_claim_all(router->group->zone_locks, &flush->zone_claim))
+        on_zones_granted(&flush->zone_claim);
 }

@@ -45,6 +45,15 @@ void invalidation_key_is_unknown(const struct snapshot *snapshot,
         mark(snapshot, destination->home, key, destination->pool);
 }
 
+void invalidation_zone_missed_write(const struct snapshot *snapshot,
+                                    const struct destination *destination, struct slice key)
+{
+    invalidation_key_is_unknown(snapshot, destination, key);
+    int home = destination->home != SERVER_MAP_NO_ENDPOINT ? destination->home : destination->owner;
+    if (home != SERVER_MAP_NO_ENDPOINT)
+        snapshot->endpoints[home].server->missed_writes++;
+}
+
 void invalidation_copy_is_left(struct server *server, struct slice key, unsigned pool)
 {
     journal_mark(server->journal, key, pool);
@@ -109,6 +118,9 @@ void invalidation_cutoff_found(struct server *server, journal_ticket ticket, uin
 void invalidation_process_replaced(struct server *server)
 {
     journal_set_cutoff(server->journal, 0, 0);
+    /* Before any worker uses the new process. */
+    if (server->standing == STANDING_COMPLETE)
+        server->standing = STANDING_INCOMPLETE;
 }
 
 static void inherit(struct server *server, const struct server *alias)

@@ -15,6 +15,9 @@ void invalidation_write_begins(const struct snapshot *snapshot,
 /* A set or a delete has failed, or goes ahead without that check. No copy may be used again. */
 void invalidation_key_is_unknown(const struct snapshot *snapshot,
                                  const struct destination *destination, struct slice key);
+/* Another zone has taken a write that this destination's has not. */
+void invalidation_zone_missed_write(const struct snapshot *snapshot,
+                                    const struct destination *destination, struct slice key);
 /* The copy on this server had to go, and may still be there. */
 void invalidation_copy_is_left(struct server *server, struct slice key, unsigned pool);
 /* A client of `listener` has written the key on this stand-in. */

@@ -2,6 +2,7 @@ sources += files(
   'clean.c',
   'flush.c',
   'invalidation.c',
+  'item.c',
   'key_locks.c',
   'key_notes.c',
   'key_op.c',

@@ -7,9 +7,8 @@
  * The copy is added at home before it is removed at its source, so a reader always finds one. */
 #include "copies/move.h"
 
-#include <time.h>
-
 #include "config/config.h"
+#include "copies/item.h"
 #include "copies/search.h"
 #include "protocol/reply.h"
 #include "server/server.h"
@@ -53,35 +52,13 @@ static int delete_by_cas(struct key_op *op, int endpoint, uint64_t cas, enum sta
     return key_op_send(op, endpoint, &request, next);
 }
 
-/* False for an item that is about to expire, or whose state no request can set: one that is marked
- * stale, or that a client has won the right to fill. */
 static bool describe_copy(struct request *add, struct key_op *op)
 {
-    const struct reply *reply = op->reply;
-    uint64_t flags = 0;
-    uint64_t left = 0;
-    struct slice lifetime = reply_flag(reply, 't');
-    if (reply_flag(reply, 'X').data || reply_flag(reply, 'Z').data ||
-        !slice_to_number(reply_flag(reply, 'f'), UINT32_MAX, &flags))
+    if (!item_request_store(add, op->parent->key, op->reply, key_op_server(op, move_of(op)->source),
+                            key_op_server(op, op->destination.home)))
         return false;
-    if (!slice_equal(lifetime, SLICE("-1")) &&
-        (!slice_to_number(lifetime, INT32_MAX, &left) || left == 0))
-        return false;
-    if (left > LIFETIME_RELATIVE_MAX)
-        left += (uint64_t)time(NULL);
-    request_init_meta(add, VERB_MS, op->parent->key, "c");
-    add->value = (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
-    /* An item remembers that it was stored under base64, and names itself that way in replies. */
-    add->base64 |= reply_flag(reply, 'b').data && add->key.size <= BINARY_KEY_SIZE_MAX &&
-                   (key_op_server(op, op->destination.home)->abilities & CAN_META);
     request_add_text(add, 'M', SLICE("E"));
-    request_add_number(add, 'F', flags);
-    request_add_lifetime(add, 'T', left < INT32_MAX ? (int32_t)left : INT32_MAX);
     key_op_limit_lifetime(op, add);
-    /* Its new home may not have been there for a delayed flush_all. */
-    int64_t reprieve = key_op_server(op, move_of(op)->source)->flush_due - time(NULL);
-    if (reprieve > 0 && reprieve <= LIFETIME_RELATIVE_MAX)
-        effect_limit_lifetime(add, (int32_t)reprieve);
     return true;
 }
 
@@ -98,7 +75,7 @@ static int fetch(struct key_op *op)
     if (move->is_expected && !move->may_copy)
         return lease_take(op, &move->lease, move->source, LEASED);
     struct request request;
-    request_init_meta(&request, VERB_MG, op->parent->key, "vftcuk");
+    item_request_fetch(&request, op->parent->key);
     return key_op_send(op, move->source, &request, FETCHED);
 }
 

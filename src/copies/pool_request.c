@@ -23,9 +23,11 @@ static void count(const struct pool_request *request, const struct reply *reply)
     struct server_stats *server = request->server_stats;
     enum outcome outcome = outcome_of(verb, reply);
     uint64_t duration = (uint64_t)(loop_now(request->loop) - request->started);
-    counter_add(&request->pool_stats->keys[verb->id][outcome], 1);
-    if (reply)
-        latencies_add(&request->pool_stats->latencies, duration);
+    struct pool_stats *pool = request->pool_stats;
+    if (pool)
+        counter_add(&pool->keys[verb->id][outcome], 1);
+    if (pool && reply)
+        latencies_add(&pool->latencies, duration);
     if (server)
         counter_add(verb->fetches_value ? &server->reads[outcome] : &server->others[outcome], 1);
     if (server && reply)
@@ -35,7 +37,7 @@ static void count(const struct pool_request *request, const struct reply *reply)
 static void finish(struct call *call, const struct reply *reply)
 {
     struct pool_request *request = CONTAINER_OF(call, struct pool_request, call);
-    if (request->pool_stats)
+    if (request->pool_stats || request->server_stats)
         count(request, reply);
     request->on_reply(request, reply);
 }

@@ -61,6 +61,7 @@ static void unlink_server(struct router_link *link)
 
 void router_fini(struct router *router)
 {
+    router->is_ending = true;
     for (size_t i = 0; i < router->link_count; i++)
         unlink_server(&router->links[i]);
     while (!list_is_empty(&router->work)) {

@@ -18,6 +18,7 @@
 
 struct backend;
 struct router;
+struct zones;
 
 enum router_report {
     ROUTER_INSTALLED,
@@ -29,9 +30,11 @@ enum router_report {
 /* What the routers of one process share. Any thread. */
 struct router_group {
     struct key_locks *locks;
+    struct key_locks *zone_locks; /* for the writes of pools with zones; these are taken first */
     struct key_notes *notes;
     void (*report)(const struct router *router, enum router_report report);
     void (*wake_all)(struct router_group *group); /* has each thread call router_wake */
+    _Atomic bool awaits_standings; /* at the start, until it is known which zones can be read */
 };
 
 /* Work that may be waiting for a lock or a timer when the router ends. */
@@ -48,6 +51,7 @@ struct router {
     struct router_link {
         struct backend *backend; /* NULL while no snapshot has the server */
         unsigned ops;            /* the key operations whose home it is */
+        int64_t lags_until;      /* see struct zone_rank */
         unsigned earlier_ops;    /* those of the previous snapshot */
     } * links;                   /* by endpoint */
     size_t link_count;
@@ -61,6 +65,8 @@ struct router {
     struct mailbox *mailbox; /* its thread's */
     struct key_queues queues;
     struct list work;
+    struct zones *zones; /* its thread's */
+    bool is_ending;
 };
 
 void router_init(struct router *router, struct loop *loop, struct mailbox *mailbox,

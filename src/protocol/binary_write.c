@@ -93,11 +93,6 @@ static char *put_miss(char *to, struct binary_echo echo, struct slice key)
     return put_response(to, echo, (struct response){.status = BINARY_NOT_FOUND, .key = key});
 }
 
-static struct slice value_of(const struct reply *reply)
-{
-    return (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
-}
-
 static char *put_item(char *to, struct binary_echo echo, struct slice key,
                       const struct reply *reply)
 {
@@ -119,7 +114,8 @@ static char *put_written(char *to, struct binary_echo echo, const struct reply *
     struct response response = {.cas = reply_cas(reply)};
     uint64_t number = 0;
     if (command->family == FAMILY_COUNT) {
-        struct slice digits = reply->kind == REPLY_VA ? value_of(reply) : slice_trim(reply->bytes);
+        struct slice digits =
+            reply->kind == REPLY_VA ? reply_value(reply) : slice_trim(reply->bytes);
         if (!slice_to_number(digits, UINT64_MAX, &number))
             return binary_write_error(to, echo, BINARY_NOT_A_NUMBER);
         number = htobe64(number);
@@ -145,7 +141,7 @@ char *binary_write_reply(char *to, struct binary_echo echo, struct slice key,
     if (binary_is_read(command)) {
         if (reply->kind != REPLY_VALUE && reply->kind != REPLY_VA)
             return put_miss(to, echo, key);
-        *value = value_of(reply);
+        *value = reply_value(reply);
         return put_item(to, echo, key, reply);
     }
     switch (reply->kind) {

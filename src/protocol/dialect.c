@@ -145,7 +145,8 @@ bool dialect_can_be_misread(const struct request *request)
 
 static enum verb_id classic_store(const struct request *request, bool compares)
 {
-    switch (request_flag(request, 'M')->text.data[0]) {
+    const struct meta_flag *mode = request_flag(request, 'M');
+    switch (mode ? mode->text.data[0] : 'S') {
     case 'S':
         return compares ? VERB_CAS : VERB_SET;
     case 'E':
@@ -169,6 +170,8 @@ static enum verb_id classic_verb(const struct request *request, bool compares)
         return compares ? VERB_CAS : VERB_DELETE;
     case VERB_MG:
         return request_flag(request, 'T') && !request_flag(request, 'v') ? VERB_TOUCH : VERB_COUNT;
+    case VERB_ME:
+        return VERB_GETS;
     case VERB_MA:
         if (compares || request_flag(request, 'N'))
             return VERB_COUNT;

@@ -1,10 +1,25 @@
 #include "protocol/reply.h"
 
 #include "protocol/cas.h"
+#include "protocol/dialect.h"
 
 #define STATS_SIZE_MAX (256U << 10)
 
 const struct reply reply_ok = {.kind = REPLY_OK, .bytes = SLICE_INIT("OK\r\n"), .line_size = 4};
+
+const struct reply reply_unsupported = {.kind = REPLY_SERVER_ERROR,
+                                        .bytes = SLICE_INIT(ERROR_UNSUPPORTED),
+                                        .line_size = sizeof ERROR_UNSUPPORTED - 1};
+
+void reply_copy(struct reply *copy, char *room, const struct reply *reply)
+{
+    *copy = *reply;
+    copy->bytes = slice_between(room, put_slice(room, reply->bytes));
+    if (reply->tag.size > 0)
+        copy->tag.data = room + (reply->tag.data - reply->bytes.data);
+    if (reply->kind == REPLY_VALUE)
+        copy->key.data = room + (reply->key.data - reply->bytes.data);
+}
 
 static const struct reply_form {
     struct slice word;

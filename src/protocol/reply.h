@@ -51,6 +51,18 @@ struct reply {
 };
 
 extern const struct reply reply_ok;
+extern const struct reply reply_unsupported;
+
+/* Empty unless it is a VALUE or a VA. */
+static inline struct slice reply_value(const struct reply *reply)
+{
+    return reply->value_size == 0
+               ? SLICE("")
+               : (struct slice){reply->bytes.data + reply->line_size, reply->value_size};
+}
+
+/* The copy borrows only from `room`, which is as large as its `bytes`. */
+void reply_copy(struct reply *copy, char *room, const struct reply *reply);
 
 static inline bool reply_is_error(const struct reply *reply)
 {

@@ -42,6 +42,11 @@ void request_init_gets(struct request *request, struct slice key)
         request_init(request, &verbs[VERB_GETS], key);
 }
 
+void request_init_peek(struct request *request, struct slice key)
+{
+    request_init_meta(request, VERB_ME, key, "");
+}
+
 void request_add_number(struct request *request, char letter, uint64_t number)
 {
     request->flags[request->flag_count++] =

@@ -83,6 +83,9 @@ void request_init_delete_by_cas(struct request *request, struct slice key, uint6
 /* A read whose reply has the item's CAS number. */
 void request_init_gets(struct request *request, struct slice key);
 
+/* The same without its value, where the server allows. It does not count as a use of the item. */
+void request_init_peek(struct request *request, struct slice key);
+
 /* These add a meta flag, for which there must be room. */
 void request_add_number(struct request *request, char letter, uint64_t number);
 void request_add_lifetime(struct request *request, char letter, int32_t lifetime);

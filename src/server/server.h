@@ -6,6 +6,7 @@
 
 #include "base/address.h"
 #include "protocol/dialect.h"
+#include "server/standing.h"
 #include "server/stats.h"
 
 struct journal_budget;
@@ -42,6 +43,8 @@ struct server {
     _Atomic int64_t flush_due; /* the Unix time of the last delayed flush_all that it agreed to */
     _Atomic(const char *) refusal;     /* why it has refused a worker's connection, or NULL */
     _Atomic(const char *) purge_cause; /* NULL stands for a journal that has overflowed */
+    _Atomic enum standing standing;    /* by refill/roster.c; it counts only in a zone */
+    _Atomic uint64_t missed_writes;    /* that another zone has taken */
     _Atomic bool owes_flush;           /* it has missed a client's flush_all */
 
     /* The control thread only. */
@@ -55,6 +58,8 @@ struct server {
     bool is_out;
     char problem[256]; /* why it last went out */
     uint64_t outages;
+    uint64_t purges;        /* that have begun */
+    bool was_empty;         /* when it was last identified */
     uint64_t identity;      /* of its process, or 0 while that is unknown */
     uint64_t cache;         /* addresses that lead to one memcached share this number */
     int64_t clock_offset;   /* the seconds by which its clock is ahead */

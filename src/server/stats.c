@@ -20,6 +20,13 @@ const char *const old_copy_names[OLD_COPY_COUNT] = {
     [OLD_COPY_DISCARDED] = "discarded",
 };
 
+const char *const detour_names[DETOUR_COUNT] = {
+    [DETOUR_MISS] = "miss",
+    [DETOUR_UNREADABLE] = "unreadable",
+    [DETOUR_HEDGE] = "hedge",
+    [DETOUR_CAS] = "cas",
+};
+
 struct page {
     struct list link;
     char *pool;

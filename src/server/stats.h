@@ -35,6 +35,16 @@ enum old_copy_result {
     OLD_COPY_COUNT,
 };
 
+/* Why a read was sent to another zone than the proxy's own, or than the first that it asked. */
+enum detour {
+    DETOUR_MISS,
+    DETOUR_UNREADABLE,
+    DETOUR_HEDGE,
+    DETOUR_CAS,
+    DETOUR_COUNT,
+};
+
+extern const char *const detour_names[DETOUR_COUNT];
 extern const char *const old_copy_names[OLD_COPY_COUNT];
 extern const char *const outcome_names[OUTCOME_COUNT];
 extern const char *const fault_names[FAULT_COUNT];
@@ -48,6 +58,8 @@ struct pool_stats {
     struct latencies latencies; /* of each key that a server answered, from its being routed */
     counter failovers;          /* keys that went to a stand-in */
     counter old_copies[OLD_COPY_COUNT];
+    counter detours[DETOUR_COUNT];
+    counter refusals; /* values that one zone took and another did not */
 };
 
 struct server_stats {

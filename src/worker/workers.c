@@ -101,6 +101,7 @@ static struct worker *worker_new(struct workers *workers)
     list_init(&worker->host.clients);
     list_init(&worker->host.lingering);
     router_init(&worker->router, &worker->loop, worker->mailbox, &workers->group, workers->count);
+    zones_init(&worker->zones, &worker->router);
     return worker;
 }
 
@@ -109,6 +110,7 @@ static void worker_free(struct worker *worker)
     LIST_EACH (link, &worker->host.clients)
         client_close(CONTAINER_OF(link, struct client, link));
     router_fini(&worker->router);
+    zones_fini(&worker->zones);
     LIST_EACH (link, &worker->host.clients)
         client_free(CONTAINER_OF(link, struct client, link));
     linger_abandon(&worker->host.lingering);
@@ -329,8 +331,11 @@ struct workers *workers_new(struct loop *loop, unsigned count,
     struct workers *workers = must_calloc(1, sizeof *workers);
     workers->threads = must_calloc(count, sizeof(struct worker *));
     workers->reports = must_calloc(count + 1, sizeof *workers->reports);
-    workers->group =
-        (struct router_group){key_locks_new(), key_notes_new(), on_router_report, wake_all};
+    workers->group = (struct router_group){.locks = key_locks_new(),
+                                           .zone_locks = key_locks_new(),
+                                           .notes = key_notes_new(),
+                                           .report = on_router_report,
+                                           .wake_all = wake_all};
     stats_book_init(&workers->book, count + 1);
     workers->started = clock_now();
     workers->started_unix = time(NULL);
@@ -340,6 +345,7 @@ struct workers *workers_new(struct loop *loop, unsigned count,
     loop_set_timer(workers->roll_timer, ROLL_PERIOD);
     workers->mailbox = mailbox_new(loop, workers);
     router_init(&workers->router, loop, workers->mailbox, &workers->group, count);
+    zones_init(&workers->zones, &workers->router);
     for (struct worker *worker;
          workers->mailbox && workers->count < count && (worker = worker_new(workers));) {
         memory_limit_init(&worker->memory, &worker->host, &workers->buffered, count);
@@ -372,14 +378,17 @@ void workers_stop(struct workers *workers)
     for (unsigned i = 0; i < workers->running; i++)
         pthread_join(workers->threads[i]->thread, NULL);
     key_locks_close(workers->group.locks);
+    key_locks_close(workers->group.zone_locks);
     for (unsigned i = 0; i < workers->count; i++)
         worker_free(workers->threads[i]);
     router_fini(&workers->router);
+    zones_fini(&workers->zones);
 }
 
 void workers_free(struct workers *workers)
 {
     key_locks_free(workers->group.locks);
+    key_locks_free(workers->group.zone_locks);
     free(workers->group.notes);
     if (workers->mailbox)
         mailbox_free(workers->mailbox);

@@ -10,6 +10,7 @@
 #include "net/mailbox.h"
 #include "worker/memory_limit.h"
 #include "worker/poll_delay.h"
+#include "zones/zones.h"
 
 struct tls_profile;
 
@@ -17,6 +18,7 @@ struct tls_profile;
 struct worker {
     struct loop loop;
     struct router router;
+    struct zones zones;
     struct client_host host;
     struct memory_limit memory;
     struct poll_delay poll_delay;
@@ -58,6 +60,7 @@ struct workers {
     struct envelope (*reports)[WORKERS_REPORT_COUNT]; /* by router, then by kind */
 
     struct router router; /* the control thread's own, numbered after the others */
+    struct zones zones;
     struct event *roll_timer;
     unsigned running;
     unsigned awaited[WORKERS_REPORT_COUNT];

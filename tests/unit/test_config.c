@@ -301,7 +301,7 @@ static void many_changes_end_in_a_count(void **state)
     struct config *before = load_options("a,b,c,d,e,f,g,h,i,j,k,l,m", NULL);
     struct config *after = load_options("a,b,c,d,e,f,g,h,i,j,k,l,m", NULL);
     for (size_t i = 0; i < after->pools[0].server_count; i++)
-        after->pools[0].servers[i].weight = 2;
+        after->listed_pools[0].servers[i].weight = 2;
     char *changes = config_changes(before, after);
     assert_string_equal(strstr(changes, "server j"), "server j: weight 1 -> 2; and 3 more");
     free(changes);

@@ -1,0 +1,18 @@
+/* Reads an item whole from one server, and words the request that stores it on another. Any thread.
+ */
+#pragma once
+
+#include "protocol/request.h"
+
+struct reply;
+struct server;
+
+/* It does not count as a use of the item. */
+void item_request_fetch(struct request *request, struct slice key);
+/* `item` is a hit in reply to that. The request is a set, until its caller adds a mode or a CAS
+ * number. Returns false for an item that is about to expire, or whose state no request can set: one
+ * that is marked stale, or that a client has won the right to fill. */
+bool item_request_store(struct request *request, struct slice key, const struct reply *item,
+                        const struct server *source, const struct server *target);
+/* Whether it has no more than a second to live. `source` may be NULL. */
+bool item_is_expiring(const struct reply *item, const struct server *source);

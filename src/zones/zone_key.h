@@ -1,0 +1,67 @@
+/* One key in a pool with zones: which zones may be read for it, and calls to one of them.
+ *
+ * Work on such a key may outlast a snapshot, and holds none up. It therefore knows a zone by its
+ * seed, and finds it again for each call. The router's thread only. */
+#pragma once
+
+#include "config/config.h"
+#include "copies/pool_request.h"
+#include "server/standing.h"
+#include "server/stats.h"
+
+struct zone_key {
+    struct router *router;
+    int listener;
+    struct slice key;
+};
+
+struct zone_rank {
+    uint64_t seed;
+    unsigned index;         /* among its pool's zones, in the present snapshot */
+    enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
+    bool is_out;
+    bool is_own;     /* the proxy runs in it */
+    bool is_lagging; /* a read there has outlasted `hedge`, and has had no reply since */
+};
+
+/* The pool that has the key now, as its first zone, or NULL. */
+const struct config_pool *zone_key_pool(const struct zone_key *key);
+struct pool_stats *zone_key_stats(const struct zone_key *key);
+
+/* Ranks the zones by their standing, and then in the key's order. The leader is the first that is
+ * not out. `ranks` has room for CONFIG_ZONES_MAX. Returns how many there are. */
+unsigned zone_key_rank(const struct zone_key *key, struct zone_rank *ranks);
+/* The same for one zone, whose destination is known. */
+struct zone_rank zone_key_judge(const struct zone_key *key, const struct destination *destination);
+/* Whether a zone's copy counts when a zone of the standing `best` lacks the key. */
+bool zone_is_source(enum standing standing, enum standing best);
+
+enum zone_sending {
+    ZONE_SENT,
+    ZONE_WAITS,       /* `waiter` is run when the caller may try again */
+    ZONE_UNSENT,      /* its server is out or failing, or the zone has gone */
+    ZONE_UNSUPPORTED, /* its server cannot take the request */
+};
+
+/* A request to one zone. Its user embeds it, and sets `request.on_reply` and `waiter`. */
+struct zone_call {
+    struct pool_request request;
+    struct task waiter;
+    const void *caller; /* see struct call */
+    bool is_counted;    /* in the server's stats */
+    int home;           /* where it was last sent */
+};
+
+enum zone_sending zone_key_send(const struct zone_key *key, uint64_t seed, struct zone_call *call,
+                                const struct request *request);
+/* The same, where pool_target_find has said POOL_READY. */
+enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool_target *target,
+                                   struct zone_call *call, const struct request *request);
+/* The server that the zone has for the key, or NULL. */
+struct server *zone_key_server(const struct zone_key *key, uint64_t seed);
+/* The zone has missed a write, so its copy must not be used. */
+void zone_key_mark(const struct zone_key *key, uint64_t seed);
+
+/* Counts a client's request for the pool, and finishes it. */
+void zone_key_answer(const struct zone_key *key, struct pool_request *request,
+                     const struct reply *reply);

@@ -1,0 +1,275 @@
+#include "zones/zones.h"
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "base/alloc.h"
+#include "zones/zone_batch.h"
+
+/* One key's requests on this thread. It lasts while there are any. */
+struct zone_queue {
+    struct list link;
+    struct zones *zones;
+    struct list waiting;
+    struct zone_gate gate; /* reads that the next batch must not overtake */
+    struct claim claim;
+    enum {
+        QUEUE_IDLE,
+        QUEUE_LOCKING,
+        QUEUE_RUNNING,
+    } state;
+    bool is_advancing;
+    struct zone_batch batch;
+    char key[];
+};
+
+static void advance(struct zone_queue *queue);
+
+static struct zone_write *first_waiting(const struct zone_queue *queue)
+{
+    return list_is_empty(&queue->waiting)
+               ? NULL
+               : CONTAINER_OF(queue->waiting.next, struct zone_write, link);
+}
+
+static struct list *bucket_of(struct zones *zones, struct slice key)
+{
+    return &zones->queues[XXH3_64bits(key.data, key.size) % ZONES_BUCKETS];
+}
+
+static struct zone_queue *find_queue(struct list *bucket, int listener, struct slice key)
+{
+    LIST_EACH (link, bucket) {
+        struct zone_queue *queue = CONTAINER_OF(link, struct zone_queue, link);
+        if (queue->batch.key.listener == listener && slice_equal(queue->batch.key.key, key))
+            return queue;
+    }
+    return NULL;
+}
+
+/* Taking turns */
+
+static void start_read(struct zone_queue *queue, struct zone_write *read)
+{
+    struct zones *zones = queue->zones;
+    zone_read_start(&zones->reads, &queue->batch.key, read->caller, read->parent, &read->request,
+                    &queue->gate);
+    read->parent = NULL;
+    zone_write_finish(read, &queue->batch.key, NULL, false);
+}
+
+static void start_batch(struct zone_queue *queue)
+{
+    enum write_kind kind = first_waiting(queue)->kind;
+    for (struct zone_write *write; (write = first_waiting(queue)) && write->kind == kind;) {
+        list_remove(&write->link);
+        list_append(&queue->batch.writes, &write->link);
+    }
+    queue->state = QUEUE_RUNNING;
+    zone_batch_start(&queue->batch);
+}
+
+static void on_batch_end(struct zone_batch *batch)
+{
+    struct zone_queue *queue = CONTAINER_OF(batch, struct zone_queue, batch);
+    key_locks_release(batch->key.router->group->zone_locks, &queue->claim);
+    queue->state = QUEUE_IDLE;
+    advance(queue);
+}
+
+/* A write that has come meanwhile may have to wait for a read. */
+static void on_granted(struct claim *claim)
+{
+    struct zone_queue *queue = CONTAINER_OF(claim, struct zone_queue, claim);
+    if (queue->gate.reads > 0)
+        on_batch_end(&queue->batch);
+    else
+        start_batch(queue);
+}
+
+static void on_open(struct zone_gate *gate)
+{
+    advance(CONTAINER_OF(gate, struct zone_queue, gate));
+}
+
+/* Starts whatever may start, and frees the queue if nothing is left. */
+static void advance(struct zone_queue *queue)
+{
+    if (queue->is_advancing)
+        return;
+    struct router *router = queue->zones->router;
+    queue->is_advancing = true;
+    for (struct zone_write *next; queue->state == QUEUE_IDLE && (next = first_waiting(queue));) {
+        if (next->kind == WRITE_NONE)
+            start_read(queue, next);
+        else if (queue->gate.reads > 0)
+            break;
+        else if (key_locks_claim(router->group->zone_locks, &queue->claim, queue->batch.key.key))
+            start_batch(queue);
+        else
+            queue->state = QUEUE_LOCKING;
+    }
+    queue->is_advancing = false;
+    if (queue->state != QUEUE_IDLE || queue->gate.reads > 0)
+        return;
+    list_remove(&queue->link);
+    heap_put(&router->loop->heap, queue, sizeof *queue + queue->batch.key.key.size);
+}
+
+/* Joining a queue */
+
+static void on_check_failed(void *context, const struct zone_key *key, uint64_t leader);
+
+static struct zone_queue *obtain_queue(struct zones *zones, int listener, struct slice key)
+{
+    struct list *bucket = bucket_of(zones, key);
+    struct zone_queue *queue = find_queue(bucket, listener, key);
+    if (queue)
+        return queue;
+    struct router *router = zones->router;
+    queue = heap_get(&router->loop->heap, sizeof *queue + key.size);
+    list_append(bucket, &queue->link);
+    queue->zones = zones;
+    list_init(&queue->waiting);
+    queue->gate = (struct zone_gate){.on_open = on_open};
+    queue->claim = (struct claim){.mailbox = router->mailbox, .on_granted = on_granted};
+    queue->state = QUEUE_IDLE;
+    queue->is_advancing = false;
+    queue->batch.key =
+        (struct zone_key){router, listener, slice_between(queue->key, put_slice(queue->key, key))};
+    list_init(&queue->batch.writes);
+    queue->batch.on_end = on_batch_end;
+    queue->batch.on_check_failed = on_check_failed;
+    queue->batch.context = zones;
+    return queue;
+}
+
+static void add_repair(struct zone_queue *queue, enum write_kind kind, uint64_t leader,
+                       struct call *report)
+{
+    struct zone_write *repair = must(zone_write_new(&queue->zones->router->loop->heap, kind, NULL));
+    repair->leader = leader;
+    repair->report = report;
+    list_append(&queue->waiting, &repair->link);
+    advance(queue);
+}
+
+/* A set or a delete that is waiting will write every zone anyway. */
+static void on_check_failed(void *context, const struct zone_key *key, uint64_t leader)
+{
+    struct zone_queue *queue = obtain_queue(context, key->listener, key->key);
+    LIST_EACH (link, &queue->waiting) {
+        enum write_kind waiting = CONTAINER_OF(link, struct zone_write, link)->kind;
+        if (waiting <= WRITE_DELETE || waiting == WRITE_RECOPY)
+            return;
+    }
+    add_repair(queue, WRITE_RECOPY, leader, NULL);
+}
+
+void zones_fill(struct zones *zones, int listener, struct call *report)
+{
+    add_repair(obtain_queue(zones, listener, report->key), WRITE_FILL, 0, report);
+}
+
+static bool is_queued(struct zones *zones, const struct zone_caller *caller, int listener,
+                      struct slice key)
+{
+    return caller->queued > 0 && find_queue(bucket_of(zones, key), listener, key);
+}
+
+size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
+                  struct pool_request *parent, const struct request *request)
+{
+    struct zone_key key = {zones->router, listener, request->key};
+    enum write_kind kind = zone_write_kind_of(request);
+    if (kind == WRITE_NONE && !is_queued(zones, caller, listener, request->key)) {
+        zone_read_start(&zones->reads, &key, caller, parent, request, NULL);
+        return 0;
+    }
+    struct zone_write *write = zone_write_new(&zones->router->loop->heap, kind, request);
+    /* With no memory for a value, the old one still has to go. */
+    if (!write && kind == WRITE_SET) {
+        const struct config_pool *first = zone_key_pool(&key);
+        for (unsigned i = 0; i < config_zone_span(first); i++)
+            zone_key_mark(&key, first[i].zone_seed);
+    }
+    if (!write) {
+        zone_key_answer(&key, parent, NULL);
+        return 0;
+    }
+    size_t held = parent->held = write->size;
+    write->parent = parent;
+    write->caller = caller;
+    caller->queued++;
+    struct zone_queue *queue = obtain_queue(zones, listener, request->key);
+    if (kind != WRITE_NONE)
+        zone_reads_await(caller, request->key, &queue->gate);
+    list_append(&queue->waiting, &write->link);
+    advance(queue);
+    return held;
+}
+
+static bool has_zones(const struct snapshot *snapshot, int pool, struct slice key)
+{
+    if (pool == CONFIG_NO_POOL)
+        pool = ring_set_route(snapshot->map.ring_set, key);
+    return pool >= 0 && snapshot->config->pools[pool].zone;
+}
+
+bool zones_are_needed(struct zones *zones, const struct zone_caller *caller, int listener,
+                      struct slice key)
+{
+    const struct snapshot *snapshot = zones->router->current;
+    int pool = server_map_listener_pool(&snapshot->map, listener);
+    return pool != SERVER_MAP_POOL_GONE &&
+           (has_zones(snapshot, pool, key) || is_queued(zones, caller, listener, key));
+}
+
+bool zones_may_fetch(const struct zones *zones, const struct request *request)
+{
+    enum write_kind kind = zone_write_kind_of(request);
+    return request->verb->fetches_value || kind == WRITE_TOUCH || kind == WRITE_UPDATE ||
+           zones->router->current->handover_count > 0;
+}
+
+/* Requests from before the pool had zones take no lock, so they have to finish first. */
+bool zones_admit(struct zones *zones, int listener, struct slice key, struct task *waiter)
+{
+    struct router *router = zones->router;
+    const struct snapshot *previous = router->previous;
+    if (!router->group->awaits_standings &&
+        (!previous ||
+         !has_zones(router->current, server_map_listener_pool(&router->current->map, listener),
+                    key) ||
+         has_zones(
+             previous,
+             server_map_earlier_listener_pool(&previous->map, &router->current->map, listener),
+             key)))
+        return true;
+    list_append(&router->waiters, &waiter->link);
+    return false;
+}
+
+void zones_init(struct zones *zones, struct router *router)
+{
+    zones->router = router;
+    router->zones = zones;
+    zone_reads_init(&zones->reads, router->loop);
+    for (size_t i = 0; i < ZONES_BUCKETS; i++)
+        list_init(&zones->queues[i]);
+}
+
+/* No call can be sent now, so each queue runs to its end at once. */
+void zones_fini(struct zones *zones)
+{
+    zone_reads_fini(&zones->reads);
+    for (size_t i = 0; i < ZONES_BUCKETS; i++) {
+        while (!list_is_empty(&zones->queues[i])) {
+            struct zone_queue *queue = CONTAINER_OF(zones->queues[i].next, struct zone_queue, link);
+            if (queue->state == QUEUE_RUNNING)
+                zone_batch_abandon(&queue->batch);
+            else
+                on_batch_end(&queue->batch);
+        }
+    }
+}

@@ -1,0 +1,35 @@
+/* Sends requests to pools with zones. A key's writes wait in a queue, and run in batches under a
+ * lock that all threads share, so one proxy gives every zone its writes in the same order. Each
+ * router has one of these. Its thread only. */
+#pragma once
+
+#include "zones/zone_read.h"
+
+#define ZONES_BUCKETS 1024
+
+struct zones {
+    struct router *router;
+    struct zone_reads reads;
+    struct list queues[ZONES_BUCKETS];
+};
+
+void zones_init(struct zones *zones, struct router *router);
+/* After router_fini. Fails every request that is left. */
+void zones_fini(struct zones *zones);
+
+/* Whether a request for the key has to come here. It does in a pool with zones, and behind the
+ * caller's requests from when its pool had some. */
+bool zones_are_needed(struct zones *zones, const struct zone_caller *caller, int listener,
+                      struct slice key);
+/* Whether a value may pass through the proxy for it. */
+bool zones_may_fetch(const struct zones *zones, const struct request *request);
+/* Whether it may be sent now. If not, `waiter` is run later. */
+bool zones_admit(struct zones *zones, int listener, struct slice key, struct task *waiter);
+/* Finishes `parent`, perhaps before it returns. Returns what it has put in `parent->held`. */
+size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
+                  struct pool_request *parent, const struct request *request);
+
+/* Gives the key of `report` to each zone that lacks it or is not complete, and deletes a copy that
+ * no better zone has. `report` gets REPLY_OK, REPLY_NOT_STORED if a zone has refused the item, or
+ * NULL if a server has failed, perhaps before this returns. */
+void zones_fill(struct zones *zones, int listener, struct call *report);
