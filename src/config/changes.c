@@ -7,6 +7,7 @@
 #include "base/alloc.h"
 #include "config/name_index.h"
 #include "config/schema/schema.h"
+#include "config/zone_match.h"
 
 #define PHRASES_MAX 10
 #define NAMED_ITEMS_MAX 4
@@ -154,13 +155,90 @@ static void compare_lists(struct summary *summary, const struct setting *list, c
     free(origins);
 }
 
+/* Zones */
+
+static const struct setting *pool_setting(const char *key)
+{
+    return setting_find(setting_find(schema, "pools")->type->members, key);
+}
+
+/* A pool without zones is taken for one with no name. */
+static struct config_zone zone_at(const struct config_pool *listed, int index)
+{
+    return listed->zone_count > 0
+               ? listed->zones[index]
+               : (struct config_zone){NULL, listed->servers, listed->server_count};
+}
+
+static void compare_zone(struct summary *summary, const char *prefix, struct config_zone was,
+                         struct config_zone is)
+{
+    if (!was.name)
+        say(summary, "%sservers became zone %s", prefix, is.name);
+    else if (!is.name)
+        say(summary, "%szone %s became its servers", prefix, was.name);
+    else if (strcmp(was.name, is.name) != 0)
+        say(summary, "%srenamed zone %s to %s", prefix, was.name, is.name);
+    char *inner = is.name ? must_format("%szone %s: ", prefix, is.name) : must(strdup(prefix));
+    compare_members(summary, pool_setting("zones")->type->members + 1, inner, &was, &is);
+    free(inner);
+}
+
+static void say_zone(struct summary *summary, const char *prefix, const char *verb,
+                     struct config_zone zone)
+{
+    const struct setting *list = setting_find(pool_setting("zones")->type->members, "servers");
+    struct item_group servers = {0};
+    for (size_t i = 0; i < zone.server_count; i++) {
+        char *name = name_item(list, &zone, i, NULL);
+        add_to_group(&servers, name);
+        free(name);
+    }
+    if (servers.count > NAMED_ITEMS_MAX)
+        say(summary, "%s%s zone %s (%s and %zu more)", prefix, verb, zone.name, servers.names,
+            servers.count - NAMED_ITEMS_MAX);
+    else
+        say(summary, "%s%s zone %s (%s)", prefix, verb, zone.name, servers.names);
+    free(servers.names);
+}
+
+/* Takes two of `listed_pools`. Their zones are paired as a handover pairs them. */
+static void compare_zones(struct summary *summary, const char *prefix,
+                          const struct config_pool *before, const struct config_pool *after)
+{
+    struct zone_match match =
+        zone_match_find(&summary->before->pools[config_find_pool(summary->before, before->name)],
+                        &summary->after->pools[config_find_pool(summary->after, after->name)]);
+    for (int i = 0; i < (int)config_zone_span(after); i++) {
+        if (match.origins[i] == ZONE_MATCH_NONE)
+            say_zone(summary, prefix, "added", zone_at(after, i));
+        else
+            compare_zone(summary, prefix, zone_at(before, match.origins[i]), zone_at(after, i));
+    }
+    for (int i = 0; i < (int)config_zone_span(before); i++) {
+        if (match.heirs[i] == ZONE_MATCH_NONE)
+            say_zone(summary, prefix, "removed", zone_at(before, i));
+    }
+}
+
+/* Whether `member` is the `servers` or the `zones` of a pool that has or had zones. */
+static bool concerns_zones(const struct setting *member, const void *before, const void *after)
+{
+    const struct setting *zones = pool_setting("zones");
+    return (member == zones || member == pool_setting("servers")) &&
+           setting_count(zones, before) + setting_count(zones, after) > 0;
+}
+
 static void compare_members(struct summary *summary, const struct setting *members,
                             const char *prefix, const void *before, const void *after)
 {
     for (const struct setting *member = members; member->key; member++) {
         if (member->needs_restart)
             continue;
-        if (member->type->describe || member->type->describe_in) {
+        if (member->type->shape != SETTING_TEXT && concerns_zones(member, before, after)) {
+            if (member == pool_setting("servers"))
+                compare_zones(summary, prefix, before, after);
+        } else if (member->type->describe || member->type->describe_in) {
             compare_values(summary, member, prefix, before, after);
         } else if (member->type->shape == SETTING_SECTION) {
             char *inner = must_format("%s%s.", prefix, member->key);

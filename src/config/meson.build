@@ -24,11 +24,13 @@ sources += files(
   'schema/tls_context.c',
   'schema/tls_setting.c',
   'schema/values.c',
+  'schema/zones_form.c',
   'yaml/document.c',
   'yaml/hint.c',
   'yaml/node.c',
   'yaml/report.c',
   'yaml/syntax.c',
   'yaml/variables.c',
+  'zone_match.c',
   'zones.c',
 )

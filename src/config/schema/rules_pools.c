@@ -12,13 +12,18 @@ static uint64_t check_points(const struct config_pool *pool, const struct node *
     if (!pool->placement.scheme || !placement_has_ring(&pool->placement))
         return 0;
     uint64_t total_weight = 0;
-    for (size_t i = 0; i < pool->server_count; i++)
-        total_weight += pool->servers[i].weight;
+    size_t placed = 0;
+    for (size_t i = 0; i < pool->server_count; i++) {
+        total_weight += pool->servers[i].drain ? 0 : pool->servers[i].weight;
+        placed += !pool->servers[i].drain;
+    }
     uint64_t total = 0;
     for (size_t i = 0; i < pool->server_count && total_weight > 0; i++) {
         const struct config_server *server = &pool->servers[i];
-        uint64_t points = placement_server_points(&pool->placement, server->weight,
-                                                  pool->server_count, total_weight);
+        if (server->drain)
+            continue;
+        uint64_t points =
+            placement_server_points(&pool->placement, server->weight, placed, total_weight);
         total += points;
         if (points > 0 || report->failed)
             continue;
@@ -38,7 +43,8 @@ static uint64_t check_points(const struct config_pool *pool, const struct node *
 static void warn_of_rollout(const struct config_pool *pool, const struct node *node,
                             struct report *report)
 {
-    if (pool->rollout > 0 && pool->handover == CONFIG_OFF)
+    /* A new zone waits for it too. */
+    if (pool->rollout > 0 && pool->handover == CONFIG_OFF && !pool->zone)
         report_warning(report, node_position_of(node, "rollout"),
                        "'rollout' does nothing while 'handover' is off; give that a duration");
     bool sweep_moves_keys = pool->sweep_after != CONFIG_OFF && pool->sweep_after < pool->handover;
@@ -49,6 +55,30 @@ static void warn_of_rollout(const struct config_pool *pool, const struct node *n
             "proxy's rollout to end; make 'sweep_after' as long");
 }
 
+static void check_drained(const struct config_pool *pool, const struct node *node,
+                          const struct node *list, struct report *report)
+{
+    size_t drained = 0;
+    for (size_t i = 0; i < pool->server_count; i++)
+        drained += pool->servers[i].drain;
+    if (drained == 0)
+        return;
+    struct position last = node_position_of(&list->children[pool->server_count - 1], "drain");
+    if (drained == pool->server_count && pool->zone_count > 1)
+        report_error(
+            report, last,
+            "every server of zone " QUOTED
+            " is drained, so its keys have nowhere to go; remove one 'drain', or remove the zone",
+            pool->zone);
+    else if (drained == pool->server_count)
+        report_error(report, last,
+                     "every server is drained, so the keys have nowhere to go; remove one 'drain'");
+    else if (pool->handover == CONFIG_OFF)
+        report_warning(
+            report, node_position_of(node, "handover"),
+            "a drained server hands over no keys while 'handover' is off; give that a duration");
+}
+
 static void check_pools(const struct config *config, const struct node *pools,
                         struct report *report)
 {
@@ -57,6 +87,7 @@ static void check_pools(const struct config *config, const struct node *pools,
         const struct node *node = &pools->children[config->pools[i].position];
         const struct node *list = rules_servers_node(pools, &config->pools[i]);
         rules_check_servers(config, &config->pools[i], list, report);
+        check_drained(&config->pools[i], node, list, report);
         warn_of_rollout(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;

@@ -7,7 +7,8 @@ static void find_spares(struct config *config, const struct node *pools, struct 
 {
     for (size_t i = 0; i < config->pool_count; i++) {
         struct config_failover *failover = &config->pools[i].failover;
-        if (!failover->spare)
+        /* A pool with zones has been told that it can have none. */
+        if (!failover->spare || config->pools[i].zone)
             continue;
         struct position position = node_position_of(
             node_find(&pools->children[config->pools[i].position], "failover"), "pool");

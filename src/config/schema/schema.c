@@ -14,6 +14,7 @@
 #include "config/schema/scheme_setting.h"
 #include "config/schema/tls_setting.h"
 #include "config/schema/values.h"
+#include "config/schema/zones_form.h"
 #include "config/yaml/hint.h"
 #include "config/zones.h"
 
@@ -115,7 +116,7 @@ static const struct setting zone_settings[] = {
 
 static const struct setting_type zones = {
     SETTING_NAMED, .members = zone_settings, .item_size = sizeof(struct config_zone),
-    .noun = "zone"};
+    .noun = "zone", .prepare = zones_form_prepare};
 
 static const struct setting pool_settings[] = {
     {"name", VALUE_NAME(config_pool, name),

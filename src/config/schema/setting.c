@@ -81,8 +81,11 @@ static void read_items(struct reader *reader, const struct setting *setting, str
         node_split(node);
     if (type->shape == SETTING_LIST && node->kind == NODE_MAPPING && node->count > 0)
         node_wrap(node, NULL);
-    if (type->shape == SETTING_NAMED && node->kind == NODE_MAPPING)
+    if (type->shape == SETTING_NAMED && node->kind == NODE_MAPPING) {
         slips_refuse_outdented(reader, type, node);
+        if (type->prepare)
+            type->prepare(reader, node);
+    }
 
     bool is_none = node->kind != NODE_TEXT && node->count == 0;
     if (!is_none && node->kind != (type->shape == SETTING_LIST ? NODE_LIST : NODE_MAPPING)) {
@@ -156,6 +159,18 @@ static bool is_excused(const struct setting *members, const struct setting *abse
     return false;
 }
 
+/* A required list that was emptied in favour of its alternative should not be asked for an item. */
+static bool is_left_over(const struct setting *members, const struct setting *member,
+                         const struct node *mapping)
+{
+    const struct node *value = node_find(mapping, member->key);
+    if (!member->required || !has_items(member) || value->kind == NODE_TEXT || value->count > 0)
+        return false;
+    while (members->key && !(members->is_alternative && node_find(mapping, members->key)))
+        members++;
+    return members->key != NULL;
+}
+
 /* Every member gets its default, even where the node is no mapping. */
 static void read_members(struct reader *reader, const struct setting *members, struct node *node,
                          const char *subject, void *parent)
@@ -170,6 +185,8 @@ static void read_members(struct reader *reader, const struct setting *members, s
         if (member->type->init)
             member->type->init(value_of(member, parent));
         struct node *value = node_find(node, member->key);
+        if (value && is_left_over(members, member, node))
+            continue;
         if (value)
             setting_read(reader, member, value, parent);
         else if (member->fallback ||

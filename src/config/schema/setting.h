@@ -62,6 +62,8 @@ struct setting_type {
     /* Keys that other programs have for the parts of such a value. NULL, or ends with NULL. */
     const char *const *part_keys;
 
+    /* For a mapping by name: may rewrite it before its items are read. Or NULL. */
+    void (*prepare)(struct reader *reader, struct node *mapping);
     /* For a list: runs once its items have been read, with the struct that holds it. Or NULL. */
     void (*complete)(void *parent);
 

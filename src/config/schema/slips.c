@@ -30,9 +30,19 @@ static bool is_named(const char *subject, const struct setting *setting)
     return is_same;
 }
 
-static char *choose_remedy(const struct reader *reader, const struct setting *members,
-                           const char *subject, const char *key)
+/* `zone` and `zones` are a letter apart, and only the value tells which of them was meant. */
+static bool is_other_form(const struct setting *nearest, const struct node *entry,
+                          bool is_outermost)
 {
+    if (nearest->type->shape == SETTING_NAMED)
+        return is_outermost && entry->kind == NODE_TEXT;
+    return nearest->type->shape == SETTING_TEXT && entry->kind == NODE_MAPPING;
+}
+
+static char *choose_remedy(const struct reader *reader, const struct setting *members,
+                           const char *subject, const struct node *entry)
+{
+    const char *key = entry->key;
     struct hint hint = {.word = key};
     for (const struct setting *member = members; member->key; member++)
         hint_offer(&hint, member->key);
@@ -42,7 +52,9 @@ static char *choose_remedy(const struct reader *reader, const struct setting *me
     if (parent && is_named(subject, parent))
         parent = NULL;
     bool is_outermost = setting_find(reader->settings, key) != NULL;
-    if (hint_is_close(&hint) || (!parent && !is_outermost))
+    bool is_misspelt = hint_is_close(&hint) &&
+                       !is_other_form(setting_find(members, hint.nearest), entry, is_outermost);
+    if (is_misspelt || (!parent && !is_outermost))
         return remedy;
     free(remedy);
     if (is_outermost)
@@ -77,7 +89,7 @@ void slips_refuse_unknown_keys(struct reader *reader, const struct setting *memb
             continue;
         char *remedy = whole ? must_format("write the host and the port together, as in %s: %s",
                                            whole->key, setting_example(whole))
-                             : choose_remedy(reader, members, subject, entry->key);
+                             : choose_remedy(reader, members, subject, entry);
         report_error(reader->report, entry->key_position, "unknown key " QUOTED "; %s", entry->key,
                      remedy);
         free(remedy);
