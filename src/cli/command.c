@@ -45,8 +45,8 @@ void command_show_notes(struct config_notes *notes)
 
 void command_list_pools(const struct config *config)
 {
-    for (size_t i = 0; i < config->pool_count; i++)
-        fprintf(stderr, "  %s\n", config->pools[i].name);
+    for (size_t i = 0; i < config->listed_pool_count; i++)
+        fprintf(stderr, "  %s\n", config->listed_pools[i].name);
 }
 
 struct config *command_load_config(const struct config_source *source)

@@ -70,7 +70,7 @@ static bool all_resolved(const struct lookup *lookups)
     for (const struct lookup *each = lookups; each->entry; each++) {
         const char *error = each->is_answered ? each->answer.error : "there is no resolver";
         if (error)
-            command_complain("cannot discover the servers of pool %s at %s: %s", each->pool->name,
+            command_complain("cannot discover the servers of pool %s at %s: %s", each->pool->title,
                              each->entry->address.host, error);
         resolved &= !error;
     }
@@ -114,7 +114,7 @@ static bool all_have_servers(const struct config *config, int pool)
 {
     for (size_t i = 0; i < config->pool_count; i++) {
         if (is_chosen(pool, i) && config->pools[i].server_count == 0) {
-            command_complain("pool %s has no servers", config->pools[i].name);
+            command_complain("pool %s has no servers", config->pools[i].title);
             return false;
         }
     }

@@ -75,6 +75,6 @@ void preview_check_balance(const struct shares *shares)
     if (shares_are_lopsided(shares))
         command_complain("warning: pool %s sends %.1f%% of its keys to one server, %s, whose fair "
                          "share is %.1f%%; choose another hash or scheme",
-                         shares->pool->name, 100 * share->actual,
+                         shares->pool->title, 100 * share->actual,
                          shares->pool->servers[shares->fullest].address.text, 100 * share->fair);
 }

@@ -4,4 +4,5 @@ sources += files(
   'plan.c',
   'shares.c',
   'survey.c',
+  'zone_changes.c',
 )

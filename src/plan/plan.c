@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "config/zone_match.h"
 
 /* Entrances */
 
@@ -24,12 +25,11 @@ static bool find_listener(const struct config *config, const struct address *add
     return false;
 }
 
-/* The old pool of the same name, or the only old pool if it has been renamed. */
-static int earlier_pool(const struct plan *plan, int pool)
+int plan_earlier_pool(const struct plan *plan, int pool)
 {
     const struct config *before = ring_set_config(plan->before);
     const struct config *after = ring_set_config(plan->after);
-    if (before->pool_count == 1 && after->pool_count == 1)
+    if (before->listed_pool_count == 1 && after->listed_pool_count == 1)
         return 0;
     return config_find_pool(before, after->pools[pool].name);
 }
@@ -44,7 +44,7 @@ static void add_listener(struct plan *plan, const struct config_listener *listen
     if (!find_listener(before, &listener->address, &entrance.before_pool) &&
         !(routed && config_has_listener(before, CONFIG_NO_POOL))) {
         int pool = routed ? ring_set_config(plan->after)->default_pool : listener->pool;
-        entrance.before_pool = earlier_pool(plan, pool);
+        entrance.before_pool = plan_earlier_pool(plan, pool);
         if (entrance.before_pool == CONFIG_NO_POOL)
             return;
     }
@@ -103,8 +103,26 @@ static unsigned pool_for(const struct ring_set *ring_set, int own_pool, struct s
     return (unsigned)(own_pool != CONFIG_NO_POOL ? own_pool : ring_set_route(ring_set, key));
 }
 
-/* Adds the flow if it is new. */
-static struct flow *flow_for(struct plan *plan, const struct entrance *entrance, struct slice key)
+static void add_flows(struct plan *plan, unsigned before, unsigned after)
+{
+    const struct config_pool *first = &ring_set_config(plan->after)->pools[after];
+    struct zone_match match = zone_match_find(&ring_set_config(plan->before)->pools[before], first);
+    for (unsigned zone = 0, pair = 0; zone < config_zone_span(first); zone++) {
+        if (match.origins[zone] == ZONE_MATCH_NONE)
+            continue;
+        plan->flows = must_grow(plan->flows, plan->flow_count, sizeof *plan->flows);
+        struct flow *flow = &plan->flows[plan->flow_count++];
+        *flow = (struct flow){.before_pool = before,
+                              .after_pool = after,
+                              .pair_index = pair++,
+                              .pair_count = match.pair_count};
+        movement_init(&flow->movement, plan->before, before + (unsigned)match.origins[zone],
+                      plan->after, after + zone);
+    }
+}
+
+/* The first of the key's flows, which are added if they are new. */
+static struct flow *flows_for(struct plan *plan, const struct entrance *entrance, struct slice key)
 {
     unsigned before = pool_for(plan->before, entrance->before_pool, key);
     unsigned after = pool_for(plan->after, entrance->after_pool, key);
@@ -112,17 +130,13 @@ static struct flow *flow_for(struct plan *plan, const struct entrance *entrance,
         if (plan->flows[i].before_pool == before && plan->flows[i].after_pool == after)
             return &plan->flows[i];
     }
-    plan->flows = must_grow(plan->flows, plan->flow_count, sizeof *plan->flows);
-    struct flow *flow = &plan->flows[plan->flow_count++];
-    flow->before_pool = before;
-    flow->after_pool = after;
-    movement_init(&flow->movement, plan->before, before, plan->after, after);
-    return flow;
+    size_t first = plan->flow_count;
+    add_flows(plan, before, after);
+    return &plan->flows[first];
 }
 
-static void add_selector(struct plan *plan, const struct entrance *entrance, const char *prefix)
+static void select_keys(struct flow *flow, const struct entrance *entrance, const char *prefix)
 {
-    struct flow *flow = flow_for(plan, entrance, slice_of(prefix));
     for (size_t i = 0; i < flow->selector_count; i++) {
         const struct selector *known = &flow->selectors[i];
         if (known->listener == entrance->listener && strcmp(known->prefix, prefix) == 0)
@@ -130,6 +144,13 @@ static void add_selector(struct plan *plan, const struct entrance *entrance, con
     }
     flow->selectors = must_grow(flow->selectors, flow->selector_count, sizeof *flow->selectors);
     flow->selectors[flow->selector_count++] = (struct selector){entrance->listener, prefix};
+}
+
+static void add_selector(struct plan *plan, const struct entrance *entrance, const char *prefix)
+{
+    struct flow *flows = flows_for(plan, entrance, slice_of(prefix));
+    for (unsigned i = 0; i < flows->pair_count; i++)
+        select_keys(&flows[i], entrance, prefix);
 }
 
 /* A key goes the way of the longest prefix that it has among the routes of both files. */
@@ -166,7 +187,9 @@ bool plan_expect_keys(struct plan *plan)
 
 void plan_count_key(struct plan *plan, struct slice key)
 {
-    movement_count_key(&flow_for(plan, &plan->entrances[0], key)->movement, key);
+    struct flow *flows = flows_for(plan, &plan->entrances[0], key);
+    for (unsigned i = 0; i < flows->pair_count; i++)
+        movement_count_key(&flows[i].movement, key);
 }
 
 /* The new pool's value of a text option, or the old pool's if it has none. */
@@ -235,36 +258,42 @@ bool plan_pool_is_reached(const struct plan *plan, const struct plan_pool *pool)
     return false;
 }
 
-static void add_figures(struct plan_pool *pool, const struct movement *movement, double weight)
+/* Takes the first of the flows between two pools. */
+static void add_figures(struct plan_pool *pool, const struct flow *flows, double weight)
 {
-    pool->method = movement->method;
-    pool->moved += weight * movement->moved;
-    pool->least += weight * movement->least;
-    pool->modulo += weight * movement->modulo;
+    weight /= flows->pair_count;
+    for (unsigned i = 0; i < flows->pair_count; i++) {
+        const struct movement *movement = &flows[i].movement;
+        pool->method = movement->method;
+        pool->moved += weight * movement->moved;
+        pool->least += weight * movement->least;
+        pool->modulo += weight * movement->modulo;
+    }
 }
 
 static void sum_up_keys(const struct plan *plan, struct plan_pool *pool)
 {
     const struct flow *end = plan->flows + plan->flow_count;
     pool->method = METHOD_KEYS;
-    for (const struct flow *flow = plan->flows; flow < end; flow++)
+    for (const struct flow *flow = plan->flows; flow < end; flow += flow->pair_count)
         pool->keys += plan_pool_has(pool, flow) ? flow->movement.total : 0;
-    for (const struct flow *flow = plan->flows; flow < end && pool->keys > 0; flow++) {
+    for (const struct flow *flow = plan->flows; flow < end && pool->keys > 0;
+         flow += flow->pair_count) {
         if (plan_pool_has(pool, flow))
-            add_figures(pool, &flow->movement, (double)flow->movement.total / (double)pool->keys);
+            add_figures(pool, flow, (double)flow->movement.total / (double)pool->keys);
     }
 }
 
 static void take_own_flow(const struct plan *plan, struct plan_pool *pool)
 {
-    const struct movement *own = NULL;
-    for (size_t i = 0; i < plan->flow_count; i++) {
+    const struct flow *own = NULL;
+    for (size_t i = 0; i < plan->flow_count; i += plan->flows[i].pair_count) {
         const struct movement *movement = &plan->flows[i].movement;
         if (!plan_pool_has(pool, &plan->flows[i]))
             continue;
         pool->partial = own != NULL;
         if (!own || strcasecmp(movement->before.pool->name, movement->after.pool->name) == 0)
-            own = movement;
+            own = &plan->flows[i];
     }
     if (own)
         add_figures(pool, own, 1);
@@ -278,7 +307,7 @@ struct plan_pool *plan_pools(const struct plan *plan, size_t *count)
     const struct config *after = ring_set_config(plan->after);
     struct plan_pool *pools = must_calloc(before->pool_count + after->pool_count, sizeof *pools);
     *count = 0;
-    for (int i = 0; i < (int)after->pool_count; i++) {
+    for (int i = 0; i < (int)after->pool_count; i += (int)config_zone_span(&after->pools[i])) {
         const char *name = after->pools[i].name;
         bool added = config_find_pool(before, name) == CONFIG_NO_POOL;
         pools[(*count)++] = (struct plan_pool){.name = name,
@@ -286,7 +315,7 @@ struct plan_pool *plan_pools(const struct plan *plan, size_t *count)
                                                .before_pool = CONFIG_NO_POOL,
                                                .after_pool = i};
     }
-    for (int i = 0; i < (int)before->pool_count; i++) {
+    for (int i = 0; i < (int)before->pool_count; i += (int)config_zone_span(&before->pools[i])) {
         const char *name = before->pools[i].name;
         if (config_find_pool(after, name) == CONFIG_NO_POOL)
             pools[(*count)++] = (struct plan_pool){

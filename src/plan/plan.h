@@ -1,12 +1,17 @@
 /* What a change of configuration would move. Routes and listeners divide the keys into flows, each
- * from one old pool to one new pool. One thread at a time. */
+ * from one old pool to one new pool. Where there are zones, each pair of an old and a new zone has
+ * a flow of its own. One thread at a time. */
 #pragma once
 
 #include "plan/movement.h"
 
 struct flow {
+    /* Of a pool with zones, these are the first. The movement has the zones themselves. */
     unsigned before_pool;
     unsigned after_pool;
+    /* The flows between two pools follow one another, and have the same keys. */
+    unsigned pair_index;
+    unsigned pair_count;
     /* The keys that take this way. */
     struct selector {
         const char *listener; /* where one with its own pool decides; or NULL */
@@ -36,7 +41,8 @@ struct plan {
 };
 
 /* A pool's figures. Only a list of keys tells how large each flow is; without one, they are those
- * of the flow that stays in the pool, or else of the first. */
+ * of the flow that stays in the pool, or else of the first. With zones, they are the mean of the
+ * pairs of zones. */
 struct plan_pool {
     const char *name;
     const char *status; /* "kept", "added" or "removed" */
@@ -63,6 +69,8 @@ void plan_count_key(struct plan *plan, struct slice key);
 /* If no keys were expected, this works out every flow from arcs or a sample. */
 void plan_finish(struct plan *plan);
 
+/* The old pool of the same name, or the only old pool if it has been renamed, or CONFIG_NO_POOL. */
+int plan_earlier_pool(const struct plan *plan, int pool);
 /* The new file's pools, then those that it removes. The caller frees the array. */
 struct plan_pool *plan_pools(const struct plan *plan, size_t *count);
 /* True if the flow ends in the pool, or starts in one that is removed. */

@@ -1,11 +1,13 @@
 #include "report/json.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/escape.h"
 #include "plan/forecast.h"
+#include "plan/zone_changes.h"
 
 json_t *json_of_text(const char *bytes)
 {
@@ -32,6 +34,14 @@ void json_set_named(json_t *object, const char *name, json_t *value)
     free(key);
 }
 
+static json_t *addresses_json(const struct config_server *servers, size_t count)
+{
+    json_t *addresses = must(json_array());
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(addresses, json_of_text(servers[i].address.text));
+    return addresses;
+}
+
 /* json_pack reads best with a member a line. */
 /* clang-format off */
 
@@ -47,13 +57,33 @@ static json_t *shares_json(const struct shares *shares)
             "share", shares->servers[i].actual,
             "fair_share", shares->servers[i].fair)));
     }
-    return must(json_pack("{so ss so* sf sb so}",
+    const struct config_pool *pool = shares->pool;
+    return must(json_pack("{so ss so* sf sb so so*}",
         "placement", json_of_placement(shares->pool),
         "method", method_name(shares->method),
         "keys", shares->sample_size ? json_integer((json_int_t)shares->sample_size) : NULL,
         "skew", shares->skew,
         "lopsided", shares_are_lopsided(shares),
-        "servers", servers));
+        "servers", servers,
+        "drained", pool->drained_count ? addresses_json(pool->drained, pool->drained_count) : NULL));
+}
+
+static json_t *zones_shares_json(const struct shares *first)
+{
+    json_t *zones = must(json_object());
+    double skew = 0;
+    bool is_lopsided = false;
+    for (const struct shares *zone = first; zone < first + first->pool->zone_count; zone++) {
+        json_set_named(zones, zone->pool->zone, shares_json(zone));
+        skew = fmax(skew, zone->skew);
+        is_lopsided |= shares_are_lopsided(zone);
+    }
+    return must(json_pack("{so ss sf sb so}",
+        "placement", json_of_placement(first->pool),
+        "method", method_name(first->method),
+        "skew", skew,
+        "lopsided", is_lopsided,
+        "zones", zones));
 }
 
 static json_t *servers_json(const struct movement *movement)
@@ -121,9 +151,12 @@ static json_t *flow_json(const struct plan *plan, const struct flow *flow)
     }
     const struct movement *movement = &flow->movement;
     bool sampled = movement->method == METHOD_SAMPLED;
-    return must(json_pack("{so so so ss so* so* so* sf sf sf so so so}",
+    bool has_zones = movement->before.pool->zone || movement->after.pool->zone;
+    return must(json_pack("{so so so* so* so ss so* so* so* sf sf sf so so so}",
         "from_pool", json_of_text(movement->before.pool->name),
         "to_pool", json_of_text(movement->after.pool->name),
+        "from_zone", has_zones ? json_of_text(movement->before.pool->zone) : NULL,
+        "to_zone", has_zones ? json_of_text(movement->after.pool->zone) : NULL,
         "selectors", selectors,
         "method", method_name(movement->method),
         "keys", movement->method != METHOD_EXACT ? json_integer((json_int_t)movement->total) : NULL,
@@ -137,14 +170,55 @@ static json_t *flow_json(const struct plan *plan, const struct flow *flow)
         "handover", forecast_json(plan, flow)));
 }
 
+static void add_zone(json_t *zones, const struct config_pool *zone, const char *status,
+                     const char *from)
+{
+    json_set_named(zones, zone->zone, must(json_pack("{ss so so}",
+        "status", status,
+        "from_zone", json_of_text(from),
+        "servers", addresses_json(zone->servers, zone->server_count))));
+}
+
+static json_t *zones_json(const struct zone_changes *changes)
+{
+    json_t *zones = must(json_object());
+    for (size_t i = 0; i < changes->after->zone_count; i++) {
+        int origin = changes->match.origins[i];
+        if (origin == ZONE_MATCH_NONE)
+            add_zone(zones, &changes->after[i], "added", NULL);
+        else
+            add_zone(zones, &changes->after[i], "kept", changes->before[origin].zone);
+    }
+    for (size_t i = 0; i < changes->removed_count; i++)
+        add_zone(zones, changes->removed[i], "removed", NULL);
+    return zones;
+}
+
+static json_t *crossings_json(const struct zone_changes *changes)
+{
+    json_t *crossings = must(json_array());
+    for (size_t i = 0; i < changes->crossing_count; i++) {
+        const struct zone_crossing *crossing = &changes->crossings[i];
+        json_array_append_new(crossings, must(json_pack("{so so sI}",
+            "from_zone", json_of_text(crossing->from->zone),
+            "to_zone", json_of_text(crossing->to->zone),
+            "count", (json_int_t)crossing->count)));
+    }
+    return crossings;
+}
+
 static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *pool)
 {
     json_t *flows = must(json_array());
-    for (size_t i = 0; i < plan->flow_count; i++) {
-        if (plan_pool_has(pool, &plan->flows[i]))
-            json_array_append_new(flows, flow_json(plan, &plan->flows[i]));
+    struct zone_changes changes;
+    bool has_zones = false;
+    for (const struct flow *flow = plan->flows; flow < plan->flows + plan->flow_count; flow++) {
+        if (plan_pool_has(pool, flow))
+            json_array_append_new(flows, flow_json(plan, flow));
+        if ((int)flow->after_pool == pool->after_pool && !has_zones)
+            has_zones = zone_changes_find(&changes, plan, flow);
     }
-    return must(json_pack("{sf sf sf ss so* sb ss so}",
+    return must(json_pack("{sf sf sf ss so* sb ss so* so* so}",
         "moved", pool->moved,
         "least", pool->least,
         "modulo", pool->modulo,
@@ -152,6 +226,8 @@ static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *p
         "keys", plan->uses_keys ? json_integer((json_int_t)pool->keys) : NULL,
         "partial", pool->partial,
         "status", pool->status,
+        "zones", has_zones ? zones_json(&changes) : NULL,
+        "crossings", has_zones ? crossings_json(&changes) : NULL,
         "flows", flows));
 }
 
@@ -160,8 +236,9 @@ static json_t *plan_pool_json(const struct plan *plan, const struct plan_pool *p
 json_t *json_of_shares(const struct shares *pools, size_t count)
 {
     json_t *by_name = must(json_object());
-    for (size_t i = 0; i < count; i++)
-        json_set_named(by_name, pools[i].pool->name, shares_json(&pools[i]));
+    for (size_t i = 0; i < count; i += config_zone_span(pools[i].pool))
+        json_set_named(by_name, pools[i].pool->name,
+                       pools[i].pool->zone ? zones_shares_json(&pools[i]) : shares_json(&pools[i]));
     return must(json_pack("{so}", "pools", by_name));
 }
 

@@ -12,7 +12,7 @@ json_t *json_of_text(const char *bytes);
 json_t *json_of_placement(const struct config_pool *pool);
 /* Adds a member whose name need not be UTF-8. Takes `value`. */
 void json_set_named(json_t *object, const char *name, json_t *value);
-/* {"pools": {NAME: ...}} */
+/* {"pools": {NAME: ...}}. `pools` has all the zones of a pool, in their order. */
 json_t *json_of_shares(const struct shares *pools, size_t count);
 json_t *json_of_plan(const struct plan *plan);
 /* Takes `document`. A failure shows in ferror(out). */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "plan/zone_changes.h"
 #include "report/svg.h"
 #include "report/wording.h"
 
@@ -21,6 +22,7 @@
 #define COLUMN_GAP 18
 #define COLUMN_ROW_HEIGHT 17
 #define BAR_HEIGHT 11
+#define ZONE_HEIGHT 52
 
 #define NOBODY (-1)
 
@@ -176,7 +178,7 @@ static void draw_shares_dial(const struct panel *panel, const struct shares *sha
 
 static void draw_shares(struct panel *panel, const struct shares *shares)
 {
-    draw_heading(panel, must_format("pool %s", shares->pool->name));
+    draw_heading(panel, must_format("pool %s", shares->pool->title));
     draw_shares_dial(panel, shares);
     draw_line(panel, 0, &body_font, wording_of_pool(shares->pool));
     draw_line(panel, 1, &body_font, wording_of_skew(shares));
@@ -272,11 +274,31 @@ static unsigned flow_height(const struct flow *flow)
     return flow->movement.total > 0 ? panel_height(flow->movement.server_count) : 0;
 }
 
+/* A zone that comes or goes has only a heading. */
+static unsigned zone_changes_height(const struct plan *plan, const struct flow *flow)
+{
+    struct zone_changes changes;
+    if (!zone_changes_find(&changes, plan, flow))
+        return 0;
+    return (unsigned)(changes.added_count + changes.removed_count) * ZONE_HEIGHT;
+}
+
+static void draw_zone_changes(struct panel panel, const struct plan *plan, const struct flow *flow)
+{
+    struct zone_changes changes;
+    if (!zone_changes_find(&changes, plan, flow))
+        return;
+    for (size_t i = 0; i < changes.added_count; i++, panel.top += ZONE_HEIGHT)
+        draw_heading(&panel, wording_of_added_zone(changes.added[i]));
+    for (size_t i = 0; i < changes.removed_count; i++, panel.top += ZONE_HEIGHT)
+        draw_heading(&panel, wording_of_removed_zone(changes.removed[i]));
+}
+
 void picture_write_plan(FILE *out, const struct plan *plan)
 {
     unsigned height = 0;
     for (size_t i = 0; i < plan->flow_count; i++)
-        height += flow_height(&plan->flows[i]);
+        height += flow_height(&plan->flows[i]) + zone_changes_height(plan, &plan->flows[i]);
     svg_begin(out, WIDTH, height > 0 ? height : 2 * MARGIN, "The keys that a change moves");
     if (height == 0)
         svg_text(out, (struct svg_point){MARGIN, 29}, &body_font, WIDTH,
@@ -287,6 +309,8 @@ void picture_write_plan(FILE *out, const struct plan *plan)
         if (flow_height(flow) > 0)
             draw_flow(&panel, plan, flow);
         top += flow_height(flow);
+        draw_zone_changes((struct panel){.out = out, .top = top}, plan, flow);
+        top += zone_changes_height(plan, flow);
     }
     svg_end(out);
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "config/schema/values.h"
 #include "plan/forecast.h"
+#include "plan/zone_changes.h"
 #include "report/table.h"
 #include "report/text.h"
 #include "report/wording.h"
@@ -39,7 +40,7 @@ static void add_server(struct table *table, const struct config_server *server)
 static void write_pool(FILE *out, const struct shares *shares)
 {
     char *pool = wording_of_pool(shares->pool);
-    write_line(out, "", must_format("pool %s: %s", shares->pool->name, pool));
+    write_line(out, "", must_format("pool %s: %s", shares->pool->title, pool));
     free(pool);
 
     struct table table = {.columns = "llrrrr"};
@@ -53,6 +54,10 @@ static void write_pool(FILE *out, const struct shares *shares)
         table_add(&table, "%.3f", shares->servers[i].actual / shares->servers[i].fair);
     }
     table_write(&table, out);
+    for (size_t i = 0; i < shares->pool->drained_count; i++)
+        write_line(
+            out, "  ",
+            must_format("%s is drained, and has no share", shares->pool->drained[i].address.text));
     write_line(out, "  ", wording_of_skew(shares));
     write_line(out, "  ", wording_of_shares_method(shares));
 }
@@ -225,6 +230,41 @@ static void write_flow(FILE *out, const struct plan *plan, const struct flow *fl
     write_forecast(out, plan, flow);
 }
 
+static void write_added_zone(FILE *out, const struct config_pool *zone)
+{
+    write_line(out, "\n", wording_of_added_zone(zone));
+    write_line(out, "  ", wording_of_pool(zone));
+    if (zone->rollout == 0)
+        return;
+    char *length = value_duration.describe(&zone->rollout);
+    fprintf(
+        out,
+        "  it takes writes for %s before its refill starts, while other proxies get the change\n",
+        length);
+    free(length);
+}
+
+static void write_zone_changes(FILE *out, const struct plan *plan, const struct flow *flow)
+{
+    unsigned passed_over = zone_changes_count_passed_over(plan, flow);
+    if (passed_over > 0)
+        write_line(out, "\n",
+                   must_format("pool %s has %u more zone%s, to which pool %s hands over no keys",
+                               flow->movement.after.pool->name, passed_over,
+                               passed_over == 1 ? "" : "s", flow->movement.before.pool->name));
+    struct zone_changes changes;
+    if (!zone_changes_find(&changes, plan, flow))
+        return;
+    for (size_t i = 0; i < changes.added_count; i++)
+        write_added_zone(out, changes.added[i]);
+    for (size_t i = 0; i < changes.removed_count; i++) {
+        write_line(out, "\n", wording_of_removed_zone(changes.removed[i]));
+        fputs(
+            "  once every proxy has reloaded, the servers that no pool lists can be switched off\n",
+            out);
+    }
+}
+
 static const char *remark_on(const struct plan *plan, const struct plan_pool *pool)
 {
     if (plan_pool_is_reached(plan, pool))
@@ -241,6 +281,7 @@ void tables_write_plan(FILE *out, const struct plan *plan)
     for (size_t i = 0; i < plan->flow_count; i++, gap = "\n") {
         fputs(gap, out);
         write_flow(out, plan, &plan->flows[i]);
+        write_zone_changes(out, plan, &plan->flows[i]);
     }
     size_t count;
     struct plan_pool *pools = plan_pools(plan, &count);

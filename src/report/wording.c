@@ -45,10 +45,10 @@ char *wording_of_flow(const struct plan *plan, const struct flow *flow)
     char *text;
     size_t size;
     FILE *out = must(open_memstream(&text, &size));
-    fprintf(out, "pool %s", flow->movement.after.pool->name);
-    if (strcmp(flow->movement.before.pool->name, flow->movement.after.pool->name) != 0)
-        fprintf(out, ", from pool %s", flow->movement.before.pool->name);
-    for (size_t i = 0; plan->flow_count > 1 && i < flow->selector_count; i++) {
+    fprintf(out, "pool %s", flow->movement.after.pool->title);
+    if (strcmp(flow->movement.before.pool->title, flow->movement.after.pool->title) != 0)
+        fprintf(out, ", from pool %s", flow->movement.before.pool->title);
+    for (size_t i = 0; plan->flow_count > flow->pair_count && i < flow->selector_count; i++) {
         fputs(i == 0 ? ": " : ", ", out);
         if (i == SELECTORS_NAMED_MAX) {
             fprintf(out, "and %zu more", flow->selector_count - i);
@@ -82,4 +82,16 @@ char *wording_of_movement_method(const struct movement *movement)
         return must_format("counted on %" PRIu64 " of your keys", movement->total);
     return must_format("sampled with %" PRIu64 " keys, ±%.2f%%", movement->total,
                        100 * survey_margin(movement->moved, movement->total));
+}
+
+char *wording_of_added_zone(const struct config_pool *zone)
+{
+    return must_format("pool %s is added: it is filled from the other zones, and costs no miss",
+                       zone->title);
+}
+
+char *wording_of_removed_zone(const struct config_pool *zone)
+{
+    return must_format("pool %s is removed: the other zones hold its keys, so none is lost",
+                       zone->title);
 }

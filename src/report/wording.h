@@ -13,3 +13,5 @@ char *wording_of_shares_method(const struct shares *shares);
 char *wording_of_flow(const struct plan *plan, const struct flow *flow);
 char *wording_of_change(const struct movement *movement);
 char *wording_of_movement_method(const struct movement *movement);
+char *wording_of_added_zone(const struct config_pool *zone);
+char *wording_of_removed_zone(const struct config_pool *zone);

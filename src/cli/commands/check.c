@@ -22,33 +22,78 @@ static size_t count_entries(const struct config *config, bool of_discovery)
     return count;
 }
 
-/* Prints a line for each server. Returns true if all answered. */
+static size_t count_drained(const struct config *config)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < config->pool_count; i++)
+        count += config->pools[i].drained_count;
+    return count;
+}
+
+static size_t count_zones(const struct config *config)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < config->listed_pool_count; i++)
+        count += config->listed_pools[i].zone_count;
+    return count;
+}
+
+static void warn(const struct version_query *query, const char *limit)
+{
+    command_print("pool %s, server %s: warning: %s", query->pool->title,
+                  query->server->address.text, limit);
+}
+
+static void warn_of_limits(const struct version_query *query)
+{
+    const char *limit;
+    for (unsigned i = 0; (limit = dialect_next_limit(&query->dialect, &i));)
+        warn(query, limit);
+    if (!query->answered || query->pool->zone_count < 2 || query->server->drain)
+        return;
+    if (!dialect_has(&query->dialect, CAN_LIST))
+        warn(query, "it cannot be the source of a refill, which has to list its keys");
+    if (!dialect_has(&query->dialect, CAN_META | HAS_CAS | IS_CACHE))
+        warn(query, "its items cannot be copied exactly, which takes memcached 1.6.10 with CAS "
+                    "numbers, so the counters and appends that it leads live only in its zone");
+}
+
+static void add_queries(struct version_query **next, const struct config_pool *pool,
+                        const struct config_server *servers, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (servers[i].discovery == DISCOVERY_NONE)
+            *(*next)++ = (struct version_query){.pool = pool, .server = &servers[i]};
+    }
+}
+
+/* Prints a line for each server. Returns true if all answered. A drained one need not, as it is
+ * there to be switched off. */
 static bool try_servers(const struct config *config)
 {
     size_t server_count = count_entries(config, false);
-    struct version_query *queries = must_calloc(server_count, sizeof *queries);
+    struct version_query *queries =
+        must_calloc(server_count + count_drained(config), sizeof *queries);
     struct version_query *next = queries;
     for (size_t i = 0; i < config->pool_count; i++) {
         const struct config_pool *pool = &config->pools[i];
-        for (size_t j = 0; j < pool->server_count; j++) {
-            if (pool->servers[j].discovery == DISCOVERY_NONE)
-                *next++ = (struct version_query){.pool = pool, .server = &pool->servers[j]};
-        }
+        add_queries(&next, pool, pool->servers, pool->server_count);
+        add_queries(&next, pool, pool->drained, pool->drained_count);
     }
-    if (!version_query_all(queries, server_count, &config->resolver)) {
+    if (!version_query_all(queries, (size_t)(next - queries), &config->resolver)) {
         free(queries);
         return false;
     }
 
     size_t failed = 0;
     for (const struct version_query *query = queries; query < next; query++) {
-        command_print("pool %s, server %s: %s %s", query->pool->name, query->server->address.text,
-                      query->answered ? "version" : "FAILED:", query->outcome);
-        const char *limit;
-        for (unsigned i = 0; (limit = dialect_next_limit(&query->dialect, &i));)
-            command_print("pool %s, server %s: warning: %s", query->pool->name,
-                          query->server->address.text, limit);
-        failed += !query->answered;
+        bool is_drained = query->server->drain;
+        const char *failure = is_drained ? "no answer:" : "FAILED:";
+        command_print("pool %s, server %s%s: %s %s", query->pool->title,
+                      query->server->address.text, is_drained ? " (drained)" : "",
+                      query->answered ? "version" : failure, query->outcome);
+        warn_of_limits(query);
+        failed += !query->answered && !is_drained;
         free(query->outcome);
     }
     free(queries);
@@ -70,20 +115,37 @@ static bool discover_and_try(struct config *config)
     return found && answered;
 }
 
+/* The caller frees it. */
+static char *describe(const struct config *config)
+{
+    size_t zones = count_zones(config);
+    size_t servers = count_entries(config, false);
+    size_t names = count_entries(config, true);
+    size_t drained = count_drained(config);
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+    fprintf(out, "%zu pool%s", config->listed_pool_count, plural(config->listed_pool_count));
+    if (zones > 0)
+        fprintf(out, ", %zu zone%s", zones, plural(zones));
+    fprintf(out, ", %zu server%s", servers, plural(servers));
+    if (names > 0)
+        fprintf(out, ", %zu name%s to discover by", names, plural(names));
+    if (drained > 0)
+        fprintf(out, ", and %zu drained", drained);
+    fclose(out);
+    return text;
+}
+
 static int check(const struct arguments *arguments)
 {
     struct config *config = command_load_config(&arguments->source);
     if (!config)
         return EXIT_FAILURE;
-    size_t servers = count_entries(config, false);
-    size_t names = count_entries(config, true);
-    char *more =
-        names > 0 ? must_format(", %zu name%s to discover by", names, plural(names)) : NULL;
-    command_print("%s is valid: %zu pool%s, %zu server%s%s",
-                  arguments->source.path ? arguments->source.path : "the server list",
-                  config->pool_count, plural(config->pool_count), servers, plural(servers),
-                  more ? more : "");
-    free(more);
+    char *contents = describe(config);
+    command_print("%s is valid: %s",
+                  arguments->source.path ? arguments->source.path : "the server list", contents);
+    free(contents);
     if (arguments->options[OPTION_CONNECT])
         return discover_and_try(config) ? EXIT_SUCCESS : EXIT_FAILURE;
     config_free(config);

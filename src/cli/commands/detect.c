@@ -110,7 +110,7 @@ static bool detect_pool(const struct config_pool *pool, const struct socket_addr
 
 static int choose_pool(const struct config *config, const char *name)
 {
-    if (!name && config->pool_count == 1)
+    if (!name && config->listed_pool_count == 1)
         return 0;
     int pool = name ? config_find_pool(config, name) : CONFIG_NO_POOL;
     if (pool != CONFIG_NO_POOL)
@@ -118,6 +118,17 @@ static int choose_pool(const struct config *config, const char *name)
     command_complain("give --pool and one of these names:");
     command_list_pools(config);
     return CONFIG_NO_POOL;
+}
+
+/* Returns false, having said why, if the pool holds a key more than once. */
+static bool has_one_copy(const struct config_pool *pool)
+{
+    if (pool->zone_count > 1)
+        command_complain(
+            "pool %s has %zu zones, and detect needs one copy of each key; give it the "
+            "servers of one zone, with -s A,B,C or as the `servers` of a pool",
+            pool->name, pool->zone_count);
+    return pool->zone_count <= 1;
 }
 
 /* Returns false, having said why, if a configuration file could not hold an option's value. */
@@ -142,7 +153,8 @@ static int detect(const struct arguments *arguments)
     const struct config *config = ring_set_written(ring_set);
     int pool = choose_pool(config, arguments->options[OPTION_POOL]);
     bool found =
-        pool != CONFIG_NO_POOL && discover_servers(&ring_set, pool) &&
+        pool != CONFIG_NO_POOL && has_one_copy(&config->pools[pool]) &&
+        discover_servers(&ring_set, pool) &&
         detect_pool(&ring_set_config(ring_set)->pools[pool], &config->resolver, &arguments->source);
     ring_set_release(ring_set);
     return found ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -5,7 +5,9 @@
 #include "cli/command.h"
 #include "cli/discover.h"
 #include "cli/key_list.h"
+#include "report/text.h"
 #include "route/ring_set.h"
+#include "route/zone_order.h"
 
 struct locator {
     struct ring_set *ring_set;
@@ -14,6 +16,29 @@ struct locator {
 };
 
 /* A pool's servers are discovered when its first key comes. */
+static bool find_servers(struct locator *locator, unsigned first)
+{
+    unsigned end = first + config_zone_span(&ring_set_config(locator->ring_set)->pools[first]);
+    for (unsigned pool = first; pool < end && !locator->has_lost_pool; pool++)
+        locator->has_lost_pool = !ring_set_placement(locator->ring_set, pool) &&
+                                 !discover_servers(&locator->ring_set, (int)pool);
+    return !locator->has_lost_pool;
+}
+
+static void print_copy(const struct ring_set *ring_set, int pool, struct slice key, bool is_leader)
+{
+    struct location location = ring_set_locate(ring_set, pool, key);
+    const struct config_pool *owner = &ring_set_config(ring_set)->pools[location.pool];
+    printf("%.*s\t%s\t%s", (int)key.size, key.data, owner->name,
+           owner->servers[location.server].address.text);
+    if (owner->zone) {
+        char *zone = text_printable(owner->zone);
+        printf("\t%s\t%s", zone, is_leader ? "leader" : "follower");
+        free(zone);
+    }
+    putchar('\n');
+}
+
 static bool locate_key(struct locator *locator, struct slice key)
 {
     int pool =
@@ -24,15 +49,12 @@ static bool locate_key(struct locator *locator, struct slice key)
                          (int)key.size, key.data);
         return false;
     }
-    if (!ring_set_placement(locator->ring_set, (unsigned)pool) &&
-        !discover_servers(&locator->ring_set, pool)) {
-        locator->has_lost_pool = true;
+    if (!find_servers(locator, (unsigned)pool))
         return false;
-    }
-    struct location location = ring_set_locate(locator->ring_set, pool, key);
-    const struct config_pool *owner = &ring_set_config(locator->ring_set)->pools[location.pool];
-    printf("%.*s\t%s\t%s\n", (int)key.size, key.data, owner->name,
-           owner->servers[location.server].address.text);
+    uint8_t order[CONFIG_ZONES_MAX];
+    unsigned count = zone_order(&ring_set_config(locator->ring_set)->pools[pool], key, order);
+    for (unsigned i = 0; i < count; i++)
+        print_copy(locator->ring_set, pool + order[i], key, i == 0);
     return true;
 }
 
@@ -93,6 +115,8 @@ const struct command command_locate = {
     .usage = "Usage: mcring locate (-c FILE | -s A,B,C) [--pool NAME] [--] [KEY...]\n"
              "\n"
              "Prints each key, its pool and its server's address, separated by tabs.\n"
+             "In a pool with zones, a key has a line for each zone, its leader's first, which\n"
+             "ends with the zone's name and `leader` or `follower`.\n"
              "With no KEY, reads one key a line from standard input.\n"
              "Uses no network, unless a key's pool discovers its servers.\n",
     .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),

@@ -2,8 +2,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "base/alloc.h"
 #include "cli/key_list.h"
 #include "cli/preview.h"
+#include "plan/zone_changes.h"
 #include "report/json.h"
 #include "report/picture.h"
 #include "report/tables.h"
@@ -62,6 +64,34 @@ static void check_balance(const struct ring_set *ring_set)
     }
 }
 
+static void warn_of_crossing(const struct zone_crossing *crossing)
+{
+    bool is_one = crossing->count == 1;
+    char *servers = is_one ? must_format("server %s moves", crossing->first->address.text)
+                           : must_format("server %s and %zu more move",
+                                         crossing->first->address.text, crossing->count - 1);
+    command_complain("warning: %s from pool %s to pool %s in one step; use two reloads: remove %s, "
+                     "let the handover end, and then add %s",
+                     servers, crossing->from->title, crossing->to->title, is_one ? "it" : "them",
+                     is_one ? "it" : "them");
+    free(servers);
+}
+
+static void check_zones(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->flow_count; i++) {
+        struct zone_changes changes;
+        if (!zone_changes_find(&changes, plan, &plan->flows[i]))
+            continue;
+        for (size_t j = 0; j < changes.crossing_count; j++)
+            warn_of_crossing(&changes.crossings[j]);
+        if (changes.added_count > 0 && changes.after->rollout == 0)
+            command_complain("warning: pool %s gains a zone, which misses the writes of a proxy "
+                             "that has not reloaded; with several proxies, set `rollout`",
+                             changes.after->name);
+    }
+}
+
 static bool report(const struct plan *plan, const struct arguments *arguments)
 {
     if (arguments->options[OPTION_JSON])
@@ -69,6 +99,7 @@ static bool report(const struct plan *plan, const struct arguments *arguments)
     else
         tables_write_plan(stdout, plan);
     check_balance(plan->after);
+    check_zones(plan);
 
     const char *path = arguments->options[OPTION_SVG];
     if (!path)
