@@ -19,6 +19,7 @@ threads: auto                         # the CPUs available, at most 4; or 1 to 6
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
 # control: /run/mcring/control.sock   # for `mcring top`, which shows keys; default: off
 # resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
+# zone: a                             # where this proxy runs; default: MCRING_ZONE, or none
 watch: false                          # true also reloads when this file's content changes
 allow_flush: true                     # false refuses flush_all
 log_format: text                      # or json, one object a line
@@ -34,6 +35,7 @@ limits:
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
 routes: []
 # - {prefix: "session:", pool: sessions}
+# - {prefix: "cart:", pool: carts}
 default_pool: main
 
 pools:
@@ -44,6 +46,7 @@ pools:
       - /run/memcached/memcached.sock
       # A named server keeps its keys when its address changes. Weight 2 gets twice the keys.
       - {address: "127.0.0.1:11303", name: cache-3, weight: 2}
+      # - {address: "127.0.0.1:11304", drain: true}        # listed, but hands all its keys over
       # - discover: memcached.example:11211                # a server for each A and AAAA record
       # - discover_srv: _memcache._tcp.memcached.example   # one for each target, placed by its name
     discover_grace: 60s               # how long a server that has left DNS keeps its place
@@ -69,3 +72,9 @@ pools:
       points: 4096                    # on the ring, for each unit of weight
       # hash_tag: "{}"                # user:{42}:name and user:{42}:cart share a server
       # unhashed_prefix: "app:"       # app:key is placed as if it were key
+  # carts:                            # a pool with a copy of every key in each zone; see docs/zones.md
+  #   zones:                          # in place of `servers`; the other settings apply to each zone
+  #     a: {servers: [127.0.0.1:11311, 127.0.0.1:11312]}
+  #     b: {servers: [127.0.0.1:11321, 127.0.0.1:11322]}
+  #   hedge: 20ms                     # a read that takes longer also asks the next zone; or off
+  #   ask_other_zones: true           # after a miss in one zone

@@ -6,9 +6,11 @@
 #include "config/import/import.h"
 #include "config/import/writer.h"
 #include "config/yaml/document.h"
+#include "config/zone_match.h"
 #include "fuzz.h"
 #include "isolation.h"
 #include "route/ring_set.h"
+#include "route/zone_order.h"
 
 /* A larger ring takes too long to build. */
 #define POINTS_MAX 4096
@@ -46,6 +48,23 @@ static uint64_t count_points(const struct config_pool *pool)
     return points;
 }
 
+/* A key's order has each zone once, and each zone has a server for the key. */
+static void check_copies(const struct ring_set *ring_set, unsigned first, struct slice key)
+{
+    const struct config_pool *pool = &ring_set_config(ring_set)->pools[first];
+    CHECK(pool->zone_index == 0);
+    uint8_t order[CONFIG_ZONES_MAX];
+    unsigned count = zone_order(pool, key, order);
+    unsigned seen = 0;
+    for (unsigned i = 0; i < count; i++) {
+        const struct config_pool *zone = &pool[order[i]];
+        struct location at = ring_set_locate(ring_set, (int)(first + order[i]), key);
+        CHECK(at.server < zone->server_count || config_pool_discovers(zone));
+        seen |= 1U << order[i];
+    }
+    CHECK(seen == (1U << config_zone_span(pool)) - 1);
+}
+
 /* Every listener has a server for a key. Takes `config`. */
 static void check_ring_set(struct config *config, struct slice key)
 {
@@ -62,8 +81,7 @@ static void check_ring_set(struct config *config, struct slice key)
     for (size_t i = 0; i < config->listener_count; i++) {
         struct location at = ring_set_locate(ring_set, config->listeners[i].pool, key);
         CHECK(at.pool < config->pool_count);
-        const struct config_pool *pool = &config->pools[at.pool];
-        CHECK(at.server < pool->server_count || config_pool_discovers(pool));
+        check_copies(ring_set, at.pool, key);
     }
     ring_set_release(ring_set);
 }
@@ -100,12 +118,39 @@ static void check_rewriting(struct slice text, const struct config *config)
     node_fini(&root);
 }
 
+static void check_zones(const struct config *config)
+{
+    for (size_t i = 0; i < config->pool_count; i++) {
+        const struct config_pool *pool = &config->pools[i];
+        const struct config_pool *first = pool - pool->zone_index;
+        CHECK(config_find_namesake(config, pool) == (int)i);
+        CHECK(pool->server_count > 0);
+        for (size_t j = 0; j < pool->server_count + pool->drained_count; j++)
+            CHECK(pool->servers[j].drain == (j >= pool->server_count));
+        const struct config_server *shared;
+        for (const struct config_pool *other = first; other < pool; other++)
+            CHECK(zone_match_shared(other, pool, &shared) == 0);
+    }
+}
+
+/* Any file can be reloaded to one with zones, and back. */
+static void check_reloads(const struct config *config)
+{
+    struct config *zoned = load(SLICE("pools: {main: {zones: {a: [x, y], b: [z]}}}"));
+    CHECK(zoned);
+    free(config_changes(config, zoned));
+    free(config_changes(zoned, config));
+    config_free(zoned);
+}
+
 void fuzz_config(struct slice input)
 {
     struct config *config = load(input);
     if (!config)
         return;
     CHECK(!config_changes(config, config));
+    check_zones(config);
+    check_reloads(config);
     check_rewriting(input, config);
     check_ring_set(config, input);
 }
