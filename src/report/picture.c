@@ -66,6 +66,13 @@ static struct svg_point centre_of(const struct panel *panel)
     return (struct svg_point){MARGIN + DIAL_RADIUS + 20, panel->top + DIAL_RADIUS + 58};
 }
 
+static void draw_rule(const struct panel *panel)
+{
+    if (panel->top > 0)
+        svg_box(panel->out, (struct svg_point){MARGIN, panel->top}, WIDTH - 2 * MARGIN, 1,
+                LOST_COLOUR);
+}
+
 /* The functions that follow take their texts. */
 
 static void draw_text(const struct panel *panel, struct svg_point at, const struct svg_font *font,
@@ -77,9 +84,7 @@ static void draw_text(const struct panel *panel, struct svg_point at, const stru
 
 static void draw_heading(const struct panel *panel, char *text)
 {
-    if (panel->top > 0)
-        svg_box(panel->out, (struct svg_point){MARGIN, panel->top}, WIDTH - 2 * MARGIN, 1,
-                LOST_COLOUR);
+    draw_rule(panel);
     draw_text(panel, (struct svg_point){MARGIN, panel->top + 32}, &heading_font, WIDTH - 6 * MARGIN,
               text);
 }
@@ -274,7 +279,7 @@ static unsigned flow_height(const struct flow *flow)
     return flow->movement.total > 0 ? panel_height(flow->movement.server_count) : 0;
 }
 
-/* A zone that comes or goes has only a heading. */
+/* A zone that comes or goes has only a line. */
 static unsigned zone_changes_height(const struct plan *plan, const struct flow *flow)
 {
     struct zone_changes changes;
@@ -283,15 +288,24 @@ static unsigned zone_changes_height(const struct plan *plan, const struct flow *
     return (unsigned)(changes.added_count + changes.removed_count) * ZONE_HEIGHT;
 }
 
+/* Takes `text`, and moves the panel down. */
+static void draw_zone_change(struct panel *panel, char *text)
+{
+    draw_rule(panel);
+    draw_text(panel, (struct svg_point){MARGIN, panel->top + 30}, &body_font, WIDTH - 2 * MARGIN,
+              text);
+    panel->top += ZONE_HEIGHT;
+}
+
 static void draw_zone_changes(struct panel panel, const struct plan *plan, const struct flow *flow)
 {
     struct zone_changes changes;
     if (!zone_changes_find(&changes, plan, flow))
         return;
-    for (size_t i = 0; i < changes.added_count; i++, panel.top += ZONE_HEIGHT)
-        draw_heading(&panel, wording_of_added_zone(changes.added[i]));
-    for (size_t i = 0; i < changes.removed_count; i++, panel.top += ZONE_HEIGHT)
-        draw_heading(&panel, wording_of_removed_zone(changes.removed[i]));
+    for (size_t i = 0; i < changes.added_count; i++)
+        draw_zone_change(&panel, wording_of_added_zone(changes.added[i]));
+    for (size_t i = 0; i < changes.removed_count; i++)
+        draw_zone_change(&panel, wording_of_removed_zone(changes.removed[i]));
 }
 
 void picture_write_plan(FILE *out, const struct plan *plan)
