@@ -63,8 +63,10 @@ static unsigned first_zone_of(const struct refill *refill, const struct member *
 static struct source_question ask_for(const struct refill *refill, const struct member *member)
 {
     unsigned first = first_zone_of(refill, member);
-    return (struct source_question){snapshot_of(refill), refill->members, first,
-                                    1U << (member->pool - first)};
+    return (struct source_question){.snapshot = snapshot_of(refill),
+                                    .members = refill->members,
+                                    .first = first,
+                                    .target_zones = 1U << (member->pool - first)};
 }
 
 /* Claiming */

@@ -29,6 +29,7 @@
 #define PAUSED (-1)
 
 enum state {
+    RANK,
     LEAD,
     LOOK,
     LOOKED,
@@ -131,7 +132,7 @@ static void ask_part(struct zone_part *part)
     if (part->is_lost || !batch->step->describe(part, &request))
         return;
     part->call.is_counted = batch->step->is_counted;
-    enum zone_sending sending = zone_key_send(&batch->key, part->seed, &part->call, &request);
+    enum zone_sending sending = zone_key_send(&batch->key, part->lineage, &part->call, &request);
     if (sending == ZONE_UNSUPPORTED)
         batch->step->hear(part, &reply_unsupported);
     else if (sending == ZONE_UNSENT)
@@ -218,8 +219,8 @@ static bool describe_item(const struct zone_part *to, const struct zone_part *fr
 {
     const struct zone_batch *batch = to->batch;
     const struct reply *item = kept_reply_get(&batch->item);
-    const struct server *source = zone_key_server(&batch->key, from->seed);
-    const struct server *target = zone_key_server(&batch->key, to->seed);
+    const struct server *source = zone_key_server(&batch->key, from->lineage);
+    const struct server *target = zone_key_server(&batch->key, to->lineage);
     return item && item->kind == REPLY_VA && source && target &&
            item_request_store(request, batch->key.key, item, source, target);
 }
@@ -372,6 +373,27 @@ static bool has_won_refill(const struct zone_batch *batch)
 
 /* Choosing the leader, and giving it an item that only another zone has */
 
+static int rank(struct zone_batch *batch)
+{
+    batch->snapshot_number = batch->key.router->current->number;
+    struct zone_rank ranks[CONFIG_ZONES_MAX];
+    batch->part_count = zone_key_rank(&batch->key, ranks);
+    for (unsigned i = 0; i < batch->part_count; i++) {
+        struct zone_part *part = &batch->parts[i];
+        part->call.request.on_reply = on_part_reply;
+        part->call.caller = part;
+        task_init(&part->call.waiter, on_part_wake);
+        part->batch = batch;
+        part->lineage = ranks[i].lineage;
+        part->standing = ranks[i].standing;
+        part->is_lost = part->was_out = ranks[i].is_out;
+        part->has_refused = part->is_current = part->has_item = false;
+        part->cas = 0;
+    }
+    batch->has_looked = false;
+    return LEAD;
+}
+
 static int fail(struct zone_batch *batch)
 {
     LIST_EACH (link, &batch->writes)
@@ -387,7 +409,7 @@ static struct zone_part *find_leader(struct zone_batch *batch)
     EACH_PART (batch, part) {
         if (batch->kind == WRITE_RECOPY && !part->is_lost &&
             part->standing == batch->parts[0].standing &&
-            part->seed == write_at(batch->writes.next)->leader)
+            part->lineage == write_at(batch->writes.next)->leader)
             return part;
     }
     EACH_PART (batch, part) {
@@ -403,7 +425,9 @@ static int lead(struct zone_batch *batch)
     batch->source = NULL;
     batch->has_run = false;
     if (!batch->leader)
-        return fail(batch);
+        return batch->key.router->current->number != batch->snapshot_number && !batch->has_changed
+                   ? RANK
+                   : fail(batch);
     if (batch->kind <= WRITE_DELETE || (has_commands(batch) && !has_followers(batch)))
         return CLEAR;
     return batch->has_looked ? LOOKED : LOOK;
@@ -453,7 +477,7 @@ static int fetched(struct zone_batch *batch)
         return LOOKED;
     }
     /* Servers' clocks tick apart, so the leader's copy may just have expired. */
-    if (item_is_expiring(item, zone_key_server(&batch->key, batch->source->seed)))
+    if (item_is_expiring(item, zone_key_server(&batch->key, batch->source->lineage)))
         return CLEAR;
     struct request request;
     if (!describe_item(batch->leader, batch->source, &request)) {
@@ -539,7 +563,7 @@ static enum zone_sending send_write(struct zone_batch *batch, struct zone_write 
     write->call.caller = batch->leader;
     write->call.is_counted = true;
     task_init(&write->call.waiter, on_write_wake);
-    return zone_key_send(&batch->key, batch->leader->seed, &write->call,
+    return zone_key_send(&batch->key, batch->leader->lineage, &write->call,
                          zone_write_for_leader(write, &room));
 }
 
@@ -591,7 +615,7 @@ static bool has_changed_item(struct zone_batch *batch)
 static int lose_leader(struct zone_batch *batch)
 {
     if (batch->has_run)
-        zone_key_mark(&batch->key, batch->leader->seed);
+        zone_key_mark(&batch->key, batch->leader->lineage);
     /* Another proxy may have copied the result, so only what does no harm twice runs again. */
     return batch->has_run && batch->kind == WRITE_UPDATE ? fail(batch) : LEAD;
 }
@@ -661,10 +685,10 @@ static int refetch(struct zone_batch *batch)
 
 /* The end */
 
-static bool took_part(struct zone_batch *batch, uint64_t seed)
+static bool took_part(struct zone_batch *batch, uint64_t lineage)
 {
     EACH_PART (batch, part) {
-        if (part->seed == seed)
+        if (part->lineage == lineage)
             return true;
     }
     return false;
@@ -674,28 +698,29 @@ static void mark_those_behind(struct zone_batch *batch)
 {
     EACH_PART (batch, part) {
         if (part->is_lost || (batch->has_failed && batch->kind <= WRITE_DELETE))
-            zone_key_mark(&batch->key, part->seed);
+            zone_key_mark(&batch->key, part->lineage);
     }
     if (batch->key.router->current->number == batch->snapshot_number)
         return;
     const struct config_pool *first = zone_key_pool(&batch->key);
     for (unsigned i = 0; first && i < config_zone_span(first); i++) {
-        if (!took_part(batch, first[i].zone_seed))
-            zone_key_mark(&batch->key, first[i].zone_seed);
+        uint64_t lineage = zone_key_lineage(&batch->key, &first[i]);
+        if (!took_part(batch, lineage))
+            zone_key_mark(&batch->key, lineage);
     }
 }
 
 static void start_checks(struct zone_batch *batch)
 {
     const struct zone_part *leader = batch->leader;
-    struct zone_check_plan plan = {leader->seed, leader->cas, leader->seed, batch->on_check_failed,
-                                   batch->context};
+    struct zone_check_plan plan = {leader->lineage, leader->cas, leader->lineage,
+                                   batch->on_check_failed, batch->context};
     if (batch->needs_recopy)
         plan.on_failure(plan.context, &batch->key, plan.leader);
     else if (batch->needs_check && plan.cas != 0)
         zone_check_start(&batch->key, plan);
     EACH_PART (batch, part) {
-        plan.seed = part->seed;
+        plan.lineage = part->lineage;
         if (batch->has_cleared && plan.cas == 0 && is_follower(part))
             zone_check_start(&batch->key, plan);
     }
@@ -706,7 +731,7 @@ static void report_refusals(struct zone_batch *batch)
 {
     EACH_PART (batch, part) {
         const struct server *server = part->has_refused && !batch->leader->has_refused
-                                          ? zone_key_server(&batch->key, part->seed)
+                                          ? zone_key_server(&batch->key, part->lineage)
                                           : NULL;
         if (!server)
             continue;
@@ -751,6 +776,7 @@ static int end(struct zone_batch *batch)
 static void run(struct zone_batch *batch)
 {
     static int (*const states[])(struct zone_batch * batch) = {
+        [RANK] = rank,
         [LEAD] = lead,
         [LOOK] = look,
         [LOOKED] = looked,
@@ -776,21 +802,6 @@ void zone_batch_start(struct zone_batch *batch)
 {
     memset(&batch->kind, 0, offsetof(struct zone_batch, parts) - offsetof(struct zone_batch, kind));
     batch->kind = write_at(batch->writes.next)->kind;
-    batch->snapshot_number = batch->key.router->current->number;
-    struct zone_rank ranks[CONFIG_ZONES_MAX];
-    batch->part_count = zone_key_rank(&batch->key, ranks);
-    for (unsigned i = 0; i < batch->part_count; i++) {
-        struct zone_part *part = &batch->parts[i];
-        part->call.request.on_reply = on_part_reply;
-        part->call.caller = part;
-        task_init(&part->call.waiter, on_part_wake);
-        part->batch = batch;
-        part->seed = ranks[i].seed;
-        part->standing = ranks[i].standing;
-        part->is_lost = part->was_out = ranks[i].is_out;
-        part->has_refused = part->is_current = part->has_item = false;
-        part->cas = 0;
-    }
     run(batch);
 }
 

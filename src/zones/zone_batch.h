@@ -9,7 +9,7 @@
 struct zone_part {
     struct zone_call call;
     struct zone_batch *batch;
-    uint64_t seed;
+    uint64_t lineage;
     enum standing standing;
     bool is_lost;     /* it is out, or a call to it has failed */
     bool was_out;     /* when the batch began */

@@ -38,7 +38,7 @@ void zone_check_start(const struct zone_key *key, struct zone_check_plan plan)
     check->plan = plan;
     struct request request;
     request_init_peek(&request, check->key.key);
-    enum zone_sending sending = zone_key_send(&check->key, plan.seed, &check->call, &request);
+    enum zone_sending sending = zone_key_send(&check->key, plan.lineage, &check->call, &request);
     if (sending == ZONE_SENT)
         return;
     task_cancel(&check->call.waiter);

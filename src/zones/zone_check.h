@@ -4,11 +4,11 @@
 
 #include "zones/zone_key.h"
 
-/* The zones may differ. `leader` is the seed of the one that led the write. */
+/* The zones may differ. `leader` is the lineage of the one that led the write. */
 typedef void zone_check_failed(void *context, const struct zone_key *key, uint64_t leader);
 
 struct zone_check_plan {
-    uint64_t seed;
+    uint64_t lineage;
     uint64_t cas; /* that the zone should have, or 0 if it should lack the key */
     uint64_t leader;
     zone_check_failed *on_failure;

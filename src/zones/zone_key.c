@@ -16,22 +16,23 @@ static int find_first(const struct zone_key *key)
     return pool == SERVER_MAP_POOL_GONE ? CONFIG_NO_POOL : pool;
 }
 
-static int find_zone(const struct zone_key *key, uint64_t seed)
+static int find_zone(const struct zone_key *key, uint64_t lineage)
 {
     const struct config_pool *pools = key->router->current->config->pools;
+    const uint64_t *lineages = key->router->current->map.lineages;
     int first = find_first(key);
     for (int i = 0; first != CONFIG_NO_POOL && i < (int)config_zone_span(&pools[first]); i++) {
-        if (pools[first + i].zone_seed == seed)
+        if (lineages[first + i] == lineage)
             return first + i;
     }
     return CONFIG_NO_POOL;
 }
 
 /* Returns false if the zone has gone. */
-static bool find_destination(const struct zone_key *key, uint64_t seed,
+static bool find_destination(const struct zone_key *key, uint64_t lineage,
                              struct destination *destination)
 {
-    int pool = find_zone(key, seed);
+    int pool = find_zone(key, lineage);
     if (pool != CONFIG_NO_POOL)
         destination_find(destination, key->router->current, key->listener, pool, key->key);
     return pool != CONFIG_NO_POOL;
@@ -41,6 +42,12 @@ const struct config_pool *zone_key_pool(const struct zone_key *key)
 {
     int first = find_first(key);
     return first == CONFIG_NO_POOL ? NULL : &key->router->current->config->pools[first];
+}
+
+uint64_t zone_key_lineage(const struct zone_key *key, const struct config_pool *zone)
+{
+    const struct server_map *map = &key->router->current->map;
+    return map->lineages[zone - map->config->pools];
 }
 
 struct pool_stats *zone_key_stats(const struct zone_key *key)
@@ -56,7 +63,7 @@ struct zone_rank zone_key_judge(const struct zone_key *key, const struct destina
 {
     struct router *router = key->router;
     const struct config_pool *zone = &router->current->config->pools[destination->pool];
-    struct zone_rank rank = {.seed = zone->zone_seed,
+    struct zone_rank rank = {.lineage = router->current->map.lineages[destination->pool],
                              .index = zone->zone_index,
                              .standing = STANDING_OWED,
                              .is_out = true,
@@ -116,10 +123,10 @@ enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool
                                                                                       : ZONE_UNSENT;
 }
 
-enum zone_sending zone_key_send(const struct zone_key *key, uint64_t seed, struct zone_call *call,
-                                const struct request *request)
+enum zone_sending zone_key_send(const struct zone_key *key, uint64_t lineage,
+                                struct zone_call *call, const struct request *request)
 {
-    int pool = find_zone(key, seed);
+    int pool = find_zone(key, lineage);
     call->request.call.verb = request->verb;
     if (pool == CONFIG_NO_POOL)
         return ZONE_UNSENT;
@@ -135,18 +142,18 @@ enum zone_sending zone_key_send(const struct zone_key *key, uint64_t seed, struc
     return zone_key_send_to(key, &target, call, request);
 }
 
-struct server *zone_key_server(const struct zone_key *key, uint64_t seed)
+struct server *zone_key_server(const struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
-    if (!find_destination(key, seed, &destination) || destination.home == SERVER_MAP_NO_ENDPOINT)
+    if (!find_destination(key, lineage, &destination) || destination.home == SERVER_MAP_NO_ENDPOINT)
         return NULL;
     return key->router->current->endpoints[destination.home].server;
 }
 
-void zone_key_mark(const struct zone_key *key, uint64_t seed)
+void zone_key_mark(const struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
-    if (find_destination(key, seed, &destination))
+    if (find_destination(key, lineage, &destination))
         invalidation_zone_missed_write(key->router->current, &destination, key->key);
 }
 

@@ -1,7 +1,7 @@
 /* One key in a pool with zones: which zones may be read for it, and calls to one of them.
  *
  * Work on such a key may outlast a snapshot, and holds none up. It therefore knows a zone by its
- * seed, and finds it again for each call. The router's thread only. */
+ * lineage, and finds it again for each call. The router's thread only. */
 #pragma once
 
 #include "config/config.h"
@@ -16,7 +16,7 @@ struct zone_key {
 };
 
 struct zone_rank {
-    uint64_t seed;
+    uint64_t lineage;
     unsigned index;         /* among its pool's zones, in the present snapshot */
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
@@ -26,6 +26,8 @@ struct zone_rank {
 
 /* The pool that has the key now, as its first zone, or NULL. */
 const struct config_pool *zone_key_pool(const struct zone_key *key);
+/* `zone` is of the present snapshot. */
+uint64_t zone_key_lineage(const struct zone_key *key, const struct config_pool *zone);
 struct pool_stats *zone_key_stats(const struct zone_key *key);
 
 /* Ranks the zones by their standing, and then in the key's order. The leader is the first that is
@@ -52,15 +54,15 @@ struct zone_call {
     int home;           /* where it was last sent */
 };
 
-enum zone_sending zone_key_send(const struct zone_key *key, uint64_t seed, struct zone_call *call,
-                                const struct request *request);
+enum zone_sending zone_key_send(const struct zone_key *key, uint64_t lineage,
+                                struct zone_call *call, const struct request *request);
 /* The same, where pool_target_find has said POOL_READY. */
 enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool_target *target,
                                    struct zone_call *call, const struct request *request);
 /* The server that the zone has for the key, or NULL. */
-struct server *zone_key_server(const struct zone_key *key, uint64_t seed);
+struct server *zone_key_server(const struct zone_key *key, uint64_t lineage);
 /* The zone has missed a write, so its copy must not be used. */
-void zone_key_mark(const struct zone_key *key, uint64_t seed);
+void zone_key_mark(const struct zone_key *key, uint64_t lineage);
 
 /* Counts a client's request for the pool, and finishes it. */
 void zone_key_answer(const struct zone_key *key, struct pool_request *request,

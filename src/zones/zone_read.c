@@ -10,7 +10,7 @@
 struct attempt {
     struct zone_call call;
     struct zone_read *read;
-    uint64_t seed;
+    uint64_t lineage;
     enum standing standing;
     bool is_waiting; /* to be sent */
     bool is_awaited; /* it has had no reply, and has not outlasted `hedge` */
@@ -95,10 +95,10 @@ static void give_up(struct zone_read *read)
 
 /* Choosing a zone */
 
-static bool was_asked(const struct zone_read *read, uint64_t seed)
+static bool was_asked(const struct zone_read *read, uint64_t lineage)
 {
     for (unsigned i = 0; i < read->count; i++) {
-        if (read->attempts[i].seed == seed)
+        if (read->attempts[i].lineage == lineage)
             return true;
     }
     return false;
@@ -106,7 +106,7 @@ static bool was_asked(const struct zone_read *read, uint64_t seed)
 
 static bool may_ask(const struct zone_read *read, const struct zone_rank *rank, enum standing best)
 {
-    if (rank->is_out || was_asked(read, rank->seed) ||
+    if (rank->is_out || was_asked(read, rank->lineage) ||
         (rank->standing == STANDING_STALE && best != STANDING_STALE))
         return false;
     if (read->has_missed && read->missed_in == STANDING_COMPLETE && rank->is_lagging)
@@ -185,8 +185,8 @@ static bool send_attempt(struct attempt *attempt)
 {
     struct request room;
     const struct request *request = request_of(attempt->read, &room);
-    return note_sending(attempt,
-                        zone_key_send(&attempt->read->key, attempt->seed, &attempt->call, request));
+    return note_sending(
+        attempt, zone_key_send(&attempt->read->key, attempt->lineage, &attempt->call, request));
 }
 
 static void on_wake(struct task *task)
@@ -214,7 +214,7 @@ static struct attempt *add_attempt(struct zone_read *read, const struct config_p
     attempt->call.home = SERVER_MAP_NO_ENDPOINT;
     task_init(&attempt->call.waiter, on_wake);
     attempt->read = read;
-    attempt->seed = zone->zone_seed;
+    attempt->lineage = zone_key_lineage(&read->key, zone);
     read->hedge_at =
         zone->hedge == CONFIG_OFF ? INT64_MAX : loop_now(read->reads->loop) + zone->hedge;
     set_timer(read->reads, read->hedge_at);
@@ -365,7 +365,7 @@ static void ask_first(struct zone_read *read, const struct config_pool *first,
         return;
     }
     struct zone_rank rank;
-    bool stays = choose(read, &rank) && rank.seed == zone->zone_seed;
+    bool stays = choose(read, &rank) && rank.index == zone->zone_index;
     go_on(read, stays ? DETOUR_COUNT : DETOUR_UNREADABLE, NULL);
 }
 

@@ -41,7 +41,7 @@ struct zone_write {
     struct pool_request *parent; /* a client's request, or NULL */
     struct zone_caller *caller;
     struct call *report; /* of a kind with no command, if somebody waits for it */
-    uint64_t leader;     /* the seed of the zone that WRITE_RECOPY copies from, if it is not out */
+    uint64_t leader; /* the lineage of the zone that WRITE_RECOPY copies from, if it is not out */
     size_t size;
 
     /* For zone_batch.c. */

@@ -191,7 +191,7 @@ size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
     if (!write && kind == WRITE_SET) {
         const struct config_pool *first = zone_key_pool(&key);
         for (unsigned i = 0; i < config_zone_span(first); i++)
-            zone_key_mark(&key, first[i].zone_seed);
+            zone_key_mark(&key, zone_key_lineage(&key, &first[i]));
     }
     if (!write) {
         zone_key_answer(&key, parent, NULL);

@@ -313,10 +313,10 @@ def test_a_full_zone_fails_no_set(rig):
 def test_a_flush_reaches_every_zone(rig):
     zones = {"a": rig.servers(2), "b": rig.servers(1)}
     proxy = start(rig, zones)
-    keys = numbered(50)
-    proxy.store({key: b"v" for key in keys})
+    items = numbered(50)
+    proxy.store(items)
     assert proxy.exchange(b"flush_all\r\n") == b"OK\r\n"
-    assert held(zones["a"] + zones["b"], keys) == {}
+    assert held(zones["a"] + zones["b"], list(items)) == {}
 
 
 def test_a_request_is_counted_once(site, key):
@@ -337,4 +337,4 @@ def test_old_servers_never_keep_an_old_copy(rig, version):
     requests = storage(key, b"flush_all") + storage(key, b"1") + b"incr %s 1\r\n" % key
     assert proxy.exchange(requests) == b"STORED\r\nSTORED\r\n2\r\n"
     assert proxy.fetch([key]) == {key: b"2"}
-    assert b"flush_all" not in a.verbs() + b.verbs()
+    assert b"flush_all" not in a.verbs() | b.verbs()

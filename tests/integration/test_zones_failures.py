@@ -10,8 +10,8 @@ from harness.zones import command, held, led_by, places, problems, settle, start
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
 
 QUICK = {"limits": {"sweep_rate": 100_000}}
-KEYS = numbered(300)
-ITEMS = {key: b"value of " + key for key in KEYS}
+ITEMS = numbered(300)
+KEYS = list(ITEMS)
 
 
 class Load:
@@ -363,7 +363,7 @@ def test_a_discovered_server_that_returns_at_another_address_is_refilled(rig):
     with Load(proxy):
         old.kill()
         new = rig.memcached(f"127.0.0.3:{port}")
-        dns.serve({"a.test": ["127.0.0.3"]})
+        dns.publish({"a.test": ["127.0.0.3"]})
         proxy.wait_for_log("added 127.0.0.3")
         settle(proxy)
     assert new.fetch(KEYS) == ITEMS
@@ -388,11 +388,12 @@ def test_a_drained_server_of_a_plain_pool_can_be_restarted(rig):
 def test_it_stops_cleanly_with_requests_in_every_stage(rig):
     a, b = rig.relay(rig.memcached()), rig.memcached()
     proxy = start(rig, {"a": [a], "b": [b]}, threads=2)
+    before = b.stat("cmd_set")
     a.hold()
     for _ in range(4):
         requests = (storage(key, b"1") + b"get %s\r\nincr %s 1\r\n" % (key, key) for key in KEYS[:9])
         proxy.connect().send(b"".join(requests) + b"flush_all\r\n")
-    wait_until(lambda: a.is_holding(b"ms "), "a set")
+    wait_until(lambda: b.stat("cmd_set") > before, "a set")
     proxy.process.terminate()
     proxy.wait_for_log("stopping")
     proxy.process.terminate()
