@@ -5,14 +5,15 @@
 #include "protocol/request.h"
 
 struct reply;
-struct server;
 
 /* It does not count as a use of the item. */
 void item_request_fetch(struct request *request, struct slice key);
 /* `item` is a hit in reply to that. The request is a set, until its caller adds a mode or a CAS
  * number. Returns false for an item that is about to expire, or whose state no request can set: one
- * that is marked stale, or that a client has won the right to fill. */
+ * that is marked stale, or that a client has won the right to fill. `flush_due` is that of the
+ * server that it was fetched from, since the one with `abilities`, which gets it, may not have been
+ * there for a delayed flush_all. */
 bool item_request_store(struct request *request, struct slice key, const struct reply *item,
-                        const struct server *source, const struct server *target);
-/* Whether it has no more than a second to live. `source` may be NULL. */
-bool item_is_expiring(const struct reply *item, const struct server *source);
+                        int64_t flush_due, unsigned abilities);
+/* Whether it has no more than a second to live. */
+bool item_is_expiring(const struct reply *item, int64_t flush_due);

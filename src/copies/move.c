@@ -54,8 +54,9 @@ static int delete_by_cas(struct key_op *op, int endpoint, uint64_t cas, enum sta
 
 static bool describe_copy(struct request *add, struct key_op *op)
 {
-    if (!item_request_store(add, op->parent->key, op->reply, key_op_server(op, move_of(op)->source),
-                            key_op_server(op, op->destination.home)))
+    if (!item_request_store(add, op->parent->key, op->reply,
+                            key_op_server(op, move_of(op)->source)->flush_due,
+                            key_op_server(op, op->destination.home)->abilities))
         return false;
     request_add_text(add, 'M', SLICE("E"));
     key_op_limit_lifetime(op, add);

@@ -1,4 +1,5 @@
 sources += files(
+  'batch_calls.c',
   'zone_batch.c',
   'zone_check.c',
   'zone_key.c',
