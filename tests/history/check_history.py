@@ -20,10 +20,11 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from bystander import Bystander
 from cast import PARTS, Node, start_cast
+from contention import Contention
 from dialects import DIALECTS
 from footprint import Footprint
 from harness import Ports, Rig, in_background
@@ -32,6 +33,8 @@ from member import WORKERS
 from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, Schedule
 from stage import Stage
 from visitor import BURSTS, COUNTERS, LARGE, LOCKS, VALUES, Visitor
+from zone_schedule import ZONE_ACTIONS, ZONE_ACTIONS_FOR_SEVERAL, ZoneSchedule
+from zone_stage import ZoneStage
 
 CONDITIONS = [*PARTS, *BURSTS]
 CLIENTS_LEAST = 6  # each dialect, with TLS and without
@@ -71,8 +74,10 @@ def held(actors: list[Actor]) -> Iterator[None]:
         yield
 
 
-def decks(proxies: int) -> dict[str, list[Callable[[Schedule], None]]]:
-    return ACTIONS if proxies == 1 else ACTIONS_FOR_SEVERAL
+def decks(arguments: argparse.Namespace) -> dict[str, list[Callable[[Any], None]]]:
+    if arguments.zones:
+        return ZONE_ACTIONS if arguments.proxies == 1 else ZONE_ACTIONS_FOR_SEVERAL
+    return ACTIONS if arguments.proxies == 1 else ACTIONS_FOR_SEVERAL
 
 
 def play(stage: Stage, history: History, arguments: argparse.Namespace, output: TextIO) -> None:
@@ -90,9 +95,10 @@ def play(stage: Stage, history: History, arguments: argparse.Namespace, output: 
             dialect = DIALECTS[(n + n // WORKERS) % len(DIALECTS)]
             visitors.append(Visitor(n, member.number, client, dialect, history, seed))
         actors: list[Actor] = []
-        crowd, deck = visitors[:WORKERS], decks(len(members))[arguments.actions]
+        crowd, deck = visitors[:WORKERS], decks(arguments)[arguments.actions]
         stack.callback(stop.set)
-        schedule = Schedule(stage, history, crowd, lambda: held(actors), stop, seed, deck)
+        kind = ZoneSchedule if arguments.zones else Schedule
+        schedule = kind(stage, history, crowd, lambda: held(actors), stop, seed, deck)
         for visitor in visitors[WORKERS:]:
             visit = functools.partial(visitor.visit, conditions)
             actors.append(Actor(visit, SOAK_PAUSE * arguments.soak, stop))
@@ -154,7 +160,8 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
         cast = stack.enter_context(start_cast(rig, arguments.conditions))
-        stage = Stage(rig, cast, arguments.proxies, arguments.journal, history)
+        common = rig, cast, arguments.proxies, arguments.journal, history
+        stage = ZoneStage(*common, arguments.zones) if arguments.zones else Stage(*common)
         play(stage, history, arguments, output)
         history.tally["full evictions"] = count_evictions(cast)
     check_hits(history.tally, arguments.journal)
@@ -182,9 +189,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--seconds", type=float, help="start no action after this long (default: 60; a soak, 3600)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
     add("--proxies", type=int, choices=range(1, PROXIES_MAX + 1), default=1, metavar="N",
-        help="several get each change at different moments, and meet no faults (default: 1)")
-    add("--actions", choices=ACTIONS | ACTIONS_FOR_SEVERAL, default="all",
-        help="mixed: faults and resizes at once; overlaps: for several proxies (default: all)")
+        help="several get each change at different moments, and meet faults only with --zones "
+        "(default: 1)")
+    add("--zones", type=int, choices=(2, 3), help="the pool starts with this many (default: none)")
+    add("--actions", choices=ACTIONS | ACTIONS_FOR_SEVERAL | ZONE_ACTIONS, default="all",
+        help="mixed: faults and resizes at once; overlaps: for several proxies; losses, restarts "
+        "and shapes: for zones (default: all)")
     add("--with", dest="conditions", type=parse_conditions, default="all", metavar="LIST",
         help=f"none, or some of {','.join(CONDITIONS)} (default: all)")
     add("--journal", choices=["1KB"], help="a limits.journal that overflows")
@@ -195,9 +205,9 @@ def parse_arguments() -> argparse.Namespace:
         arguments.seconds = 3600 if arguments.soak else 60
     if not 0 < arguments.seconds <= 7 * 86400:
         parser.error("--seconds must be above 0, and at most a week")
-    if arguments.actions not in decks(arguments.proxies):
-        among = ", ".join(decks(arguments.proxies))
-        parser.error(f"with --proxies {arguments.proxies}, --actions is one of {among}")
+    if arguments.actions not in decks(arguments):
+        among = ", ".join(decks(arguments))
+        parser.error(f"with these --proxies and --zones, --actions is one of {among}")
     if arguments.actions == "slowdowns" and "slow" not in arguments.conditions:
         parser.error("--actions slowdowns needs --with slow")
     return arguments
@@ -208,10 +218,13 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     print(f"seed {arguments.seed}, proxies {arguments.proxies}, actions {arguments.actions},",
+          f"zones {arguments.zones or 'none'},",
           f"with {','.join(arguments.conditions) or 'none'},",
           f"journal {arguments.journal or 'default'}", flush=True)
     history, log = History(VALUES + LOCKS + LARGE, COUNTERS), io.StringIO()
     history.is_verbose = arguments.verbose
+    if arguments.zones and arguments.proxies > 1:
+        history.contention = Contention()
     # The relays stop while the collector runs, so it is spared all that has been imported.
     gc.freeze()
     try:

@@ -24,7 +24,7 @@ class Excuses:
 
     @property
     def moving(self) -> list[bytes]:
-        return [key for key, homes in self._homes.items() if len(homes) > 1]
+        return [key for key, homes in self._homes.items() if len(homes) > len(self._owners[key])]
 
     def strike(self, node: Node) -> None:
         self.victims.add(node)
@@ -33,27 +33,31 @@ class Excuses:
     def begin_handover(self) -> None:
         """After the files have changed, and before any proxy reloads."""
         self._owners = self._stage.owners()
-        for key, owner in self._owners.items():
-            self._homes[key].add(owner)
+        for key, owners in self._owners.items():
+            self._homes[key] |= owners
         self.grant()
 
     def grant(self) -> None:
         """Call it before a change of tempo or timeout takes effect."""
         self._least_timeout = min(self._least_timeout, self._stage.timeout or DEFAULT_TIMEOUT)
         self._has_run_out |= self._stage.tempo.runs_out and bool(self.moving)
-        self._history.excuse({key: self._due(homes) for key, homes in self._homes.items()})
+        self._history.excuse({key: self._due(key) for key in self._homes})
 
-    def _due(self, homes: set[Node]) -> set[Excuse]:
+    @property
+    def _gives_up(self) -> bool:
+        """Copies that are given up go in a journal. If it overflows, they miss until a purge."""
+        return self._has_run_out if self._stage.journal else self._stage.tempo.runs_out
+
+    def _due(self, key: bytes) -> set[Excuse]:
+        homes = self._homes[key]
         moves = len(homes) > 1
         evicts, refuses = any(n.evicts for n in homes), any(n.refuses for n in homes)
-        # Copies that are given up go in a journal. If it overflows, they miss until a purge.
-        gives_up = self._has_run_out if self._stage.journal else self._stage.tempo.runs_out
         grounds = {
             Excuse.FAULT: bool(homes & self.victims),
             Excuse.MOVE: moves,
             Excuse.FULL: evicts or refuses,
             # A server with no room cannot take a key that moves to it.
-            Excuse.LOSS: evicts or moves and (refuses or gives_up),
+            Excuse.LOSS: evicts or moves and (refuses or self._gives_up),
         }
         return {excuse for excuse, holds in grounds.items() if holds}
 
@@ -73,7 +77,7 @@ class Excuses:
 
     def calm(self) -> None:
         """Every server is back and no key moves, so only those of full servers keep an excuse."""
-        self._homes = {key: {owner} for key, owner in self._owners.items()}
+        self._homes = {key: set(owners) for key, owners in self._owners.items()}
         self.victims.clear()
         self._has_run_out = False
         self._calm_at, self._least_timeout = self._history.now(), DEFAULT_TIMEOUT

@@ -7,6 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
 
+from contention import Contention
 from ledger import Access, Action, Excuse, Ledger, Outcome, Wrong
 
 
@@ -26,6 +27,9 @@ class History:
         self.asleep: frozenset[bytes] = frozenset()  # keys that clients leave to the sweep
         # The first miss or error of each key that had no excuse, with when it was answered.
         self._complaints: dict[bytes, tuple[float, str]] = {}
+        # Only for several proxies with zones, which do not promise everything.
+        self.contention: Contention | None = None
+        self.spoilt: set[bytes] = set()  # keys whose ledgers are of no use after a wrong reply
         self._void_after = math.inf
         self._lock = threading.Lock()
         self._origin = time.monotonic()
@@ -44,7 +48,10 @@ class History:
             start = self.now()
             for access in accesses:
                 access.start = start
-                self.ledgers[access.key].begin(access)
+                if access.key not in self.spoilt:
+                    self.ledgers[access.key].begin(access)
+                if self.contention:
+                    self.contention.begin(access)
 
     def finish(self, results: list[tuple[Access, Outcome]], dialect: str = "text") -> None:
         """One client's, in the order sent."""
@@ -54,8 +61,12 @@ class History:
             self.accesses += len(results)
             for access, outcome in results:
                 access.end, access.outcome = end, outcome
-                if end < self._void_after:
+                if access.key in self.spoilt:
+                    self.tally["unjudged requests"] += 1
+                elif end < self._void_after:
                     self._judge(self.ledgers[access.key], access)
+                if self.contention:
+                    self.contention.finish(access)
 
     def _judge(self, ledger: Ledger, access: Access) -> None:
         self._count(ledger, access)
@@ -65,10 +76,29 @@ class History:
         try:
             complaint = ledger.finish(access)
         except Wrong as wrong:
-            raise Failure(self._explain(str(wrong), ledger, access)) from None
+            if not self.contention:
+                raise Failure(self._explain(str(wrong), ledger, access)) from None
+            self.spoilt.add(access.key)
+            complaint = str(wrong)
+        if complaint and (window := self._find_window(ledger, access)):
+            kind = "stale read" if access.key in self.spoilt else complaint.partition(":")[0]
+            self.tally[f"{window} {kind.removeprefix('a ')}"] += 1
+            if self.is_verbose:
+                self.note(f"{window}: {complaint}\n{access}")
+            return
         if complaint and access.key not in self._complaints:
             story = self._explain(f"with no fault to blame: {complaint}", ledger, access)
             self._complaints[access.key] = access.end, story
+
+    def _find_window(self, ledger: Ledger, access: Access) -> str | None:
+        """Why several proxies make no promise for this reply, if they make none."""
+        if not self.contention or access.outcome is Outcome.FAILED:
+            return None
+        if self.contention.covers(access):
+            return "overlap"
+        writes = [version.write for version in ledger.visible(access)]
+        is_disputed = any(ledger.is_excused(one, Excuse.DISPUTE) for one in (access, *writes))
+        return "dispute" if is_disputed else None
 
     def _count(self, ledger: Ledger, access: Access) -> None:
         self.tally[f"{access.action.name} {access.outcome.name}".lower()] += 1
@@ -79,6 +109,8 @@ class History:
                 weather = "losses"
             elif ledger.is_excused(access, Excuse.FAULT):
                 weather = "faults"
+            elif ledger.is_excused(access, Excuse.LEADER):
+                weather = "single faults"
             self.tally[f"reads in {weather}"] += 1
             self.tally[f"hits in {weather}"] += access.outcome is Outcome.DONE
 
@@ -134,7 +166,17 @@ class History:
     def is_void(self) -> bool:
         return self.now() >= self._void_after
 
+    def renew_spoilt(self) -> list[bytes]:
+        """No client may be active. The keys that it returns have to be deleted next."""
+        keys, self.spoilt = sorted(self.spoilt), set()
+        for key in keys:
+            old = self.ledgers[key]
+            self.ledgers[key] = Ledger(key, old.is_counter)
+            self.ledgers[key].excused_until = old.excused_until
+        return keys
+
     def start_afresh(self) -> None:
         """No client may be active, and every server must be empty. Excuses start afresh too."""
         self.ledgers = {key: Ledger(key, old.is_counter) for key, old in self.ledgers.items()}
+        self.spoilt = set()
         self._void_after = math.inf

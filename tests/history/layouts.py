@@ -1,7 +1,7 @@
 """The ways to resize, and the timings of a handover. It does no I/O."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from random import Random
 from typing import NamedTuple
 
@@ -20,9 +20,19 @@ class Layout:
     weights: dict[int, int]  # of main's servers
     scheme: str = SCHEMES[0]
     routed: frozenset[str] = frozenset()  # prefixes that go to `spare`
+    zones: dict[int, str] = field(default_factory=dict)  # of main's servers, in a run with zones
+    is_plain: bool = True  # the file has `servers`, so there is one zone at most
+
+    def servers_of(self, zone: str) -> list[int]:
+        return [n for n in self.weights if self.zones[n] == zone]
+
+    @property
+    def zone_names(self) -> list[str]:
+        return sorted(set(self.zones.values()))
 
     def __str__(self) -> str:
-        return f"{self.scheme} {self.weights}, to spare: {sorted(self.routed)}"
+        zones = "" if self.is_plain else f" in {self.zones}"
+        return f"{self.scheme} {self.weights}{zones}, to spare: {sorted(self.routed)}"
 
 
 def pick_outsider(layout: Layout, random: Random) -> int:

@@ -47,11 +47,15 @@ class Excuse(Enum):
     LOSS = auto()  # only the latter: an eviction, or a move that is given up
     FULL = auto()  # a write may be refused for lack of room, and take the old value with it
     MOVE = auto()  # it may get a new token, and a read may lag behind another proxy's write
+    COPIES = auto()  # it has several, so a read may lag behind a write that is not acknowledged
+    LEADER = auto()  # a write that depends on the item may fail
+    DISPUTE = auto()  # proxies may disagree on its servers, so what goes wrong is only counted
 
 
 LOOKS = {Action.GET, Action.TOUCH}
 READS = LOOKS | {Action.INCREMENT}
 OVERWRITES = {Action.SET, Action.DELETE, Action.FLUSH}
+CONDITIONALS = set(Action) - LOOKS - OVERWRITES
 
 
 @dataclass(eq=False, slots=True)
@@ -76,7 +80,7 @@ class Access:
     error: bytes = b""  # its own, or all that it could have been in a quiet pipeline
     version: "Version | None" = None  # that it wrote or read
     # Of a counter: the increments that each version was known to have when this was sent, and how
-    # many came through other proxies while it was in flight.
+    # many came through other proxies while it was in flight, or with COPIES through any.
     floors: "dict[Version, int] | None" = None
     rivals: int = 0
 
@@ -147,7 +151,7 @@ class Ledger:
         if self.is_counter:
             access.floors = {version: version.increments for version in self._versions}
             for other in self._pending:
-                if other.proxy != access.proxy:
+                if other.proxy != access.proxy or self.is_excused(access, Excuse.COPIES):
                     other.rivals += access.action is Action.INCREMENT
                     access.rivals += other.action is Action.INCREMENT
         self._pending.append(access)
@@ -198,6 +202,8 @@ class Ledger:
         lacks_room = access.action not in LOOKS and b"out of memory" in access.error.lower()
         if self.is_excused(access, Excuse.FAULT):
             return None
+        if access.action in CONDITIONALS and self.is_excused(access, Excuse.LEADER):
+            return None
         return None if lacks_room and self.is_excused(access, Excuse.FULL) else "an error"
 
     def _may_be_lost(self, visible: list[Version]) -> bool:
@@ -237,6 +243,9 @@ class Ledger:
         else:
             raise Wrong("a counter is not a number")
         access.version = version
+        is_settled = version.is_acknowledged and version.write.precedes(access)
+        if access.action in LOOKS and self.is_excused(access, Excuse.COPIES) and not is_settled:
+            return
         is_early = self.is_excused(access, Excuse.MOVE) and not version.write.precedes(access)
         # A write that was not acknowledged may still be on its way.
         for other in visible:
@@ -282,7 +291,8 @@ class Ledger:
         step = access.action is Action.INCREMENT
         lag = access.rivals if not step and self.is_excused(access, Excuse.MOVE) else 0
         for other, seen in version.counts:
-            seen -= lag if other.action in LOOKS else 0
+            if other.action in LOOKS:
+                seen -= other.rivals if self.is_excused(other, Excuse.COPIES) else lag
             is_repeat = step and other.action is Action.INCREMENT and count == seen
             if is_repeat or (other.precedes(access) and count < seen + step):
                 raise Wrong(f"stale read: a counter went back from\n{other}")

@@ -20,6 +20,7 @@ class Member:
     def __init__(self, rig: Rig, number: int, config: dict[str, Any]) -> None:
         self.number = number
         self.admin = rig.address()
+        self._control = rig.address("unix")
         self.addresses = {"tcp": rig.address(), "tls": rig.address(), "unix": rig.address("unix")}
         authority = Authority(rig.directory, f"authority-{number}")
         self._tls_context = authority.context()
@@ -39,7 +40,8 @@ class Member:
 
     def _complete(self, config: dict[str, Any]) -> dict[str, Any]:
         listen = self._listeners + config["listen"]
-        return config | {"listen": listen, "threads": WORKERS, "admin": self.admin}
+        own = {"threads": WORKERS, "admin": self.admin, "control": self._control}
+        return config | {"listen": listen} | own
 
     def connect(self, transport: str = "tcp") -> Client:
         if transport == "tls":

@@ -8,6 +8,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from operator import methodcaller
 from typing import Any, NamedTuple, TypeVar
 
 from cast import USUAL_DELAY, Node
@@ -45,7 +46,7 @@ class Schedule:
         hold_clients: Callable[[], AbstractContextManager[None]],
         stop: threading.Event,
         seed: int,
-        deck: Sequence[Callable[["Schedule"], None]],
+        deck: Sequence[Callable[[Any], None]],
     ) -> None:
         self.stage = stage
         self.history = history
@@ -61,8 +62,11 @@ class Schedule:
         self._running_out = self._deal(RUNNING_OUT)
         self._earlier = stage.layout
         self._rollout = ROLLOUT
-        self._excuses = Excuses(stage, history, stop)
+        self._excuses = self._make_excuses()
         crowd[0].store_all()
+
+    def _make_excuses(self) -> Excuses:
+        return Excuses(self.stage, self.history, self._stop)
 
     def run(self, until: float) -> None:
         """Plays at least one action, and ends in calm. The deck's first comes first."""
@@ -149,9 +153,12 @@ class Schedule:
                 chosen[self.random.choice(fit)] = fault
         return [(fault, node) for node, fault in chosen.items()]
 
+    def _strike(self, fault: Fault, node: Node) -> None:
+        self._excuses.strike(node)
+
     def _begin(self, fault: Fault, node: Node) -> Callable[[], object]:
         """Returns what ends the fault."""
-        self._excuses.strike(node)
+        self._strike(fault, node)
         self._note(fault.strike.__name__, node.address)
         strike = fault.strike(self, node)
         strike.__enter__()
@@ -181,7 +188,7 @@ class Schedule:
         self._storm(1)
 
     def double_outage(self) -> None:
-        self._storm(2, self.random.choice((None, Schedule.change_settings, Schedule.flush)))
+        self._storm(2, self.random.choice((None, RELOADS[1], Schedule.flush)))
 
     def reload_in_outage(self) -> None:
         self._storm(1, self.random.choice(RELOADS))
@@ -220,7 +227,10 @@ class Schedule:
         self.stage.hang_up()
 
     def change_settings(self) -> None:
-        self.stage.settings |= {name: self.random.choice(among) for name, among in SETTINGS.items()}
+        self._change_settings(SETTINGS)
+
+    def _change_settings(self, choices: dict[str, list[Any]]) -> None:
+        self.stage.settings |= {name: self.random.choice(among) for name, among in choices.items()}
         self.stage.timeout = self.random.choice(TIMEOUTS)
         self._note("settings", self.stage.settings | {"timeout": self.stage.timeout})
         self._excuses.grant()
@@ -231,7 +241,9 @@ class Schedule:
         """It lacks servers too, so that keys would miss if any of it were applied."""
         member = self.random.choice(self.stage.members)
         config = json.loads(json.dumps(member.proxy.config))
-        del config["pools"]["main"]["servers"][1:]
+        main = config["pools"]["main"]
+        for ring in main["zones"].values() if "zones" in main else [main]:
+            del ring["servers"][1:]
         plain, secure, _ = config["listen"]
         flaws = {
             "an unknown key": {"nonsense": 1},
@@ -483,7 +495,7 @@ class Schedule:
 # that does not disturb keys allows them no miss and no error.
 RELOADS: list[Callable[[Schedule], None]] = [
     Schedule.reload,
-    Schedule.change_settings,
+    methodcaller("change_settings"),  # which a run with zones does in its own way
     Schedule.reload_a_bad_file,
     Schedule.add_and_remove_a_pool,
 ]

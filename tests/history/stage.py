@@ -38,12 +38,18 @@ class Stage:
     """
 
     def __init__(
-        self, rig: Rig, cast: list[Node], proxies: int, journal: str | None, history: History
+        self,
+        rig: Rig,
+        cast: list[Node],
+        proxies: int,
+        journal: str | None,
+        history: History,
+        layout: Layout = Layout(dict.fromkeys(range(SERVERS), 1)),
     ) -> None:
         self._history = history
         self.journal = journal  # a limit that is small enough to overflow, or None
         self.cast = cast
-        self.layout = Layout(dict.fromkeys(range(SERVERS), 1))
+        self.layout = layout
         self.tempo = Tempo()
         self.settings: dict[str, Any] = {}  # of `main`
         self.timeout: float | None = None  # of `main`, in seconds
@@ -120,11 +126,11 @@ class Stage:
         node.is_off = False
         self._history.restarted_at = self._history.now()
 
-    def owners(self) -> dict[bytes, Node]:
+    def owners(self) -> dict[bytes, set[Node]]:
         """By the file."""
         nodes = {node.address: node for node in self.cast}
         addresses = self.members[0].proxy.locate(list(self._history.ledgers))
-        return {key: nodes[address] for key, address in addresses.items()}
+        return {key: {nodes[address]} for key, address in addresses.items()}
 
     # What the proxies say
 
