@@ -66,6 +66,12 @@ static bool has_won_refill(const struct zone_batch *batch)
     return item && item->kind == REPLY_VA && reply_flag(item, 'W').data;
 }
 
+/* Any call to this zone deletes its copy first, so the batch owes it a new one. */
+static bool is_stale(const struct zone_part *part)
+{
+    return part->standing == STANDING_STALE && !part->was_out;
+}
+
 /* Choosing the leader, and giving it an item that only another zone has */
 
 static int rank(struct zone_batch *batch)
@@ -82,6 +88,9 @@ static int rank(struct zone_batch *batch)
         part->is_lost = part->was_out = ranks[i].is_out;
         part->has_refused = part->is_current = part->has_item = false;
         part->cas = 0;
+        /* A touch would take a stale copy out of its journal, and leave the zone without one. */
+        if (batch->kind == WRITE_TOUCH && is_stale(part))
+            batch->kind = WRITE_UPDATE;
     }
     batch->has_looked = false;
     return LEAD;
@@ -250,7 +259,8 @@ static int lose_leader(struct zone_batch *batch)
     if (batch->has_run)
         zone_key_mark(&batch->key, batch->leader->lineage);
     /* Another proxy may have copied the result, so only what does no harm twice runs again. */
-    return batch->has_run && batch->kind == WRITE_UPDATE ? fail(batch) : LEAD;
+    return batch->has_run && write_at(batch->writes.next)->kind == WRITE_UPDATE ? fail(batch)
+                                                                                : LEAD;
 }
 
 static int ran(struct zone_batch *batch)
@@ -279,6 +289,8 @@ static int fetched_result(struct zone_batch *batch)
     /* To copy after a command that was refused could make another proxy take a restore back. */
     bool is_quiet = batch->kind == WRITE_UPDATE && !batch->has_changed && !batch->has_restored &&
                     !batch->has_cleared;
+    EACH_PART (batch, part)
+        is_quiet &= !is_stale(part);
     enum state next = is_quiet || (!item && batch->kind >= WRITE_UPDATE) ? END : COPY;
     if (item)
         batch->leader->cas = reply_cas(item);
@@ -393,6 +405,10 @@ static int end(struct zone_batch *batch)
 {
     if (batch->has_changed || batch->kind == WRITE_RECOPY)
         mark_those_behind(batch);
+    EACH_PART (batch, part) {
+        if (is_stale(part) && part != batch->leader && !part->is_current)
+            zone_key_mark(&batch->key, part->lineage);
+    }
     if (!batch->has_failed) {
         start_checks(batch);
         report_refusals(batch);
