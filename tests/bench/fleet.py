@@ -1,6 +1,8 @@
 #!/usr/bin/python3
 """Counts misses and stale reads while several proxies go through outages and resizes.
 
+A scenario whose name starts with z- has a pool with zones.
+
 Each proxy's clients read and write random keys, and refill those that miss. A value is its key's
 version number.
 """
@@ -24,10 +26,12 @@ from run import choose, find_program, run_as_main
 sys.path.append(str(Path(__file__).parents[1] / "integration"))
 from harness import PATIENCE, Client, Ports, Proxy, Rig, in_background, storage  # noqa: E402
 from harness.proxy import Config  # noqa: E402
+from harness.zones import settle  # noqa: E402
 
 KEYS = [b"key:%d" % number for number in range(3000)]
 REQUESTS_A_SECOND = 500  # of each client, not counting refills
 WRITE_SHARE = 0.1
+ZONES = "ab"  # the proxies are in each in turn
 
 Settings = dict[str, str | float]  # of a pool; a number is seconds, which --scale stretches
 
@@ -138,6 +142,7 @@ class Shape:
     clients: int = 1  # of each proxy
     servers: int = 3  # in the pool at the start
     keys: int = len(KEYS)  # that the clients use
+    zones: int = 0  # at the start, each with that many servers
 
 
 class Fleet:
@@ -148,10 +153,13 @@ class Fleet:
         self.shape = shape
         self.settings = settings
         self.ledger = Ledger()
-        self.servers = rig.servers(shape.servers + 1)
+        is_zoned = shape.zones > 0
+        self.servers = rig.servers(max(shape.servers + 1, shape.servers * len(ZONES) * is_zoned))
         numbers = range(shape.proxies)
         self.links = [rig.relay(self.servers[0]) for _ in numbers]
-        self.proxies = [rig.proxy(pools=self._pools(n, shape.servers)) for n in numbers]
+        self.proxies = [self._start(n) for n in numbers]
+        if is_zoned:
+            settle(*self.proxies)
         self.proxies[0].store(dict.fromkeys(KEYS, b"0"))
         self._seeds = random.Random(seed)
         self._loads = [self._load(number) for number in numbers]
@@ -162,6 +170,19 @@ class Fleet:
 
     def _pools(self, number: int, count: int) -> Config:
         return {"main": {"servers": self._servers(number, count), **self.settings}}
+
+    def _zoned_pools(self, number: int, zones: str) -> Config:
+        size = self.shape.servers
+        listed = self._servers(number, len(self.servers))
+        parts = {zone: {"servers": listed[ZONES.index(zone) * size:][:size]} for zone in zones}
+        return {"main": {"zones": parts, **self.settings}}
+
+    def _start(self, number: int) -> Proxy:
+        if not self.shape.zones:
+            return self.rig.proxy(pools=self._pools(number, self.shape.servers))
+        pools = self._zoned_pools(number, ZONES[: self.shape.zones])
+        zone = ZONES[number % len(ZONES)]
+        return self.rig.proxy(pools=pools, zone=zone, control=self.rig.address("unix"))
 
     def _load(self, number: int) -> list[Load]:
         keys = KEYS[: self.shape.keys]
@@ -177,6 +198,8 @@ class Fleet:
     def finish(self) -> Counts:
         for number in range(self.shape.proxies):
             self._unload(number)
+        if self.shape.zones:
+            settle(*self.proxies)
         self.ledger.audit(self.proxies)
         return self.ledger.counts
 
@@ -187,6 +210,20 @@ class Fleet:
 
     def start_server(self) -> None:
         self.servers[0].start()
+
+    def freeze_server(self) -> None:
+        self.servers[0].freeze()
+
+    def thaw_server(self) -> None:
+        self.servers[0].thaw()
+
+    def kill_zone(self) -> None:
+        for server in self.servers[: self.shape.servers]:
+            server.kill()
+
+    def start_zone(self) -> None:
+        for server in self.servers[: self.shape.servers]:
+            server.start()
 
     def cut_off_all(self) -> None:
         for link in self.links:
@@ -209,6 +246,14 @@ class Fleet:
         self.proxies[0] = self.rig.proxy(pools=self.proxies[0].config["pools"])
         self._loads[0] = self._load(0)
 
+    def kill_first(self) -> None:
+        """Another takes its place."""
+        self._unload(0)
+        self.proxies[0].process.kill()
+        self.proxies[0].wait()
+        self.proxies[0] = self._start(0)
+        self._loads[0] = self._load(0)
+
     def restart_first_with_previous(self) -> None:
         until = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(time.time() + 3600))
         previous = {"servers": self._servers(0, self.shape.servers), "until": until}
@@ -219,6 +264,11 @@ class Fleet:
         """Reloads every third proxy, from number `turn` on, with that many servers."""
         for number in range(turn, self.shape.proxies, 3):
             self.proxies[number].reload(pools=self._pools(number, count))
+
+    def rezone(self, zones: str, turn: int) -> None:
+        """The same, with those zones."""
+        for number in range(turn, self.shape.proxies, 3):
+            self.proxies[number].reload(pools=self._zoned_pools(number, zones))
 
 
 Steps = dict[float, Callable[[Fleet], None]]  # by seconds from the start
@@ -238,6 +288,16 @@ def resize(count: int, steps: Steps, variants: dict[str, Settings], shape: Shape
     return Scenario(reloads | steps, variants, shape, seconds=24)
 
 
+def rezone(zones: str, shape: Shape) -> Scenario:
+    """The reloads span 5 s, as for a resize."""
+    reloads: Steps = {1 + 2.5 * n: partial(Fleet.rezone, zones=zones, turn=n) for n in range(3)}
+    return Scenario(reloads, {"default": {}, **ROLLOUT}, shape, seconds=24)
+
+
+def in_zones(steps: Steps) -> Scenario:
+    return Scenario(steps, {"zones": {}}, TWO_ZONES)
+
+
 FAILOVERS: dict[str, Settings] = {"next": {"failover": "next"}, "none": {"failover": "none"}}
 BRIEF_TTL: dict[str, Settings] = {"next, 2s": {"failover": "next", "failover_ttl": "2s"}}
 ROLLOUT: dict[str, Settings] = {"rollout": {"sweep_after": 7, "rollout": 8}}
@@ -247,6 +307,7 @@ HANDOVERS: dict[str, Settings] = {
     **ROLLOUT,
 }
 THREE = Shape(proxies=3, clients=2)
+TWO_ZONES = replace(THREE, zones=2)
 SCENARIOS = {
     "crash": Scenario({1: Fleet.kill_server, 11: Fleet.start_server}, FAILOVERS),
     "outage": Scenario({1: Fleet.cut_off_all, 11: Fleet.heal}, FAILOVERS),
@@ -258,6 +319,13 @@ SCENARIOS = {
     "hot": resize(4, {}, HANDOVERS, replace(THREE, keys=20)),
     "forget": resize(4, {7: Fleet.restart_first}, ROLLOUT, THREE),
     "previous": resize(4, {7: Fleet.restart_first_with_previous}, ROLLOUT, THREE),
+    "z-crash": in_zones({1: Fleet.kill_server, 11: Fleet.start_server}),
+    "z-freeze": in_zones({1: Fleet.freeze_server, 11: Fleet.thaw_server}),
+    "z-lost": in_zones({1: Fleet.kill_zone, 11: Fleet.start_zone}),
+    "z-cut": in_zones({1: Fleet.cut_off_first, 11: Fleet.heal}),
+    "z-restart": in_zones({1: Fleet.cut_off_all, 8: Fleet.kill_first, 11: Fleet.heal}),
+    "z-add": rezone("ab", replace(THREE, zones=1)),
+    "z-remove": rezone("a", TWO_ZONES),
 }
 
 ROW = "{:<11}{:<9}{:>8}{:>8}{:>15}{:>7}{:>10}{:>8}{:>6}"
@@ -302,7 +370,7 @@ def main() -> None:
     add = parser.add_argument
     add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
     add("--scenarios", metavar="A,B", default=",".join(SCENARIOS), help="default: %(default)s")
-    add("--proxies", metavar="N", type=int, help="default: 2 for an outage, 3 for a resize")
+    add("--proxies", metavar="N", type=int, help="default: 2 for a plain pool's outage, else 3")
     add("--seed", metavar="N", type=int, default=1, help="of the load; default: %(default)s")
     add("--scale", metavar="X", type=float, default=1, help="stretches each scenario's times")
     arguments = parser.parse_args()
