@@ -293,11 +293,19 @@ static bool fetches_result(struct zone_batch *batch)
     return is_wanted && batch->kind >= WRITE_UPDATE;
 }
 
+/* It is sent in a form that stores nothing, in case the leader has evicted the item since. */
+static bool is_doomed_add(const struct zone_batch *batch, const struct zone_write *write)
+{
+    return batch_trusts_look(batch) && effect_is_add(&write->request);
+}
+
 static void on_write_reply(struct pool_request *request, const struct reply *reply)
 {
     struct zone_write *write = CONTAINER_OF(request, struct zone_write, call.request);
     struct zone_batch *batch = write->batch;
     kept_reply_set(&write->outcome, heap_of(batch), reply);
+    if (is_doomed_add(batch, write))
+        zone_write_reword_add(write);
     batch->leader->is_lost |= !kept_reply_get(&write->outcome);
     count_down(batch);
 }
@@ -320,8 +328,13 @@ static enum zone_sending send_write(struct zone_batch *batch, struct zone_write 
     write->call.caller = batch->leader;
     write->call.is_counted = true;
     task_init(&write->call.waiter, on_write_wake);
-    return zone_key_send(&batch->key, batch->leader->lineage, &write->call,
-                         zone_write_for_leader(write, &room));
+    const struct request *request = zone_write_for_leader(write, &room);
+    if (is_doomed_add(batch, write)) {
+        room = write->request;
+        effect_forbid_creation(&room, true);
+        request = &room;
+    }
+    return zone_key_send(&batch->key, batch->leader->lineage, &write->call, request);
 }
 
 /* They go one after another, and the fetch of their result behind them. */

@@ -41,6 +41,7 @@ struct zone_batch {
     struct kept_reply item;   /* as last fetched */
     int64_t flush_due;        /* of the server that it was fetched from */
     unsigned attempts;
+    unsigned evictions; /* from the leader, between a look and the writes */
     bool has_looked;
     bool has_run;       /* a write has been sent to this leader */
     bool has_changed;   /* the item, or may have */
@@ -89,6 +90,12 @@ static inline bool has_followers(struct zone_batch *batch)
 static inline bool is_source(const struct zone_part *part)
 {
     return is_follower(part) && zone_is_source(part->standing, part->batch->leader->standing);
+}
+
+/* Whether the leader was seen to have the item, and no write of the batch can take it away. */
+static inline bool batch_trusts_look(const struct zone_batch *batch)
+{
+    return batch->leader->has_item && batch->leader->cas != 0 && !batch->has_cleared;
 }
 
 static inline bool is_hit(const struct zone_call *call, const struct reply *reply)

@@ -208,8 +208,10 @@ static int rechecked(struct zone_batch *batch)
     batch->has_restored = true;
     batch->needs_recopy =
         !source->is_lost && (!source->has_item || source->cas != batch->restored_from);
-    if (batch->needs_recopy)
+    if (batch->needs_recopy) {
+        batch->leader->has_item = false;
         return ask(batch, STEP_UNDO, CLEAR);
+    }
     source->is_current = !has_commands(batch);
     LIST_EACH (link, &batch->writes) {
         if (has_commands(batch))
@@ -263,6 +265,14 @@ static int lose_leader(struct zone_batch *batch)
                                                                                 : LEAD;
 }
 
+/* The leader has lost the item since it was seen there, so no write has done anything. */
+static bool was_evicted(struct zone_batch *batch)
+{
+    const struct reply *item = kept_reply_get(&batch->item);
+    bool is_gone = batch->kind == WRITE_TOUCH || (item && item->kind == REPLY_EN);
+    return has_commands(batch) && is_gone && batch_trusts_look(batch) && !batch->has_changed;
+}
+
 static int ran(struct zone_batch *batch)
 {
     if (batch->leader->is_lost)
@@ -274,6 +284,10 @@ static int ran(struct zone_batch *batch)
             return LEAD;
     }
     batch->has_changed = has_changed_item(batch);
+    if (was_evicted(batch) && ++batch->evictions < ATTEMPTS_MAX) {
+        batch->has_looked = false;
+        return LEAD;
+    }
     if (batch->kind == WRITE_SET)
         batch->leader->cas = reply_cas(last);
     return FETCHED_RESULT;

@@ -170,6 +170,21 @@ static void reword_delete(struct zone_write *write)
     }
 }
 
+void zone_write_reword_add(struct zone_write *write)
+{
+    struct reply *reply = &write->outcome.reply;
+    if (write->call.request.call.verb->id == VERB_CAS)
+        write->call.request.call.verb = &verbs[VERB_ADD];
+    if (!write->outcome.room || reply_is_error(reply))
+        return;
+    if (reply->kind == REPLY_EX || reply->kind == REPLY_NF) {
+        put_slice(write->outcome.room, SLICE("NS"));
+        reply->kind = REPLY_NS;
+    } else {
+        replace_line(reply, REPLY_NOT_STORED, SLICE("NOT_STORED\r\n"));
+    }
+}
+
 /* An error has no place among the values of a get. */
 void zone_write_refuse(struct zone_write *write, struct heap *heap)
 {

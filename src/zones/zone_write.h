@@ -70,6 +70,8 @@ void zone_write_as_copy(const struct zone_write *write, struct request *copy);
 /* What its leader is sent, which may be written in `room`. */
 const struct request *zone_write_for_leader(const struct zone_write *write, struct request *room);
 
+/* An add was sent as a cas that cannot succeed. Its outcome becomes that of a refused add. */
+void zone_write_reword_add(struct zone_write *write);
 /* Its server cannot take it. */
 void zone_write_refuse(struct zone_write *write, struct heap *heap);
 /* Gives its client the outcome, or its `report` the result, and frees it. `was_elsewhere` says that

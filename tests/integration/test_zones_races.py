@@ -37,3 +37,27 @@ def test_a_request_that_changes_no_value_does_not_cost_a_stale_zone_its_copy(rig
     proxy.reload(limits=QUICK)
     settle(proxy)
     assert a.server.fetch(KEYS) == ITEMS
+
+
+@pytest.mark.parametrize(
+    "request_, reply, value",
+    [
+        (b"incr %s 1", b"6", b"6"),
+        (b"replace %s 0 0 1\r\n7", b"STORED", b"7"),
+        (b"touch %s 900", b"TOUCHED", b"5"),
+        (b"add %s 0 0 1\r\n7", b"NOT_STORED", b"5"),
+        (b"ms %s 1 ME O1\r\n7", b"NS O1", b"5"),
+    ],
+)
+def test_a_leader_that_evicts_a_key_just_before_a_write_gets_it_back(rig, request_, reply, value):
+    a, b = rig.relay(rig.memcached()), rig.memcached()
+    proxy = start(rig, {"a": [a], "b": [b]})
+    key = led_by(proxy, "a")[0]
+    proxy.store({key: b"5"})
+    verb = request_.split()[0]
+
+    a.insert_before(b"%s %s" % (verb.replace(b"add", b"cas"), key), b"delete %s noreply\r\n" % key)
+
+    assert proxy.exchange(request_ % key + b"\r\n") == reply + b"\r\n"
+    assert a.server.stat("delete_hits") == 1
+    assert a.server.fetch([key]) == b.fetch([key]) == {key: value}
