@@ -194,6 +194,10 @@ class Ledger:
         elif access.expects and outcome is Outcome.DONE:
             self._judge_swap(access, access.expects, visible)
         elif visible == [access.expects] and not self._may_be_lost(visible):
+            # A read that overlapped the write may have missed the leader's copy, and found another.
+            is_early = access.token_asked_at < visible[0].write.end
+            if is_early and self.is_excused(access, Excuse.COPIES):
+                return None
             if access.token_asked_at > self.excused_until[Excuse.MOVE]:
                 return "a cas was refused, though nothing had changed"
         return None

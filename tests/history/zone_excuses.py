@@ -48,6 +48,12 @@ class ZoneExcuses(Excuses):
         is_full = any(node.evicts or node.refuses for node in homes)
         return is_full or (len(homes) > 1 and self._has_run_out)
 
+    @property
+    def _may_change_tokens(self) -> bool:
+        """A hedged read has another zone's, and so has any read while its leader is purged."""
+        may_purge = bool(self._stage.journal) and (self._has_run_out or bool(self.victims))
+        return self._has_hedged or may_purge or len(self._stage.members) > 1
+
     def _due(self, key: bytes) -> set[Excuse]:
         homes, zones = self._homes[key], self._zone_homes[key]
         is_struck, moves = bool(homes & self.victims), self._moves(key)
@@ -64,8 +70,7 @@ class ZoneExcuses(Excuses):
             Excuse.COPIES: True,
             Excuse.LEADER: is_struck,
             Excuse.FAULT: is_struck and not is_safe,
-            # A read that is hedged gets another zone's token.
-            Excuse.MOVE: moves or is_struck or bool(lacking) or self._has_hedged or is_several,
+            Excuse.MOVE: moves or is_struck or bool(lacking) or self._may_change_tokens,
             Excuse.FULL: any(node.evicts or node.refuses for node in homes),
             # A read does not wait for longer than `hedge` once a complete zone has missed.
             Excuse.LOSS: not is_safe or (bool(lacking) and (self._has_hedged or is_several)),
