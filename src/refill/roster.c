@@ -39,13 +39,20 @@ const struct member *roster_find(const struct roster *roster, unsigned pool, int
 static void publish_standings(const struct roster *roster, const struct snapshot *snapshot)
 {
     enum standing *worst = must_calloc(snapshot->endpoint_count, sizeof *worst);
-    MEMBERS_EACH (&roster->members, member)
+    bool *awaits_keys = must_calloc(snapshot->endpoint_count, sizeof *awaits_keys);
+    MEMBERS_EACH (&roster->members, member) {
         worst[member->endpoint] = MAX(worst[member->endpoint], member->standing);
+        awaits_keys[member->endpoint] |= member->needs_top_up || member->mark.state == FILL_DUE ||
+                                         member->mark.state == FILL_TOPPING;
+    }
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
         if (server && snapshot->endpoints[i].is_listed && server->standing != worst[i])
             server->standing = worst[i];
+        if (server && server->awaits_keys != awaits_keys[i])
+            server->awaits_keys = awaits_keys[i];
     }
+    free(awaits_keys);
     free(worst);
 }
 

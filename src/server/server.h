@@ -44,6 +44,7 @@ struct server {
     _Atomic(const char *) refusal;     /* why it has refused a worker's connection, or NULL */
     _Atomic(const char *) purge_cause; /* NULL stands for a journal that has overflowed */
     _Atomic enum standing standing;    /* by refill/roster.c; it counts only in a zone */
+    _Atomic bool awaits_keys;          /* the same: it is read, but a refill is to bring it more */
     _Atomic uint64_t missed_writes;    /* that another zone has taken */
     _Atomic bool owes_flush;           /* it has missed a client's flush_all */
 

@@ -20,6 +20,7 @@ struct zone_rank {
     unsigned index;         /* among its pool's zones, in the present snapshot */
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
+    bool may_lack;   /* a resize may have left it without this key, even if it is complete */
     bool is_own;     /* the proxy runs in it */
     bool is_lagging; /* a read there has outlasted `hedge`, and has had no reply since */
 };

@@ -12,6 +12,7 @@ struct attempt {
     struct zone_read *read;
     uint64_t lineage;
     enum standing standing;
+    bool may_lack;   /* see struct zone_rank */
     bool is_waiting; /* to be sent */
     bool is_awaited; /* it has had no reply, and has not outlasted `hedge` */
 };
@@ -31,6 +32,7 @@ struct zone_read {
     int64_t hedge_at;
     bool wants_leader;
     bool has_missed;
+    bool is_miss_firm; /* a zone that should have every key has missed */
     bool is_unsupported;
     enum standing missed_in; /* the best zone that has */
     unsigned unanswered;     /* attempts */
@@ -109,7 +111,7 @@ static bool may_ask(const struct zone_read *read, const struct zone_rank *rank, 
     if (rank->is_out || was_asked(read, rank->lineage) ||
         (rank->standing == STANDING_STALE && best != STANDING_STALE))
         return false;
-    if (read->has_missed && read->missed_in == STANDING_COMPLETE && rank->is_lagging)
+    if (read->is_miss_firm && rank->is_lagging)
         return false;
     if (read->has_missed)
         return zone_is_source(rank->standing, read->missed_in);
@@ -131,8 +133,7 @@ static bool is_better(const struct zone_read *read, const struct zone_rank *a,
 static bool choose(const struct zone_read *read, struct zone_rank *choice)
 {
     const struct config_pool *pool = zone_key_pool(&read->key);
-    if (!pool || read->count == read->capacity ||
-        (read->has_missed && read->missed_in == STANDING_COMPLETE && !pool->ask_other_zones))
+    if (!pool || read->count == read->capacity || (read->is_miss_firm && !pool->ask_other_zones))
         return false;
     struct zone_rank ranks[CONFIG_ZONES_MAX];
     unsigned count = zone_key_rank(&read->key, ranks);
@@ -165,6 +166,7 @@ static void on_reply(struct pool_request *request, const struct reply *reply)
         if (!read->has_missed || attempt->standing < read->missed_in)
             read->missed_in = attempt->standing;
         read->has_missed = true;
+        read->is_miss_firm |= attempt->standing == STANDING_COMPLETE && !attempt->may_lack;
         go_on(read, DETOUR_MISS, reply);
     } else {
         answer(read, reply);
@@ -232,8 +234,7 @@ static bool is_worth_waiting(const struct zone_read *read)
     bool is_awaited = false;
     for (unsigned i = 0; i < read->count; i++)
         is_awaited |= read->attempts[i].is_awaited;
-    return is_awaited ||
-           (read->unanswered > 0 && !(read->has_missed && read->missed_in == STANDING_COMPLETE));
+    return is_awaited || (read->unanswered > 0 && !read->is_miss_firm);
 }
 
 /* `miss` is the reply that has just come, if that was one. */
@@ -242,6 +243,7 @@ static void go_on(struct zone_read *read, enum detour reason, const struct reply
     for (struct zone_rank rank; choose(read, &rank);) {
         struct attempt *attempt = add_attempt(read, zone_key_pool(&read->key) + rank.index);
         attempt->standing = rank.standing;
+        attempt->may_lack = rank.may_lack;
         read->count++;
         if (!send_attempt(attempt))
             continue;
@@ -314,7 +316,7 @@ static struct zone_read *read_new(struct zone_reads *reads, const struct zone_ke
     read->request = is_bare ? NULL : (struct request *)rest;
     read->size = size;
     read->wants_leader = wants_leader(request);
-    read->has_missed = read->is_unsupported = false;
+    read->has_missed = read->is_miss_firm = read->is_unsupported = false;
     read->unanswered = read->count = 0;
     read->capacity = zones;
     if (is_bare) {
@@ -341,6 +343,7 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
     }
     struct zone_rank rank = zone_key_judge(&read->key, &target.destination);
     attempt->standing = STANDING_COMPLETE;
+    attempt->may_lack = rank.may_lack;
     if (rank.standing != STANDING_COMPLETE || rank.is_lagging)
         return false;
     read->count++;

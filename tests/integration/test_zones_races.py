@@ -1,7 +1,7 @@
 """Orders of events in a pool with zones that are too rare to be left to the history checker."""
 
 import pytest
-from harness import wait_until
+from harness import PATIENCE, in_background, wait_until, wait_until_steady
 from harness.resize import numbered
 from harness.zones import held, led_by, places, settle, start, zoned
 
@@ -61,3 +61,23 @@ def test_a_leader_that_evicts_a_key_just_before_a_write_gets_it_back(rig, reques
     assert proxy.exchange(request_ % key + b"\r\n") == reply + b"\r\n"
     assert a.server.stat("delete_hits") == 1
     assert a.server.fetch([key]) == b.fetch([key]) == {key: value}
+
+
+@pytest.mark.parametrize("handover", ["off", "10m"])
+def test_a_miss_in_a_zone_that_awaits_a_lost_servers_keys_waits_for_a_slow_zone(rig, handover):
+    (kept, lost), b = rig.servers(2), rig.relay(rig.memcached())
+    proxy = start(rig, {"a": [kept, lost], "b": [b]}, zone="a", limits=SLOW)
+    proxy.store(ITEMS)
+    keys = [key for key, at in places(proxy, KEYS).items() if at["a"] == lost.address]
+    lost.kill()
+    proxy.exchange(b"get %s\r\n" % keys[0])
+    proxy.wait_for_log("is out")
+    proxy.reload(pools={"main": zoned({"a": [kept], "b": [b]}, handover=handover, hedge="1ms")})
+
+    b.hold()
+    reading = in_background(proxy.fetch, keys)
+    wait_until(lambda: b.is_holding(b"key:"), "the read to leave its zone")
+    wait_until_steady(reading.done, "the read")
+    b.release()
+
+    assert reading.result(PATIENCE) == {key: ITEMS[key] for key in keys}
