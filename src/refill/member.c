@@ -283,7 +283,9 @@ static enum standing find_standing(struct member *member, bool needs_purge)
         return STANDING_COMPLETE;
     if (member->mark.state <= FILL_FILLING || member->owes_forgetting)
         return STANDING_INCOMPLETE;
-    return member->notices_read_at == 0 ? STANDING_OWED : STANDING_COMPLETE;
+    /* One that was adopted is read already, and goes on being read until a notice says not to. */
+    bool awaits_notices = member->notices_read_at == 0 && member->standing != STANDING_COMPLETE;
+    return awaits_notices ? STANDING_OWED : STANDING_COMPLETE;
 }
 
 void member_attend(struct member *member)

@@ -3,7 +3,7 @@
 import pytest
 from harness import PATIENCE, in_background, wait_until, wait_until_steady
 from harness.resize import numbered
-from harness.zones import held, led_by, places, settle, start, zoned
+from harness.zones import held, led_by, places, problems, settle, start, zoned
 
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
 
@@ -81,3 +81,17 @@ def test_a_miss_in_a_zone_that_awaits_a_lost_servers_keys_waits_for_a_slow_zone(
     b.release()
 
     assert reading.result(PATIENCE) == {key: ITEMS[key] for key in keys}
+
+
+def test_a_pool_that_becomes_a_zone_stays_the_leader_while_the_new_zone_is_slow(rig):
+    old, new = rig.memcached(), rig.relay(rig.memcached())
+    proxy = rig.proxy([old], control=rig.address("unix"))
+    proxy.store(ITEMS)
+    new.stall(b"owed:")
+
+    proxy.reload(pools={"main": zoned({"a": [old], "b": [new]})})
+    wait_until(lambda: any(b"filled:" in key for key in old.keys(own=True)), "the mark")
+    wait_until_steady(lambda: old.stat("cmd_get") // 5, "the reads of the mark")
+
+    assert f"{old.address} is not read" not in problems(proxy)
+    new.release()
