@@ -41,7 +41,7 @@ struct zone_batch {
     struct kept_reply item;   /* as last fetched */
     int64_t flush_due;        /* of the server that it was fetched from */
     unsigned attempts;
-    unsigned evictions; /* from the leader, between a look and the writes */
+    unsigned restarts; /* since the item was no longer where it had been seen */
     bool has_looked;
     bool has_run;       /* a write has been sent to this leader */
     bool has_changed;   /* the item, or may have */

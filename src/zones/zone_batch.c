@@ -210,7 +210,10 @@ static int rechecked(struct zone_batch *batch)
         !source->is_lost && (!source->has_item || source->cas != batch->restored_from);
     if (batch->needs_recopy) {
         batch->leader->has_item = false;
-        return ask(batch, STEP_UNDO, CLEAR);
+        /* A handover gives an item a new CAS number too, and then it is fetched again. */
+        bool may_have_moved = source->has_item && batch->key.router->current->handover_count > 0 &&
+                              ++batch->restarts < ATTEMPTS_MAX;
+        return ask(batch, STEP_UNDO, may_have_moved ? LOOK : CLEAR);
     }
     source->is_current = !has_commands(batch);
     LIST_EACH (link, &batch->writes) {
@@ -284,7 +287,7 @@ static int ran(struct zone_batch *batch)
             return LEAD;
     }
     batch->has_changed = has_changed_item(batch);
-    if (was_evicted(batch) && ++batch->evictions < ATTEMPTS_MAX) {
+    if (was_evicted(batch) && ++batch->restarts < ATTEMPTS_MAX) {
         batch->has_looked = false;
         return LEAD;
     }
