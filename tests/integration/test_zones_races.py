@@ -101,8 +101,7 @@ def test_a_key_that_moves_while_its_leader_gets_it_back_is_not_lost(rig):
     a, (old, new) = rig.relay(rig.memcached()), rig.servers(2)
     proxy = start(rig, {"a": [a], "b": [old]})
     key, client = led_by(proxy, "a")[0], proxy.connect()
-    client.set(key, b"5")
-    a.server.exchange(b"delete %s\r\n" % key)
+    old.store({key: b"5"})
 
     a.stop_at(b"ms " + key, lambda: client.send(b"incr %s 1\r\n" % key))
     proxy.reload(pools={"main": zoned({"a": [a], "b": [new]}, sweep_after="0s")})
