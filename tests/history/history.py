@@ -94,10 +94,11 @@ class History:
         """Why several proxies make no promise for this reply, if they make none."""
         if not self.contention or access.outcome is Outcome.FAILED:
             return None
-        if self.contention.covers(access):
-            return "overlap"
         writes = [version.write for version in ledger.visible(access)]
         is_disputed = any(ledger.is_excused(one, Excuse.DISPUTE) for one in (access, *writes))
+        # Overlapping writes can lose a key by themselves, and a dispute alone hardly can.
+        if self.contention.covers(access) and (access.outcome is Outcome.ABSENT or not is_disputed):
+            return "overlap"
         return "dispute" if is_disputed else None
 
     def _count(self, ledger: Ledger, access: Access) -> None:

@@ -153,12 +153,9 @@ class Schedule:
                 chosen[self.random.choice(fit)] = fault
         return [(fault, node) for node, fault in chosen.items()]
 
-    def _strike(self, fault: Fault, node: Node) -> None:
-        self._excuses.strike(node)
-
     def _begin(self, fault: Fault, node: Node) -> Callable[[], object]:
         """Returns what ends the fault."""
-        self._strike(fault, node)
+        self._excuses.strike(node)
         self._note(fault.strike.__name__, node.address)
         strike = fault.strike(self, node)
         strike.__enter__()

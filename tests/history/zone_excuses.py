@@ -20,7 +20,6 @@ class ZoneExcuses(Excuses):
         self._zone_homes: dict[bytes, defaultdict[str, set[Node]]] = {}
         self._lasting: dict[bytes, set[str]] = {}
         self._has_hedged = False
-        self.disputed: set[Node] = set()  # victims that a proxy may use while another does not
         self.may_lack: set[bytes] = set()  # keys that a zone need not have, for its user to clear
         super().__init__(stage, history, stop)
 
@@ -74,15 +73,9 @@ class ZoneExcuses(Excuses):
             Excuse.FULL: any(node.evicts or node.refuses for node in homes),
             # A read does not wait for longer than `hedge` once a complete zone has missed.
             Excuse.LOSS: not is_safe or (bool(lacking) and (self._has_hedged or is_several)),
-            Excuse.DISPUTE: is_several
-            and (bool(homes & self.disputed) or zones.keys() != self._lasting[key]),
+            Excuse.DISPUTE: is_several and (is_struck or zones.keys() != self._lasting[key]),
         }
         return {excuse for excuse, holds in grounds.items() if holds}
-
-    def strike(self, node: Node, is_plain_to_all: bool = False) -> None:
-        if not is_plain_to_all:
-            self.disputed.add(node)
-        super().strike(node)
 
     def calm(self) -> None:
         self._lasting = {key: set(zones) for key, zones in self.places.items()}
@@ -91,5 +84,4 @@ class ZoneExcuses(Excuses):
             for key, zones in self.places.items()
         }
         self._has_hedged = False
-        self.disputed.clear()
         super().calm()

@@ -4,18 +4,9 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from cast import Node
 from history import Failure
 from layouts import Layout, Tempo
-from schedule import (
-    ACTIONS,
-    ACTIONS_FOR_SEVERAL,
-    FAULTS,
-    FLAPS_MAX,
-    OUTAGES,
-    Fault,
-    Schedule,
-)
+from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, FAULTS, FLAPS_MAX, OUTAGES, Schedule
 from zone_audit import audit
 from zone_excuses import ZoneExcuses
 from zone_layouts import ZONE_CHANGES, add_zone, make_plain, remove_zone
@@ -82,9 +73,6 @@ class ZoneSchedule(Schedule):
                         raise Failure(f"{key.decode()} could not be deleted")
 
     # Outages
-
-    def _strike(self, fault: Fault, node: Node) -> None:
-        self._excuses.strike(node, is_plain_to_all=fault is KILL)
 
     def lose_zone(self) -> None:
         """All of its servers fail at once, and return one after another."""
