@@ -12,4 +12,5 @@ sources += files(
   'publisher.c',
   'reload.c',
   'watch.c',
+  'write_pause.c',
 )

@@ -129,6 +129,7 @@ struct publisher *publisher_new(struct workers *workers, struct listeners *liste
         .health = health_new(&workers->router, on_news, context),
         .handover_manager = handover_manager_new(&workers->router, on_news, context),
         .roster = roster_new(&workers->router),
+        .pause = {.router = &workers->router, .on_begun = on_news, .context = context},
     };
     return publisher;
 }

@@ -2,6 +2,7 @@
  * workers, which take one at a time. The control thread only. */
 #pragma once
 
+#include "control/write_pause.h"
 #include "worker/workers.h"
 
 struct ring_set;
@@ -10,6 +11,7 @@ struct publisher {
     struct snapshot *snapshot; /* the latest that the workers were given, or NULL */
     struct handover_manager *handover_manager;
     struct roster *roster;
+    struct write_pause pause;
 
     struct snapshot *previous; /* until the workers have let go of it */
     struct workers *workers;

@@ -106,15 +106,34 @@ static void load(struct reload *reload)
     loader_start(reload->loader, served(reload));
 }
 
+static bool can_apply(struct reload *reload)
+{
+    return reload->stage == STAGE_READY && workers_are_settled(reload->publisher->workers) &&
+           (!served(reload) ||
+            write_pause_admits(&reload->publisher->pause, ring_set_config(served(reload)),
+                               ring_set_config(reload->candidate)));
+}
+
+/* Writes go on once every worker has the change, or it is not to be made. */
+static void review_pause(struct reload *reload)
+{
+    if (reload->announcer->history.is_draining ||
+        (reload->stage != STAGE_READY && workers_are_settled(reload->publisher->workers)))
+        write_pause_end(&reload->publisher->pause);
+}
+
 void reload_advance(void *context)
 {
     struct reload *reload = context;
+    review_pause(reload);
     if (reload->announcer->history.is_draining)
         return;
     if (reload->stage == STAGE_RESOLVING && dns_cache_is_ready(reload->dns_cache))
         discover(reload, reload->candidate);
-    if (reload->stage == STAGE_READY && workers_are_settled(reload->publisher->workers))
+    if (can_apply(reload)) {
         apply_candidate(reload);
+        review_pause(reload);
+    }
     if (!served(reload))
         return;
     publisher_refresh(reload->publisher);

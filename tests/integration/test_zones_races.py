@@ -1,13 +1,13 @@
 """Orders of events in a pool with zones that are too rare to be left to the history checker."""
 
 import pytest
-from harness import PATIENCE, in_background, wait_until, wait_until_steady
+from harness import PATIENCE, in_background, pool, wait_until, wait_until_steady
 from harness.resize import numbered
 from harness.zones import held, led_by, places, problems, settle, start, zoned
 
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
 
-ITEMS = numbered(60)
+ITEMS = numbered(100)
 KEYS = list(ITEMS)
 QUICK = {"sweep_rate": 100_000}
 # A journal's keys are copied again so slowly that a client comes first to most of them.
@@ -110,3 +110,21 @@ def test_a_key_that_moves_while_its_leader_gets_it_back_is_not_lost(rig):
     assert client.line() == b"6\r\n"
     settle(proxy)
     assert a.server.fetch([key]) == new.fetch([key]) == {key: b"6"}
+
+
+def test_a_write_that_is_under_way_when_a_route_takes_its_key_is_not_lost(rig):
+    a, b = rig.memcached(), rig.relay(rig.memcached())
+    pools = {"main": zoned({"a": [a], "b": [b]}), "other": pool(rig.servers(1))}
+    proxy = rig.proxy(pools=pools, default_pool="main", control=rig.address("unix"))
+    settle(proxy)
+    key, client = led_by(proxy, "b")[0], proxy.connect()
+    client.set(key, b"5")
+
+    b.stop_at(b"incr " + key, lambda: client.send(b"incr %s 1\r\n" % key))
+    reloading = in_background(lambda: proxy.reload(default_pool="other"))
+    wait_until_steady(reloading.done, "the reload")
+    b.release()
+    reloading.result(PATIENCE)
+
+    assert client.line() == b"6\r\n"
+    assert client.ask(b"incr %s 1\r\n" % key) == b"7\r\n"
