@@ -39,6 +39,21 @@ static void add_other(struct destination *destination, const struct snapshot *sn
     }
 }
 
+/* A server that has moved to another zone may own the key there. Its copy is then that zone's. */
+static bool is_in_other_zone(const struct snapshot *snapshot, unsigned pool, int endpoint,
+                             struct slice key)
+{
+    const struct server_map *map = &snapshot->map;
+    unsigned first = config_first_zone(map->config, pool);
+    for (unsigned i = first; i < first + config_zone_span(&map->config->pools[first]); i++) {
+        if (i != pool && snapshot_is_same_cache(
+                             snapshot, endpoint,
+                             server_map_endpoint(map, ring_set_locate(map->ring_set, (int)i, key))))
+            return true;
+    }
+    return false;
+}
+
 unsigned destination_in_handover(const struct snapshot *snapshot, const struct handover *handover,
                                  int listener, unsigned pool, struct slice key,
                                  struct earlier_place *places)
@@ -55,7 +70,8 @@ unsigned destination_in_handover(const struct snapshot *snapshot, const struct h
         struct location then = ring_set_locate(handover->map.ring_set, (int)sources[i].pool, key);
         places[count] = (struct earlier_place){then, server_map_endpoint(&handover->map, then),
                                                sources[i].is_surplus};
-        count += places[count].endpoint != SERVER_MAP_NO_ENDPOINT;
+        count += places[count].endpoint != SERVER_MAP_NO_ENDPOINT &&
+                 !is_in_other_zone(snapshot, pool, places[count].endpoint, key);
     }
     return count;
 }
