@@ -1,5 +1,6 @@
 """Short runs of the history checker, and proof that it finds what it looks for."""
 
+import contextlib
 import io
 import os
 import re
@@ -22,6 +23,7 @@ from harness import SANITIZER, frames, wait_until  # noqa: E402
 from history import Failure, History  # noqa: E402
 from ledger import Access, Action, Excuse, Outcome  # noqa: E402
 from witness import Witness  # noqa: E402
+from zone_audit import audit  # noqa: E402
 
 
 def check(program, *arguments):
@@ -68,6 +70,49 @@ def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
                    "--with=unix")
     assert result.returncode == 0, result.stdout
     assert "1 rolled out in time" in result.stdout
+
+
+@pytest.mark.threaded
+@pytest.mark.parametrize(
+    "options, action",
+    [
+        ("--zones=2 --actions=losses --seed=2 --with=hot", "lose zone"),
+        ("--zones=3 --actions=shapes --seed=1 --with=unix", "make plain"),
+        ("--zones=2 --actions=losses --seed=1 --with=none --proxies=2", "lose zone"),
+    ],
+)
+@pytest.mark.needs("meta_echo")
+def test_zones_keep_their_promises(binary, options, action):
+    result = check(binary, "--seconds=0.1", *options.split())
+    assert result.returncode == 0, result.stdout
+    assert f"1 {action}" in result.stdout
+    assert re.search(r"audit +[\d,]+ keys compared", result.stdout)
+
+
+@pytest.mark.needs("meta_echo")
+def test_a_zone_that_returns_with_old_values_is_caught(binary):
+    forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
+    result = check(forgetful, "--seconds=60", "--seed=2", "--zones=2", "--actions=losses",
+                   "--with=none")
+    assert result.returncode == 1
+    findings = "FAILED: (stale read|a cas succeeded|the zones hold|a zone lacks)"
+    assert re.search(findings, result.stdout), result.stdout
+
+
+@pytest.mark.parametrize(
+    "held, may_lack, finding",
+    [
+        ([b"1", b"2"], [b"key"], "different values"),
+        ([b"1", None], [], "a zone lacks"),
+        ([b"1", None], [b"key"], None),
+    ],
+)
+def test_an_audit_compares_the_zones(rig, held, may_lack, finding):
+    places = {b"key": {zone: Node(rig.memcached()) for zone in "ab"}}
+    for node, value in zip(places[b"key"].values(), held):
+        node.server.store({b"key": value} if value else {})
+    with pytest.raises(Failure, match=finding) if finding else contextlib.nullcontext():
+        assert audit(places, may_lack, History([b"key"], [])) == {b"key"}
 
 
 @pytest.mark.needs("meta_echo")
@@ -161,6 +206,8 @@ EVENTS = {
     "evicting": {Excuse.FULL, Excuse.LOSS},
     "refusing": {Excuse.FULL},
     "calm": set(),
+    "zones": {Excuse.COPIES},
+    "lost zone": {Excuse.COPIES, Excuse.LEADER},
 }
 
 
@@ -257,6 +304,14 @@ LAGGING = "get done 1000001 > get done 1000000"
         (f"set 1000000 done, {LAGGING} & increment@1 done", "went back"),
         (f"resize, set 1000000 done, {LAGGING} & increment done", "went back"),
         ("resize, set 1000000 done, increment done 1000001 & increment@1 done 1000001", "back"),
+        # With a zone left, only a write that depends on the item may fail.
+        ("lost zone, set a done, get absent", "a miss"),
+        ("lost zone, set a failed", "an error"),
+        ("lost zone, set a done, append b failed, get absent", "a miss"),
+        ("lost zone, add a done, add b done", "two holders"),
+        ("lost zone, set a done, set b done, get done a", "stale read"),
+        ("zones, set 1000000 done, increment failed", "an error"),
+        ("zones, set 1000000 done, increment done 1000001, get done 1000000", "went back"),
     ],
 )
 def test_a_wrong_history_is_refused(script, finding):
@@ -279,6 +334,9 @@ def test_a_wrong_history_is_refused(script, finding):
         "refusing, set a done, append b absent, get done a",
         "resize, set a done, get done b > get done a & set@1 b done",
         f"resize, set 1000000 done, {LAGGING} & increment@1 done",
+        "zones, set a done, get done b > get done a & set b done",
+        f"zones, set 1000000 done, {LAGGING} & increment done",
+        "lost zone, set 1000000 done, increment failed, increment done 1000001",
     ],
 )
 def test_a_possible_history_is_accepted(script):

@@ -132,19 +132,22 @@ def test_a_write_that_is_under_way_when_a_route_takes_its_key_is_not_lost(rig):
 
 def test_a_server_that_moves_to_another_zone_hands_over_no_key_that_it_keeps(rig):
     a, b, mover = rig.servers(3)
-    proxy = start(rig, {"a": [a, mover], "b": [b]}, zone="a", limits=SLOW)
+    proxy = start(rig, {"a": [a, mover], "b": [b]}, zone="a", limits=QUICK)
     proxy.store(ITEMS)
     before = places(proxy, KEYS)
     zones = {"a": [a], "b": [b, mover]}
     proxy.reload(pools={"main": zoned(zones, sweep_after="off")})
     after = places(proxy, KEYS)
     keys = [key for key in KEYS if before[key]["a"] == after[key]["b"] == mover.address]
+    proxy.wait_for_log(f"server {mover.address} has caught up")
+    # It makes the proxy forget which keys it has just moved.
+    proxy.reload()
 
     proxy.store(dict.fromkeys(keys, b"new"))
     assert proxy.fetch(keys) == dict.fromkeys(keys, b"new")
 
     assert a.fetch(keys) == mover.fetch(keys) == dict.fromkeys(keys, b"new")
-    proxy.reload(pools={"main": zoned(zones, sweep_after="0s")}, limits=QUICK)
+    proxy.reload(pools={"main": zoned(zones, sweep_after="0s")})
     settle(proxy)
     for servers in zones.values():
         assert held(servers, KEYS) == ITEMS | dict.fromkeys(keys, b"new")
