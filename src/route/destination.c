@@ -109,6 +109,7 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
     int owner = server_map_endpoint(&snapshot->map, location);
     struct other earlier[SNAPSHOT_HANDOVERS_MAX];
     size_t count = 0;
+    bool has_surplus = false; /* the owner was in another zone of the key's earlier pool */
     for (size_t i = 0; i < snapshot->handover_count; i++) {
         const struct handover *handover = &snapshot->handovers[i];
         struct earlier_place places[CONFIG_ZONES_MAX];
@@ -118,6 +119,8 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
             bool is_readable = handover_phase_is_readable(handover->phases[location.pool]);
             earlier[count++] =
                 (struct other){places[j].endpoint, is_readable && !places[j].is_surplus};
+            has_surplus |=
+                places[j].is_surplus && snapshot_is_same_cache(snapshot, places[j].endpoint, owner);
             if (!places[j].is_surplus)
                 heed_rollout(destination, snapshot, handover, &places[j], owner);
         }
@@ -130,7 +133,8 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
         destination->is_guest = destination->home != SERVER_MAP_NO_ENDPOINT;
     }
     if (owner != SERVER_MAP_NO_ENDPOINT)
-        add_other(destination, snapshot, owner, can_read_owner(snapshot, location, owner));
+        add_other(destination, snapshot, owner,
+                  !has_surplus && can_read_owner(snapshot, location, owner));
     for (size_t i = 0; i < count; i++)
         add_other(destination, snapshot, earlier[i].endpoint, earlier[i].is_readable);
 }

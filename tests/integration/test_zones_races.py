@@ -151,3 +151,21 @@ def test_a_server_that_moves_to_another_zone_hands_over_no_key_that_it_keeps(rig
     settle(proxy)
     for servers in zones.values():
         assert held(servers, KEYS) == ITEMS | dict.fromkeys(keys, b"new")
+
+
+def test_a_pool_that_shares_a_server_with_a_zone_finds_no_second_copy_there(rig):
+    first, second, shared = rig.servers(3)
+
+    def pools(a):
+        main = zoned({"a": [a], "b": [shared]}, rollout="1h", sweep_after="1h")
+        return {"main": main, "other": pool([shared], rollout="1h", sweep_after="1h")}
+
+    proxy = rig.proxy(pools=pools(first), default_pool="main", control=rig.address("unix"))
+    settle(proxy)
+    proxy.reload(pools=pools(second))
+    # As after an outage of the first, which is where a rollout keeps the key.
+    second.store({b"key": b"old"})
+    shared.store({b"key": b"old"})
+    proxy.reload(default_pool="other")
+
+    assert proxy.exchange(b"delete key\r\nget key\r\n") == b"DELETED\r\nEND\r\n"
