@@ -12,6 +12,7 @@ struct zone_part {
     enum standing standing;
     bool is_lost;     /* it is out, or a call to it has failed */
     bool was_out;     /* when the batch began */
+    bool is_cut_off;  /* see struct zone_rank */
     bool has_refused; /* the item, for its size or for lack of room */
     bool is_current;  /* it has the leader's result */
     bool has_item;    /* these two are as last seen */

@@ -88,6 +88,7 @@ static int rank(struct zone_batch *batch)
         part->is_lost = part->was_out = ranks[i].is_out;
         part->has_refused = part->is_current = part->has_item = false;
         part->cas = 0;
+        part->is_cut_off = ranks[i].is_cut_off;
         /* A touch would take a stale copy out of its journal, and leave the zone without one. */
         if (batch->kind == WRITE_TOUCH && is_stale(part))
             batch->kind = WRITE_UPDATE;
@@ -149,9 +150,11 @@ static int looked(struct zone_batch *batch)
     if (batch->leader->is_lost)
         return LEAD;
     batch->source = NULL;
+    /* After a check, a leader that lacks the key has had it deleted, unless a resize is to blame.
+     */
+    bool may_restore = batch->kind != WRITE_RECOPY || batch->leader->is_cut_off;
     EACH_PART (batch, part) {
-        if (!batch->leader->has_item && batch->kind != WRITE_RECOPY && is_source(part) &&
-            part->has_item) {
+        if (!batch->leader->has_item && may_restore && is_source(part) && part->has_item) {
             batch->source = part;
             return ask(batch, STEP_LOOK_AT_LEADER, CONFIRMED);
         }

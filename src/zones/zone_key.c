@@ -75,6 +75,7 @@ struct zone_rank zone_key_judge(const struct zone_key *key, const struct destina
     rank.is_out = false;
     rank.is_lagging = lags_until != 0 && lags_until > loop_now(router->loop);
     rank.standing = server->standing;
+    rank.is_cut_off = server->awaits_keys || destination->other_count > destination->readable_count;
     rank.may_lack = server->awaits_keys || destination->other_count > 0;
     if ((server->journal_roles & JOURNAL_AS_OWN) &&
         journal_check(server->journal, key->key, JOURNAL_AS_OWN, JOURNAL_POOL(destination->pool),

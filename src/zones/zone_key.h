@@ -21,6 +21,7 @@ struct zone_rank {
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
     bool may_lack;   /* a resize may have left it without this key, even if it is complete */
+    bool is_cut_off; /* from an earlier owner of the key, whose copy it cannot read */
     bool is_own;     /* the proxy runs in it */
     bool is_lagging; /* a read there has outlasted `hedge`, and has had no reply since */
 };

@@ -1,7 +1,7 @@
 """Orders of events in a pool with zones that are too rare to be left to the history checker."""
 
 import pytest
-from harness import PATIENCE, in_background, pool, wait_until, wait_until_steady
+from harness import PATIENCE, in_background, pool, storage, wait_until, wait_until_steady
 from harness.resize import numbered
 from harness.zones import held, led_by, places, problems, settle, start, zoned
 
@@ -169,3 +169,19 @@ def test_a_pool_that_shares_a_server_with_a_zone_finds_no_second_copy_there(rig)
     proxy.reload(default_pool="other")
 
     assert proxy.exchange(b"delete key\r\nget key\r\n") == b"DELETED\r\nEND\r\n"
+
+
+def test_a_resize_that_leaves_the_leader_without_a_new_value_does_not_delete_it(rig):
+    (kept, gone), b = rig.servers(2), rig.relay(rig.memcached())
+    proxy = start(rig, {"a": [kept, gone], "b": [b]})
+    at = places(proxy, KEYS)
+    key = next(key for key in KEYS if next(iter(at[key].values())) == gone.address)
+    client = proxy.connect()
+
+    b.stop_at(b"ms " + key, lambda: client.send(storage(key, b"v")))
+    proxy.reload(pools={"main": zoned({"a": [kept], "b": [b]}, handover="off", sweep_after="off")})
+    b.release()
+
+    assert client.line() == b"STORED\r\n"
+    wait_until_steady(lambda: b.server.fetch([key]), "the check")
+    assert client.get(key) == b"v"
