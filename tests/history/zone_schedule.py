@@ -51,10 +51,15 @@ class ZoneSchedule(Schedule):
             self.history.note("mcring wait has returned")
 
     def _finish_handover(self) -> None:
+        tempo = self.stage.tempo
         if len(self.stage.members) == 1:
-            self._set_tempo(Tempo(handover=self.stage.tempo.handover, sweep_after="0s"))
-            self.stage.write()
-            self.stage.hang_up()
+            tempo = Tempo(handover=tempo.handover, sweep_after="0s")
+        # A key that its new server has no room for stays where it is until `handover` ends.
+        if not tempo.runs_out and any(node.refuses for node in self.stage.main):
+            tempo = tempo._replace(handover=f"{5 * self._rollout}s")
+        self._set_tempo(tempo)
+        self.stage.write()
+        self.stage.hang_up()
         self._recover()
         self.history.asleep = frozenset()
 
