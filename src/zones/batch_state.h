@@ -90,7 +90,10 @@ static inline bool has_followers(struct zone_batch *batch)
 
 static inline bool is_source(const struct zone_part *part)
 {
-    return is_follower(part) && zone_is_source(part->standing, part->batch->leader->standing);
+    const struct zone_part *leader = part->batch->leader;
+    return is_follower(part) &&
+           zone_is_source(part->standing,
+                          zone_standing_of_miss(leader->standing, leader->is_cut_off));
 }
 
 /* Whether the leader was seen to have the item, and no write of the batch can take it away. */

@@ -40,6 +40,12 @@ struct zone_rank zone_key_judge(const struct zone_key *key, const struct destina
 /* Whether a zone's copy counts when a zone of the standing `best` lacks the key. */
 bool zone_is_source(enum standing standing, enum standing best);
 
+/* What `best` is for a zone that has missed. */
+static inline enum standing zone_standing_of_miss(enum standing standing, bool is_cut_off)
+{
+    return standing == STANDING_COMPLETE && is_cut_off ? STANDING_INCOMPLETE : standing;
+}
+
 enum zone_sending {
     ZONE_SENT,
     ZONE_WAITS,       /* `waiter` is run when the caller may try again */

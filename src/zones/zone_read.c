@@ -12,7 +12,8 @@ struct attempt {
     struct zone_read *read;
     uint64_t lineage;
     enum standing standing;
-    bool may_lack;   /* see struct zone_rank */
+    bool may_lack; /* see struct zone_rank for these two */
+    bool is_cut_off;
     bool is_waiting; /* to be sent */
     bool is_awaited; /* it has had no reply, and has not outlasted `hedge` */
 };
@@ -163,8 +164,9 @@ static void on_reply(struct pool_request *request, const struct reply *reply)
     } else if (!reply || reply->kind == REPLY_SERVER_ERROR) {
         go_on(read, DETOUR_UNREADABLE, NULL);
     } else if (read->verb->misses & REPLY_BIT(reply->kind)) {
-        if (!read->has_missed || attempt->standing < read->missed_in)
-            read->missed_in = attempt->standing;
+        enum standing standing = zone_standing_of_miss(attempt->standing, attempt->is_cut_off);
+        if (!read->has_missed || standing < read->missed_in)
+            read->missed_in = standing;
         read->has_missed = true;
         read->is_miss_firm |= attempt->standing == STANDING_COMPLETE && !attempt->may_lack;
         go_on(read, DETOUR_MISS, reply);
@@ -244,6 +246,7 @@ static void go_on(struct zone_read *read, enum detour reason, const struct reply
         struct attempt *attempt = add_attempt(read, zone_key_pool(&read->key) + rank.index);
         attempt->standing = rank.standing;
         attempt->may_lack = rank.may_lack;
+        attempt->is_cut_off = rank.is_cut_off;
         read->count++;
         if (!send_attempt(attempt))
             continue;
@@ -344,6 +347,7 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
     struct zone_rank rank = zone_key_judge(&read->key, &target.destination);
     attempt->standing = STANDING_COMPLETE;
     attempt->may_lack = rank.may_lack;
+    attempt->is_cut_off = rank.is_cut_off;
     if (rank.standing != STANDING_COMPLETE || rank.is_lagging)
         return false;
     read->count++;

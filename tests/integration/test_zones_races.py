@@ -185,3 +185,23 @@ def test_a_resize_that_leaves_the_leader_without_a_new_value_does_not_delete_it(
     assert client.line() == b"STORED\r\n"
     wait_until_steady(lambda: b.server.fetch([key]), "the check")
     assert client.get(key) == b"v"
+
+
+def test_keys_routed_in_are_found_through_a_zone_that_is_being_refilled(rig):
+    a, b, elsewhere = rig.servers(3)
+    pools = {"main": zoned({"a": [a], "b": [b]}), "other": pool([elsewhere])}
+    routes = [{"prefix": "key:", "pool": "other"}]
+    config = {"pools": pools, "default_pool": "main", "control": rig.address("unix")}
+    proxy = rig.proxy(routes=routes, limits=SLOW, **config)
+    settle(proxy)
+    proxy.store(ITEMS | {b"filler%d" % n: b"v" for n in range(100)})
+    a.restart()
+    proxy.exchange(b"delete absent\r\n")
+    proxy.wait_for_log("refilling server")
+
+    proxy.reload(routes=[{"prefix": "none:", "pool": "other"}])
+
+    assert proxy.fetch(KEYS[:50]) == {key: ITEMS[key] for key in KEYS[:50]}
+    touches = b"".join(b"touch %s 900\r\n" % key for key in KEYS[50:])
+    assert proxy.exchange(touches) == b"TOUCHED\r\n" * 50
+    proxy.reload(limits=QUICK)
