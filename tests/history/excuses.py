@@ -30,6 +30,9 @@ class Excuses:
         self.victims.add(node)
         self.grant()
 
+    def begin_flush(self) -> None:
+        """Without zones, it excuses nothing."""
+
     def begin_handover(self) -> None:
         """After the files have changed, and before any proxy reloads."""
         self._owners = self._stage.owners()

@@ -271,6 +271,7 @@ class Schedule:
 
     def flush(self) -> None:
         self._note("flush")
+        self._excuses.begin_flush()
         self.random.choice(self._crowd[:2]).flush()
 
     # Resizes

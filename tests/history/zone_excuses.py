@@ -20,6 +20,7 @@ class ZoneExcuses(Excuses):
         self._zone_homes: dict[bytes, defaultdict[str, set[Node]]] = {}
         self._lasting: dict[bytes, set[str]] = {}
         self._has_hedged = False
+        self.is_changing = False  # by a flush or a resize, after which servers have to catch up
         self.may_lack: set[bytes] = set()  # keys that a zone need not have, for its user to clear
         super().__init__(stage, history, stop)
 
@@ -30,7 +31,12 @@ class ZoneExcuses(Excuses):
     def _moves(self, key: bytes) -> bool:
         return sum(map(len, self._zone_homes[key].values())) > len(self._lasting[key])
 
+    def begin_flush(self) -> None:
+        self.is_changing = True
+        self.grant()
+
     def begin_handover(self) -> None:
+        self.is_changing = True
         self.places = self._zone_stage.places()
         for key, zones in self.places.items():
             self._lasting[key] &= zones.keys()
@@ -49,9 +55,9 @@ class ZoneExcuses(Excuses):
 
     @property
     def _may_change_tokens(self) -> bool:
-        """A hedged read has another zone's, and so has any read while its leader is purged."""
-        may_purge = bool(self._stage.journal) and (self._has_run_out or bool(self.victims))
-        return self._has_hedged or may_purge or len(self._stage.members) > 1
+        """A hedged read has another zone's, and so has any read while its leader catches up."""
+        may_catch_up = self.is_changing or bool(self.victims)
+        return self._has_hedged or may_catch_up or len(self._stage.members) > 1
 
     def _due(self, key: bytes) -> set[Excuse]:
         homes, zones = self._homes[key], self._zone_homes[key]
@@ -69,7 +75,7 @@ class ZoneExcuses(Excuses):
             Excuse.COPIES: True,
             Excuse.LEADER: is_struck,
             Excuse.FAULT: is_struck and not is_safe,
-            Excuse.MOVE: moves or is_struck or bool(lacking) or self._may_change_tokens,
+            Excuse.MOVE: bool(lacking) or self._may_change_tokens,
             Excuse.FULL: any(node.evicts or node.refuses for node in homes),
             # A read does not wait for longer than `hedge` once a complete zone has missed.
             Excuse.LOSS: not is_safe or (bool(lacking) and (self._has_hedged or is_several)),
@@ -83,5 +89,5 @@ class ZoneExcuses(Excuses):
             key: defaultdict(set, {zone: {node} for zone, node in zones.items()})
             for key, zones in self.places.items()
         }
-        self._has_hedged = False
+        self._has_hedged = self.is_changing = False
         super().calm()

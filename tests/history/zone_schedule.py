@@ -45,6 +45,11 @@ class ZoneSchedule(Schedule):
 
     # Calm
 
+    def _review(self) -> None:
+        if self._excuses.is_changing and not self._excuses.moving:
+            self._finish_handover()
+        super()._review()
+
     def _recover(self) -> None:
         if not self._stop.is_set():
             self.stage.settle()
