@@ -525,7 +525,8 @@ static unsigned abilities_of(const struct backend *backend)
 bool backend_takes(const struct backend *backend, const struct request *request)
 {
     struct request room;
-    return dialect_adapt(abilities_of(backend), request, &room) != NULL;
+    unsigned abilities = abilities_of(backend);
+    return !(request->verb->needs & ~abilities) || dialect_adapt(abilities, request, &room);
 }
 
 bool backend_submit(struct backend *backend, struct call *call, const struct request *request,

@@ -41,29 +41,35 @@ __attribute__((noinline)) static void refuse(struct session *session, struct slo
     pool_request_finish(&slot->request, NULL);
 }
 
-__attribute__((noinline)) static enum step send_to_zones(struct session *session,
-                                                         const struct request *request,
-                                                         bool ends_get, const char *verdict)
+/* Returns false if the request is for a pool without zones. */
+__attribute__((noinline)) static bool send_to_zones(struct session *session,
+                                                    const struct request *request, bool ends_get,
+                                                    const char *verdict, enum step *step)
 {
-    struct zones *zones = session->host->router->zones;
-    bool is_fetch = zones_may_fetch(zones, request);
-    if (!reply_queue_admits(&session->replies, is_fetch) ||
-        !zones_admit(zones, session->listener, request->key, &session->resume))
-        return STEP_HELD;
+    struct zone_key key = {
+        .router = session->host->router, .listener = session->listener, .key = request->key};
+    zone_key_route(&key);
+    if (key_is_reserved(request->key) || !zones_are_needed(&key, &session->caller))
+        return false;
+    bool is_fetch = zones_may_fetch(&key, request);
+    *step = STEP_HELD;
+    if (!reply_queue_admits(&session->replies, is_fetch) || !zones_admit(&key, &session->resume))
+        return true;
     struct slot *slot = reserve(session, request, is_fetch, ends_get, verdict);
-    size_t held = zones_send(zones, &session->caller, session->listener, &slot->request, request);
+    size_t held = zones_send(&key, &session->caller, &slot->request, request);
     session->replies.copied_bytes += held;
-    return STEP_DONE;
+    *step = STEP_DONE;
+    return true;
 }
 
 enum step session_send(struct session *session, const struct request *request, bool ends_get,
                        const char *verdict)
 {
     struct router *router = session->host->router;
+    enum step step;
     if ((router->current->config->has_zones || session->caller.queued > 0) &&
-        !key_is_reserved(request->key) &&
-        zones_are_needed(router->zones, &session->caller, session->listener, request->key))
-        return send_to_zones(session, request, ends_get, verdict);
+        send_to_zones(session, request, ends_get, verdict, &step))
+        return step;
     bool is_fetch = request->verb->fetches_value;
     if (!reply_queue_admits(&session->replies, is_fetch))
         return STEP_HELD;

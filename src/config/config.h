@@ -111,6 +111,7 @@ struct config_pool {
     unsigned zone_index;
     uint64_t zone_seed; /* see route/zone_order.h */
     bool is_own_zone;   /* the proxy runs in it */
+    unsigned own_zone;  /* in a pool's first zone: the index of that one, or 0 */
     size_t position;    /* in `listed_pools` */
     const struct config_server *drained;
     size_t drained_count;

@@ -62,13 +62,9 @@ static int64_t timeout_of(const struct router *router, const struct pool_target 
     return router->current->config->pools[target->destination.pool].timeout;
 }
 
-enum pool_readiness pool_target_find(struct pool_target *target, struct router *router,
-                                     int listener, int pool, const struct request *request,
-                                     struct task *waiter)
+static inline enum pool_readiness ask_backend(struct pool_target *target, struct router *router,
+                                              const struct request *request, struct task *waiter)
 {
-    target->listener = listener;
-    if (!router_find(router, listener, pool, request, waiter, &target->destination))
-        return POOL_WAIT;
     struct backend *backend = target->backend = router_backend(router, target->destination.home);
     if (!backend)
         return POOL_READY;
@@ -78,6 +74,25 @@ enum pool_readiness pool_target_find(struct pool_target *target, struct router *
         backend_holds_back(backend, request, timeout_of(router, target), waiter))
         return POOL_WAIT;
     return POOL_READY;
+}
+
+enum pool_readiness pool_target_find(struct pool_target *target, struct router *router,
+                                     int listener, int pool, const struct request *request,
+                                     struct task *waiter)
+{
+    target->listener = listener;
+    if (!router_find(router, listener, pool, request, waiter, &target->destination))
+        return POOL_WAIT;
+    return ask_backend(target, router, request, waiter);
+}
+
+enum pool_readiness pool_target_recall(struct pool_target *target, struct router *router,
+                                       int listener, unsigned pool, int home,
+                                       const struct request *request, struct task *waiter)
+{
+    target->listener = listener;
+    destination_init(&target->destination, pool, home);
+    return ask_backend(target, router, request, waiter);
 }
 
 /* A key whose owner is out, with no stand-in, is counted as a failure of that owner. */

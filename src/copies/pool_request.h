@@ -35,6 +35,12 @@ enum pool_readiness pool_target_find(struct pool_target *target, struct router *
                                      int listener, int pool, const struct request *request,
                                      struct task *waiter);
 
+/* The same for a key that was found earlier under this snapshot, at `home` and with no other
+ * servers. The router must be settled, and have no server pending. */
+enum pool_readiness pool_target_recall(struct pool_target *target, struct router *router,
+                                       int listener, unsigned pool, int home,
+                                       const struct request *request, struct task *waiter);
+
 /* Whether a value may pass through the proxy for any request to it, since the key may have to move.
  */
 static inline bool pool_target_may_fetch(const struct pool_target *target)

@@ -77,7 +77,7 @@ static bool read_kind(struct reply *reply, struct slice *line)
         return false;
     struct slice word = slice_next_word(line);
     for (size_t kind = 0; kind < COUNT_OF(forms); kind++) {
-        if (slice_equal(word, forms[kind].word)) {
+        if (word.data[0] == forms[kind].word.data[0] && slice_equal(word, forms[kind].word)) {
             reply->kind = (enum reply_kind)kind;
             if (line->size == 0)
                 return true;
@@ -179,14 +179,22 @@ bool reply_find_tag(struct reply *reply, unsigned tag)
     return false;
 }
 
-/* What follows `start` in the first word that has it, after the first `skipped` words. */
-static struct slice find_word(const struct reply *reply, unsigned skipped, struct slice start)
+/* What follows `start` in the first word that has it, after the first `skipped` words, which is at
+ * least one. */
+static inline struct slice find_word(const struct reply *reply, unsigned skipped,
+                                     struct slice start)
 {
-    struct slice rest = {reply->bytes.data, reply->line_size - 2};
-    for (unsigned i = 0; rest.size > 0; i++) {
-        struct slice word = slice_next_word(&rest);
-        if (i >= skipped && slice_starts_with(word, start))
-            return slice_after(word, start.size);
+    if (reply->line_size == 0)
+        return (struct slice){NULL, 0};
+    const char *end = reply->bytes.data + reply->line_size - 2;
+    for (const char *at = reply->bytes.data; at < end; at++) {
+        if (*at != ' ' || at[1] == ' ' || at + 1 == end || (skipped > 0 && --skipped > 0) ||
+            !slice_starts_with(slice_between(at + 1, end), start))
+            continue;
+        const char *first = at += 1 + start.size;
+        while (at < end && *at != ' ')
+            at++;
+        return slice_between(first, at);
     }
     return (struct slice){NULL, 0};
 }

@@ -174,6 +174,7 @@ static enum state claiming(struct refill *refill)
             LOG_LIMITED(LOG_INFO, "pool %s: refilling server %s", member->title,
                         member->server->name);
     }
+    pass_review(&refill->pass);
     refill->totals = refill_totals(refill);
     refill->pass.filled = refill->pass.without_room = 0;
     refill->began = refill->pass.progress_at = now_of(refill);

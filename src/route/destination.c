@@ -123,14 +123,10 @@ void destination_find(struct destination *destination, const struct snapshot *sn
                       int listener, int listener_pool, struct slice key)
 {
     struct location location = ring_set_locate(snapshot->map.ring_set, listener_pool, key);
-    destination->pool = location.pool;
-    destination->home = location.server == RING_SET_NO_SERVER
-                            ? SERVER_MAP_NO_ENDPOINT
-                            : snapshot->homes[location.pool][location.server];
-    destination->owner = destination->home;
-    destination->is_guest = destination->is_disputed = destination->stays = false;
-    destination->other_count = 0;
-    destination->readable_count = 0;
+    destination_init(destination, location.pool,
+                     location.server == RING_SET_NO_SERVER
+                         ? SERVER_MAP_NO_ENDPOINT
+                         : snapshot->homes[location.pool][location.server]);
     if (destination->home == SERVER_MAP_NO_ENDPOINT || snapshot->handover_count > 0)
         find_others(destination, snapshot, listener, location, key);
 }

@@ -22,6 +22,16 @@ struct destination {
     } others[SNAPSHOT_HANDOVERS_MAX + 1];
 };
 
+/* For a key that is only at `home`. */
+static inline void destination_init(struct destination *destination, unsigned pool, int home)
+{
+    destination->pool = pool;
+    destination->owner = destination->home = home;
+    destination->is_guest = destination->is_disputed = destination->stays = false;
+    destination->other_count = 0;
+    destination->readable_count = 0;
+}
+
 /* `listener_pool` is not SERVER_MAP_POOL_GONE. To ask about one zone, give that in its place. Takes
  * no lock and allocates nothing. */
 void destination_find(struct destination *destination, const struct snapshot *snapshot,

@@ -315,8 +315,10 @@ int ring_set_route(const struct ring_set *ring_set, struct slice key)
 
 void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key)
 {
+    if (pool == CONFIG_NO_POOL)
+        pool = ring_set_route(ring_set, key);
     const struct placement *placement =
-        ring_set->placements[pool == CONFIG_NO_POOL ? ring_set_route(ring_set, key) : pool];
+        ring_set->placements[(unsigned)pool + ring_set->config.pools[pool].own_zone];
     if (placement)
         placement_prefetch(placement, key);
 }

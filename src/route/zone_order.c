@@ -1,5 +1,6 @@
 #include "route/zone_order.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "config/config.h"

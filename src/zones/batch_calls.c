@@ -36,7 +36,7 @@ static void ask_part(struct zone_part *part)
     if (part->is_lost || !batch->step->describe(part, &request))
         return;
     part->call.is_counted = batch->step->is_counted;
-    enum zone_sending sending = zone_key_send(&batch->key, part->lineage, &part->call, &request);
+    enum zone_sending sending = zone_key_send(&batch->key, &part->place, &part->call, &request);
     if (sending == ZONE_UNSUPPORTED)
         batch->step->hear(part, &reply_unsupported);
     else if (sending == ZONE_UNSENT)
@@ -124,9 +124,9 @@ static void hear_nothing(struct zone_part *part, const struct reply *reply)
 
 bool batch_describe_item(const struct zone_part *to, struct request *request)
 {
-    const struct zone_batch *batch = to->batch;
+    struct zone_batch *batch = to->batch;
     const struct reply *item = kept_reply_get(&batch->item);
-    const struct server *target = zone_key_server(&batch->key, to->lineage);
+    const struct server *target = zone_key_server(&batch->key, to->place.lineage);
     return item && item->kind == REPLY_VA &&
            item_request_store(request, batch->key.key, item, batch->flush_due,
                               target ? target->abilities : 0);
@@ -320,7 +320,7 @@ static enum zone_sending send_write(struct zone_batch *batch, struct zone_write 
     write->call.caller = batch->leader;
     write->call.is_counted = true;
     task_init(&write->call.waiter, on_write_wake);
-    return zone_key_send(&batch->key, batch->leader->lineage, &write->call,
+    return zone_key_send(&batch->key, &batch->leader->place, &write->call,
                          zone_write_for_leader(write, &room));
 }
 

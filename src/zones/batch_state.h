@@ -8,7 +8,7 @@
 struct zone_part {
     struct zone_call call;
     struct zone_batch *batch;
-    uint64_t lineage;
+    struct zone_place place;
     enum standing standing;
     bool is_lost;     /* it is out, or a call to it has failed */
     bool was_out;     /* when the batch began */
@@ -26,7 +26,6 @@ struct zone_batch {
     /* Each write has been finished. This may run inside zone_batch_start. */
     void (*on_end)(struct zone_batch *batch);
     zone_check_failed *on_check_failed;
-    void *context; /* for that, since it may run after the end */
 
     enum write_kind kind;
     int state;

@@ -77,7 +77,7 @@ static int rank(struct zone_batch *batch)
         struct zone_part *part = &batch->parts[i];
         batch_prepare_part(part);
         part->batch = batch;
-        part->lineage = ranks[i].lineage;
+        part->place = ranks[i].place;
         part->standing = ranks[i].standing;
         part->is_lost = part->was_out = ranks[i].is_out;
         part->has_refused = part->is_current = part->has_item = false;
@@ -102,7 +102,7 @@ static struct zone_part *find_leader(struct zone_batch *batch)
     EACH_PART (batch, part) {
         if (batch->kind == WRITE_RECOPY && !part->is_lost &&
             part->standing == batch->parts[0].standing &&
-            part->lineage == write_at(batch->writes.next)->leader)
+            part->place.lineage == write_at(batch->writes.next)->leader)
             return part;
     }
     EACH_PART (batch, part) {
@@ -248,7 +248,7 @@ static bool has_changed_item(struct zone_batch *batch)
 static int lose_leader(struct zone_batch *batch)
 {
     if (batch->has_run)
-        zone_key_mark(&batch->key, batch->leader->lineage);
+        zone_key_mark(&batch->key, batch->leader->place.lineage);
     /* Another proxy may have copied the result, so only what does no harm twice runs again. */
     return batch->has_run && batch->kind == WRITE_UPDATE ? fail(batch) : LEAD;
 }
@@ -321,7 +321,7 @@ static int refetch(struct zone_batch *batch)
 static bool took_part(struct zone_batch *batch, uint64_t lineage)
 {
     EACH_PART (batch, part) {
-        if (part->lineage == lineage)
+        if (part->place.lineage == lineage)
             return true;
     }
     return false;
@@ -331,7 +331,7 @@ static void mark_those_behind(struct zone_batch *batch)
 {
     EACH_PART (batch, part) {
         if (part->is_lost || (batch->has_failed && batch->kind <= WRITE_DELETE))
-            zone_key_mark(&batch->key, part->lineage);
+            zone_key_mark(&batch->key, part->place.lineage);
     }
     if (batch->key.router->current->number == batch->snapshot_number)
         return;
@@ -346,14 +346,14 @@ static void mark_those_behind(struct zone_batch *batch)
 static void start_checks(struct zone_batch *batch)
 {
     const struct zone_part *leader = batch->leader;
-    struct zone_check_plan plan = {leader->lineage, leader->cas, leader->lineage,
-                                   batch->on_check_failed, batch->context};
+    struct zone_check_plan plan = {leader->place, leader->cas, leader->place.lineage,
+                                   batch->on_check_failed};
     if (batch->needs_recopy)
-        plan.on_failure(plan.context, &batch->key, plan.leader);
+        plan.on_failure(&batch->key, plan.leader);
     else if (batch->needs_check && plan.cas != 0)
         zone_check_start(&batch->key, plan);
     EACH_PART (batch, part) {
-        plan.lineage = part->lineage;
+        plan.place = part->place;
         if (batch->has_cleared && plan.cas == 0 && is_follower(part))
             zone_check_start(&batch->key, plan);
     }
@@ -364,7 +364,7 @@ static void report_refusals(struct zone_batch *batch)
 {
     EACH_PART (batch, part) {
         const struct server *server = part->has_refused && !batch->leader->has_refused
-                                          ? zone_key_server(&batch->key, part->lineage)
+                                          ? zone_key_server(&batch->key, part->place.lineage)
                                           : NULL;
         if (!server)
             continue;

@@ -21,12 +21,12 @@ static void on_reply(struct pool_request *request, const struct reply *reply)
     if (reply && !reply_is_error(reply)) {
         bool has = request->call.verb->hits & REPLY_BIT(reply->kind);
         if (check->plan.cas == 0 ? has : reply_cas(reply) != check->plan.cas)
-            check->plan.on_failure(check->plan.context, &check->key, check->plan.leader);
+            check->plan.on_failure(&check->key, check->plan.leader);
     }
     check_free(check);
 }
 
-void zone_check_start(const struct zone_key *key, struct zone_check_plan plan)
+void zone_check_start(struct zone_key *key, struct zone_check_plan plan)
 {
     struct zone_check *check = heap_get(&key->router->loop->heap, sizeof *check + key->key.size);
     check->call.request.on_reply = on_reply;
@@ -38,11 +38,11 @@ void zone_check_start(const struct zone_key *key, struct zone_check_plan plan)
     check->plan = plan;
     struct request request;
     request_init_peek(&request, check->key.key);
-    enum zone_sending sending = zone_key_send(&check->key, plan.lineage, &check->call, &request);
+    enum zone_sending sending = zone_key_send(&check->key, &plan.place, &check->call, &request);
     if (sending == ZONE_SENT)
         return;
     task_cancel(&check->call.waiter);
     if (sending == ZONE_WAITS)
-        plan.on_failure(plan.context, &check->key, plan.leader);
+        plan.on_failure(&check->key, plan.leader);
     check_free(check);
 }

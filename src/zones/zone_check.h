@@ -5,14 +5,13 @@
 #include "zones/zone_key.h"
 
 /* The zones may differ. `leader` is the lineage of the one that led the write. */
-typedef void zone_check_failed(void *context, const struct zone_key *key, uint64_t leader);
+typedef void zone_check_failed(struct zone_key *key, uint64_t leader);
 
 struct zone_check_plan {
-    uint64_t lineage;
+    struct zone_place place;
     uint64_t cas; /* that the zone should have, or 0 if it should lack the key */
     uint64_t leader;
     zone_check_failed *on_failure;
-    void *context;
 };
 
-void zone_check_start(const struct zone_key *key, struct zone_check_plan plan);
+void zone_check_start(struct zone_key *key, struct zone_check_plan plan);

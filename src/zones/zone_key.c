@@ -5,18 +5,22 @@
 #include "route/zone_order.h"
 #include "server/server.h"
 
-static int find_first(const struct zone_key *key)
+void zone_key_route(struct zone_key *key)
 {
-    if (key->router->is_ending)
-        return CONFIG_NO_POOL;
-    const struct server_map *map = &key->router->current->map;
-    int pool = server_map_listener_pool(map, key->listener);
+    const struct snapshot *snapshot = key->router->current;
+    int pool = server_map_listener_pool(&snapshot->map, key->listener);
     if (pool == CONFIG_NO_POOL)
-        return ring_set_route(map->ring_set, key->key);
-    return pool == SERVER_MAP_POOL_GONE ? CONFIG_NO_POOL : pool;
+        pool = ring_set_route(snapshot->map.ring_set, key->key);
+    key->first = pool == SERVER_MAP_POOL_GONE ? CONFIG_NO_POOL : pool;
+    key->snapshot_number = snapshot->number;
 }
 
-static int find_zone(const struct zone_key *key, uint64_t lineage)
+static int find_first(struct zone_key *key)
+{
+    return zone_key_pool(key) ? key->first : CONFIG_NO_POOL;
+}
+
+static int find_zone(struct zone_key *key, uint64_t lineage)
 {
     const struct config_pool *pools = key->router->current->config->pools;
     const uint64_t *lineages = key->router->current->map.lineages;
@@ -29,7 +33,7 @@ static int find_zone(const struct zone_key *key, uint64_t lineage)
 }
 
 /* Returns false if the zone has gone. */
-static bool find_destination(const struct zone_key *key, uint64_t lineage,
+static bool find_destination(struct zone_key *key, uint64_t lineage,
                              struct destination *destination)
 {
     int pool = find_zone(key, lineage);
@@ -38,19 +42,13 @@ static bool find_destination(const struct zone_key *key, uint64_t lineage,
     return pool != CONFIG_NO_POOL;
 }
 
-const struct config_pool *zone_key_pool(const struct zone_key *key)
-{
-    int first = find_first(key);
-    return first == CONFIG_NO_POOL ? NULL : &key->router->current->config->pools[first];
-}
-
-uint64_t zone_key_lineage(const struct zone_key *key, const struct config_pool *zone)
+uint64_t zone_key_lineage(struct zone_key *key, const struct config_pool *zone)
 {
     const struct server_map *map = &key->router->current->map;
     return map->lineages[zone - map->config->pools];
 }
 
-struct pool_stats *zone_key_stats(const struct zone_key *key)
+struct pool_stats *zone_key_stats(struct zone_key *key)
 {
     int first = find_first(key);
     const struct router *router = key->router;
@@ -59,15 +57,20 @@ struct pool_stats *zone_key_stats(const struct zone_key *key)
 
 /* Ranking */
 
-struct zone_rank zone_key_judge(const struct zone_key *key, const struct destination *destination)
+static struct zone_rank judge(struct zone_key *key, const struct destination *destination)
 {
     struct router *router = key->router;
-    const struct config_pool *zone = &router->current->config->pools[destination->pool];
-    struct zone_rank rank = {.lineage = router->current->map.lineages[destination->pool],
-                             .index = zone->zone_index,
-                             .standing = STANDING_OWED,
-                             .is_out = true,
-                             .is_own = zone->is_own_zone};
+    const struct snapshot *snapshot = router->current;
+    const struct config_pool *zone = &snapshot->config->pools[destination->pool];
+    bool is_plain = destination->other_count == 0 && !router->previous && !snapshot->has_pending;
+    struct zone_rank rank = {
+        .place = {snapshot->map.lineages[destination->pool],
+                  is_plain ? snapshot->number : UINT64_MAX, destination->pool, destination->home},
+        .index = zone->zone_index,
+        .standing = STANDING_OWED,
+        .is_out = true,
+        .is_own = zone->is_own_zone,
+    };
     if (destination->home == SERVER_MAP_NO_ENDPOINT)
         return rank;
     const struct server *server = router->current->endpoints[destination->home].server;
@@ -82,7 +85,7 @@ struct zone_rank zone_key_judge(const struct zone_key *key, const struct destina
     return rank;
 }
 
-unsigned zone_key_rank(const struct zone_key *key, struct zone_rank *ranks)
+unsigned zone_key_rank(struct zone_key *key, struct zone_rank *ranks)
 {
     const struct snapshot *snapshot = key->router->current;
     int first = find_first(key);
@@ -93,7 +96,7 @@ unsigned zone_key_rank(const struct zone_key *key, struct zone_rank *ranks)
     for (unsigned i = 0; i < count; i++) {
         struct destination destination;
         destination_find(&destination, snapshot, key->listener, first + order[i], key->key);
-        struct zone_rank rank = zone_key_judge(key, &destination);
+        struct zone_rank rank = judge(key, &destination);
         unsigned place = i;
         for (; place > 0 && ranks[place - 1].standing > rank.standing; place--)
             ranks[place] = ranks[place - 1];
@@ -109,7 +112,7 @@ bool zone_is_source(enum standing standing, enum standing best)
 
 /* Calls */
 
-enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool_target *target,
+enum zone_sending zone_key_send_to(struct zone_key *key, const struct pool_target *target,
                                    struct zone_call *call, const struct request *request)
 {
     pool_request_init(&call->request, key->router->loop, request->verb, key->key, call->caller,
@@ -123,15 +126,20 @@ enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool
                                                                                       : ZONE_UNSENT;
 }
 
-enum zone_sending zone_key_send(const struct zone_key *key, uint64_t lineage,
+enum zone_sending zone_key_send(struct zone_key *key, const struct zone_place *place,
                                 struct zone_call *call, const struct request *request)
 {
-    int pool = find_zone(key, lineage);
+    struct router *router = key->router;
+    bool is_known = !router->is_ending && place->snapshot_number == router->current->number;
+    int pool = is_known ? (int)place->pool : find_zone(key, place->lineage);
     call->request.call.verb = request->verb;
     if (pool == CONFIG_NO_POOL)
         return ZONE_UNSENT;
     struct pool_target target;
-    switch (pool_target_find(&target, key->router, key->listener, pool, request, &call->waiter)) {
+    switch (is_known
+                ? pool_target_recall(&target, router, key->listener, place->pool, place->home,
+                                     request, &call->waiter)
+                : pool_target_find(&target, router, key->listener, pool, request, &call->waiter)) {
     case POOL_WAIT:
         return ZONE_WAITS;
     case POOL_UNSUPPORTED:
@@ -142,7 +150,7 @@ enum zone_sending zone_key_send(const struct zone_key *key, uint64_t lineage,
     return zone_key_send_to(key, &target, call, request);
 }
 
-struct server *zone_key_server(const struct zone_key *key, uint64_t lineage)
+struct server *zone_key_server(struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
     if (!find_destination(key, lineage, &destination) || destination.home == SERVER_MAP_NO_ENDPOINT)
@@ -150,15 +158,14 @@ struct server *zone_key_server(const struct zone_key *key, uint64_t lineage)
     return key->router->current->endpoints[destination.home].server;
 }
 
-void zone_key_mark(const struct zone_key *key, uint64_t lineage)
+void zone_key_mark(struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
     if (find_destination(key, lineage, &destination))
         invalidation_zone_missed_write(key->router->current, &destination, key->key);
 }
 
-void zone_key_answer(const struct zone_key *key, struct pool_request *request,
-                     const struct reply *reply)
+void zone_key_answer(struct zone_key *key, struct pool_request *request, const struct reply *reply)
 {
     struct pool_stats *stats = request->pool_stats ? zone_key_stats(key) : NULL;
     if (stats)

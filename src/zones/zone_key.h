@@ -13,10 +13,21 @@ struct zone_key {
     struct router *router;
     int listener;
     struct slice key;
+    int first; /* the first zone of its pool, or CONFIG_NO_POOL, in the snapshot with that number */
+    uint64_t snapshot_number;
+};
+
+/* One of its zones. */
+struct zone_place {
+    uint64_t lineage;
+    /* If the key has no other server there, these spare a lookup while that snapshot lasts. */
+    uint64_t snapshot_number; /* or UINT64_MAX */
+    unsigned pool;
+    int home;
 };
 
 struct zone_rank {
-    uint64_t lineage;
+    struct zone_place place;
     unsigned index;         /* among its pool's zones, in the present snapshot */
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
@@ -24,17 +35,27 @@ struct zone_rank {
     bool is_lagging; /* a read there has outlasted `hedge`, and has had no reply since */
 };
 
+/* Finds its pool in the router's snapshot. */
+void zone_key_route(struct zone_key *key);
+
 /* The pool that has the key now, as its first zone, or NULL. */
-const struct config_pool *zone_key_pool(const struct zone_key *key);
+static inline const struct config_pool *zone_key_pool(struct zone_key *key)
+{
+    const struct router *router = key->router;
+    if (router->is_ending)
+        return NULL;
+    if (key->snapshot_number != router->current->number)
+        zone_key_route(key);
+    return key->first == CONFIG_NO_POOL ? NULL : &router->current->config->pools[key->first];
+}
+
 /* `zone` is of the present snapshot. */
-uint64_t zone_key_lineage(const struct zone_key *key, const struct config_pool *zone);
-struct pool_stats *zone_key_stats(const struct zone_key *key);
+uint64_t zone_key_lineage(struct zone_key *key, const struct config_pool *zone);
+struct pool_stats *zone_key_stats(struct zone_key *key);
 
 /* Ranks the zones by their standing, and then in the key's order. The leader is the first that is
  * not out. `ranks` has room for CONFIG_ZONES_MAX. Returns how many there are. */
-unsigned zone_key_rank(const struct zone_key *key, struct zone_rank *ranks);
-/* The same for one zone, whose destination is known. */
-struct zone_rank zone_key_judge(const struct zone_key *key, const struct destination *destination);
+unsigned zone_key_rank(struct zone_key *key, struct zone_rank *ranks);
 /* Whether a zone's copy counts when a zone of the standing `best` lacks the key. */
 bool zone_is_source(enum standing standing, enum standing best);
 
@@ -54,16 +75,15 @@ struct zone_call {
     int home;           /* where it was last sent */
 };
 
-enum zone_sending zone_key_send(const struct zone_key *key, uint64_t lineage,
+enum zone_sending zone_key_send(struct zone_key *key, const struct zone_place *place,
                                 struct zone_call *call, const struct request *request);
 /* The same, where pool_target_find has said POOL_READY. */
-enum zone_sending zone_key_send_to(const struct zone_key *key, const struct pool_target *target,
+enum zone_sending zone_key_send_to(struct zone_key *key, const struct pool_target *target,
                                    struct zone_call *call, const struct request *request);
 /* The server that the zone has for the key, or NULL. */
-struct server *zone_key_server(const struct zone_key *key, uint64_t lineage);
+struct server *zone_key_server(struct zone_key *key, uint64_t lineage);
 /* The zone has missed a write, so its copy must not be used. */
-void zone_key_mark(const struct zone_key *key, uint64_t lineage);
+void zone_key_mark(struct zone_key *key, uint64_t lineage);
 
 /* Counts a client's request for the pool, and finishes it. */
-void zone_key_answer(const struct zone_key *key, struct pool_request *request,
-                     const struct reply *reply);
+void zone_key_answer(struct zone_key *key, struct pool_request *request, const struct reply *reply);

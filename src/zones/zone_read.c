@@ -2,9 +2,11 @@
 
 #include <event2/event.h>
 
+#include "backend/backend.h"
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "route/zone_order.h"
+#include "server/server.h"
 
 /* One zone's part in a read. */
 struct attempt {
@@ -106,7 +108,7 @@ static bool was_asked(const struct zone_read *read, uint64_t lineage)
 
 static bool may_ask(const struct zone_read *read, const struct zone_rank *rank, enum standing best)
 {
-    if (rank->is_out || was_asked(read, rank->lineage) ||
+    if (rank->is_out || was_asked(read, rank->place.lineage) ||
         (rank->standing == STANDING_STALE && best != STANDING_STALE))
         return false;
     if (read->has_missed && read->missed_in == STANDING_COMPLETE && rank->is_lagging)
@@ -128,7 +130,7 @@ static bool is_better(const struct zone_read *read, const struct zone_rank *a,
 }
 
 /* Returns false if there is none left. */
-static bool choose(const struct zone_read *read, struct zone_rank *choice)
+static bool choose(struct zone_read *read, struct zone_rank *choice)
 {
     const struct config_pool *pool = zone_key_pool(&read->key);
     if (!pool || read->count == read->capacity ||
@@ -185,8 +187,9 @@ static bool send_attempt(struct attempt *attempt)
 {
     struct request room;
     const struct request *request = request_of(attempt->read, &room);
-    return note_sending(
-        attempt, zone_key_send(&attempt->read->key, attempt->lineage, &attempt->call, request));
+    struct zone_place place = {.lineage = attempt->lineage, .snapshot_number = UINT64_MAX};
+    return note_sending(attempt,
+                        zone_key_send(&attempt->read->key, &place, &attempt->call, request));
 }
 
 static void on_wake(struct task *task)
@@ -197,7 +200,7 @@ static void on_wake(struct task *task)
         go_on(attempt->read, DETOUR_UNREADABLE, NULL);
 }
 
-static void set_timer(struct zone_reads *reads, int64_t due)
+static inline void set_timer(struct zone_reads *reads, int64_t due)
 {
     if (due >= reads->timer_due)
         return;
@@ -205,7 +208,7 @@ static void set_timer(struct zone_reads *reads, int64_t due)
     loop_set_timer(&reads->timer, due - loop_now(reads->loop));
 }
 
-static struct attempt *add_attempt(struct zone_read *read, const struct config_pool *zone)
+static inline struct attempt *add_attempt(struct zone_read *read, const struct config_pool *zone)
 {
     struct attempt *attempt = &read->attempts[read->count];
     attempt->call.request.on_reply = on_reply;
@@ -221,7 +224,7 @@ static struct attempt *add_attempt(struct zone_read *read, const struct config_p
     return attempt;
 }
 
-static void count_detour(const struct zone_read *read, enum detour reason)
+static void count_detour(struct zone_read *read, enum detour reason)
 {
     counter_add(&zone_key_stats(&read->key)->detours[reason], 1);
 }
@@ -299,7 +302,7 @@ static bool wants_leader(const struct request *request)
     return request->verb->shows_cas || request_flag(request, 'c') || request_flag(request, 'R');
 }
 
-static struct zone_read *read_new(struct zone_reads *reads, const struct zone_key *key,
+static struct zone_read *read_new(struct zone_reads *reads, struct zone_key *key,
                                   const struct request *request, unsigned zones)
 {
     bool is_bare = request->verb->syntax == SYNTAX_KEYS;
@@ -334,15 +337,16 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
     struct attempt *attempt = add_attempt(read, zone);
     struct pool_target target;
     if (pool_target_find(&target, router, read->key.listener,
-                         (int)(zone - router->current->config->pools), request,
+                         read->key.first + (int)zone->zone_index, request,
                          &attempt->call.waiter) != POOL_READY) {
         task_cancel(&attempt->call.waiter);
         return false;
     }
-    struct zone_rank rank = zone_key_judge(&read->key, &target.destination);
-    attempt->standing = STANDING_COMPLETE;
-    if (rank.standing != STANDING_COMPLETE || rank.is_lagging)
+    const struct server *server = target.backend ? target.backend->server : NULL;
+    if (!server || server->standing != STANDING_COMPLETE || server->journal_roles != 0 ||
+        router->links[target.destination.home].lags_until != 0)
         return false;
+    attempt->standing = STANDING_COMPLETE;
     read->count++;
     return note_sending(attempt, zone_key_send_to(&read->key, &target, &attempt->call, request));
 }
@@ -350,9 +354,8 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
 static void ask_first(struct zone_read *read, const struct config_pool *first,
                       const struct request *request)
 {
-    const struct config_pool *own = NULL;
-    for (size_t i = 0; i < first->zone_count; i++)
-        own = first[i].is_own_zone ? &first[i] : own;
+    const struct config_pool *own =
+        first[first->own_zone].is_own_zone ? &first[first->own_zone] : NULL;
     const struct config_pool *zone = own;
     if (!own || read->wants_leader) {
         uint8_t order[CONFIG_ZONES_MAX];
@@ -369,9 +372,9 @@ static void ask_first(struct zone_read *read, const struct config_pool *first,
     go_on(read, stays ? DETOUR_COUNT : DETOUR_UNREADABLE, NULL);
 }
 
-void zone_read_start(struct zone_reads *reads, const struct zone_key *key,
-                     struct zone_caller *caller, struct pool_request *parent,
-                     const struct request *request, struct zone_gate *gate)
+void zone_read_start(struct zone_reads *reads, struct zone_key *key, struct zone_caller *caller,
+                     struct pool_request *parent, const struct request *request,
+                     struct zone_gate *gate)
 {
     const struct config_pool *first = zone_key_pool(key);
     if (!first) {

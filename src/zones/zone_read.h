@@ -40,8 +40,8 @@ void zone_reads_init(struct zone_reads *reads, struct loop *loop);
 void zone_reads_fini(struct zone_reads *reads);
 
 /* Finishes `parent`, perhaps before it returns. `gate` may be NULL. */
-void zone_read_start(struct zone_reads *reads, const struct zone_key *key,
-                     struct zone_caller *caller, struct pool_request *parent,
-                     const struct request *request, struct zone_gate *gate);
+void zone_read_start(struct zone_reads *reads, struct zone_key *key, struct zone_caller *caller,
+                     struct pool_request *parent, const struct request *request,
+                     struct zone_gate *gate);
 /* Has `gate` wait for the caller's reads of the key. */
 void zone_reads_await(struct zone_caller *caller, struct slice key, struct zone_gate *gate);

@@ -6,10 +6,14 @@
 
 void kept_reply_set(struct kept_reply *kept, struct heap *heap, const struct reply *reply)
 {
-    if (kept->room)
+    if (kept->room && kept->room != kept->own_room)
         heap_put(heap, kept->room, kept->size);
-    kept->size = reply ? reply->bytes.size + 1 : 0;
-    kept->room = reply ? heap_try_get(heap, kept->size) : NULL;
+    kept->room = NULL;
+    if (!reply)
+        return;
+    kept->size = reply->bytes.size;
+    kept->room =
+        kept->size <= sizeof kept->own_room ? kept->own_room : heap_try_get(heap, kept->size);
     if (kept->room)
         reply_copy(&kept->reply, kept->room, reply);
 }
@@ -178,8 +182,8 @@ void zone_write_refuse(struct zone_write *write, struct heap *heap)
     kept_reply_set(&write->outcome, heap, is_in_get ? &miss : &reply_unsupported);
 }
 
-void zone_write_finish(struct zone_write *write, const struct zone_key *key,
-                       const struct reply *result, bool was_elsewhere)
+void zone_write_finish(struct zone_write *write, struct zone_key *key, const struct reply *result,
+                       bool was_elsewhere)
 {
     struct heap *heap = &key->router->loop->heap;
     if (write->outcome.room && write->kind == WRITE_SET)

@@ -25,6 +25,7 @@ struct kept_reply {
     struct reply reply;
     char *room; /* NULL if there is no reply */
     size_t size;
+    char own_room[32];
 };
 
 /* Replaces what was kept. With NULL, or with no memory for its value, nothing is kept. */
@@ -74,5 +75,5 @@ const struct request *zone_write_for_leader(const struct zone_write *write, stru
 void zone_write_refuse(struct zone_write *write, struct heap *heap);
 /* Gives its client the outcome, or its `report` the result, and frees it. `was_elsewhere` says that
  * a delete found the item in another zone. */
-void zone_write_finish(struct zone_write *write, const struct zone_key *key,
-                       const struct reply *result, bool was_elsewhere);
+void zone_write_finish(struct zone_write *write, struct zone_key *key, const struct reply *result,
+                       bool was_elsewhere);

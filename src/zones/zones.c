@@ -118,16 +118,17 @@ static void advance(struct zone_queue *queue)
 
 /* Joining a queue */
 
-static void on_check_failed(void *context, const struct zone_key *key, uint64_t leader);
+static void on_check_failed(struct zone_key *key, uint64_t leader);
 
-static struct zone_queue *obtain_queue(struct zones *zones, int listener, struct slice key)
+static struct zone_queue *obtain_queue(const struct zone_key *key)
 {
-    struct list *bucket = bucket_of(zones, key);
-    struct zone_queue *queue = find_queue(bucket, listener, key);
+    struct router *router = key->router;
+    struct zones *zones = router->zones;
+    struct list *bucket = bucket_of(zones, key->key);
+    struct zone_queue *queue = find_queue(bucket, key->listener, key->key);
     if (queue)
         return queue;
-    struct router *router = zones->router;
-    queue = heap_get(&router->loop->heap, sizeof *queue + key.size);
+    queue = heap_get(&router->loop->heap, sizeof *queue + key->key.size);
     list_append(bucket, &queue->link);
     queue->zones = zones;
     list_init(&queue->waiting);
@@ -135,12 +136,11 @@ static struct zone_queue *obtain_queue(struct zones *zones, int listener, struct
     queue->claim = (struct claim){.mailbox = router->mailbox, .on_granted = on_granted};
     queue->state = QUEUE_IDLE;
     queue->is_advancing = false;
-    queue->batch.key =
-        (struct zone_key){router, listener, slice_between(queue->key, put_slice(queue->key, key))};
+    queue->batch.key = *key;
+    queue->batch.key.key = slice_between(queue->key, put_slice(queue->key, key->key));
     list_init(&queue->batch.writes);
     queue->batch.on_end = on_batch_end;
     queue->batch.on_check_failed = on_check_failed;
-    queue->batch.context = zones;
     return queue;
 }
 
@@ -155,9 +155,9 @@ static void add_repair(struct zone_queue *queue, enum write_kind kind, uint64_t 
 }
 
 /* A set or a delete that is waiting will write every zone anyway. */
-static void on_check_failed(void *context, const struct zone_key *key, uint64_t leader)
+static void on_check_failed(struct zone_key *key, uint64_t leader)
 {
-    struct zone_queue *queue = obtain_queue(context, key->listener, key->key);
+    struct zone_queue *queue = obtain_queue(key);
     LIST_EACH (link, &queue->waiting) {
         enum write_kind waiting = CONTAINER_OF(link, struct zone_write, link)->kind;
         if (waiting <= WRITE_DELETE || waiting == WRITE_RECOPY)
@@ -168,40 +168,45 @@ static void on_check_failed(void *context, const struct zone_key *key, uint64_t 
 
 void zones_fill(struct zones *zones, int listener, struct call *report)
 {
-    add_repair(obtain_queue(zones, listener, report->key), WRITE_FILL, 0, report);
+    struct zone_key key = {.router = zones->router, .listener = listener, .key = report->key};
+    zone_key_route(&key);
+    add_repair(obtain_queue(&key), WRITE_FILL, 0, report);
 }
 
-static bool is_queued(struct zones *zones, const struct zone_caller *caller, int listener,
-                      struct slice key)
+static bool is_queued(const struct zone_key *key, const struct zone_caller *caller)
 {
-    return caller->queued > 0 && find_queue(bucket_of(zones, key), listener, key);
+    return caller->queued > 0 &&
+           find_queue(bucket_of(key->router->zones, key->key), key->listener, key->key);
 }
 
-size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
-                  struct pool_request *parent, const struct request *request)
+/* With no memory for a set's value, the old one still has to go. */
+static void refuse(struct zone_key *key, struct pool_request *parent, enum write_kind kind)
 {
-    struct zone_key key = {zones->router, listener, request->key};
-    enum write_kind kind = zone_write_kind_of(request);
-    if (kind == WRITE_NONE && !is_queued(zones, caller, listener, request->key)) {
-        zone_read_start(&zones->reads, &key, caller, parent, request, NULL);
+    const struct config_pool *first = zone_key_pool(key);
+    for (unsigned i = 0; kind == WRITE_SET && i < config_zone_span(first); i++)
+        zone_key_mark(key, zone_key_lineage(key, &first[i]));
+    zone_key_answer(key, parent, NULL);
+}
+
+size_t zones_send(struct zone_key *key, struct zone_caller *caller, struct pool_request *parent,
+                  const struct request *request)
+{
+    struct zones *zones = key->router->zones;
+    enum write_kind kind = request->verb->id == VERB_GET ? WRITE_NONE : zone_write_kind_of(request);
+    if (kind == WRITE_NONE && !is_queued(key, caller)) {
+        zone_read_start(&zones->reads, key, caller, parent, request, NULL);
         return 0;
     }
-    struct zone_write *write = zone_write_new(&zones->router->loop->heap, kind, request);
-    /* With no memory for a value, the old one still has to go. */
-    if (!write && kind == WRITE_SET) {
-        const struct config_pool *first = zone_key_pool(&key);
-        for (unsigned i = 0; i < config_zone_span(first); i++)
-            zone_key_mark(&key, zone_key_lineage(&key, &first[i]));
-    }
+    struct zone_write *write = zone_write_new(&key->router->loop->heap, kind, request);
     if (!write) {
-        zone_key_answer(&key, parent, NULL);
+        refuse(key, parent, kind);
         return 0;
     }
     size_t held = parent->held = write->size;
     write->parent = parent;
     write->caller = caller;
     caller->queued++;
-    struct zone_queue *queue = obtain_queue(zones, listener, request->key);
+    struct zone_queue *queue = obtain_queue(key);
     if (kind != WRITE_NONE)
         zone_reads_await(caller, request->key, &queue->gate);
     list_append(&queue->waiting, &write->link);
@@ -209,42 +214,34 @@ size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
     return held;
 }
 
-static bool has_zones(const struct snapshot *snapshot, int pool, struct slice key)
+bool zones_are_needed(struct zone_key *key, const struct zone_caller *caller)
 {
+    const struct config_pool *pool = zone_key_pool(key);
+    return pool && (pool->zone || is_queued(key, caller));
+}
+
+bool zones_may_fetch(const struct zone_key *key, const struct request *request)
+{
+    if (request->verb->fetches_value || key->router->current->handover_count > 0)
+        return true;
+    enum write_kind kind = request->verb->id == VERB_SET ? WRITE_SET : zone_write_kind_of(request);
+    return kind == WRITE_TOUCH || kind == WRITE_UPDATE;
+}
+
+static bool had_zones(const struct zone_key *key)
+{
+    const struct server_map *map = &key->router->previous->map;
+    int pool = server_map_earlier_listener_pool(map, &key->router->current->map, key->listener);
     if (pool == CONFIG_NO_POOL)
-        pool = ring_set_route(snapshot->map.ring_set, key);
-    return pool >= 0 && snapshot->config->pools[pool].zone;
-}
-
-bool zones_are_needed(struct zones *zones, const struct zone_caller *caller, int listener,
-                      struct slice key)
-{
-    const struct snapshot *snapshot = zones->router->current;
-    int pool = server_map_listener_pool(&snapshot->map, listener);
-    return pool != SERVER_MAP_POOL_GONE &&
-           (has_zones(snapshot, pool, key) || is_queued(zones, caller, listener, key));
-}
-
-bool zones_may_fetch(const struct zones *zones, const struct request *request)
-{
-    enum write_kind kind = zone_write_kind_of(request);
-    return request->verb->fetches_value || kind == WRITE_TOUCH || kind == WRITE_UPDATE ||
-           zones->router->current->handover_count > 0;
+        pool = ring_set_route(map->ring_set, key->key);
+    return pool < 0 || map->config->pools[pool].zone;
 }
 
 /* Requests from before the pool had zones take no lock, so they have to finish first. */
-bool zones_admit(struct zones *zones, int listener, struct slice key, struct task *waiter)
+bool zones_admit(struct zone_key *key, struct task *waiter)
 {
-    struct router *router = zones->router;
-    const struct snapshot *previous = router->previous;
-    if (!router->group->awaits_standings &&
-        (!previous ||
-         !has_zones(router->current, server_map_listener_pool(&router->current->map, listener),
-                    key) ||
-         has_zones(
-             previous,
-             server_map_earlier_listener_pool(&previous->map, &router->current->map, listener),
-             key)))
+    struct router *router = key->router;
+    if (!router->group->awaits_standings && (!router->previous || had_zones(key)))
         return true;
     list_append(&router->waiters, &waiter->link);
     return false;

@@ -18,16 +18,15 @@ void zones_init(struct zones *zones, struct router *router);
 void zones_fini(struct zones *zones);
 
 /* Whether a request for the key has to come here. It does in a pool with zones, and behind the
- * caller's requests from when its pool had some. */
-bool zones_are_needed(struct zones *zones, const struct zone_caller *caller, int listener,
-                      struct slice key);
+ * caller's requests from when its pool had some. The key must have been routed. */
+bool zones_are_needed(struct zone_key *key, const struct zone_caller *caller);
 /* Whether a value may pass through the proxy for it. */
-bool zones_may_fetch(const struct zones *zones, const struct request *request);
+bool zones_may_fetch(const struct zone_key *key, const struct request *request);
 /* Whether it may be sent now. If not, `waiter` is run later. */
-bool zones_admit(struct zones *zones, int listener, struct slice key, struct task *waiter);
+bool zones_admit(struct zone_key *key, struct task *waiter);
 /* Finishes `parent`, perhaps before it returns. Returns what it has put in `parent->held`. */
-size_t zones_send(struct zones *zones, struct zone_caller *caller, int listener,
-                  struct pool_request *parent, const struct request *request);
+size_t zones_send(struct zone_key *key, struct zone_caller *caller, struct pool_request *parent,
+                  const struct request *request);
 
 /* Gives the key of `report` to each zone that lacks it or is not complete, and deletes a copy that
  * no better zone has. `report` gets REPLY_OK, REPLY_NOT_STORED if a zone has refused the item, or

@@ -4,6 +4,7 @@
 #include <err.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
@@ -15,10 +16,11 @@
 #include "tool.h"
 
 #define USAGE                                                                                      \
-    "usage: load [-c FACTOR] [-k FACTOR] WORKLOAD PORT MILLISECONDS PID [tls]\n"                   \
+    "usage: load [-c FACTOR] [-k FACTOR] [-r | -w] WORKLOAD PORT MILLISECONDS PID [tls]\n"         \
     "       load --list\n"                                                                         \
     "Loads 127.0.0.1:PORT, checks every reply, and measures the CPU time of process PID.\n"        \
-    "-c multiplies the workload's connections, and -k the keys in each of its gets.\n"
+    "-c multiplies the workload's connections, and -k the keys in each of its gets.\n"             \
+    "-r sends only gets, and -w only sets.\n"
 
 #define FACTOR_MAX 100
 #define FILL_DEPTH 16
@@ -172,9 +174,14 @@ static struct options parse_options(int argc, char **argv)
 {
     unsigned connections_factor = 1;
     unsigned keys_factor = 1;
-    for (int option = 0; (option = getopt(argc, argv, "c:k:")) != -1;) {
+    unsigned requests_per_set = 0;
+    for (int option = 0; (option = getopt(argc, argv, "c:k:rw")) != -1;) {
         if (option == '?')
             refuse_usage();
+        if (option == 'r' || option == 'w') {
+            requests_per_set = option == 'r' ? UINT_MAX : 1;
+            continue;
+        }
         unsigned *factor = option == 'c' ? &connections_factor : &keys_factor;
         *factor = (unsigned)tool_number("FACTOR", optarg, FACTOR_MAX);
     }
@@ -194,6 +201,8 @@ static struct options parse_options(int argc, char **argv)
     };
     options.workload.connections *= connections_factor;
     options.workload.keys_per_get *= keys_factor;
+    if (requests_per_set != 0)
+        options.workload.requests_per_set = requests_per_set;
     /* This clock adds up user and system time, over all the threads of the process. */
     pid_t pid = (pid_t)tool_number("PID", words[3], INT32_MAX);
     errno = clock_getcpuclockid(pid, &options.cpu_clock);

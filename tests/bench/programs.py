@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from processes import LOOPBACK, Service, reserved_port, serving
+from processes import LOOPBACK, BenchError, Service, reserved_port, serving
 
 MCRING = "mcring"
 BASELINE = "baseline"
 HANDOVER = "handover"
 TLS = "tls"
+ZONES = "zones"
 TWEMPROXY = "twemproxy"
 MEMCACHED_PROXY = "memcached-proxy"
 PEERS = (TWEMPROXY, MEMCACHED_PROXY)
@@ -78,6 +79,24 @@ def add_last_server(mcring: Service, site: Site, sweep_after: str) -> None:
     mcring_arguments(site, ["handover: 24h", f"sweep_after: {sweep_after}"])
     os.kill(mcring.pid, signal.SIGHUP)
     mcring.wait_for_log("keys are handed over")
+
+
+def with_two_zones(site: Site) -> list[str]:
+    """Each has half of the servers, and the proxy runs in the first."""
+    servers = [f"{LOOPBACK}:{port}" for port in site.server_ports]
+    half = len(servers) // 2
+    lines = [
+        f"listen: {LOOPBACK}:{site.port}",
+        "threads: 1",
+        "control: control.sock",
+        "zone: a",
+        "pools:",
+        "  main:",
+        "    zones:",
+        f"      a: {{servers: {servers[:half]}}}",
+        f"      b: {{servers: {servers[half:]}}}",
+    ]
+    return ["-c", site.write("mcring.yml", lines)]
 
 
 def twemproxy_arguments(site: Site) -> list[str]:
@@ -158,8 +177,13 @@ def prepared_site(servers: list[Service]) -> Iterator[Site]:
 @contextlib.contextmanager
 def running_proxy(proxy: Proxy, servers: list[Service], core: int) -> Iterator[Service]:
     with prepared_site(servers) as site:
-        command = [proxy.program, *ARGUMENTS[proxy.name](site)]
-        with serving(proxy.name, command, site.port, core) as service:
+        arguments = (with_two_zones if proxy.name == ZONES else ARGUMENTS[proxy.name])(site)
+        with serving(proxy.name, [proxy.program, *arguments], site.port, core) as service:
+            if proxy.name == ZONES:
+                service.wait_for_log("ready: ")
+                wait = [proxy.program, "wait", "--timeout=60s", *arguments]
+                if subprocess.run(wait, stdout=subprocess.DEVNULL).returncode != 0:
+                    raise BenchError("the zones did not become readable")
             if proxy.name == HANDOVER:
                 add_last_server(service, site, sweep_after="off")
             yield service

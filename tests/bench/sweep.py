@@ -67,9 +67,9 @@ def item(number: int) -> tuple[bytes, bytes]:
     return b"key:%016d" % number, b"%0*d" % (VALUE_SIZE, number)
 
 
-def fill(mcring: Proxy, rig: Rig, keys: int) -> None:
+def fill(mcring: Proxy, rig: Rig, servers: list[Service], keys: int) -> None:
     """Through a proxy of its own, so that this is no part of the peak that is measured."""
-    with running_proxy(mcring, rig.servers[:-1], rig.proxy_core) as proxy, connect(proxy) as client:
+    with running_proxy(mcring, servers, rig.proxy_core) as proxy, connect(proxy) as client:
         for first in range(0, keys, FILL_DEPTH):
             numbers = range(first, min(first + FILL_DEPTH, keys))
             client.send(b"".join(storage(*item(number)) for number in numbers))
@@ -110,7 +110,7 @@ def count_items(server: Service) -> int:
 
 
 def measure(mcring: Proxy, rig: Rig, keys: int, rate: int, seconds: float) -> Result:
-    fill(mcring, rig, keys)
+    fill(mcring, rig, rig.servers[:-1], keys)
     with prepared_site(rig.servers) as site:
         command = [mcring.program, *without_last_server(site)]
         with serving(MCRING, command, site.port, rig.proxy_core) as proxy, connect(proxy) as client:

@@ -301,6 +301,17 @@ def test_sweep_runs_at_two_sizes_and_loses_no_key(binary):
         assert lost == misses == "0"
 
 
+@pytest.mark.needs("dump", "delete_by_cas")
+def test_zones_are_compared_with_a_plain_pool_and_refilled(binary, load):
+    options = ["--workloads=pipeline", "--rounds=1", "--seconds=0.01", "--keys=500"]
+    script = RUN.with_name("zones.py")
+    result = run(sys.executable, script, "--mcring", binary, "--load", load, *options)
+
+    assert result.returncode == 0, result.stderr
+    assert [line.split()[1] for line in result.stdout.splitlines()[1:3]] == ["hits", "sets"]
+    assert "refill: 500 of 500 keys" in result.stdout and "with 0 misses" in result.stdout
+
+
 def test_fleet_plays_each_variant_of_a_scenario(binary):
     options = ["--scenarios=crash", "--proxies=1", "--scale=0.02"]
     result = run(sys.executable, RUN.with_name("fleet.py"), "--mcring", binary, *options)

@@ -36,7 +36,7 @@ def test_three_increments_are_exact():
 
 @pytest.mark.parametrize(
     "start, fault",
-    [("LF", "die"), ("F", "die"), ("L", "die"), ("LF", "evict-F"), ("LF", "evict-old")],
+    [("LF", "die"), ("F", "die"), ("L", "die"), ("LF", "evict-F")],
 )
 def test_acknowledged_increments_survive_a_fault(start, fault):
     assert not findings("incr incr", start, fault)
@@ -62,7 +62,6 @@ NEEDS = {
     "recheck": (("delete incr", "F"), "undone"),
     "resync": (("cdelete refill", "L"), "undone"),
     "quiet": (("lock lock", "F"), "holders"),
-    "trust": (("lock lock", "LF", "evict-old"), "holders"),
     "one-way": (("set set", "LF", "evict-L"), "undone"),
 }
 
@@ -85,6 +84,7 @@ WINDOWS = {
     "a late copy is restored, which undoes a delete": ("delete add incr", "LF", "", "undone"),
     "L dies before a late copy is taken back": ("delete incr", "LF", "die", "undone"),
     "L evicts a new value, and F's is deleted too": ("set", "LF", "evict-L", "lost"),
+    "L evicts a lock just after it was seen": ("lock lock", "LF", "evict-old", "holders"),
     "L evicts a new lock before it is copied": ("lock lock", "none", "evict-L", "holders"),
     "L evicts an increment before it is copied": (
         "incr incr", "LF", "evict-L", "duplicate inexact lost stale"

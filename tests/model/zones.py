@@ -41,7 +41,6 @@ RULES = {  # --without leaves any of these out
     "recheck": "a restore is taken back if F has changed meanwhile",
     "resync": "whoever removes L's item by a conditional delete, or takes a restore back, syncs",
     "quiet": "a refused command copies nothing, unless it cleared F or restored L",
-    "trust": "if the look found L's item, an add is refused, and an incr that misses starts again",
     "one-way": "a sync never restores",
 }
 OPERATIONS = ("set", "delete", "add", "incr", "cas", "cdelete", "refill")
@@ -106,15 +105,11 @@ class Proxy:
             if result := (yield from self.command("F", command)):
                 yield "ack", result.value
             return
-        if seen and command in ("add", "lock") and self.keeps("trust"):
-            return
         removes = command in ("cdelete", "release")
         if removes and self.keeps("clear"):
             yield from self.call("F", "delete")
             self.last_f = None
         result = yield from self.command("L", command)
-        if seen and command == "incr" and not result and self.keeps("trust"):
-            return (yield from self.conditional(command))
         if not (result or removes or self.restored) and self.keeps("quiet"):
             return
         added = yield from self.copy(unless=seen if self.last_f else False)

@@ -138,6 +138,8 @@ static void find_own_zone(struct config *config, const struct node *root, struct
         struct config_pool *pool = &config->pools[i];
         pool->is_own_zone = pool->zone && strcasecmp(pool->zone, config->zone) == 0;
         is_known |= pool->is_own_zone;
+        if (pool->is_own_zone)
+            config->pools[i - pool->zone_index].own_zone = pool->zone_index;
         if (pool->zone && name_index_add(&offered, pool->zone, i) == i)
             hint_offer(&hint, pool->zone);
     }
