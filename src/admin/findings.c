@@ -3,15 +3,10 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "admin/remarks.h"
 #include "admin/status.h"
 #include "base/alloc.h"
 #include "config/config.h"
-
-/* The lists that a sentence goes to. */
-enum {
-    PROBLEM = 1,
-    UNFINISHED = 2,
-};
 
 static void append(struct sentences *sentences, const char *text)
 {
@@ -19,8 +14,7 @@ static void append(struct sentences *sentences, const char *text)
     sentences->all[sentences->count++] = must(strdup(text));
 }
 
-__attribute__((format(printf, 3, 4))) static void say(struct findings *findings, unsigned lists,
-                                                      const char *format, ...)
+void findings_add(struct findings *findings, unsigned lists, const char *format, ...)
 {
     va_list values;
     va_start(values, format);
@@ -36,11 +30,13 @@ __attribute__((format(printf, 3, 4))) static void say(struct findings *findings,
 static void judge_proxy(struct findings *findings, const struct status *status)
 {
     if (!status->workers_are_turning)
-        say(findings, PROBLEM | UNFINISHED, "a worker thread has stalled, so its clients wait");
+        findings_add(findings, PROBLEM | UNFINISHED,
+                     "a worker thread has stalled, so its clients wait");
     if (status->history->is_draining)
-        say(findings, PROBLEM | UNFINISHED, "the proxy is stopping");
+        findings_add(findings, PROBLEM | UNFINISHED, "the proxy is stopping");
     if (!status->is_settled)
-        say(findings, UNFINISHED, "requests from before the latest change are still in flight");
+        findings_add(findings, UNFINISHED,
+                     "requests from before the latest change are still in flight");
 }
 
 static void judge_file(struct findings *findings, const struct status *status)
@@ -53,96 +49,120 @@ static void judge_file(struct findings *findings, const struct status *status)
     };
     const char *errors = status->history->last_reload_text;
     if (status->history->last_reload_failed)
-        say(findings, PROBLEM, "the last reload failed: %.*s", (int)strcspn(errors, "\n"), errors);
+        findings_add(findings, PROBLEM, "the last reload failed: %.*s", (int)strcspn(errors, "\n"),
+                     errors);
     enum file_state state = status->source->check_file(status->source->context);
     if (state != FILE_APPLIED)
-        say(findings, UNFINISHED, "%s", texts[state]);
+        findings_add(findings, UNFINISHED, "%s", texts[state]);
     findings->is_file_rejected = state == FILE_REJECTED;
 }
 
-/* In these, `who` names the server and its pool. */
-
-static void judge_health(struct findings *findings, const struct status *status,
-                         const struct status_server *server, const char *who)
+static void judge_health(struct remarks *remarks, const struct status *status,
+                         const struct status_server *server)
 {
     const unsigned both = PROBLEM | UNFINISHED;
     if (server->state == SERVER_LEAVING)
-        say(findings, both, "%s has left DNS, and keeps its place in case it returns", who);
+        remarks_add(remarks, both, "has left DNS, and keeps its place in case it returns");
     else if (server->state == SERVER_UNRESOLVED)
-        say(findings, both, "%s is unresolved: its name gives no usable address", who);
+        remarks_add(remarks, both, "is unresolved: its name gives no usable address");
     else if (server->is_returning)
-        say(findings, both, "%s answers again, but has not been put back in service yet", who);
+        remarks_add(remarks, both, "answers again, but has not been put back in service yet");
     else if (server->state == SERVER_OUT)
-        say(findings, both, "%s is out: %s", who, server->problem ? server->problem : "no answer");
+        remarks_add(remarks, both, "is out: %s", server->problem ? server->problem : "no answer");
     else if (server->state == SERVER_FAILING)
-        say(findings, both, "%s is failing: a request to it has failed", who);
+        remarks_add(remarks, both, "is failing: a request to it has failed");
     else if (server->probed_at == 0 || server->probed_at < status->asked_at)
-        say(findings, UNFINISHED, "%s has yet to answer a new probe", who);
+        remarks_add(remarks, UNFINISHED, "has yet to answer a new probe");
 }
 
-static void judge_journal(struct findings *findings, const struct status_server *server,
-                          const char *who)
+static void judge_journal(struct remarks *remarks, const struct status_server *server)
 {
-    if (server->journal.needs_purge)
-        say(findings, PROBLEM | UNFINISHED, "%s has to be purged of keys that may be stale%s", who,
-            server->dialect.version[0] && !dialect_has(&server->dialect, CAN_LIST)
-                ? ", but cannot list its keys"
-                : "");
+    bool is_zoned = remarks->pool->zone != NULL;
+    bool cannot_list = server->dialect.version[0] && !dialect_has(&server->dialect, CAN_LIST);
+    const char *remedy = is_zoned && remarks->pool->zone_count > 1
+                             ? "restart it, and the other zones will refill it"
+                             : "restart it when you can spare its items";
+    if (server->journal.needs_purge && cannot_list)
+        remarks_add(remarks, PROBLEM | UNFINISHED,
+                    "has to be purged of keys that may be stale, but cannot list its keys; %s",
+                    remedy);
+    else if (server->journal.needs_purge)
+        remarks_add(remarks, PROBLEM | UNFINISHED, "has to be purged of keys that may be stale");
     if (server->journal.stale > 0)
-        say(findings, UNFINISHED, "%s has stale keys to delete (%zu left)", who,
-            server->journal.stale);
+        *remarks_add(remarks, UNFINISHED, "has stale keys to %s",
+                     is_zoned ? "be copied again or deleted" : "delete") =
+            (struct figure){FIGURE_KEYS_LEFT, server->journal.stale};
 }
 
-static void judge_member(struct findings *findings, const struct status *status,
-                         const struct status_member *member, const char *who)
+static void judge_member(struct remarks *remarks, const struct status *status,
+                         const struct status_member *member)
 {
-    struct fill_mark mark = member->mark;
-    unsigned percent = (unsigned)(mark.progress * 100 / FILL_PROGRESS_MAX);
-    if (member->why_unread && mark.state == FILL_FILLING)
-        say(findings, PROBLEM | UNFINISHED, "%s is not read while it is being refilled (%u%%)", who,
-            percent);
+    const unsigned both = PROBLEM | UNFINISHED;
+    struct figure done = {FIGURE_PERCENT_DONE, (uint64_t)(100 * member->progress)};
+    struct figure delay = {member->rollout_left > 0 ? FIGURE_SECONDS_LEFT : FIGURE_NONE,
+                           member->rollout_left};
+    if (member->why_unread && member->refill == REFILL_RUNNING)
+        *remarks_add(remarks, both, "is not read: %s", member->why_unread) = done;
     else if (member->why_unread)
-        say(findings, PROBLEM | UNFINISHED, "%s is not read: %s", who, member->why_unread);
-    else if (mark.state == FILL_TOPPING || mark.state == FILL_DUE)
-        say(findings, PROBLEM | UNFINISHED, "%s is being refilled with a lost server's keys (%u%%)",
-            who, percent);
+        *remarks_add(remarks, both, "is not read: %s", member->why_unread) = delay;
+    else if (member->refill == REFILL_RUNNING)
+        *remarks_add(remarks, both, "is read, and is being refilled with keys that it lacks") =
+            done;
+    else if (member->refill == REFILL_WAITING)
+        remarks_add(remarks, both, "is read, and waits to be refilled with keys that it lacks");
     else if (member->is_busy || member->read_at < status->asked_at)
-        say(findings, UNFINISHED, "%s has yet to answer a new probe", who);
-    else if (mark.state == FILL_GAP)
-        say(findings, PROBLEM,
-            "%s lacks some keys, as its refill could not list every server of another zone", who);
+        remarks_add(remarks, UNFINISHED, "has yet to answer a new probe");
+    else if (member->has_gap)
+        remarks_add(remarks, PROBLEM,
+                    "lacks some keys, as its refill could not list every server of another zone");
+}
+
+/* A server is said to be unread only where nothing else about it implies that. */
+static void judge_servers(struct findings *findings, const struct status *status,
+                          const struct status_pool *pool)
+{
+    struct remarks remarks = {.pool = pool->config};
+    for (size_t i = 0; i < pool->server_count; i++) {
+        const struct status_server *server = &pool->servers[i];
+        size_t said = remarks.count;
+        remarks.address = server->config->address.text;
+        judge_health(&remarks, status, server);
+        if (pool->config->zone && remarks.count == said && !server->journal.needs_purge)
+            judge_member(&remarks, status, &server->member);
+        if (!server->is_repeat)
+            judge_journal(&remarks, server);
+    }
+    remarks_finish(&remarks, findings);
+}
+
+static void judge_copies(struct findings *findings, const struct status_pool *pool)
+{
+    const char *name = pool->config->name;
+    if (pool->copies.none > 0)
+        findings_add(findings, PROBLEM, "pool %s: %.3g%% of the keys have no complete copy", name,
+                     100 * pool->copies.none);
+    if (pool->copies.single > 0)
+        findings_add(findings, PROBLEM, "pool %s: %.3g%% of the keys have only one readable copy",
+                     name, 100 * pool->copies.single);
 }
 
 static void judge_pool(struct findings *findings, const struct status *status,
                        const struct status_pool *pool)
 {
     const char *name = pool->config->title;
+    if (pool->config->zone_count > 1)
+        judge_copies(findings, pool);
     if (pool->server_count == 0)
-        say(findings, PROBLEM | UNFINISHED, "pool %s has no servers: none is discovered", name);
-    for (size_t i = 0; i < pool->server_count; i++) {
-        const struct status_server *server = &pool->servers[i];
-        char *who = must_format("pool %s: server %s", name, server->config->address.text);
-        size_t said = findings->unfinished.count;
-        judge_health(findings, status, server, who);
-        if (pool->config->zone && findings->unfinished.count == said)
-            judge_member(findings, status, &server->member, who);
-        if (!server->is_repeat)
-            judge_journal(findings, server, who);
-        free(who);
-    }
-    if (pool->config->zone_count > 1 && pool->copies.none > 0)
-        say(findings, PROBLEM, "pool %s: %.1f%% of the keys have no complete copy",
-            pool->config->name, 100 * pool->copies.none);
-    if (pool->config->zone_count > 1 && pool->copies.single > 0)
-        say(findings, PROBLEM, "pool %s: %.0f%% of the keys have only one readable copy",
-            pool->config->name, 100 * pool->copies.single);
+        findings_add(findings, PROBLEM | UNFINISHED, "pool %s has no servers: none is discovered",
+                     name);
+    judge_servers(findings, status, pool);
     const char *phase = handover_phase_names[pool->phase];
     if (pool->phase_left > 0)
-        say(findings, UNFINISHED,
-            "pool %s: a handover is in the phase `%s` (at most %" PRIu64 "s more)", name, phase,
-            pool->phase_left);
+        findings_add(findings, UNFINISHED,
+                     "pool %s: a handover is in the phase `%s` (at most %" PRIu64 "s more)", name,
+                     phase, pool->phase_left);
     else if (pool->phase != HANDOVER_IGNORED)
-        say(findings, UNFINISHED, "pool %s: a handover is in the phase `%s`", name, phase);
+        findings_add(findings, UNFINISHED, "pool %s: a handover is in the phase `%s`", name, phase);
 }
 
 static void judge_sweep(struct findings *findings, const struct status_handover *handover)
@@ -154,20 +174,25 @@ static void judge_sweep(struct findings *findings, const struct status_handover 
     };
     uint64_t found = 0;
     uint64_t done = 0;
+    struct remarks remarks = {0};
     for (size_t i = 0; i < handover->owner_count; i++) {
         const struct status_owner *owner = &handover->owners[i];
-        const char *address = owner->config->address.text;
+        remarks.pool = owner->pool;
+        remarks.address = owner->config->address.text;
         found += owner->sweep.found;
         done += owner->sweep.done;
         if (obstacles[owner->sweep.state])
-            say(findings, PROBLEM | UNFINISHED, "pool %s: server %s cannot be swept: %s",
-                owner->pool, address, obstacles[owner->sweep.state]);
+            remarks_add(&remarks, PROBLEM | UNFINISHED, "cannot be swept: %s",
+                        obstacles[owner->sweep.state]);
+        else if (owner->is_draining)
+            remarks_add(&remarks, UNFINISHED, "is draining, and must keep running");
         else if (owner->is_removed)
-            say(findings, UNFINISHED, "pool %s: server %s is removed, but must keep running",
-                owner->pool, address);
+            remarks_add(&remarks, UNFINISHED, "is removed, but must keep running");
     }
+    remarks_finish(&remarks, findings);
     if (handover->owner_count > 0)
-        say(findings, UNFINISHED,
+        findings_add(
+            findings, UNFINISHED,
             "%zu server%s yet to be swept (%" PRIu64 " keys found so far, %" PRIu64 " done)",
             handover->owner_count, handover->owner_count == 1 ? " has" : "s have", found, done);
 }

@@ -20,6 +20,14 @@ struct findings {
     bool is_file_rejected; /* so waiting will not help */
 };
 
+/* The lists that a sentence goes to. */
+enum {
+    PROBLEM = 1,
+    UNFINISHED = 2,
+};
+
 /* Reads the configuration file. */
 void findings_init(struct findings *findings, const struct status *status);
 void findings_fini(struct findings *findings);
+void findings_add(struct findings *findings, unsigned lists, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));

@@ -102,11 +102,22 @@ static void of_config(struct series series)
         write_of(series, series.status->config);
 }
 
+/* The subject is the zone that speaks for the pool's handover. Every zone has the pool's stats. */
 static void of_pools(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++) {
         const struct status_pool *pool = &series.status->pools[i];
-        write_of(labelled(series, "pool", pool->config->name), pool);
+        if (pool->config->zone_index == 0)
+            write_of(labelled(series, "pool", pool->config->name), status_handover_hindmost(pool));
+    }
+}
+
+static void of_zoned_pools(struct series series)
+{
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        if (pool->config->zone && pool->config->zone_index == 0)
+            write_of(labelled(series, "pool", pool->config->name), pool);
     }
 }
 
@@ -114,34 +125,71 @@ static void of_pools_and_none(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++) {
         const struct status_pool *pool = &series.status->pools[i];
-        write_of(labelled(series, "pool", pool->config->name), &pool->stats);
+        if (pool->config->zone_index == 0)
+            write_of(labelled(series, "pool", pool->config->name), &pool->stats);
     }
     write_of(series, &series.status->counters.poolless);
 }
 
-/* A memcached that is listed twice has one set of counts, which a sum must not take twice. */
-static void write_of_servers(struct series series, bool shows_repeats)
+static struct series in_zone(struct series series, const struct config_pool *pool)
+{
+    return labelled(labelled(series, "pool", pool->name), "zone", pool->zone);
+}
+
+static struct series at_entry(struct series series, const struct config_pool *pool,
+                              const struct config_server *server)
+{
+    return labelled(labelled(in_zone(series, pool), "server", server->address.text), "name",
+                    server->name);
+}
+
+static void of_zones(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++) {
-        const struct status_pool *pool = &series.status->pools[i];
-        struct series in_pool = labelled(series, "pool", pool->config->name);
-        for (size_t j = 0; j < pool->server_count; j++) {
-            const struct status_server *server = &pool->servers[j];
-            struct series at = labelled(in_pool, "server", server->config->address.text);
-            if (shows_repeats || !server->is_repeat)
-                write_of(labelled(at, "name", server->config->name), server);
-        }
+        const struct config_pool *pool = series.status->pools[i].config;
+        if (pool->zone)
+            write_of(in_zone(series, pool), pool);
+    }
+}
+
+/* A memcached that is listed twice has one set of counts, which a sum must not take twice. */
+static void write_of_servers(struct series series, const struct status_pool *pool,
+                             bool shows_repeats)
+{
+    for (size_t i = 0; i < pool->server_count; i++) {
+        const struct status_server *server = &pool->servers[i];
+        if (shows_repeats || !server->is_repeat)
+            write_of(at_entry(series, pool->config, server->config), server);
     }
 }
 
 static void of_servers(struct series series)
 {
-    write_of_servers(series, false);
+    for (size_t i = 0; i < series.status->pool_count; i++)
+        write_of_servers(series, &series.status->pools[i], false);
 }
 
 static void of_entries(struct series series)
 {
-    write_of_servers(series, true);
+    for (size_t i = 0; i < series.status->pool_count; i++)
+        write_of_servers(series, &series.status->pools[i], true);
+}
+
+static void of_members(struct series series)
+{
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        if (series.status->pools[i].config->zone)
+            write_of_servers(series, &series.status->pools[i], true);
+    }
+}
+
+static void of_drained(struct series series)
+{
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        for (size_t j = 0; j < pool->config->drained_count; j++)
+            write_of(at_entry(series, pool->config, pool->drained[j].config), &pool->drained[j]);
+    }
 }
 
 /* One name can have stood for several addresses. */
@@ -155,7 +203,7 @@ static void of_owners(struct series series)
     const struct status_handover *handover = &series.status->handover;
     for (size_t i = 0; i < handover->owner_count; i++) {
         const struct status_owner *owner = &handover->owners[i];
-        struct series in_pool = labelled(series, "pool", owner->pool);
+        struct series in_pool = in_zone(series, owner->pool);
         write_of(at_address(in_pool, owner->config->address.text, owner->resolved), owner);
     }
 }
@@ -189,6 +237,12 @@ FIELD_WRITER(as_size, size_t)
 FIELD_WRITER(as_time, time_t)
 FIELD_WRITER(as_uint64, uint64_t)
 FIELD_WRITER(as_counter, counter)
+
+static void as_ratio(struct series series)
+{
+    put_name(&series, "");
+    fprintf(series.out, "%.6g\n", *(const double *)series.field);
+}
 
 static void as_negation(struct series series)
 {
@@ -256,6 +310,10 @@ static void as_version(struct series series)
 #define ENTRY(field) of_entries, offsetof(struct status_server, field)
 #define SERVER(field) of_servers, offsetof(struct status_server, field)
 #define OWNER(field) of_owners, offsetof(struct status_owner, field)
+#define ZONED_POOL(field) of_zoned_pools, offsetof(struct status_pool, field)
+#define ZONE(field) of_zones, offsetof(struct config_pool, field)
+#define MEMBER(field) of_members, offsetof(struct status_server, member.field)
+#define DRAINED(field) of_drained, offsetof(struct status_drained, field)
 #define BY(label, names) label, names, COUNT_OF(names)
 
 static const struct metric metrics[] = {
@@ -272,7 +330,7 @@ static const struct metric metrics[] = {
      ENTRY(state), as_state, BY("state", server_state_names)},
     {"server_outages_total", "counter", "Times that the server has gone out.",
      SERVER(outages), .write = as_uint64},
-    {"server_stale_keys", "gauge", "Keys that wait to be deleted on the server.",
+    {"server_stale_keys", "gauge", "Keys that wait to be deleted or copied again on the server.",
      SERVER(journal.stale), .write = as_size},
     {"server_guest_keys", "gauge", "Keys that were written to the server as a stand-in.",
      SERVER(journal.guests), .write = as_size},
@@ -311,6 +369,33 @@ static const struct metric metrics[] = {
      OWNER(sweep.done), .write = as_uint64},
     {"removed_server_needed", "gauge", "1 until a removed server can be switched off, and then 0.",
      of_removed, .write = as_bool},
+    {"drained_server_needed", "gauge", "1 until a drained server can be switched off, and then 0.",
+     DRAINED(is_needed), .write = as_bool},
+
+    {"zone_own", "gauge", "1 for the zone that the proxy runs in, and 0 for each other.",
+     ZONE(is_own_zone), .write = as_bool},
+    {"single_copy_ratio", "gauge", "The share of the keys that have only one readable copy.",
+     ZONED_POOL(copies.single), .write = as_ratio},
+    {"no_copy_ratio", "gauge", "The share of the keys that have no readable copy.",
+     ZONED_POOL(copies.none), .write = as_ratio},
+    {"other_zone_reads_total", "counter", "Reads that were sent to another zone, by the reason.",
+     ZONED_POOL(stats.detours), as_counters, BY("reason", detour_names)},
+    {"zone_refusals_total", "counter", "Values that one zone took and another refused.",
+     ZONED_POOL(stats.refusals), .write = as_counter},
+    {"server_readable", "gauge", "1 while a server of a zone is in service and has caught up.",
+     MEMBER(is_readable), .write = as_bool},
+    {"server_refill_ratio", "gauge", "How far the server's refill has come, or 1 if it needs none.",
+     MEMBER(progress), .write = as_ratio},
+    {"server_refill_gap", "gauge", "1 while the server lacks keys that its refill could not list.",
+     MEMBER(has_gap), .write = as_bool},
+    {"refills_total", "counter", "Servers that this proxy has refilled.",
+     PROCESS(refills.refills), .write = as_uint64},
+    {"refill_gaps_total", "counter", "Those of them for which it could not list every source.",
+     PROCESS(refills.gaps), .write = as_uint64},
+    {"refill_keys_total", "counter", "Keys that this proxy's refills have copied.",
+     PROCESS(refills.keys), .write = as_uint64},
+    {"refill_keys_without_room_total", "counter", "Keys that they left out for lack of room.",
+     PROCESS(refills.keys_without_room), .write = as_uint64},
 
     {"clients", "gauge", "Clients that are connected.",
      PROCESS(clients), .write = as_size},

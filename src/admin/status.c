@@ -101,14 +101,17 @@ struct status *status_new(const struct workers *workers, const struct snapshot *
         gather_pool(&status->pools[i], snapshot, i, workers_router_count(workers), seen);
     free(seen);
     status_handover_gather(status, snapshot, manager);
+    status_drained_gather(status);
     status_zones_gather(status, snapshot, roster);
     return status;
 }
 
 void status_free(struct status *status)
 {
-    for (size_t i = 0; i < status->pool_count; i++)
+    for (size_t i = 0; i < status->pool_count; i++) {
         free(status->pools[i].servers);
+        free(status->pools[i].drained);
+    }
     free(status->pools);
     free(status->handover.owners);
     free(status);

@@ -6,6 +6,7 @@
 #include <stddef.h>
 #include <time.h>
 
+#include "admin/status_drained.h"
 #include "admin/status_handover.h"
 #include "admin/status_zones.h"
 #include "client/counters.h"
@@ -89,10 +90,11 @@ struct status_pool {
     struct pool_stats stats;
     struct status_server *servers;
     size_t server_count;
-    struct status_copies copies; /* in a pool's first zone */
-    enum handover_phase phase;   /* of its latest change */
-    uint64_t phase_left;         /* in seconds; 0 if the phase has no set end */
-    uint64_t handover_left;      /* the seconds for which keys are still looked for */
+    struct status_drained *drained; /* as many as `config` has */
+    struct status_copies copies;    /* in a pool's first zone */
+    enum handover_phase phase;      /* of its latest change */
+    uint64_t phase_left;            /* in seconds; 0 if the phase has no set end */
+    uint64_t handover_left;         /* the seconds for which keys are still looked for */
 };
 
 struct status {

@@ -33,6 +33,19 @@ static void gather_phase(struct status_pool *pool, const struct snapshot *snapsh
     }
 }
 
+const struct status_pool *status_handover_hindmost(const struct status_pool *first)
+{
+    const struct status_pool *hindmost = first;
+    for (const struct status_pool *zone = first; zone < first + first->config->zone_count; zone++) {
+        if (zone->phase == HANDOVER_IGNORED)
+            continue;
+        if (hindmost->phase == HANDOVER_IGNORED || zone->phase < hindmost->phase ||
+            (zone->phase == hindmost->phase && zone->handover_left > hindmost->handover_left))
+            hindmost = zone;
+    }
+    return hindmost;
+}
+
 static void add_owner(struct status_handover *status, const struct snapshot *snapshot,
                       const struct sweep *sweep, const struct handover *handover,
                       struct location at)
@@ -42,7 +55,7 @@ static void add_owner(struct status_handover *status, const struct snapshot *sna
     const struct config_pool *pool = &handover->map.config->pools[at.pool];
     struct status_owner *owner = &status->owners[status->owner_count++];
     *owner = (struct status_owner){
-        .pool = pool->name,
+        .pool = pool,
         .config = &pool->servers[at.server],
         .resolved = endpoint->server->name,
         .is_removed = endpoint->is_removed,

@@ -3,23 +3,71 @@
 #include <sys/param.h>
 
 #include "admin/status.h"
+#include "base/clock.h"
 #include "refill/roster.h"
 #include "route/snapshot.h"
 #include "server/server.h"
 
 #define SAMPLE_KEYS 4000
 
-static void gather_member(struct status_server *server, const struct member *member)
+const char *const refill_stage_names[REFILL_STAGE_COUNT] = {
+    [REFILL_NONE] = "none",
+    [REFILL_WAITING] = "waiting",
+    [REFILL_RUNNING] = "running",
+};
+
+static const char *explain(const struct status_server *server, const struct member *member)
 {
-    bool is_complete =
-        member->standing == STANDING_COMPLETE && member->server->standing == STANDING_COMPLETE;
-    server->member = (struct status_member){
-        .is_readable = is_complete && server->state <= SERVER_FAILING,
-        .why_unread = is_complete ? NULL : member_explain(member),
-        .mark = member->mark,
-        .is_busy = member->is_adopted || member->needs_top_up,
-        .read_at = MIN(member->mark_read_at, member->notices_read_at),
-    };
+    if (server->state == SERVER_OUT)
+        return "it is out";
+    if (server->state == SERVER_LEAVING)
+        return "it has left DNS";
+    if (!member)
+        return "its name has not resolved";
+    if (member->standing != STANDING_COMPLETE)
+        return member_explain(member);
+    return member->server->standing == STANDING_COMPLETE ? NULL
+                                                         : "it has yet to catch up in another pool";
+}
+
+static void gather_refill(struct status_member *status, const struct member *member)
+{
+    struct fill_mark mark = member->mark;
+    if (fill_mark_is_claim(mark) && !member->server->is_out) {
+        status->refill = REFILL_RUNNING;
+        status->progress = (double)MIN(mark.progress, FILL_PROGRESS_MAX) / FILL_PROGRESS_MAX;
+    } else if (mark.state < FILL_GAP && !member->is_adopted && member->mark_read_at != 0) {
+        status->refill = REFILL_WAITING;
+        status->progress = 0;
+    }
+    status->has_gap = mark.state == FILL_GAP;
+}
+
+/* A server that has never had a mark takes writes for `rollout` before its refill may begin. */
+static void gather_rollout(struct status_server *server, const struct member *member,
+                           const struct config_pool *zone)
+{
+    int64_t left = member->created_at + zone->rollout - clock_now();
+    if (left <= 0 || member->has_had_mark || server->member.refill != REFILL_WAITING ||
+        member->standing != STANDING_INCOMPLETE || server->state > SERVER_FAILING)
+        return;
+    server->member.rollout_left = (uint64_t)((left + SECOND - 1) / SECOND);
+    server->member.why_unread = "it is new, and its refill waits for `rollout` to pass";
+}
+
+/* `member` is NULL for a server with no address. */
+static void gather_member(struct status_server *server, const struct member *member,
+                          const struct config_pool *zone)
+{
+    const char *why_unread = explain(server, member);
+    server->member =
+        (struct status_member){.is_readable = !why_unread, .why_unread = why_unread, .progress = 1};
+    if (!member)
+        return;
+    server->member.is_busy = member->is_adopted || member->needs_top_up;
+    server->member.read_at = MIN(member->mark_read_at, member->notices_read_at);
+    gather_refill(&server->member, member);
+    gather_rollout(server, member, zone);
 }
 
 static bool is_all_readable(const struct status_pool *zone)
@@ -56,12 +104,11 @@ void status_zones_gather(struct status *status, const struct snapshot *snapshot,
 {
     status->refills = refill_totals(roster_refill(roster));
     for (unsigned pool = 0; pool < status->pool_count; pool++) {
-        for (size_t i = 0; i < status->pools[pool].server_count; i++) {
-            const struct member *member =
-                roster_find(roster, pool, snapshot->map.endpoints[pool][i]);
-            if (member)
-                gather_member(&status->pools[pool].servers[i], member);
-        }
+        struct status_pool *zone = &status->pools[pool];
+        for (size_t i = 0; zone->config->zone && i < zone->server_count; i++)
+            gather_member(&zone->servers[i],
+                          roster_find(roster, pool, snapshot->map.endpoints[pool][i]),
+                          zone->config);
     }
     for (unsigned pool = 0; pool < status->pool_count; pool++) {
         const struct config_pool *config = status->pools[pool].config;

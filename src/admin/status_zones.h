@@ -1,20 +1,32 @@
 /* What the status says of pools with zones. The control thread only. */
 #pragma once
 
-#include "refill/fill_mark.h"
-#include "server/standing.h"
+#include <stdbool.h>
+#include <stdint.h>
 
 struct roster;
 struct snapshot;
 struct status;
 
-/* A server of a zone. It stays zeroed for one with no address. */
+enum refill_stage {
+    REFILL_NONE,
+    REFILL_WAITING,
+    REFILL_RUNNING,
+    REFILL_STAGE_COUNT,
+};
+
+extern const char *const refill_stage_names[REFILL_STAGE_COUNT];
+
+/* A server of a zone. */
 struct status_member {
     bool is_readable;
-    const char *why_unread; /* or NULL */
-    struct fill_mark mark;
-    bool is_busy;    /* its mark is about to change */
-    int64_t read_at; /* its mark and its notices are at least this fresh, by clock_now */
+    const char *why_unread; /* NULL if it is readable */
+    enum refill_stage refill;
+    double progress;       /* of that, from 0 to 1; and 1 if it needs none */
+    uint64_t rollout_left; /* the seconds for which its refill is held back, as it is new */
+    bool has_gap;          /* its last refill could not list every source */
+    bool is_busy;          /* its mark is about to change */
+    int64_t read_at;       /* its mark and its notices are at least this fresh, by clock_now */
 };
 
 /* Of a pool's keys, by a sample. */

@@ -310,16 +310,20 @@ const char *member_explain(const struct member *member)
 {
     if (member->standing == STANDING_STALE)
         return member->owes_forgetting ? "it has to be purged"
-                                       : "another proxy is purging it, or no longer has its zone";
+                                       : "another proxy has to purge it, or no longer has its "
+                                         "zone; if this lasts, run `mcring status` on the others";
     if (member->is_in_debt)
         return "it has missed writes of this proxy";
     if (member->mark.state == FILL_FILLING)
         return "it is being refilled";
     if (member->mark.state == FILL_NONE && member->refused_at != 0)
-        return "it is too full to be refilled";
+        return "it is too full to be refilled; give it more memory, or let it evict";
+    if (member->mark_read_at == 0)
+        return "it has yet to say whether it has its keys";
     if (member->mark.state == FILL_NONE)
         return "it waits for a refill";
-    return "it may have missed writes of another proxy";
+    return "it may have missed writes of another proxy; if this lasts, look for a proxy that "
+           "cannot reach it";
 }
 
 void member_hurry(struct member *member)

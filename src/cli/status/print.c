@@ -8,6 +8,8 @@
 
 /* With more servers than this in all, the healthy ones are only counted. */
 #define SERVERS_UNFOLDED_MAX 12
+/* And then a zone has at most this many rows in a table. */
+#define ZONE_ROWS_MAX 4
 
 /* These give "" and 0 for a member that is null or missing. */
 
@@ -20,6 +22,16 @@ static const char *text_of(const json_t *object, const char *member)
 static long long number_of(const json_t *object, const char *member)
 {
     return json_integer_value(json_object_get(object, member));
+}
+
+static bool flag_of(const json_t *object, const char *member)
+{
+    return json_is_true(json_object_get(object, member));
+}
+
+static double percent_of(const json_t *object, const char *member)
+{
+    return 100 * json_number_value(json_object_get(object, member));
 }
 
 static const char *plural(long long count)
@@ -66,7 +78,9 @@ static void print_proxy(const json_t *document)
 static bool is_healthy(const json_t *server)
 {
     return strcmp(text_of(server, "state"), "up") == 0 && number_of(server, "stale_keys") == 0 &&
-           !json_is_true(json_object_get(server, "purge_pending"));
+           !flag_of(server, "purge_pending") &&
+           !json_is_false(json_object_get(server, "readable")) &&
+           !json_is_object(json_object_get(server, "refill")) && !flag_of(server, "gap");
 }
 
 static void add_percentage(struct table *table, double part, double whole)
@@ -77,6 +91,18 @@ static void add_percentage(struct table *table, double part, double whole)
         table_add(table, "%s", "");
 }
 
+/* The cause of a `no` is among the problems. */
+static void add_readability(struct table *table, const json_t *server)
+{
+    const json_t *refill = json_object_get(server, "refill");
+    const char *unread = json_object_get(server, "readable") ? "no" : "";
+    table_add(table, "%s", flag_of(server, "readable") ? "yes" : unread);
+    if (strcmp(text_of(refill, "state"), "running") == 0)
+        table_add(table, "%d%%", (int)percent_of(refill, "progress"));
+    else
+        table_add(table, "%s", flag_of(server, "gap") ? "gap" : text_of(refill, "state"));
+}
+
 static void add_server(struct table *table, const json_t *server)
 {
     const json_t *share = json_object_get(server, "share");
@@ -84,6 +110,7 @@ static void add_server(struct table *table, const json_t *server)
     table_add(table, "%s", text_of(server, "address"));
     table_add(table, "%s", text_of(server, "name"));
     table_add(table, "%s", text_of(server, "state"));
+    add_readability(table, server);
     table_add(table, "%s", text_of(server, "version"));
     add_percentage(table, json_number_value(share), json_is_number(share));
     table_add(table, "%lld", number_of(server, "requests"));
@@ -92,27 +119,128 @@ static void add_server(struct table *table, const json_t *server)
     table_add(table, "%lld", number_of(server, "outages"));
 }
 
-static void print_pool(const char *name, const json_t *pool, bool folds)
+/* In these, `zone` is "" for a pool without zones. */
+
+static bool is_in(const json_t *server, const char *zone)
+{
+    return strcmp(text_of(server, "zone"), zone) == 0;
+}
+
+struct tally {
+    size_t count;
+    size_t up;
+    size_t readable;
+};
+
+static struct tally tally_of(const json_t *servers, const char *zone)
+{
+    struct tally tally = {0};
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        const json_t *server = json_array_get(servers, i);
+        if (!is_in(server, zone))
+            continue;
+        tally.count++;
+        tally.up += strcmp(text_of(server, "state"), "up") == 0;
+        tally.readable += flag_of(server, "readable");
+    }
+    return tally;
+}
+
+static void print_servers(const json_t *servers, const char *zone, bool folds)
+{
+    size_t rows = 0;
+    size_t healthy = 0;
+    size_t troubled = 0;
+    struct table table = {.columns = "llllllrrrrr"};
+    table_add_all(&table,
+                  (const char *const[]){"server", "name", "state", "read", "refill", "version",
+                                        "share", "requests", "hits", "errors", "outages", NULL});
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        const json_t *server = json_array_get(servers, i);
+        if (!is_in(server, zone))
+            continue;
+        if (folds && is_healthy(server)) {
+            healthy++;
+        } else if (folds && zone[0] && rows == ZONE_ROWS_MAX) {
+            troubled++;
+        } else {
+            add_server(&table, server);
+            rows++;
+        }
+    }
+    table_write(&table, stdout);
+    if (troubled > 0)
+        printf("  and %zu more in trouble\n", troubled);
+    if (healthy > 0 && rows > 0)
+        printf("  and %zu healthy server%s\n", healthy, plural((long long)healthy));
+}
+
+static void print_drained(const json_t *drained, const char *zone, bool folds)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < json_array_size(drained); i++) {
+        const json_t *server = json_array_get(drained, i);
+        if (!is_in(server, zone) || (++count > ZONE_ROWS_MAX && folds))
+            continue;
+        const char *state = text_of(server, "state");
+        const char *need =
+            strcmp(state, "draining") == 0 ? "must keep running" : "is in use elsewhere";
+        command_print("  %s is %s, and %s", text_of(server, "address"), state,
+                      flag_of(server, "can_switch_off") ? "can be switched off" : need);
+    }
+    if (folds && count > ZONE_ROWS_MAX)
+        printf("  and %zu more with `drain`\n", count - ZONE_ROWS_MAX);
+}
+
+static void print_zoned_pool(const char *name, const json_t *pool, bool folds)
 {
     const json_t *servers = json_object_get(pool, "servers");
-    size_t count = json_array_size(servers);
-    size_t up = 0;
-    size_t folded = 0;
-    struct table table = {.columns = "llllrrrrr"};
-    table_add_all(&table, (const char *const[]){"server", "name", "state", "version", "share",
-                                                "requests", "hits", "errors", "outages", NULL});
-    for (size_t i = 0; i < count; i++) {
-        const json_t *server = json_array_get(servers, i);
-        up += strcmp(text_of(server, "state"), "up") == 0;
-        if (folds && is_healthy(server))
-            folded++;
-        else
-            add_server(&table, server);
+    const json_t *reads = json_object_get(pool, "other_zone_reads");
+    json_t *zones = json_object_get(pool, "zones");
+    long long count = (long long)json_object_size(zones);
+    command_print(
+        "pool %s: %lld zone%s; %.3g%% of the keys have one readable copy, and %.3g%% have none",
+        name, count, plural(count), percent_of(pool, "single_copy_share"),
+        percent_of(pool, "no_copy_share"));
+    printf("  reads sent to another zone: %lld miss, %lld unreadable, %lld hedge, %lld cas\n",
+           number_of(reads, "miss"), number_of(reads, "unreadable"), number_of(reads, "hedge"),
+           number_of(reads, "cas"));
+    if (number_of(pool, "refusals") > 0)
+        printf("  values that a zone refused: %lld\n", number_of(pool, "refusals"));
+    for (void *at = json_object_iter(zones); at; at = json_object_iter_next(zones, at)) {
+        const char *zone = json_object_iter_key(at);
+        struct tally tally = tally_of(servers, zone);
+        command_print("zone %s%s: %zu of %zu server%s up, %zu readable", zone,
+                      flag_of(json_object_iter_value(at), "own") ? " (this proxy's)" : "", tally.up,
+                      tally.count, plural((long long)tally.count), tally.readable);
+        print_servers(servers, zone, folds);
+        print_drained(json_object_get(pool, "drained"), zone, folds);
     }
-    command_print("pool %s: %zu of %zu server%s up", name, up, count, plural((long long)count));
-    table_write(&table, stdout);
-    if (folded > 0 && folded < count)
-        printf("  and %zu healthy server%s\n", folded, plural((long long)folded));
+}
+
+static void print_pool(const char *name, const json_t *pool, bool folds)
+{
+    if (json_object_get(pool, "zones")) {
+        print_zoned_pool(name, pool, folds);
+        return;
+    }
+    const json_t *servers = json_object_get(pool, "servers");
+    struct tally tally = tally_of(servers, "");
+    command_print("pool %s: %zu of %zu server%s up", name, tally.up, tally.count,
+                  plural((long long)tally.count));
+    print_servers(servers, "", folds);
+    print_drained(json_object_get(pool, "drained"), "", folds);
+}
+
+static void print_refills(const json_t *refills)
+{
+    long long servers = number_of(refills, "servers");
+    if (servers + number_of(refills, "keys") == 0)
+        return;
+    printf("refills by this proxy: %lld finished, %lld with a gap; %lld keys copied, %lld without "
+           "room\n",
+           servers, number_of(refills, "gaps"), number_of(refills, "keys"),
+           number_of(refills, "keys_without_room"));
 }
 
 static void print_pools(json_t *pools)
@@ -131,8 +259,10 @@ static void print_owners(const json_t *owners)
     size_t folded = 0;
     if (count == 0)
         return;
-    struct table table = {.columns = "lllrr"};
-    table_add_all(&table, (const char *const[]){"server", "pool", "sweep", "found", "done", NULL});
+    size_t zoned = 0;
+    struct table table = {.columns = "llllrr"};
+    table_add_all(&table,
+                  (const char *const[]){"server", "pool", "zone", "sweep", "found", "done", NULL});
     for (size_t i = 0; i < count; i++) {
         const json_t *owner = json_array_get(owners, i);
         bool is_removed = json_is_true(json_object_get(owner, "removed"));
@@ -141,14 +271,20 @@ static void print_owners(const json_t *owners)
             folded++;
             continue;
         }
-        table_add(&table, "%s%s", text_of(owner, "address"), is_removed ? " (removed)" : "");
+        if (count > SERVERS_UNFOLDED_MAX && !is_in(owner, "") && ++zoned > ZONE_ROWS_MAX)
+            continue;
+        const char *why = flag_of(owner, "draining") ? " (draining)" : " (removed)";
+        table_add(&table, "%s%s", text_of(owner, "address"), is_removed ? why : "");
         table_add(&table, "%s", text_of(owner, "pool"));
+        table_add(&table, "%s", text_of(owner, "zone"));
         table_add(&table, "%s", sweep);
         table_add(&table, "%lld", number_of(owner, "found"));
         table_add(&table, "%lld", number_of(owner, "done"));
     }
     printf("\nhandover: %zu earlier owner%s\n", count, plural((long long)count));
     table_write(&table, stdout);
+    if (zoned > ZONE_ROWS_MAX)
+        printf("  and %zu more\n", zoned - ZONE_ROWS_MAX);
     if (folded > 0 && folded < count)
         printf("  and %zu waiting\n", folded);
 }
@@ -175,6 +311,7 @@ void status_print_screen(json_t *document)
     putchar('\n');
     print_proxy(document);
     print_pools(json_object_get(document, "pools"));
+    print_refills(json_object_get(document, "refills"));
     print_owners(json_object_get(document, "earlier_owners"));
     print_releases(json_object_get(document, "can_switch_off"));
 }
