@@ -37,7 +37,58 @@ groups:
         for: 2m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.instance }} cannot use {{ $labels.server }} of pool {{ $labels.pool }}."
+          summary: >-
+            {{ $labels.instance }} cannot use {{ $labels.server }} of pool {{ $labels.pool }}
+            {{- if $labels.zone }}, zone {{ $labels.zone }}{{ end }}.
+
+      # A restart and its refill should take less than this. A pool with one zone never has more copies.
+      - alert: McringSingleCopy
+        expr: mcring_single_copy_ratio > 0 and count without (zone) (mcring_zone_own) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the keys of pool {{ $labels.pool }}
+            have only one copy that {{ $labels.instance }} can read.
+
+      - alert: McringNoCompleteCopy
+        expr: mcring_no_copy_ratio > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: >-
+            {{ $value | humanizePercentage }} of the keys of pool {{ $labels.pool }}
+            have no complete copy that {{ $labels.instance }} can read.
+
+      # With three zones, this can last while every key still has two copies.
+      - alert: McringRefillStuck
+        expr: |
+          mcring_server_readable == 0
+            and changes(mcring_server_refill_ratio[5m]) == 0
+            and ignoring (state) mcring_server_state{state="up"} == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} answers {{ $labels.instance }}, but is not catching up."
+
+      - alert: McringRefillGap
+        expr: mcring_server_refill_gap == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} of pool {{ $labels.pool }} lacks keys that its refill could not list."
+
+      - alert: McringRefillLacksRoom
+        expr: increase(mcring_refill_keys_without_room_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} left keys out of a refill, for lack of room."
+
+      - alert: McringZoneRefusesValues
+        expr: increase(mcring_zone_refusals_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A zone of pool {{ $labels.pool }} refuses values from {{ $labels.instance }} that another takes."
 
       - alert: McringServerFlapping
         expr: increase(mcring_server_outages_total[15m]) > 3

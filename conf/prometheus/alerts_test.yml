@@ -186,3 +186,77 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: a gave up the keys of a server that it could not sweep.}
       - {alertname: McringHandoverGaveUpServer, eval_time: 20m, exp_alerts: []}
+
+  # Zones. Instance b's refill ends in time, and c's pool has only one zone.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_zone_own{instance="a", pool="p", zone="x"}', values: 1x20}
+      - {series: 'mcring_zone_own{instance="a", pool="p", zone="y"}', values: 0x20}
+      - {series: 'mcring_zone_own{instance="b", pool="p", zone="x"}', values: 0x20}
+      - {series: 'mcring_zone_own{instance="b", pool="p", zone="y"}', values: 0x20}
+      - {series: 'mcring_zone_own{instance="c", pool="p", zone="x"}', values: 1x20}
+      - {series: 'mcring_single_copy_ratio{instance="a", pool="p"}', values: 0.5x20}
+      - {series: 'mcring_single_copy_ratio{instance="b", pool="p"}', values: 0.5x12 0x7}
+      - {series: 'mcring_single_copy_ratio{instance="c", pool="p"}', values: 1x20}
+      - {series: 'mcring_no_copy_ratio{instance="a", pool="p"}', values: 0.25x20}
+      - {series: 'mcring_no_copy_ratio{instance="b", pool="p"}', values: 0 0 1 1 0x16}
+      - {series: 'mcring_server_state{instance="a", pool="p", zone="x", server="s", state="up"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: McringSingleCopy, eval_time: 12m, exp_alerts: []}
+      - alertname: McringSingleCopy
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p}
+            exp_annotations: {summary: 50% of the keys of pool p have only one copy that a can read.}
+      - alertname: McringNoCompleteCopy
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, pool: p}
+            exp_annotations: {summary: 25% of the keys of pool p have no complete copy that a can read.}
+      - alertname: McringServerDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p, zone: x, server: s, state: up}
+            exp_annotations: {summary: "a cannot use s of pool p, zone x."}
+
+  # Instance b's refill is slow, and its gap is soon mended. c's server is out.
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_server_readable{instance="a", server="s"}', values: 0x20}
+      - {series: 'mcring_server_readable{instance="b", server="s"}', values: 0x20}
+      - {series: 'mcring_server_readable{instance="c", server="s"}', values: 0x20}
+      - {series: 'mcring_server_refill_ratio{instance="a", server="s"}', values: 0x20}
+      - {series: 'mcring_server_refill_ratio{instance="b", server="s"}', values: 0+0.01x20}
+      - {series: 'mcring_server_refill_ratio{instance="c", server="s"}', values: 0x20}
+      - {series: 'mcring_server_state{instance="a", server="s", state="up"}', values: 1x20}
+      - {series: 'mcring_server_state{instance="b", server="s", state="up"}', values: 1x20}
+      - {series: 'mcring_server_state{instance="c", server="s", state="up"}', values: 0x20}
+      - {series: 'mcring_server_refill_gap{instance="a", pool="p", server="t"}', values: 1x20}
+      - {series: 'mcring_server_refill_gap{instance="b", pool="p", server="t"}', values: 0x3 1x3 0x12}
+      - {series: 'mcring_refill_keys_without_room_total{instance="a"}', values: 0x2 9x20}
+      - {series: 'mcring_refill_keys_without_room_total{instance="b"}', values: 9x23}
+      - {series: 'mcring_zone_refusals_total{instance="a", pool="p"}', values: 0x2 1x20}
+      - {series: 'mcring_zone_refusals_total{instance="b", pool="p"}', values: 9 9 0x21}
+    alert_rule_test:
+      - {alertname: McringRefillStuck, eval_time: 14m, exp_alerts: []}
+      - alertname: McringRefillStuck
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, server: s}
+            exp_annotations: {summary: "s answers a, but is not catching up."}
+      - alertname: McringRefillGap
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p, server: t}
+            exp_annotations: {summary: t of pool p lacks keys that its refill could not list.}
+      - alertname: McringRefillLacksRoom
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a left keys out of a refill, for lack of room."}
+      - alertname: McringZoneRefusesValues
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, pool: p}
+            exp_annotations: {summary: A zone of pool p refuses values from a that another takes.}
+      - {alertname: McringZoneRefusesValues, eval_time: 20m, exp_alerts: []}

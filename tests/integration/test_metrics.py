@@ -10,6 +10,7 @@ import pytest
 
 from harness import PATIENCE, in_background, pool, storage, wait_until
 from harness.admin import Metrics
+from harness.zones import zoned
 
 ROOT = Path(__file__).parents[2]
 RULES = ROOT / "conf/prometheus/alerts.yml"
@@ -414,9 +415,9 @@ def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
     def named_in(path):
         return set(re.findall(r"\bmcring_\w+", path.read_text()))
 
-    # Some have samples only during a handover.
-    proxy = start(rig, [rig.address()])
-    proxy.reload_servers([rig.address()])
+    # Some have samples only during a handover, or for zones.
+    proxy = start(rig, pools={"main": zoned({"a": [rig.address()]})})
+    proxy.reload(pools={"main": zoned({"a": [rig.address()]})})
     page = scrape(proxy).text
     promtool("check", "metrics", text=page)
     families = set(re.findall(r"^# TYPE (\w+)", page, re.M))
