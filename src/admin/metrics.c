@@ -330,7 +330,7 @@ static const struct metric metrics[] = {
      ENTRY(state), as_state, BY("state", server_state_names)},
     {"server_outages_total", "counter", "Times that the server has gone out.",
      SERVER(outages), .write = as_uint64},
-    {"server_stale_keys", "gauge", "Keys that wait to be deleted or copied again on the server.",
+    {"server_stale_keys", "gauge", "Keys that wait to be deleted on it, or copied again.",
      SERVER(journal.stale), .write = as_size},
     {"server_guest_keys", "gauge", "Keys that were written to the server as a stand-in.",
      SERVER(journal.guests), .write = as_size},

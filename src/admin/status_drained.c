@@ -1,6 +1,7 @@
 #include "admin/status_drained.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "admin/status.h"
 #include "base/alloc.h"
@@ -26,7 +27,17 @@ static bool is_in_use(const struct status *status, const struct config_server *d
     return false;
 }
 
-static struct status_drained gather_one(struct status *status, const struct config_server *config)
+/* Nobody looks a drained `discover` entry up, so any server that has left its pool may be one of
+ * its. */
+static bool may_have_found(const struct config_pool *pool, const struct config_server *drained,
+                           const struct status_owner *owner)
+{
+    return drained->discovery != DISCOVERY_NONE && owner->is_removed &&
+           strcasecmp(owner->pool->name, pool->name) == 0;
+}
+
+static struct status_drained gather_one(struct status *status, const struct config_pool *pool,
+                                        const struct config_server *config)
 {
     bool is_draining = false;
     for (size_t i = 0; i < status->handover.owner_count; i++) {
@@ -35,6 +46,7 @@ static struct status_drained gather_one(struct status *status, const struct conf
             owner->is_draining = owner->is_removed;
             is_draining = true;
         }
+        is_draining |= may_have_found(pool, config, owner);
     }
     return (struct status_drained){config, is_draining, is_draining || is_in_use(status, config)};
 }
@@ -45,6 +57,6 @@ void status_drained_gather(struct status *status)
         struct status_pool *pool = &status->pools[i];
         pool->drained = must_calloc(pool->config->drained_count, sizeof *pool->drained);
         for (size_t j = 0; j < pool->config->drained_count; j++)
-            pool->drained[j] = gather_one(status, &pool->config->drained[j]);
+            pool->drained[j] = gather_one(status, pool->config, &pool->config->drained[j]);
     }
 }

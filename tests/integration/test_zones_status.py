@@ -8,7 +8,7 @@ import pytest
 from harness import PATIENCE, pool, wait_until
 from harness.admin import Metrics
 from harness.resize import numbered
-from harness.zones import command, problems, settle, start, zoned
+from harness.zones import command, led_by, problems, settle, start, zoned
 from status_page import MARKUP, figures_of, needs_browser, replay, rows_of, status_of, text_of
 
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
@@ -121,14 +121,14 @@ def test_a_gap_and_a_refused_value_are_counted(rig):
     proxy = warm(rig, {"a": [a], "b": [b]})
     a.restart()
     settle(proxy)
-    for number in range(8):
-        proxy.exchange(b"set big%d 0 0 1500000\r\n%s\r\n" % (number, b"x" * 1_500_000))
+    (key,) = led_by(proxy, "b")
+    proxy.store({key: b"x" * 1_500_000})
 
     main, metrics = main_of(proxy), scrape(proxy)
     assert [server["gap"] for server in main["servers"]] == [True, False]
     assert metrics.by("server_refill_gap", "zone") == {"a": 1}
     assert metrics.total("refill_gaps_total") == 1
-    assert metrics.total("zone_refusals_total") == main["refusals"] > 0
+    assert metrics.total("zone_refusals_total") == main["refusals"] == 1
 
 
 def test_wait_says_that_a_new_zone_waits_for_rollout(rig):
@@ -181,6 +181,16 @@ def test_a_drained_server_is_draining_and_then_can_be_switched_off(rig, shape):
 
     proxy.reload(pools={"main": shape(servers), "other": pool([gone])})
     assert drained() == ("drained", False)
+
+
+def test_a_drained_discover_entry_is_draining_while_its_servers_are(rig):
+    kept, gone = rig.servers(2)
+    entry = {"discover": f"cache.test:{gone.port}"}
+    dns = rig.dns({"cache.test": ["127.0.0.1"]})
+    proxy = rig.proxy([kept, entry], admin=rig.address(), resolver=dns.address)
+    wait_until(lambda: [each["state"] for each in main_of(proxy)["servers"]] == ["up"] * 2, "DNS")
+    proxy.reload_servers([kept, entry | {"drain": True}], sweep_after="1h")
+    assert [each["can_switch_off"] for each in main_of(proxy)["drained"]] == [False]
 
 
 def test_a_pools_handover_is_that_of_the_zone_that_has_one(rig):
