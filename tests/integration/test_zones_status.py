@@ -27,6 +27,11 @@ def main_of(proxy):
     return status_of(proxy)["pools"]["main"]
 
 
+def unfinished(proxy):
+    """What `wait` waits for. It has the servers probed at once."""
+    return command(proxy, "wait", "--timeout=50ms").stderr
+
+
 def scrape(proxy):
     metrics = Metrics(proxy.config["admin"])
     names = [line.rsplit(" ", 1)[0] for line in metrics.text.split("\n") if line[:1] != "#"]
@@ -135,9 +140,8 @@ def test_wait_says_that_a_new_zone_waits_for_rollout(rig):
     zones = {"a": rig.servers(1)}
     proxy = start(rig, zones)
     proxy.reload(pools={"main": zoned(zones | {"b": rig.servers(1)}, rollout="1h")})
-    wait_until(lambda: "rollout" in problems(proxy), "the new server's mark")
-    errors = command(proxy, "wait", "--timeout=200ms").stderr
-    assert re.search(r"zone b.* its refill waits for `rollout` to pass \(3\d{3}s more\)", errors)
+    sentence = r"zone b.* its refill waits for `rollout` to pass \(3\d{3}s more\)"
+    wait_until(lambda: re.search(sentence, unfinished(proxy)), sentence)
 
 
 def test_a_server_that_cannot_be_purged_is_to_be_restarted_and_that_helps(rig):
@@ -146,7 +150,7 @@ def test_a_server_that_cannot_be_purged_is_to_be_restarted_and_that_helps(rig):
     a.refuse()
     proxy.store(ITEMS)
     a.listen()
-    wait_until(lambda: main_of(proxy)["servers"][0]["state"] == "up", "its return")
+    wait_until(lambda: unfinished(proxy) and main_of(proxy)["servers"][0]["state"] == "up", "up")
 
     (sentence,) = [line for line in problems(proxy).splitlines() if a.address in line]
     assert "cannot list its keys; restart it" in sentence
@@ -180,6 +184,7 @@ def test_a_drained_server_is_draining_and_then_can_be_switched_off(rig, shape):
     assert f"{gone.address} is drained, and can be switched off" in command(proxy, "status").stdout
 
     proxy.reload(pools={"main": shape(servers), "other": pool([gone])})
+    settle(proxy)
     assert drained() == ("drained", False)
 
 
@@ -215,7 +220,7 @@ def test_the_page_shows_zones_and_their_names_stay_text_everywhere(rig):
     zones = {"__proto__": [a, lost], name: [b, c, {"address": drained, "drain": True}]}
     proxy = start(rig, zones, admin=rig.address(), zone=name)
     lost.kill()
-    wait_until(lambda: "is out" in command(proxy, "wait", "--timeout=50ms").stderr, "the outage")
+    wait_until(lambda: "is out" in unfinished(proxy), "the outage")
     metrics = scrape(proxy)
     assert metrics.by("zone_own", "zone") == {name: 1}
     check = ["promtool", "check", "metrics"]
