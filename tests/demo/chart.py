@@ -1,13 +1,20 @@
-"""Draws hit rates through a resize, for a terminal and as SVG."""
+"""Draws hit rates through a resize or an outage, for a terminal and as SVG."""
 
 from dataclasses import dataclass
 
-from svg import BLUE, BROWN, MUTED, RED, RULE, document, text
+from svg import MUTED, RULE, document, text
 
 BARS = "▁▂▃▄▅▆▇█"
-COLOURS = [RED, BROWN, BLUE]
 WIDTH, HEIGHT = 960, 360
 LEFT, RIGHT, TOP, BOTTOM = 64, 700, 72, 304  # the edges of the plot
+
+
+@dataclass(frozen=True)
+class Story:
+    title: str
+    events: dict[int, str]  # by the number of rounds since the first of them
+    axis: str
+    colours: list[str]  # of each curve
 
 
 @dataclass(frozen=True)
@@ -38,7 +45,7 @@ def y_of(rate: float) -> float:
     return BOTTOM - rate * (BOTTOM - TOP)
 
 
-def axes(curve: Curve) -> list[str]:
+def axes(story: Story, curve: Curve) -> list[str]:
     parts = []
     for rate in (0, 0.25, 0.5, 0.75, 1):
         parts.append(f"<path stroke='{RULE}' d='M{LEFT} {y_of(rate)}H{RIGHT}'/>")
@@ -46,13 +53,13 @@ def axes(curve: Curve) -> list[str]:
     centred = "text-anchor='middle'"
     for rounds in range(0, len(curve.after) + 1, 5):
         parts.append(text(x_of(curve, rounds), BOTTOM + 20, f"{rounds * curve.reads:,}", centred))
-    change = x_of(curve, 0)
-    return [
-        *parts,
-        f"<path stroke='{MUTED}' stroke-dasharray='4' d='M{change:.1f} {TOP - 8}V{BOTTOM}'/>",
-        text(change, TOP - 14, "a fourth server is added", centred),
-        text((LEFT + RIGHT) / 2, BOTTOM + 42, "reads since the change", centred),
-    ]
+    for rounds, event in story.events.items():
+        x = x_of(curve, rounds)
+        parts += [
+            f"<path stroke='{MUTED}' stroke-dasharray='4' d='M{x:.1f} {TOP - 8}V{BOTTOM}'/>",
+            text(x, TOP - 14, event, centred),
+        ]
+    return [*parts, text((LEFT + RIGHT) / 2, BOTTOM + 42, story.axis, centred)]
 
 
 def line(curve: Curve, colour: str) -> list[str]:
@@ -68,8 +75,8 @@ def line(curve: Curve, colour: str) -> list[str]:
     ]
 
 
-def as_svg(curves: list[Curve]) -> str:
-    parts = axes(curves[0])
-    for curve, colour in zip(curves, COLOURS, strict=True):
+def as_svg(story: Story, curves: list[Curve]) -> str:
+    parts = axes(story, curves[0])
+    for curve, colour in zip(curves, story.colours, strict=True):
         parts += line(curve, colour)
-    return document("Hit rate while a pool grows from three servers to four", WIDTH, HEIGHT, parts)
+    return document(story.title, WIDTH, HEIGHT, parts)

@@ -1,4 +1,5 @@
 """Adds a server under load, and shows the hit rate with modulo, a plain ring, and handover.
+Then kills a server and brings it back, with a plain ring and with zones.
 
 Every figure is counted from real replies. Start it with `./dev demo`.
 """
@@ -6,6 +7,7 @@ Every figure is counted from real replies. Start it with `./dev demo`.
 import argparse
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -18,7 +20,8 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import chart
-from chart import Curve
+from chart import Curve, Story
+from svg import BLUE, BROWN, RED
 
 HOST = "127.0.0.1"
 MEMCACHED = os.environ.get("MCRING_MEMCACHED") or "memcached"
@@ -31,6 +34,22 @@ WAYS: dict[str, list[str]] = {  # the pool's settings
     "plain ring": ["handover: off"],
     "handover": [],
 }
+ROUNDS_DEAD = 15
+ZONES = {"a": ["cache-1", "cache-2"], "b": ["cache-3", "cache-4"]}
+ZONES_NEED = (1, 6, 13)  # of memcached
+VICTIM = "cache-1"
+RESIZE = Story(
+    "Hit rate while a pool grows from three servers to four",
+    {0: "a fourth server is added"},
+    "reads since the change",
+    [RED, BROWN, BLUE],
+)
+OUTAGE = Story(
+    "Hit rate while one of four servers dies and returns",
+    {0: "a server is killed", ROUNDS_DEAD: "it returns, empty"},
+    "reads since the kill",
+    [BROWN, BLUE],
+)
 PATIENCE = 20.0
 
 
@@ -65,6 +84,10 @@ def ask_each(port: int, template: str, keys: list[str]) -> list[str]:
     return [line for some in rounds for line in ask(port, "".join(map(template.format, some)))]
 
 
+def version_at(port: int) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", ask(port, "version\r\n")[0])[:3]))
+
+
 def store(port: int, keys: list[str]) -> None:
     replies = ask_each(port, "set {} 0 0 5\r\nhello\r\n", keys)
     if replies != ["STORED"] * len(keys):
@@ -87,6 +110,7 @@ class Pool:
         self.log = directory / "mcring.log"
         self.port = self.reserve_port()
         self.servers: dict[str, int] = {}
+        self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def reserve_port(self) -> int:
         """While our socket stays bound, the kernel gives the port only to one who names it."""
@@ -104,23 +128,43 @@ class Pool:
         return process
 
     def add_server(self) -> None:
-        name, port = f"cache-{len(self.servers) + 1}", self.reserve_port()
+        name = f"cache-{len(self.servers) + 1}"
+        self.servers[name] = self.reserve_port()
+        self.start_server(name)
+
+    def start_server(self, name: str) -> None:
+        port = self.servers[name]
         user = ["-u", "nobody"] if os.geteuid() == 0 else []
-        self.spawn([MEMCACHED, "-l", HOST, "-p", str(port), "-U", "0", "-t", "1", *user])
+        command = [MEMCACHED, "-l", HOST, "-p", str(port), "-U", "0", "-t", "1", *user]
+        self.processes[name] = self.spawn(command)
         wait_until(lambda: accepts(port), f"memcached on port {port}")
-        self.servers[name] = port
+
+    def kill_server(self, name: str) -> None:
+        self.processes[name].kill()
+        self.processes[name].wait()
 
     def empty(self) -> None:
         for name, port in self.servers.items():
             if ask(port, "flush_all\r\n") != ["OK"]:
                 raise Failure(f"{name} was not emptied")
 
-    def configure(self, server_count: int, settings: list[str]) -> None:
+    def listing(self, names: list[str]) -> list[str]:
+        entries = (f'{{address: "{HOST}:{self.servers[name]}", name: {name}}}' for name in names)
+        return ["servers:", *(f"  - {entry}" for entry in entries)]
+
+    def write_config(self, pool_lines: list[str]) -> None:
         lines = [f"listen: {HOST}:{self.port}", "pools:", "  main:"]
-        lines += [f"    {line}" for line in [*settings, "servers:"]]
-        for name, port in list(self.servers.items())[:server_count]:
-            lines.append(f'      - {{address: "{HOST}:{port}", name: {name}}}')
+        lines += [f"    {line}" for line in pool_lines]
         self.config.write_text("\n".join(lines) + "\n")
+
+    def configure(self, server_count: int, settings: list[str]) -> None:
+        self.write_config([*settings, *self.listing(list(self.servers)[:server_count])])
+
+    def configure_zones(self) -> None:
+        lines = ["zones:"]
+        for zone, names in ZONES.items():
+            lines += [f"  {zone}:", *(f"    {line}" for line in self.listing(names))]
+        self.write_config(lines)
 
     def start_proxy(self) -> None:
         with self.log.open("wb") as log:
@@ -150,6 +194,10 @@ def read_and_refill(port: int, keys: list[str]) -> float:
     return 1 - len(missing) / len(keys)
 
 
+def play(pool: Pool, chance: random.Random, rounds: int) -> list[float]:
+    return [read_and_refill(pool.port, chance.sample(KEYS, ROUND)) for _ in range(rounds)]
+
+
 def start(pool: Pool) -> None:
     print("1. Start three memcached servers, and a fourth to add later.\n")
     for _ in range(4):
@@ -165,15 +213,11 @@ def resize(pool: Pool, name: str, settings: list[str]) -> Curve:
     pool.start_proxy()
     store(pool.port, KEYS)
     chance = random.Random(1)
-
-    def play(rounds: int) -> list[float]:
-        return [read_and_refill(pool.port, chance.sample(KEYS, ROUND)) for _ in range(rounds)]
-
-    before = play(ROUNDS_BEFORE)
+    before = play(pool, chance, ROUNDS_BEFORE)
     pool.configure(4, settings)
     pool.proxy.send_signal(signal.SIGHUP)
     pool.wait_for_log("reloaded: ")
-    return Curve(name, ROUND, before, play(ROUNDS_AFTER))
+    return Curve(name, ROUND, before, play(pool, chance, ROUNDS_AFTER))
 
 
 def compare(pool: Pool) -> list[Curve]:
@@ -201,6 +245,56 @@ def explain(pool: Pool) -> None:
         print(f"   {name}  {count:5,} keys  {'#' * round(count / 100)}")
 
 
+def outage(pool: Pool, name: str) -> Curve:
+    """Leaves the proxy running. Each call makes the same reads."""
+    pool.start_proxy()
+    store(pool.port, KEYS)
+    chance = random.Random(1)
+    before = play(pool, chance, ROUNDS_BEFORE)
+    pool.kill_server(VICTIM)
+    after = play(pool, chance, ROUNDS_DEAD)
+    pool.start_server(VICTIM)
+    pool.wait_for_log(" is back")
+    return Curve(name, ROUND, before, after + play(pool, chance, ROUNDS_AFTER - ROUNDS_DEAD))
+
+
+def compare_outages(pool: Pool) -> list[Curve]:
+    print(f"""
+4. Start four new servers. Under the same load, kill {VICTIM}, and then start it again, empty.
+   Do it with one ring of four, and with two zones of two, which each hold every key.
+
+   {'':{10 + ROUNDS_BEFORE + 2}}{'v killed':{ROUNDS_DEAD}}v back""")
+    for _ in range(4):
+        pool.add_server()
+    pool.configure(4, [])
+    ring = outage(pool, "plain ring")
+    print(f"   {ring.name:<12}{chart.as_text(ring)}", flush=True)
+    pool.stop_proxy()
+    pool.empty()
+    pool.configure_zones()
+    zones = outage(pool, "zones")
+    print(f"   {zones.name:<12}{chart.as_text(zones)}", flush=True)
+    return [ring, zones]
+
+
+def explain_zones(pool: Pool) -> None:
+    print(f"\n5. With zones, the other zone answers for {VICTIM} until mcring has refilled it.\n")
+    print(f"   mcring logs: {pool.wait_for_log('refilled ')}\n")
+    for zone, names in ZONES.items():
+        held = (f"{name} has {len(found_at(pool.servers[name], KEYS)):,}" for name in names)
+        print(f"   zone {zone}  {', and '.join(held)}")
+
+
+def second_act(mcring: Path, svg: Path | None) -> None:
+    """On servers of its own, so that --keep hands over the pool of the first act."""
+    with ExitStack() as cleanup:
+        pool = Pool(mcring, cleanup)
+        curves = compare_outages(pool)
+        explain_zones(pool)
+    if svg:
+        svg.write_text(chart.as_svg(OUTAGE, curves))
+
+
 def stay_up(pool: Pool) -> None:
     print(f"""
 mcring is listening on {HOST}:{pool.port}. Point any memcached client at it, or try:
@@ -218,7 +312,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--mcring", type=Path, required=True, help="the proxy to run")
     parser.add_argument("--keep", action="store_true", help="stay up until interrupted")
-    parser.add_argument("--svg", type=Path, metavar="FILE", help="write the chart here")
+    parser.add_argument("--svg", type=Path, metavar="FILE", help="write the first chart here")
+    parser.add_argument("--zones-svg", type=Path, metavar="FILE", help="write the second here")
     arguments = parser.parse_args()
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
@@ -230,7 +325,13 @@ def main() -> None:
             curves = compare(pool)
             explain(pool)
             if arguments.svg:
-                arguments.svg.write_text(chart.as_svg(curves))
+                arguments.svg.write_text(chart.as_svg(RESIZE, curves))
+            if version_at(pool.servers["cache-1"]) >= ZONES_NEED:
+                second_act(arguments.mcring, arguments.zones_svg)
+            elif arguments.zones_svg:
+                raise Failure("this memcached is too old for the chart of zones")
+            else:
+                print("\nThis memcached is too old for the second act, which shows zones.")
             if arguments.keep:
                 stay_up(pool)
     except KeyboardInterrupt:

@@ -14,6 +14,7 @@ from harness import PATIENCE, Client, wait_until
 from harness.wire import accepts
 
 DEV = Path(__file__).parents[2] / "dev"
+ROW = r" +(.+?) +█{5}[▁-█]{30} +([\d.]+)% +(\d+) misses"
 
 
 class Demo:
@@ -45,12 +46,20 @@ class Demo:
         assert not list(self.scratch.iterdir())
 
 
-@pytest.mark.needs("move")
-def test_the_demo_shows_and_draws_what_each_way_of_resizing_loses(binary, tmp_path):
-    with Demo(binary, tmp_path, "--svg", tmp_path / "a chart.svg") as demo:
+def assert_drawn(rows, path):
+    drawing = ElementTree.parse(path).getroot()
+    assert len(drawing.findall("{*}polyline")) == len(rows)
+    for _, _, misses in rows:
+        assert f" {int(misses):,} misses" in "".join(drawing.itertext())
+
+
+@pytest.mark.needs("move", "delete_by_cas", "dump")
+def test_the_demo_shows_and_draws_what_each_way_of_resizing_and_an_outage_lose(binary, tmp_path):
+    charts = ["--svg", tmp_path / "a chart.svg", "--zones-svg", tmp_path / "zones.svg"]
+    with Demo(binary, tmp_path, *charts) as demo:
         assert demo.process.wait(PATIENCE) == 0
-    output = demo.output().replace(",", "")
-    rows = re.findall(r" +(.+?) +█{5}[▁-█]{30} +([\d.]+)% +(\d+) misses", output)
+    output, second_act = demo.output().replace(",", "").split("\n4. ")
+    rows = re.findall(ROW, output)
     assert [name for name, _, _ in rows] == ["hash % n", "plain ring", "handover"]
     assert [float(rate) for _, rate, _ in rows] == pytest.approx([25, 75, 100], abs=5)
     assert [int(misses) for _, _, misses in rows] == pytest.approx([7200, 2400, 0], rel=0.1)
@@ -58,10 +67,16 @@ def test_the_demo_shows_and_draws_what_each_way_of_resizing_loses(binary, tmp_pa
     assert sum(counts) == 10_000
     assert 2000 < counts[3] < 3000
 
-    drawing = ElementTree.parse(tmp_path / "a chart.svg").getroot()
-    assert len(drawing.findall("{*}polyline")) == 3
-    for _, _, misses in rows:
-        assert f" {int(misses):,} misses" in "".join(drawing.itertext())
+    assert_drawn(rows, tmp_path / "a chart.svg")
+
+    ring, zones = rows = re.findall(ROW, second_act)
+    assert zones == ("zones", "100.0", "0")
+    assert ring[0] == "plain ring" and float(ring[1]) == pytest.approx(75, abs=5)
+    # The kill alone can cost only the server's 2,500 keys. The rest are lost at its return.
+    assert int(ring[2]) == pytest.approx(3900, rel=0.15)
+    held = re.findall(r"zone \w +cache-\d has (\d+) and cache-\d has (\d+)", second_act)
+    assert [int(one) + int(other) for one, other in held] == [10_000, 10_000]
+    assert_drawn(rows, tmp_path / "zones.svg")
     demo.assert_nothing_is_left()
 
 
@@ -108,7 +123,14 @@ def test_a_proxy_that_fails_ends_the_demo_and_its_servers(tmp_path):
 
 @pytest.mark.parametrize(
     "words",
-    [[], ["dmeo"], ["demo", "--kep"], ["demo", "--svg"], ["test", "--sanitize", "memory"]],
+    [
+        [],
+        ["dmeo"],
+        ["demo", "--kep"],
+        ["demo", "--svg"],
+        ["demo", "--zones-svg"],
+        ["test", "--sanitize", "memory"],
+    ],
     ids=" ".join,
 )
 def test_dev_refuses_wrong_usage(words):
