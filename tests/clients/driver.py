@@ -87,6 +87,41 @@ def use_django(address: str, backend: str, **options: bool) -> Commands:
     return {**common(cache, cache.get_many, cache.set_many), "clear": cache.clear}
 
 
+def use_django_sessions(address: str) -> Commands:
+    """A key is a user. The user's browser keeps its cookie, even after `delete` has logged out."""
+    from django.conf import settings
+
+    backend = "django.core.cache.backends.memcached.PyMemcacheCache"
+    settings.configure(CACHES={"default": {"BACKEND": backend, "LOCATION": address}})
+    from django.contrib.sessions.backends.cache import SessionStore
+
+    cookies: dict[str, str] = {}
+
+    def log_in(user: str, value: str) -> bool:
+        session = SessionStore()
+        session["value"] = value
+        session.cycle_key()
+        cookies[user] = session.session_key
+        return True
+
+    def incr(user: str, step: str) -> Any:
+        session = SessionStore(cookies[user])
+        session["value"] = int(session["value"]) + int(step)
+        session.save()
+        return session["value"]
+
+    def log_out(user: str) -> bool:
+        SessionStore(cookies[user]).flush()
+        return True
+
+    return {
+        "set": log_in,
+        "get": lambda user: SessionStore(cookies[user]).get("value"),
+        "incr": incr,
+        "delete": log_out,
+    }
+
+
 CLIENTS: dict[str, Callable[[str], Commands]] = {
     "pymemcache": use_pymemcache,
     "pylibmc": use_pylibmc,
@@ -96,6 +131,7 @@ CLIENTS: dict[str, Callable[[str], Commands]] = {
     "django-pymemcache": lambda at: use_django(at, "PyMemcacheCache"),
     "django-pylibmc": lambda at: use_django(at, "PyLibMCCache"),
     "django-pylibmc-binary": lambda at: use_django(at, "PyLibMCCache", binary=True),
+    "django-session": use_django_sessions,
 }
 
 
