@@ -17,6 +17,7 @@ ROOT = Path(__file__).parents[2]
 DOCKER = ROOT / "docker"
 DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 IMAGE_VARIABLES = dict(re.findall(r"(MCRING_\w+)=(\S+)", DOCKERFILE))
+COMPOSE_FILES = ["compose.yaml", "compose.zones.yaml"]
 
 
 @pytest.fixture
@@ -146,46 +147,95 @@ def check_config(mcring, path):
     config = yaml.safe_load(path.read_text())
     assert config["watch"] is True
     assert config["control"] == "/dev/shm/mcring.sock"
-    return config["pools"]["main"]["servers"]
+    return config["pools"]["main"]
 
 
-def test_the_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring):
-    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+def server_entries(pool):
+    return [entry for zone in pool.get("zones", {"": pool}).values() for entry in zone["servers"]]
+
+
+@pytest.mark.parametrize("name", COMPOSE_FILES)
+def test_a_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring, name):
+    services = yaml.safe_load((DOCKER / name).read_text())["services"]
     source, target, _ = services["mcring"]["volumes"][0].split(":")
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(target)
-    assert set(check_config(mcring, DOCKER / source / file)) <= set(services)
+    assert set(server_entries(check_config(mcring, DOCKER / source / file))) <= set(services)
     published = [port for service in services.values() for port in service.get("ports", [])]
     assert {port.split(":")[0] for port in published} == {"127.0.0.1"}
 
 
-def test_sighup_leaves_the_restart_policy_in_force():
-    services = yaml.safe_load((DOCKER / "compose.yaml").read_text())["services"]
+@pytest.mark.parametrize("name", COMPOSE_FILES)
+def test_sighup_leaves_the_restart_policy_in_force(name):
+    services = yaml.safe_load((DOCKER / name).read_text())["services"]
     assert services["mcring"]["restart"] == "always"
     assert "STOPSIGNAL SIGTERM" in DOCKERFILE.splitlines()
 
 
-@pytest.mark.parametrize("name", ["deployment.yaml", "sidecar.yaml"])
-def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(mcring, tmp_path, name):
-    [deployment] = manifests(name, "Deployment").values()
-    pod = deployment["spec"]["template"]["spec"]
+@pytest.mark.parametrize(
+    "name, deployment, servers_file",
+    [
+        ("deployment.yaml", "mcring", "memcached.yaml"),
+        ("sidecar.yaml", "application", "memcached.yaml"),
+        ("zones.yaml", "mcring-a", "zones.yaml"),
+        ("zones.yaml", "mcring-b", "zones.yaml"),
+    ],
+)
+def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(
+    mcring, tmp_path, name, deployment, servers_file
+):
+    pod = manifests(name, "Deployment")[deployment]["spec"]["template"]["spec"]
     [proxy] = pod.get("initContainers", pod["containers"])
     [mount], [volume] = proxy["volumeMounts"], pod["volumes"]
     assert mount["name"] == volume["name"] and "subPath" not in mount
     files = manifests(name, "ConfigMap")[volume["configMap"]["name"]]["data"]
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(mount["mountPath"])
     (tmp_path / file).write_text(files[str(file)])
-    [servers] = manifests("memcached.yaml", "StatefulSet").values()
-    service_name = servers["spec"]["serviceName"]
-    service = manifests("memcached.yaml", "Service")[service_name]["spec"]
-    assert service["clusterIP"] == "None"
-    record = f"_{service['ports'][0]['name']}._tcp.{service_name}"
-    assert check_config(mcring, tmp_path / file) == [{"discover_srv": record}]
+    entries = []
+    for servers in manifests(servers_file, "StatefulSet").values():
+        service_name = servers["spec"]["serviceName"]
+        service = manifests(servers_file, "Service")[service_name]["spec"]
+        assert service["clusterIP"] == "None"
+        entries.append({"discover_srv": f"_{service['ports'][0]['name']}._tcp.{service_name}"})
+    assert server_entries(check_config(mcring, tmp_path / file)) == entries
 
     ports = {port["name"]: port["containerPort"] for port in proxy["ports"]}
     for probe, path in [("livenessProbe", "/healthz"), ("readinessProbe", "/readyz")]:
         request = proxy[probe]["httpGet"]
         assert request["path"] == path
         assert f"0.0.0.0:{ports[request['port']]}" == IMAGE_VARIABLES["MCRING_ADMIN"]
+
+
+def zoned_pods():
+    """The pod template of each workload in zones.yaml."""
+    workloads = manifests("zones.yaml", "StatefulSet") | manifests("zones.yaml", "Deployment")
+    return {name: workload["spec"]["template"] for name, workload in workloads.items()}
+
+
+def selected_by(labels):
+    pods = zoned_pods()
+    return {name for name in pods if labels.items() <= pods[name]["metadata"]["labels"].items()}
+
+
+@pytest.mark.parametrize("zone", "ab")
+def test_a_zones_servers_and_proxies_stay_in_it(zone):
+    servers, proxies = (zoned_pods()[f"{kind}-{zone}"]["spec"] for kind in ("memcached", "mcring"))
+    rule = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": [f"zone-{zone}"]}
+    for pod in (servers, proxies):
+        required = pod["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]
+        assert required == {"nodeSelectorTerms": [{"matchExpressions": [rule]}]}
+    assert proxies["containers"][0]["env"] == [{"name": "MCRING_ZONE", "value": zone}]
+    service = manifests("zones.yaml", "Service")[f"memcached-{zone}"]["spec"]
+    assert selected_by(service["selector"]) == {f"memcached-{zone}"}
+    assert service["publishNotReadyAddresses"] is True
+
+
+def test_kubernetes_never_takes_two_servers_at_once():
+    budgets = [each["spec"] for each in manifests("zones.yaml", "PodDisruptionBudget").values()]
+    covered = [selected_by(budget["selector"]["matchLabels"]) for budget in budgets]
+    assert covered == [{"memcached-a", "memcached-b"}, {"mcring-a", "mcring-b"}]
+    assert [budget["maxUnavailable"] for budget in budgets] == [1, 1]
+    for servers in manifests("zones.yaml", "StatefulSet").values():
+        assert servers["spec"]["updateStrategy"] == {"type": "OnDelete"}
 
 
 def test_the_image_is_built_with_the_packages_that_dev_uses():
