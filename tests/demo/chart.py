@@ -62,10 +62,14 @@ def axes(story: Story, curve: Curve) -> list[str]:
     return [*parts, text((LEFT + RIGHT) / 2, BOTTOM + 42, story.axis, centred)]
 
 
-def line(curve: Curve, colour: str) -> list[str]:
+def line(story: Story, curve: Curve, colour: str) -> list[str]:
     """Its label is level with its first round after the change."""
-    rates = [*enumerate(curve.before, -len(curve.before)), (0, curve.before[-1])]
-    rates += [*enumerate(curve.after), (len(curve.after), curve.after[-1])]
+    rates: list[tuple[int, float]] = []
+    for rounds, rate in enumerate(curve.before + curve.after, -len(curve.before)):
+        if rounds in story.events:
+            rates.append((rounds, rates[-1][1]))
+        rates.append((rounds, rate))
+    rates.append((len(curve.after), curve.after[-1]))
     points = " ".join(f"{x_of(curve, rounds):.1f},{y_of(rate):.1f}" for rounds, rate in rates)
     x, y = RIGHT + 24, y_of(curve.after[0])
     return [
@@ -78,5 +82,5 @@ def line(curve: Curve, colour: str) -> list[str]:
 def as_svg(story: Story, curves: list[Curve]) -> str:
     parts = axes(story, curves[0])
     for curve, colour in zip(curves, story.colours, strict=True):
-        parts += line(curve, colour)
+        parts += line(story, curve, colour)
     return document(story.title, WIDTH, HEIGHT, parts)

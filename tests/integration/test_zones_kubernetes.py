@@ -106,7 +106,8 @@ class Cluster:
             case ["delete", pod, "--timeout", _]:
                 self.delete(pod)
                 return 0, ""
-            case ["wait", "pods", "--selector", "app=memcached-zones", "--for", "condition=Ready", *_]:
+            case ["wait", "pods", "--selector", selector, "--for", "condition=Ready", *_]:
+                assert selector == "app=memcached-zones"
                 if not self.ignores_probes:
                     self.wait_until_ready()
                 return 0, ""
@@ -126,7 +127,8 @@ class Cluster:
         (folder / "kubectl").chmod(0o755)
         calls = folder / "calls"
         os.mkfifo(folder / "replies")
-        variables = dict(PATH=f"{folder}:{os.environ['PATH']}", CLUSTER=folder, TIMEOUT=str(timeout))
+        path = f"{folder}:{os.environ['PATH']}"
+        variables = dict(PATH=path, CLUSTER=folder, TIMEOUT=str(timeout))
         words = [DOCKER / "kubernetes/restart-zones.sh", "--namespace", "cache"]
         script = subprocess.Popen(words, env=os.environ | variables)
 
@@ -152,7 +154,7 @@ class Cluster:
 
 @pytest.mark.parametrize("handicap", ["ignores_probes", "lingers"])
 def test_the_script_restarts_every_server_and_keeps_every_key(rig, handicap):
-    """With the first only `mcring wait` can hold the script back, and with the second only Ready."""
+    """Only `mcring wait` can hold the script back in the first, and only Ready in the second."""
     cluster = Cluster(rig)
     setattr(cluster, handicap, True)
     assert cluster.run_script() == 0
