@@ -26,6 +26,7 @@ from svg import BLUE, BROWN, RED
 HOST = "127.0.0.1"
 MEMCACHED = os.environ.get("MCRING_MEMCACHED") or "memcached"
 KEYS = [f"user:{number}" for number in range(1, 10_001)]
+SET = "set {} 0 0 5\r\nhello\r\n"
 ROUND = 1000  # reads
 ROUNDS_BEFORE = 5
 ROUNDS_AFTER = 30
@@ -89,7 +90,7 @@ def version_at(port: int) -> tuple[int, ...]:
 
 
 def store(port: int, keys: list[str]) -> None:
-    replies = ask_each(port, "set {} 0 0 5\r\nhello\r\n", keys)
+    replies = ask_each(port, SET, keys)
     if replies != ["STORED"] * len(keys):
         raise Failure(f"not every key was stored: {dict(Counter(replies))}")
 
@@ -190,7 +191,8 @@ class Pool:
 def read_and_refill(port: int, keys: list[str]) -> float:
     """Does as an application would, and returns the hit rate."""
     missing = sorted(set(keys) - found_at(port, keys))
-    store(port, missing)
+    # On a plain ring, a dead server's keys cannot be written until mcring has marked it as out.
+    wait_until(lambda: set(ask_each(port, SET, missing)) <= {"STORED"}, "the misses to be stored")
     return 1 - len(missing) / len(keys)
 
 
