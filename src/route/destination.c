@@ -39,6 +39,21 @@ static void add_other(struct destination *destination, const struct snapshot *sn
     }
 }
 
+/* A server that has moved to another zone may own the key there. Its copy is then that zone's. */
+static bool is_in_other_zone(const struct snapshot *snapshot, unsigned pool, int endpoint,
+                             struct slice key)
+{
+    const struct server_map *map = &snapshot->map;
+    unsigned first = config_first_zone(map->config, pool);
+    for (unsigned i = first; i < first + config_zone_span(&map->config->pools[first]); i++) {
+        if (i != pool && snapshot_is_same_cache(
+                             snapshot, endpoint,
+                             server_map_endpoint(map, ring_set_locate(map->ring_set, (int)i, key))))
+            return true;
+    }
+    return false;
+}
+
 unsigned destination_in_handover(const struct snapshot *snapshot, const struct handover *handover,
                                  int listener, unsigned pool, struct slice key,
                                  struct earlier_place *places)
@@ -55,7 +70,8 @@ unsigned destination_in_handover(const struct snapshot *snapshot, const struct h
         struct location then = ring_set_locate(handover->map.ring_set, (int)sources[i].pool, key);
         places[count] = (struct earlier_place){then, server_map_endpoint(&handover->map, then),
                                                sources[i].is_surplus};
-        count += places[count].endpoint != SERVER_MAP_NO_ENDPOINT;
+        count += places[count].endpoint != SERVER_MAP_NO_ENDPOINT &&
+                 !is_in_other_zone(snapshot, pool, places[count].endpoint, key);
     }
     return count;
 }
@@ -93,6 +109,7 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
     int owner = server_map_endpoint(&snapshot->map, location);
     struct other earlier[SNAPSHOT_HANDOVERS_MAX];
     size_t count = 0;
+    bool has_surplus = false; /* the owner was in another zone of the key's earlier pool */
     for (size_t i = 0; i < snapshot->handover_count; i++) {
         const struct handover *handover = &snapshot->handovers[i];
         struct earlier_place places[CONFIG_ZONES_MAX];
@@ -102,6 +119,8 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
             bool is_readable = handover_phase_is_readable(handover->phases[location.pool]);
             earlier[count++] =
                 (struct other){places[j].endpoint, is_readable && !places[j].is_surplus};
+            has_surplus |=
+                places[j].is_surplus && snapshot_is_same_cache(snapshot, places[j].endpoint, owner);
             if (!places[j].is_surplus)
                 heed_rollout(destination, snapshot, handover, &places[j], owner);
         }
@@ -114,7 +133,8 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
         destination->is_guest = destination->home != SERVER_MAP_NO_ENDPOINT;
     }
     if (owner != SERVER_MAP_NO_ENDPOINT)
-        add_other(destination, snapshot, owner, can_read_owner(snapshot, location, owner));
+        add_other(destination, snapshot, owner,
+                  !has_surplus && can_read_owner(snapshot, location, owner));
     for (size_t i = 0; i < count; i++)
         add_other(destination, snapshot, earlier[i].endpoint, earlier[i].is_readable);
 }

@@ -12,6 +12,7 @@ struct zone_part {
     enum standing standing;
     bool is_lost;     /* it is out, or a call to it has failed */
     bool was_out;     /* when the batch began */
+    bool is_cut_off;  /* see struct zone_rank */
     bool has_refused; /* the item, for its size or for lack of room */
     bool is_current;  /* it has the leader's result */
     bool has_item;    /* these two are as last seen */
@@ -40,6 +41,7 @@ struct zone_batch {
     struct kept_reply item;   /* as last fetched */
     int64_t flush_due;        /* of the server that it was fetched from */
     unsigned attempts;
+    unsigned restarts; /* since the item was no longer where it had been seen */
     bool has_looked;
     bool has_run;       /* a write has been sent to this leader */
     bool has_changed;   /* the item, or may have */
@@ -88,6 +90,12 @@ static inline bool has_followers(struct zone_batch *batch)
 static inline bool is_source(const struct zone_part *part)
 {
     return is_follower(part) && zone_is_source(part->standing, part->batch->leader->standing);
+}
+
+/* Whether the leader was seen to have the item, and no write of the batch can take it away. */
+static inline bool batch_trusts_look(const struct zone_batch *batch)
+{
+    return batch->leader->has_item && batch->leader->cas != 0 && !batch->has_cleared;
 }
 
 static inline bool is_hit(const struct zone_call *call, const struct reply *reply)

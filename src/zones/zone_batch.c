@@ -66,6 +66,12 @@ static bool has_won_refill(const struct zone_batch *batch)
     return item && item->kind == REPLY_VA && reply_flag(item, 'W').data;
 }
 
+/* Any call to this zone deletes its copy first, so the batch owes it a new one. */
+static bool is_stale(const struct zone_part *part)
+{
+    return part->standing == STANDING_STALE && !part->was_out;
+}
+
 /* Choosing the leader, and giving it an item that only another zone has */
 
 static int rank(struct zone_batch *batch)
@@ -82,6 +88,10 @@ static int rank(struct zone_batch *batch)
         part->is_lost = part->was_out = ranks[i].is_out;
         part->has_refused = part->is_current = part->has_item = false;
         part->cas = 0;
+        part->is_cut_off = ranks[i].is_cut_off;
+        /* A touch would take a stale copy out of its journal, and leave the zone without one. */
+        if (batch->kind == WRITE_TOUCH && is_stale(part))
+            batch->kind = WRITE_UPDATE;
     }
     batch->has_looked = false;
     return LEAD;
@@ -140,9 +150,11 @@ static int looked(struct zone_batch *batch)
     if (batch->leader->is_lost)
         return LEAD;
     batch->source = NULL;
+    /* After a check, a leader that lacks the key has had it deleted, unless a resize is to blame.
+     */
+    bool may_restore = batch->kind != WRITE_RECOPY || batch->leader->is_cut_off;
     EACH_PART (batch, part) {
-        if (!batch->leader->has_item && batch->kind != WRITE_RECOPY && is_source(part) &&
-            part->has_item) {
+        if (!batch->leader->has_item && may_restore && is_source(part) && part->has_item) {
             batch->source = part;
             return ask(batch, STEP_LOOK_AT_LEADER, CONFIRMED);
         }
@@ -199,8 +211,13 @@ static int rechecked(struct zone_batch *batch)
     batch->has_restored = true;
     batch->needs_recopy =
         !source->is_lost && (!source->has_item || source->cas != batch->restored_from);
-    if (batch->needs_recopy)
-        return ask(batch, STEP_UNDO, CLEAR);
+    if (batch->needs_recopy) {
+        batch->leader->has_item = false;
+        /* A handover gives an item a new CAS number too, and then it is fetched again. */
+        bool may_have_moved = source->has_item && batch->key.router->current->handover_count > 0 &&
+                              ++batch->restarts < ATTEMPTS_MAX;
+        return ask(batch, STEP_UNDO, may_have_moved ? LOOK : CLEAR);
+    }
     source->is_current = !has_commands(batch);
     LIST_EACH (link, &batch->writes) {
         if (has_commands(batch))
@@ -250,7 +267,16 @@ static int lose_leader(struct zone_batch *batch)
     if (batch->has_run)
         zone_key_mark(&batch->key, batch->leader->place.lineage);
     /* Another proxy may have copied the result, so only what does no harm twice runs again. */
-    return batch->has_run && batch->kind == WRITE_UPDATE ? fail(batch) : LEAD;
+    return batch->has_run && write_at(batch->writes.next)->kind == WRITE_UPDATE ? fail(batch)
+                                                                                : LEAD;
+}
+
+/* The leader has lost the item since it was seen there, so no write has done anything. */
+static bool was_evicted(struct zone_batch *batch)
+{
+    const struct reply *item = kept_reply_get(&batch->item);
+    bool is_gone = batch->kind == WRITE_TOUCH || (item && item->kind == REPLY_EN);
+    return has_commands(batch) && is_gone && batch_trusts_look(batch) && !batch->has_changed;
 }
 
 static int ran(struct zone_batch *batch)
@@ -264,6 +290,10 @@ static int ran(struct zone_batch *batch)
             return LEAD;
     }
     batch->has_changed = has_changed_item(batch);
+    if (was_evicted(batch) && ++batch->restarts < ATTEMPTS_MAX) {
+        batch->has_looked = false;
+        return LEAD;
+    }
     if (batch->kind == WRITE_SET)
         batch->leader->cas = reply_cas(last);
     return FETCHED_RESULT;
@@ -279,6 +309,8 @@ static int fetched_result(struct zone_batch *batch)
     /* To copy after a command that was refused could make another proxy take a restore back. */
     bool is_quiet = batch->kind == WRITE_UPDATE && !batch->has_changed && !batch->has_restored &&
                     !batch->has_cleared;
+    EACH_PART (batch, part)
+        is_quiet &= !is_stale(part);
     enum state next = is_quiet || (!item && batch->kind >= WRITE_UPDATE) ? END : COPY;
     if (item)
         batch->leader->cas = reply_cas(item);
@@ -393,6 +425,10 @@ static int end(struct zone_batch *batch)
 {
     if (batch->has_changed || batch->kind == WRITE_RECOPY)
         mark_those_behind(batch);
+    EACH_PART (batch, part) {
+        if (is_stale(part) && part != batch->leader && !part->is_current)
+            zone_key_mark(&batch->key, part->place.lineage);
+    }
     if (!batch->has_failed) {
         start_checks(batch);
         report_refusals(batch);

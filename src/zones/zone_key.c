@@ -78,6 +78,8 @@ static struct zone_rank judge(struct zone_key *key, const struct destination *de
     rank.is_out = false;
     rank.is_lagging = lags_until != 0 && lags_until > loop_now(router->loop);
     rank.standing = server->standing;
+    rank.is_cut_off = server->awaits_keys || destination->other_count > destination->readable_count;
+    rank.may_lack = server->awaits_keys || destination->other_count > 0;
     if ((server->journal_roles & JOURNAL_AS_OWN) &&
         journal_check(server->journal, key->key, JOURNAL_AS_OWN, JOURNAL_POOL(destination->pool),
                       NULL) != JOURNAL_CLEAN)
