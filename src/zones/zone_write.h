@@ -25,6 +25,7 @@ struct kept_reply {
     struct reply reply;
     char *room; /* NULL if there is no reply */
     size_t size;
+    char own_room[32];
 };
 
 /* Replaces what was kept. With NULL, or with no memory for its value, nothing is kept. */
@@ -76,5 +77,5 @@ void zone_write_reword_add(struct zone_write *write);
 void zone_write_refuse(struct zone_write *write, struct heap *heap);
 /* Gives its client the outcome, or its `report` the result, and frees it. `was_elsewhere` says that
  * a delete found the item in another zone. */
-void zone_write_finish(struct zone_write *write, const struct zone_key *key,
-                       const struct reply *result, bool was_elsewhere);
+void zone_write_finish(struct zone_write *write, struct zone_key *key, const struct reply *result,
+                       bool was_elsewhere);
