@@ -92,7 +92,7 @@ void invalidation_flush_missed(struct server *server)
 
 void invalidation_flush_ended(struct server *server, journal_ticket ticket, int32_t delay)
 {
-    server->flush_due = effect_expiry(delay);
+    server->flush_due = delay > 0 ? effect_expiry(delay) : 0;
     if (delay <= 0 && (server->abilities & IS_CACHE))
         journal_note_purged(server->journal, ticket);
 }

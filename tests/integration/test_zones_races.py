@@ -205,3 +205,14 @@ def test_keys_routed_in_are_found_through_a_zone_that_is_being_refilled(rig):
     touches = b"".join(b"touch %s 900\r\n" % key for key in KEYS[50:])
     assert proxy.exchange(touches) == b"TOUCHED\r\n" * 50
     proxy.reload(limits=QUICK)
+
+
+def test_a_leader_gets_a_key_back_just_after_a_flush(rig):
+    a, b = rig.servers(2)
+    proxy = start(rig, {"a": [a], "b": [b]})
+    key, client = led_by(proxy, "a")[0], proxy.connect()
+    assert client.ask(b"flush_all\r\n") == b"OK\r\n"
+    settle(proxy)
+    b.store({key: b"5"})
+
+    assert client.ask(b"incr %s 1\r\n" % key) == b"6\r\n"
