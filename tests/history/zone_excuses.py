@@ -68,7 +68,8 @@ class ZoneExcuses(Excuses):
         if ELSEWHERE in zones and moves and not is_struck and not lacking and not self._has_run_out:
             whole = set(zones)
         is_safe = bool(whole - lacking)
-        if lacking or not is_safe:
+        is_full = any(node.evicts or node.refuses for node in homes)
+        if is_full or not is_safe:
             self.may_lack.add(key)
         is_several = len(self._stage.members) > 1
         grounds = {
@@ -76,7 +77,7 @@ class ZoneExcuses(Excuses):
             Excuse.LEADER: is_struck,
             Excuse.FAULT: is_struck and not is_safe,
             Excuse.MOVE: bool(lacking) or self._may_change_tokens,
-            Excuse.FULL: any(node.evicts or node.refuses for node in homes),
+            Excuse.FULL: is_full,
             # A read does not wait for longer than `hedge` once a complete zone has missed.
             Excuse.LOSS: not is_safe or (bool(lacking) and (self._has_hedged or is_several)),
             Excuse.DISPUTE: is_several and (is_struck or zones.keys() != self._lasting[key]),
