@@ -32,6 +32,17 @@ static bool keys_keep_their_pools(const struct config *a, const struct config *b
     return is_same;
 }
 
+/* Requests to a plain pool take no lock, so they would overtake those that are under way. */
+static bool pools_keep_zones(const struct config *a, const struct config *b)
+{
+    for (size_t i = 0; i < a->pool_count; i++) {
+        int same = a->pools[i].zone ? config_find_pool(b, a->pools[i].name) : CONFIG_NO_POOL;
+        if (same != CONFIG_NO_POOL && !b->pools[same].zone)
+            return false;
+    }
+    return true;
+}
+
 static void on_granted(struct claim *claim)
 {
     struct write_pause *pause = CONTAINER_OF(claim, struct write_pause, claim);
@@ -42,7 +53,8 @@ static void on_granted(struct claim *claim)
 bool write_pause_admits(struct write_pause *pause, const struct config *served,
                         const struct config *next)
 {
-    if (!served->has_zones || keys_keep_their_pools(served, next))
+    if (!served->has_zones ||
+        (keys_keep_their_pools(served, next) && pools_keep_zones(served, next)))
         return true;
     if (pause->state == PAUSE_NONE) {
         pause->claim = (struct claim){.mailbox = pause->router->mailbox, .on_granted = on_granted};

@@ -216,3 +216,20 @@ def test_a_leader_gets_a_key_back_just_after_a_flush(rig):
     b.store({key: b"5"})
 
     assert client.ask(b"incr %s 1\r\n" % key) == b"6\r\n"
+
+
+def test_an_increment_that_is_under_way_when_its_pool_becomes_plain_is_counted(rig):
+    a, b = rig.memcached(), rig.relay(rig.memcached())
+    proxy = start(rig, {"a": [a], "b": [b]})
+    key, first, second = led_by(proxy, "b")[0], proxy.connect(), proxy.connect()
+    first.set(key, b"5")
+
+    b.stop_at(b"incr " + key, lambda: first.send(b"incr %s 1\r\n" % key))
+    reloading = in_background(proxy.reload_servers, [a])
+    wait_until_steady(reloading.done, "the reload")
+    second.send(b"incr %s 1\r\n" % key)
+    wait_until_steady(lambda: a.fetch([key]), "the second increment")
+    b.release()
+
+    assert {first.line(), second.line()} == {b"6\r\n", b"7\r\n"}
+    reloading.result(PATIENCE)
