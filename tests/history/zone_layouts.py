@@ -8,7 +8,7 @@ from layouts import CAST, Layout, change_route, change_scheme, change_weight, pi
 
 NAMES = "abc"
 # The zone of each of the first servers, by the number of zones.
-FIRST = {2: "aaabb", 3: "aabbc"}
+FIRST = {2: "aaabb", 3: "abbcc"}
 
 
 def first_layout(zones: int) -> Layout:
