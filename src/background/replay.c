@@ -265,6 +265,9 @@ static void on_purge_end(struct job *job)
 
 void replay_nudge(struct replay *replay)
 {
+    /* A reload applies to the batch under way. */
+    if (replay->deletes.rate != 0)
+        replay->deletes.rate = replay->router->current->config->limits.sweep_rate;
     if (!replay->is_deleting)
         delete_some(replay);
     if (!replay->is_purging)
