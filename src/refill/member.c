@@ -365,6 +365,7 @@ struct member *member_new(struct router *router, struct task *news, const struct
         .standing = STANDING_INCOMPLETE,
         .outages = server->outages,
         .purges = server->purges,
+        .keys_given_up = server->keys_given_up,
         .missed_writes = server->missed_writes,
     };
     char *label = placement_label(&zone->placement,

@@ -40,8 +40,10 @@ struct member {
     bool has_had_mark;
     bool is_adopted; /* it counts as complete, and gets a mark if it has none */
     bool needs_top_up;
-    bool was_told_unread; /* for the log */
-    bool is_in_debt;      /* this proxy has stale keys there */
+    bool has_failed_handover; /* it may have had keys that their new servers did not get */
+    uint64_t keys_given_up;   /* by its server, as last seen */
+    bool was_told_unread;     /* for the log */
+    bool is_in_debt;          /* this proxy has stale keys there */
 
     enum member_wish wish;
     struct fill_mark wanted; /* the claim, or what replaces it */

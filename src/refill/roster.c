@@ -125,6 +125,21 @@ static void attend(const struct roster *roster, struct member *member)
     member->was_told_unread = was_read;
 }
 
+/* Keys also move between servers that stay. Those that were lost on the way are made up for. */
+static void review_handover(const struct roster *roster, struct member *member)
+{
+    const struct snapshot *snapshot = roster->router->current;
+    bool is_under_way = snapshot->handover_count > 0;
+    member->has_failed_handover |= (is_under_way && member->is_in_debt) ||
+                                   member->server->keys_given_up > member->keys_given_up;
+    member->keys_given_up = member->server->keys_given_up;
+    if (is_under_way || !member->has_failed_handover)
+        return;
+    member->has_failed_handover = false;
+    if (snapshot->config->pools[member->pool].zone_count > 1)
+        top_up(roster, member->lineage);
+}
+
 /* Returns false once there is nothing more to do for it. */
 static bool attend_former(const struct roster *roster, struct member *member)
 {
@@ -157,6 +172,8 @@ static void review(struct task *task)
             member_drop(member);
     }
     roster->former.count = kept;
+    MEMBERS_EACH (&roster->members, member)
+        review_handover(roster, member);
     MEMBERS_EACH (&roster->members, member)
         attend(roster, member);
     publish_standings(roster, router->current);

@@ -233,3 +233,20 @@ def test_an_increment_that_is_under_way_when_its_pool_becomes_plain_is_counted(r
 
     assert {first.line(), second.line()} == {b"6\r\n", b"7\r\n"}
     reloading.result(PATIENCE)
+
+
+@pytest.mark.parametrize("cause", ["handover runs out", "the old owner missed writes"])
+def test_a_zone_gets_back_the_keys_that_a_change_of_weight_loses(rig, cause):
+    light, heavy, b = rig.relay(rig.memcached()), *rig.servers(2)
+    proxy = start(rig, {"a": [light, heavy], "b": [b]}, limits=SLOW)
+    proxy.store(ITEMS)
+    handover = "1ms" if cause == "handover runs out" else "10m"
+    if handover == "10m":
+        miss_writes(proxy, light)
+
+    zones = {"a": [light, {"address": heavy.address, "weight": 4}], "b": [b]}
+    proxy.reload(pools={"main": zoned(zones, handover=handover, sweep_after="off")})
+    proxy.reload(pools={"main": zoned(zones, handover=handover, sweep_after="0s")}, limits=QUICK)
+    settle(proxy)
+
+    assert held([light.server, heavy], KEYS) == ITEMS
