@@ -8,6 +8,8 @@
 #include "base/alloc.h"
 #include "config/config.h"
 
+#define NOT_PROBED "has yet to answer a new probe"
+
 static void append(struct sentences *sentences, const char *text)
 {
     sentences->all = must_grow(sentences->all, sentences->count, sizeof(char *));
@@ -72,7 +74,7 @@ static void judge_health(struct remarks *remarks, const struct status *status,
     else if (server->state == SERVER_FAILING)
         remarks_add(remarks, both, "is failing: a request to it has failed");
     else if (server->probed_at == 0 || server->probed_at < status->asked_at)
-        remarks_add(remarks, UNFINISHED, "has yet to answer a new probe");
+        remarks_add(remarks, UNFINISHED, NOT_PROBED);
 }
 
 static void judge_journal(struct remarks *remarks, const struct status_server *server)
@@ -110,11 +112,11 @@ static void judge_member(struct remarks *remarks, const struct status *status,
             done;
     else if (member->refill == REFILL_WAITING)
         remarks_add(remarks, both, "is read, and waits to be refilled with keys that it lacks");
-    else if (member->is_busy || member->read_at < status->asked_at)
-        remarks_add(remarks, UNFINISHED, "has yet to answer a new probe");
     else if (member->has_gap)
-        remarks_add(remarks, PROBLEM,
+        remarks_add(remarks, both,
                     "lacks some keys, as its refill could not list every server of another zone");
+    else if (member->is_busy || member->read_at < status->asked_at)
+        remarks_add(remarks, UNFINISHED, NOT_PROBED);
 }
 
 /* A server is said to be unread only where nothing else about it implies that. */

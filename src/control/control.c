@@ -171,6 +171,7 @@ static struct status *gather_status(void *context)
 static void probe_afresh(void *context)
 {
     struct control *control = context;
+    dns_cache_ask_again(control->reload.dns_cache);
     health_probe_afresh(control->reload.publisher->health);
     roster_hurry(control->reload.publisher->roster);
 }

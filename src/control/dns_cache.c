@@ -278,6 +278,12 @@ void dns_cache_free(struct dns_cache *cache)
     free(cache);
 }
 
+void dns_cache_ask_again(struct dns_cache *cache)
+{
+    LIST_EACH (link, &cache->all)
+        ask_at(CONTAINER_OF(link, struct name, link), loop_now(cache->loop));
+}
+
 /* Configurations */
 
 /* The next lookup makes another. Those under way are lost, so this is not done without need:

@@ -23,6 +23,8 @@ void dns_cache_free(struct dns_cache *cache);
 void dns_cache_request(struct dns_cache *cache, const struct ring_set *ring_set);
 /* The same for the servers of its `previous` blocks. The next dns_cache_keep_only forgets them. */
 void dns_cache_request_previous(struct dns_cache *cache, const struct ring_set *ring_set);
+/* Looks every name up now, whatever its TTL. */
+void dns_cache_ask_again(struct dns_cache *cache);
 /* False while a name that is new has not had its first answer, for up to a second. */
 bool dns_cache_is_ready(const struct dns_cache *cache);
 /* Forgets the names of every other ring set. */

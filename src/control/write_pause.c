@@ -1,5 +1,7 @@
 #include "control/write_pause.h"
 
+#include <strings.h>
+
 #include "config/config.h"
 #include "copies/router.h"
 
@@ -32,6 +34,31 @@ static bool keys_keep_their_pools(const struct config *a, const struct config *b
     return is_same;
 }
 
+static bool share_a_server(const struct config_pool *a, const struct config_pool *b)
+{
+    for (size_t i = 0; i < a->server_count; i++) {
+        for (size_t j = 0; j < b->server_count; j++) {
+            if (strcasecmp(a->servers[i].address.text, b->servers[j].address.text) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool servers_keep_their_zones(const struct config *a, const struct config *b)
+{
+    for (const struct config_pool *zone = a->pools; zone < a->pools + a->pool_count; zone++) {
+        int first = zone->zone ? config_find_pool(b, zone->name) : CONFIG_NO_POOL;
+        for (unsigned i = 0; first != CONFIG_NO_POOL && i < config_zone_span(&b->pools[first]);
+             i++) {
+            const struct config_pool *other = &b->pools[first + (int)i];
+            if (strcmp(zone->title, other->title) != 0 && share_a_server(zone, other))
+                return false;
+        }
+    }
+    return true;
+}
+
 static void on_granted(struct claim *claim)
 {
     struct write_pause *pause = CONTAINER_OF(claim, struct write_pause, claim);
@@ -42,7 +69,8 @@ static void on_granted(struct claim *claim)
 bool write_pause_admits(struct write_pause *pause, const struct config *served,
                         const struct config *next)
 {
-    if (!served->has_zones || keys_keep_their_pools(served, next))
+    if (!served->has_zones ||
+        (keys_keep_their_pools(served, next) && servers_keep_their_zones(served, next)))
         return true;
     if (pause->state == PAUSE_NONE) {
         pause->claim = (struct claim){.mailbox = pause->router->mailbox, .on_granted = on_granted};

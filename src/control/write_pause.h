@@ -1,5 +1,6 @@
-/* Keeps writes to pools with zones from spanning a change of routes. Such a write takes several
- * calls, and could not finish in the zones that its key has left. The control thread only. */
+/* Keeps writes to pools with zones from spanning a change that gives keys to another pool, or a
+ * server to another zone. Such a write takes several calls, and would miss the copy that has
+ * changed places between them. The control thread only. */
 #pragma once
 
 #include "copies/key_locks.h"

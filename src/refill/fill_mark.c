@@ -8,12 +8,13 @@ static const struct slice names[FILL_STATE_COUNT] = {
 
 struct fill_mark fill_mark_parse(struct slice value)
 {
-    struct fill_mark mark = {FILL_COMPLETE, 0, 0};
+    struct fill_mark mark = {.state = FILL_COMPLETE};
     struct slice name = slice_next_word(&value);
     while (mark.state > FILL_NONE && !slice_equal(name, names[mark.state]))
         mark.state--;
     if (!slice_to_number(slice_next_word(&value), INT64_MAX, &mark.number) ||
-        !slice_to_number(slice_next_word(&value), FILL_PROGRESS_MAX, &mark.progress))
+        !slice_to_number(slice_next_word(&value), FILL_PROGRESS_MAX, &mark.progress) ||
+        !slice_to_number(slice_next_word(&value), UINT32_MAX, &mark.placement))
         return (struct fill_mark){0};
     return mark;
 }
@@ -22,5 +23,6 @@ struct slice fill_mark_format(char text[FILL_MARK_SIZE_MAX], struct fill_mark ma
 {
     char *end = put_slice(put_slice(text, names[mark.state]), SLICE(" "));
     end = put_slice(put_number(end, mark.number), SLICE(" "));
-    return slice_between(text, put_number(end, mark.progress));
+    end = put_slice(put_number(end, mark.progress), SLICE(" "));
+    return slice_between(text, put_number(end, mark.placement));
 }

@@ -2,7 +2,8 @@
  * one is incomplete, so a restart, a flush or an eviction errs on the safe side.
  *
  * Proxies of different releases read each other's, so its value is a stored format: the state's
- * name, then `number` and `progress` in decimal, apart by spaces. More may follow. Any thread. */
+ * name, then `number`, `progress` and `placement` in decimal, apart by spaces. More may follow. Any
+ * thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,7 +11,7 @@
 
 #include "base/slice.h"
 
-#define FILL_MARK_SIZE_MAX 64
+#define FILL_MARK_SIZE_MAX 80
 #define FILL_PROGRESS_MAX 1000
 
 enum fill_state {
@@ -28,6 +29,8 @@ struct fill_mark {
     enum fill_state state;
     uint64_t number;   /* that of a claim's refill, or the Unix time of a gap */
     uint64_t progress; /* of a claim */
+    uint64_t
+        placement; /* a hash of its zone's servers, which decide the keys that it should have */
 };
 
 static inline bool fill_mark_is_claim(struct fill_mark mark)

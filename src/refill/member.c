@@ -18,8 +18,7 @@
 #define PERIOD SECOND
 /* While it is not complete. */
 #define PERIOD_QUICK (100 * MILLISECOND)
-/* Lifetimes are in seconds. A server that no proxy has had in a zone for this long needs a refill.
- */
+/* Lifetimes are in seconds. A server that has been in no zone for this long needs a refill. */
 #define MARK_LIFETIME 300
 #define MARK_RENEWAL (60 * SECOND)
 #define CLAIM_LIFETIME 6
@@ -95,6 +94,7 @@ static void change_mark(struct member *member, enum verb_id verb, struct fill_ma
     char text[FILL_MARK_SIZE_MAX];
     struct request request;
     request_init(&request, &verbs[verb], slice_of(member->mark_key));
+    mark.placement = member->placement;
     request.value = fill_mark_format(text, mark);
     request.exptime = fill_mark_is_claim(mark) ? CLAIM_LIFETIME : MARK_LIFETIME;
     request.number = cas;
@@ -131,6 +131,11 @@ static void act_on_mark(struct member *member, const struct reply *found)
 {
     struct fill_mark mark = member->mark;
     bool is_there = found->kind == REPLY_VALUE;
+    bool is_for_other_keys = mark.state >= FILL_DUE && mark.placement != member->placement;
+    bool is_renewal_due =
+        member->written_at == 0 || now_of(member) - member->written_at > MARK_RENEWAL;
+    /* No running proxy has seen that change, or is handing its keys over. */
+    member->needs_top_up |= is_for_other_keys && !member->has_had_mark && member->is_found_at_start;
     member->has_had_mark |= is_there;
     member->is_adopted &= !is_there && !member->owes_forgetting;
     member->needs_top_up &= mark.state > FILL_FILLING && mark.state != FILL_DUE;
@@ -142,14 +147,15 @@ static void act_on_mark(struct member *member, const struct reply *found)
         if (is_there)
             change_mark(member, VERB_DELETE, member->mark, 0);
     } else if (member->needs_top_up) {
-        write_mark(member, found, (struct fill_mark){FILL_DUE, 0, 0});
+        write_mark(member, found, (struct fill_mark){.state = FILL_DUE});
     } else if (member->wish != WISH_NONE) {
         grant_wish(member, found);
     } else if (member->is_adopted ||
                (mark.state == FILL_GAP && time(NULL) - (int64_t)mark.number > GAP_MEMORY)) {
-        write_mark(member, found, (struct fill_mark){FILL_COMPLETE, 0, 0});
-    } else if (mark.state >= FILL_DUE &&
-               (member->written_at == 0 || now_of(member) - member->written_at > MARK_RENEWAL)) {
+        write_mark(member, found, (struct fill_mark){.state = FILL_COMPLETE});
+    } else if (is_for_other_keys && is_renewal_due) {
+        write_mark(member, found, mark);
+    } else if (mark.state >= FILL_DUE && is_renewal_due) {
         change_mark(member, VERB_TOUCH, mark, 0);
     }
 }
@@ -234,6 +240,21 @@ static void exchange_notices(struct member *member, bool needs_purge)
         member->notices_read_at = member->notices_sent_at;
 }
 
+void member_delete_mark(struct member *member)
+{
+    struct request request;
+    request_init(&request, &verbs[VERB_DELETE], slice_of(member->mark_key));
+    member->farewell = (struct notice_call){{.finish = on_notice}, member};
+    member->notice_calls += submit(member, member->endpoint, &member->farewell.call, &request);
+}
+
+void member_place(struct member *member, uint32_t placement)
+{
+    if (member->placement != placement)
+        member->written_at = member->mark_due = 0;
+    member->placement = placement;
+}
+
 /* Its standing */
 
 static void review_debt(struct member *member, const struct journal_summary *journal)
@@ -300,11 +321,18 @@ void member_attend(struct member *member)
         exchange_notices(member, journal.needs_purge);
 }
 
+/* It has items of unknown age, and a refill could not find those that have since been deleted. */
+static bool hides_old_items(const struct member *member)
+{
+    return member->mark.state == FILL_NONE && member->mark_read_at != 0 && !member->has_had_mark &&
+           !member->server->was_empty && !dialect_has(&member->server->dialect, CAN_LIST);
+}
+
 bool member_can_be_claimed(const struct member *member)
 {
-    return is_up(member) && member->wish == WISH_NONE && member->standing != STANDING_STALE &&
-           !member->is_adopted && !member->owes_forgetting && !member->needs_top_up &&
-           member->mark_read_at > member->was_out_at &&
+    return is_up(member) && !hides_old_items(member) && member->wish == WISH_NONE &&
+           member->standing != STANDING_STALE && !member->is_adopted && !member->owes_forgetting &&
+           !member->needs_top_up && member->mark_read_at > member->was_out_at &&
            member->mark_read_at > member->server->replaced_at;
 }
 
@@ -320,6 +348,8 @@ const char *member_explain(const struct member *member)
         return "it is being refilled";
     if (member->mark.state == FILL_NONE && member->refused_at != 0)
         return "it is too full to be refilled; give it more memory, or let it evict";
+    if (hides_old_items(member))
+        return "it has items that may be stale, and cannot list them; restart it";
     if (member->mark_read_at == 0)
         return "it has yet to say whether it has its keys";
     if (member->mark.state == FILL_NONE)
@@ -333,22 +363,39 @@ void member_hurry(struct member *member)
     member->mark_due = member->notices_due = 0;
 }
 
-/* Takes `name`. Proxies agree on the names of pools and zones, and on what a server is placed as.
- */
-static void make_key(char *key, const char *kind, char *name)
+/* Takes `name`. Proxies agree on the names of pools and zones, and on servers' labels. */
+static uint64_t hash_name(char *name)
 {
     for (char *letter = name; *letter; letter++)
         *letter = (char)tolower((unsigned char)*letter);
-    (void)snprintf(key, MEMBER_KEY_SIZE, RESERVED_PREFIX "%s:%016" PRIx64, kind,
-                   (uint64_t)XXH3_64bits(name, strlen(name)));
+    uint64_t hash = XXH3_64bits(name, strlen(name));
     free(name);
+    return hash;
+}
+
+static void make_key(char *key, const char *kind, char *name)
+{
+    (void)snprintf(key, MEMBER_KEY_SIZE, RESERVED_PREFIX "%s:%016" PRIx64, kind, hash_name(name));
+}
+
+static char *label_of(const struct config_pool *zone, const struct config_server *server)
+{
+    return placement_label(&zone->placement,
+                           &(struct placement_server){&server->address, server->name, 1});
+}
+
+uint32_t member_hash_placement(const struct config_pool *zone)
+{
+    uint64_t sum = 0;
+    for (size_t i = 0; i < zone->server_count; i++)
+        sum += hash_name(label_of(zone, &zone->servers[i])) * zone->servers[i].weight;
+    return (uint32_t)sum;
 }
 
 struct member *member_new(struct router *router, struct task *news, const struct snapshot *snapshot,
                           unsigned pool, size_t index)
 {
     const struct config_pool *zone = &snapshot->config->pools[pool];
-    const struct config_server *listed = &zone->servers[index];
     int endpoint = snapshot->map.endpoints[pool][index];
     struct server *server = server_retain(snapshot->endpoints[endpoint].server);
     struct member *member = must_calloc(1, sizeof *member);
@@ -367,8 +414,7 @@ struct member *member_new(struct router *router, struct task *news, const struct
         .purges = server->purges,
         .missed_writes = server->missed_writes,
     };
-    char *label = placement_label(&zone->placement,
-                                  &(struct placement_server){&listed->address, listed->name, 1});
+    char *label = label_of(zone, &zone->servers[index]);
     make_key(member->mark_key, "filled", must_format("%s\n%s", zone->name, zone->zone));
     make_key(member->notice_key, "owed", must_format("%s\n%s\n%s", zone->name, zone->zone, label));
     free(label);

@@ -29,6 +29,7 @@ struct member {
     char *pool_name; /* these two outlast that */
     char *title;
     uint64_t lineage;
+    uint32_t placement; /* for its mark; it lags while a handover is bringing it keys */
     int64_t created_at;
     int64_t left_at;     /* when it left its zone, or 0 */
     int64_t warns_until; /* its zone has been removed, and other proxies may still read it */
@@ -38,6 +39,7 @@ struct member {
     int64_t mark_read_at; /* when that read was sent, or 0 */
     int64_t notices_read_at;
     bool has_had_mark;
+    bool is_found_at_start;
     bool is_adopted; /* it counts as complete, and gets a mark if it has none */
     bool needs_top_up;
     bool was_told_unread; /* for the log */
@@ -66,7 +68,7 @@ struct member {
     struct notice_call {
         struct call call;
         struct member *member;
-    } notices[CONFIG_ZONES_MAX];
+    } notices[CONFIG_ZONES_MAX], farewell;
     unsigned notice_calls;
     int64_t notices_sent_at;
     int64_t notices_due;
@@ -96,5 +98,9 @@ const char *member_explain(const struct member *member);
 
 /* Sends what is due, and sets `standing`. */
 void member_attend(struct member *member);
+uint32_t member_hash_placement(const struct config_pool *zone);
+void member_place(struct member *member, uint32_t placement);
+/* It has left a pool that goes on without it, so no proxy that starts later may trust its mark. */
+void member_delete_mark(struct member *member);
 /* Makes its reads due. */
 void member_hurry(struct member *member);

@@ -109,7 +109,8 @@ static void wish(struct refill *refill, struct member *member, enum member_wish 
 
 static void claim(struct refill *refill, struct member *member)
 {
-    wish(refill, member, WISH_CLAIM, (struct fill_mark){FILL_FILLING, refill->pass.claim, 0});
+    wish(refill, member, WISH_CLAIM,
+         (struct fill_mark){.state = FILL_FILLING, .number = refill->pass.claim});
 }
 
 /* Proxies list a pool's servers in the same order, but number them differently. */
@@ -209,8 +210,8 @@ static enum state finish(struct refill *refill, const char *missing, const char 
 {
     const struct pass *pass = &refill->pass;
     const char *pool = find_target(refill)->pool_name;
-    struct fill_mark mark = {missing ? FILL_GAP : FILL_COMPLETE, missing ? (uint64_t)time(NULL) : 0,
-                             0};
+    struct fill_mark mark = {.state = missing ? FILL_GAP : FILL_COMPLETE,
+                             .number = missing ? (uint64_t)time(NULL) : 0};
     unsigned count = 0;
     MEMBERS_EACH (refill->members, member) {
         if (member_is_claimed(member, pass->claim)) {
@@ -263,8 +264,9 @@ static void on_pass_end(struct pass *pass, enum pass_result result)
     struct refill *refill = CONTAINER_OF(pass, struct refill, pass);
     if (result == PASS_DONE)
         refill->listed[pass->endpoint] |= (uint8_t)refill->survey.round;
-    /* Somebody else's listing ends in time. */
-    if (result == PASS_BUSY)
+    /* Somebody else's listing ends in time, and a range may have run long before it first failed.
+     */
+    if (result == PASS_BUSY || (result == PASS_FAILED && refill->due == 0))
         pass->progress_at = now_of(refill);
     refill->due = result >= PASS_BUSY ? now_of(refill) + PAUSE : 0;
     refill->state = CHOOSING;

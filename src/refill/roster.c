@@ -26,7 +26,8 @@ struct roster {
     struct event *timer;
     struct task task;
     int64_t started_at;
-    bool is_new; /* it has not heard from every server yet */
+    uint64_t placed; /* the number of the snapshot whose placements the members have */
+    bool is_new;     /* it has not heard from every server yet */
 };
 
 const struct member *roster_find(const struct roster *roster, unsigned pool, int endpoint)
@@ -42,8 +43,9 @@ static void publish_standings(const struct roster *roster, const struct snapshot
     bool *awaits_keys = must_calloc(snapshot->endpoint_count, sizeof *awaits_keys);
     MEMBERS_EACH (&roster->members, member) {
         worst[member->endpoint] = MAX(worst[member->endpoint], member->standing);
-        awaits_keys[member->endpoint] |= member->needs_top_up || member->mark.state == FILL_DUE ||
-                                         member->mark.state == FILL_TOPPING;
+        awaits_keys[member->endpoint] |=
+            member->needs_top_up ||
+            (member->mark.state > FILL_FILLING && member->mark.state < FILL_COMPLETE);
     }
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
@@ -109,6 +111,29 @@ static void end_start(struct roster *roster)
 
 /* Each tick, and after any news */
 
+static bool is_handing_over(const struct snapshot *snapshot, unsigned pool)
+{
+    bool is_running = false;
+    for (size_t i = 0; i < snapshot->handover_count; i++)
+        is_running |= snapshot->handovers[i].phases[pool] != HANDOVER_IGNORED;
+    return is_running;
+}
+
+/* Once a zone's servers have the keys of its placement, their marks say so. */
+static void review_placements(struct roster *roster, const struct snapshot *snapshot)
+{
+    unsigned pool = UINT_MAX;
+    uint32_t placement = 0;
+    MEMBERS_EACH (&roster->members, member) {
+        if (member->pool != pool)
+            placement = member_hash_placement(&snapshot->config->pools[member->pool]);
+        pool = member->pool;
+        if (member->mark_read_at == 0 || !is_handing_over(snapshot, pool))
+            member_place(member, placement);
+    }
+    roster->placed = snapshot->number;
+}
+
 static void attend(const struct roster *roster, struct member *member)
 {
     bool was_read = member->standing == STANDING_COMPLETE;
@@ -116,6 +141,11 @@ static void attend(const struct roster *roster, struct member *member)
     const struct server *server = member->server;
     if (roster->is_new || was_read == (member->standing == STANDING_COMPLETE))
         return;
+    /* It may take keys with it that it was to hand over. */
+    const struct snapshot *snapshot = roster->router->current;
+    if (was_read && snapshot->config->pools[member->pool].zone_count > 1 &&
+        is_handing_over(snapshot, member->pool))
+        top_up(roster, member->lineage);
     if (!was_read && member->was_told_unread)
         LOG_LIMITED(LOG_INFO, "pool %s: server %s has caught up, and is read", member->title,
                     server->name);
@@ -157,6 +187,8 @@ static void review(struct task *task)
             member_drop(member);
     }
     roster->former.count = kept;
+    if (roster->placed != router->current->number)
+        review_placements(roster, router->current);
     MEMBERS_EACH (&roster->members, member)
         attend(roster, member);
     publish_standings(roster, router->current);
@@ -224,6 +256,7 @@ static void enrol(const struct change *change, unsigned pool, int earlier_pool, 
         member->standing = member->server->standing;
         member->is_adopted = member->standing == STANDING_COMPLETE;
     }
+    member->is_found_at_start |= !change->previous;
     member->was_told_unread |= !is_same && !member->is_adopted && change->previous;
     members_add(&roster->members, member);
 }
@@ -283,6 +316,9 @@ static void dismiss(const struct change *change, struct member *member)
     if (heir == CONFIG_NO_POOL && first != CONFIG_NO_POOL)
         member->warns_until =
             member->left_at + MAX(map->config->pools[first].rollout, WARNING_LEAST);
+    if (first != CONFIG_NO_POOL &&
+        (heir == CONFIG_NO_POOL || !server_map_lists(map, (unsigned)heir, member->endpoint)))
+        member_delete_mark(member);
     member_hurry(member);
     if (member->warns_until != 0 ||
         (heir != CONFIG_NO_POOL && is_placed_anew(change, (unsigned)heir, member->pool)))
@@ -349,6 +385,7 @@ struct roster *roster_new(struct router *router)
 {
     struct roster *roster = must_calloc(1, sizeof *roster);
     roster->router = router;
+    roster->placed = UINT64_MAX;
     roster->refill = refill_new(router, &roster->members, &roster->task);
     roster->timer = must(evtimer_new(router->loop->base, on_timer, roster));
     task_init(&roster->task, review);

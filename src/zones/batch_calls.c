@@ -35,7 +35,7 @@ static void ask_part(struct zone_part *part)
     struct request request;
     if (part->is_lost || !batch->step->describe(part, &request))
         return;
-    part->call.is_counted = batch->step->is_counted;
+    part->call.is_counted = batch->step->is_counted && has_commands(batch);
     enum zone_sending sending = zone_key_send(&batch->key, &part->place, &part->call, &request);
     if (sending == ZONE_UNSUPPORTED)
         batch->step->hear(part, &reply_unsupported);
@@ -185,27 +185,30 @@ static bool describe_removal(struct zone_part *part, struct request *request)
     return !part->is_current;
 }
 
-static bool describe_set(struct zone_part *part, struct request *request)
+static void word_touch(const struct zone_write *write, struct request *request)
 {
-    const struct zone_write *last = write_at(part->batch->writes.previous);
-    if (!is_hit(&last->call, kept_reply_get(&last->outcome)))
-        return describe_removal(part, request);
-    zone_write_as_copy(last, request);
-    return true;
-}
-
-static bool describe_touch(struct zone_part *part, struct request *request)
-{
-    const struct zone_write *last = write_at(part->batch->writes.previous);
+    struct slice key = write->request.key;
     int32_t lifetime = 0;
-    if (!is_hit(&last->call, kept_reply_get(&last->outcome)))
-        return describe_removal(part, request);
-    zone_write_touches(last, &lifetime);
-    request_init_meta(request, request_needs_base64(part->batch->key.key) ? VERB_MG : VERB_TOUCH,
-                      part->batch->key.key, "");
+    zone_write_touches(write, &lifetime);
+    request_init_meta(request, request_needs_base64(key) ? VERB_MG : VERB_TOUCH, key, "");
     request->exptime = lifetime;
     if (request->base64)
         request_add_lifetime(request, 'T', lifetime);
+}
+
+/* A set or a touch is repeated, where other writes have their result copied. */
+static bool describe_repeat(struct zone_part *part, struct request *request)
+{
+    const struct zone_write *last = batch_last_write(part->batch);
+    part->is_current = !last;
+    if (!last)
+        return false;
+    if (!is_hit(&last->call, kept_reply_get(&last->outcome)))
+        return describe_removal(part, request);
+    if (part->batch->kind == WRITE_SET)
+        zone_write_as_copy(last, request);
+    else
+        word_touch(last, request);
     return true;
 }
 
@@ -225,7 +228,7 @@ static bool describe_state(struct zone_part *part, struct request *request)
                 request_add_number(request, 'C', part->cas);
             return true;
         }
-        if (is_due)
+        if (is_due || !is_source(part))
             return describe_removal(part, request);
     }
     part->is_current = true;
@@ -238,10 +241,9 @@ static bool describe_copy(struct zone_part *part, struct request *request)
         return false;
     if (part->has_refused)
         return describe_removal(part, request);
-    if (part->batch->kind == WRITE_SET)
-        return describe_set(part, request);
-    return part->batch->kind == WRITE_TOUCH ? describe_touch(part, request)
-                                            : describe_state(part, request);
+    return part->batch->kind == WRITE_SET || part->batch->kind == WRITE_TOUCH
+               ? describe_repeat(part, request)
+               : describe_state(part, request);
 }
 
 static void hear_copy(struct zone_part *part, const struct reply *reply)

@@ -98,6 +98,18 @@ static inline bool batch_trusts_look(const struct zone_batch *batch)
     return batch->leader->has_item && batch->leader->cas != 0 && !batch->has_cleared;
 }
 
+/* The last that the leader did not reject as malformed, or NULL. */
+static inline const struct zone_write *batch_last_write(struct zone_batch *batch)
+{
+    for (struct list *link = batch->writes.previous; link != &batch->writes;
+         link = link->previous) {
+        const struct reply *outcome = kept_reply_get(&write_at(link)->outcome);
+        if (outcome && (!reply_is_error(outcome) || outcome->kind == REPLY_SERVER_ERROR))
+            return write_at(link);
+    }
+    return NULL;
+}
+
 static inline bool is_hit(const struct zone_call *call, const struct reply *reply)
 {
     return reply && (call->request.call.verb->hits & REPLY_BIT(reply->kind));

@@ -150,8 +150,7 @@ static int looked(struct zone_batch *batch)
     if (batch->leader->is_lost)
         return LEAD;
     batch->source = NULL;
-    /* After a check, a leader that lacks the key has had it deleted, unless a resize is to blame.
-     */
+    /* After a check, a leader lacks the key because of a delete, or else of a resize. */
     bool may_restore = batch->kind != WRITE_RECOPY || batch->leader->is_cut_off;
     EACH_PART (batch, part) {
         if (!batch->leader->has_item && may_restore && is_source(part) && part->has_item) {
@@ -248,15 +247,19 @@ static int run_writes(struct zone_batch *batch)
 static bool has_changed_item(struct zone_batch *batch)
 {
     const struct reply *item = kept_reply_get(&batch->item);
-    bool is_same = item && batch->leader->has_item && batch->leader->cas != 0 &&
-                   reply_cas(item) == batch->leader->cas;
+    bool keeps_cas = item && batch->leader->has_item && batch->leader->cas != 0 &&
+                     reply_cas(item) == batch->leader->cas;
     bool has_changed = batch->kind <= WRITE_DELETE;
     LIST_EACH (link, &batch->writes) {
         const struct zone_write *write = write_at(link);
         const struct reply *outcome = kept_reply_get(&write->outcome);
         int32_t lifetime;
-        if (outcome && (is_hit(&write->call, outcome) || outcome->kind == REPLY_SERVER_ERROR))
-            has_changed |= !is_same || zone_write_touches(write, &lifetime);
+        if (!outcome || (!is_hit(&write->call, outcome) && outcome->kind != REPLY_SERVER_ERROR))
+            continue;
+        /* An mg may have only read. Any other command can give a new item the old number, by E. */
+        bool has_only_read = keeps_cas && write->request.verb->id == VERB_MG &&
+                             !zone_write_touches(write, &lifetime);
+        has_changed |= !has_only_read;
     }
     return has_changed;
 }
@@ -283,8 +286,9 @@ static int ran(struct zone_batch *batch)
 {
     if (batch->leader->is_lost)
         return lose_leader(batch);
-    const struct reply *last = kept_reply_get(&write_at(batch->writes.previous)->outcome);
-    if (batch->kind == WRITE_SET && last->kind == REPLY_SERVER_ERROR) {
+    const struct zone_write *write = batch_last_write(batch);
+    const struct reply *last = write ? kept_reply_get(&write->outcome) : NULL;
+    if (batch->kind == WRITE_SET && last && last->kind == REPLY_SERVER_ERROR) {
         batch_note_refusal(batch->leader, last);
         if (find_leader(batch))
             return LEAD;
@@ -294,7 +298,7 @@ static int ran(struct zone_batch *batch)
         batch->has_looked = false;
         return LEAD;
     }
-    if (batch->kind == WRITE_SET)
+    if (batch->kind == WRITE_SET && last)
         batch->leader->cas = reply_cas(last);
     return FETCHED_RESULT;
 }

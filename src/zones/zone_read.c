@@ -158,8 +158,7 @@ static void on_reply(struct pool_request *request, const struct reply *reply)
     struct zone_read *read = attempt->read;
     read->unanswered--;
     attempt->is_awaited = false;
-    if (reply)
-        read->key.router->links[attempt->call.home].lags_until = 0;
+    read->key.router->links[attempt->call.home].lags_until = 0;
     if (!read->parent) {
         free_if_done(read);
     } else if (!reply || reply->kind == REPLY_SERVER_ERROR) {

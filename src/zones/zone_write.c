@@ -32,6 +32,7 @@ struct zone_write *zone_write_new(struct heap *heap, enum write_kind kind,
     write->report = NULL;
     write->size = size;
     write->outcome.room = NULL;
+    task_init(&write->call.waiter, NULL);
     if (request)
         request_copy(&write->request, write->bytes, request);
     return write;

@@ -203,9 +203,10 @@ def test_a_server_without_its_mark_loses_its_old_items(rig):
 
 
 def test_the_mark_is_a_stored_format(rig):
-    proxy, zones = warm(rig, sizes=(1, 1))
+    a, b = rig.servers(2)
+    start(rig, {"a": [{"address": a.address, "name": "One", "weight": 2}], "b": [b]})
     key = RESERVED + b"filled:7d9eb5dd049ef9ba"
-    assert zones["a"][0].fetch([key]) == {key: b"complete 0 0"}
+    assert a.fetch([key]) == {key: b"complete 0 0 1681900352"}
 
 
 def test_two_servers_that_restart_together_do_not_wait_for_each_other(rig):
@@ -256,9 +257,10 @@ def test_a_source_that_cannot_list_leaves_a_gap_and_says_so(rig):
     proxy = start(rig, {"a": [a], "b": [b]}, {"hedge": "off"}, zone="a")
     proxy.store(ITEMS)
     a.restart()
-    settle(proxy)
     proxy.wait_for_log(f"has a gap, as server {b.address} cannot list its keys")
-    assert "could not list" in problems(proxy)
+    wait_until(lambda: "could not list" in problems(proxy), "the gap to show")
+    waited = command(proxy, "wait", "--timeout=200ms")
+    assert waited.returncode == 1 and "could not list" in waited.stderr
     assert proxy.fetch(KEYS) == ITEMS
 
 

@@ -185,3 +185,36 @@ def test_a_resize_that_leaves_the_leader_without_a_new_value_does_not_delete_it(
     assert client.line() == b"STORED\r\n"
     wait_until_steady(lambda: b.server.fetch([key]), "the check")
     assert client.get(key) == b"v"
+
+
+@pytest.mark.needs("1.6.27")
+def test_a_write_that_keeps_its_cas_number_is_copied(rig):
+    proxy = start(rig, {"a": rig.servers(1), "b": rig.servers(1)}, zone="b")
+    (key,) = led_by(proxy, "a")
+    client = proxy.connect()
+    for value in b"old", b"new":
+        assert client.ask(b"ms %s 3 E7\r\n%s\r\n" % (key, value)) == b"HD\r\n"
+    assert client.get(key) == b"new"
+
+
+@pytest.mark.needs("same_parser")
+def test_a_request_that_the_leader_rejects_leaves_the_other_copy(rig):
+    a, b = rig.servers(2)
+    proxy = start(rig, {"a": [a], "b": [b]})
+    (key,) = led_by(proxy, "a")
+    proxy.store({key: b"v"})
+    assert proxy.exchange(b"mg %s T100 Y\r\n" % key).startswith(b"CLIENT_ERROR")
+    assert b.fetch([key]) == {key: b"v"}
+
+
+def test_a_slow_read_that_fails_does_not_keep_later_ones_from_its_server(rig):
+    a, b = rig.memcached(), rig.relay(rig.memcached())
+    proxy = start(rig, {"a": [a], "b": [b]}, zone="a")
+    proxy.store({b"k": b"v"})
+    a.exchange(b"delete k\r\n")
+    client = proxy.connect()
+    b.hold()
+    assert client.get(b"other") is None
+    b.cut()
+    b.release()
+    wait_until(lambda: client.get(b"k") == b"v", "the only copy to be read")

@@ -125,7 +125,7 @@ def test_a_gap_and_a_refused_value_are_counted(rig):
     a, b = rig.memcached(), rig.memcached(options=["-X", "-I", "2m"])
     proxy = warm(rig, {"a": [a], "b": [b]})
     a.restart()
-    settle(proxy)
+    wait_until(lambda: main_of(proxy)["servers"][0]["gap"], "the gap")
     (key,) = led_by(proxy, "b")
     proxy.store({key: b"x" * 1_500_000})
 

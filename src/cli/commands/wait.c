@@ -167,9 +167,9 @@ const struct command command_wait = {
              "\n"
              "Has the running proxy probe its servers afresh, through the file's `control`\n"
              "socket. Then shows progress until the file is applied, every server is up, and no\n"
-             "handover, stale key or purge is left, so that the next server may be touched.\n"
-             "Exits 1 at the timeout, or if the file fails to load. MCRING_CONFIG can stand\n"
-             "for -c.\n",
+             "handover, refill, stale key or purge is left, so that the next server may be\n"
+             "touched. Exits 1 at the timeout, or if the file fails to load. MCRING_CONFIG can\n"
+             "stand for -c.\n",
     .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_JSON) | OPTION_BIT(OPTION_TIMEOUT),
     .run = wait_for_proxy,
 };
