@@ -336,6 +336,7 @@ static void count_loss(struct sweep *sweep, struct slice key)
     record->losses[cause]++;
     sweep->totals.losses[cause]++;
     server_of(sweep)->keys_given_up++;
+    server_of(sweep)->keys_ever_given_up++;
 }
 
 static void on_key_done(struct job *job, struct slice key, const struct reply *reply)

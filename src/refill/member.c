@@ -412,7 +412,7 @@ struct member *member_new(struct router *router, struct task *news, const struct
         .standing = STANDING_INCOMPLETE,
         .outages = server->outages,
         .purges = server->purges,
-        .keys_given_up = server->keys_given_up,
+        .keys_given_up = server->keys_ever_given_up,
         .missed_writes = server->missed_writes,
     };
     char *label = label_of(zone, &zone->servers[index]);

@@ -161,8 +161,8 @@ static void review_handover(const struct roster *roster, struct member *member)
     const struct snapshot *snapshot = roster->router->current;
     bool is_under_way = snapshot->handover_count > 0;
     member->has_failed_handover |= (is_under_way && member->is_in_debt) ||
-                                   member->server->keys_given_up > member->keys_given_up;
-    member->keys_given_up = member->server->keys_given_up;
+                                   member->server->keys_ever_given_up > member->keys_given_up;
+    member->keys_given_up = member->server->keys_ever_given_up;
     if (is_under_way || !member->has_failed_handover)
         return;
     member->has_failed_handover = false;

@@ -67,6 +67,7 @@ struct server {
     int64_t replaced_at;    /* when another process was last found there, or 0 */
     int64_t given_up_at;    /* `began` of the latest handover whose keys had to be left on it */
     uint64_t keys_given_up; /* by the sweep, since it was last listed */
+    uint64_t keys_ever_given_up;
     const struct server *heir_of; /* the alias whose journal it last copied, or NULL */
     uint64_t inherited_until;     /* a ticket of that journal */
     bool is_swept; /* it has left its pools, and holds none of their keys; by handover_manager.c */
