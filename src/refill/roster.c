@@ -141,11 +141,7 @@ static void attend(const struct roster *roster, struct member *member)
     const struct server *server = member->server;
     if (roster->is_new || was_read == (member->standing == STANDING_COMPLETE))
         return;
-    /* It may take keys with it that it was to hand over. */
-    const struct snapshot *snapshot = roster->router->current;
-    if (was_read && snapshot->config->pools[member->pool].zone_count > 1 &&
-        is_handing_over(snapshot, member->pool))
-        top_up(roster, member->lineage);
+    member->has_failed_handover |= was_read && roster->router->current->handover_count > 0;
     if (!was_read && member->was_told_unread)
         LOG_LIMITED(LOG_INFO, "pool %s: server %s has caught up, and is read", member->title,
                     server->name);

@@ -304,7 +304,7 @@ def test_sweep_runs_at_two_sizes_and_loses_no_key(binary):
 @pytest.mark.needs("dump", "delete_by_cas")
 def test_zones_are_compared_with_a_plain_pool_and_refilled(binary, load):
     options = ["--workloads=pipeline", "--rounds=1", "--seconds=0.01", "--keys=500"]
-    script = RUN.with_name("zones.py")
+    script = RUN.with_name("zone_costs.py")
     result = run(sys.executable, script, "--mcring", binary, "--load", load, *options)
 
     assert result.returncode == 0, result.stderr
