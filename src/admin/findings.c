@@ -117,6 +117,9 @@ static void judge_member(struct remarks *remarks, const struct status *status,
                     "lacks some keys, as its refill could not list every server of another zone");
     else if (member->is_busy || member->read_at < status->asked_at)
         remarks_add(remarks, UNFINISHED, NOT_PROBED);
+    else if (member->lacked_room)
+        remarks_add(remarks, PROBLEM,
+                    "had no room for some keys in its refill, so those have one copy fewer");
 }
 
 /* A server is said to be unread only where nothing else about it implies that. */

@@ -41,6 +41,7 @@ static void gather_refill(struct status_member *status, const struct member *mem
         status->progress = 0;
     }
     status->has_gap = mark.state == FILL_GAP;
+    status->lacked_room = mark.state == FILL_COMPLETE && mark.number != 0;
 }
 
 /* A server that has never had a mark takes writes for `rollout` before its refill may begin. */

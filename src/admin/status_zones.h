@@ -25,6 +25,7 @@ struct status_member {
     double progress;       /* of that, from 0 to 1; and 1 if it needs none */
     uint64_t rollout_left; /* the seconds for which its refill is held back, as it is new */
     bool has_gap;          /* its last refill could not list every source */
+    bool lacked_room;      /* in a refill of the last hour */
     bool is_busy;          /* its mark is about to change */
     int64_t read_at;       /* its mark and its notices are at least this fresh, by clock_now */
 };

@@ -170,6 +170,15 @@ static bool has_other_copies(const struct review *review, const struct handover 
            map->config->pools[pool].zone_count > 1;
 }
 
+static bool is_zone_removed(const struct review *review, const struct handover *handover,
+                            struct location at)
+{
+    const struct server_map *map = &review->snapshot->map;
+    return handover->map.config->pools[at.pool].zone &&
+           server_map_routes_alike(&handover->map, map) &&
+           server_map_namesake(&handover->map, at.pool, map) == CONFIG_NO_POOL;
+}
+
 /* Whether the server's keys are given up in every handover, rather than waited for. */
 static bool has_run_out(const struct review *review, int endpoint)
 {
@@ -231,8 +240,9 @@ static void review_member(const struct review *review, struct handover *handover
                     "handed over from it",
                     server->name);
         server->is_swept = true;
-    } else if (server->is_out && !review->snapshot->endpoints[endpoint].server &&
-               has_other_copies(review, handover, at)) {
+    } else if (!review->snapshot->endpoints[endpoint].server &&
+               ((server->is_out && has_other_copies(review, handover, at)) ||
+                is_zone_removed(review, handover, at))) {
         server->is_swept = true;
     } else if (phase == HANDOVER_DELETING && !review->snapshot->endpoints[endpoint].server &&
                (server->is_out || sweep_is_refused(review->manager->sweep, endpoint)) &&

@@ -14,7 +14,8 @@ struct fill_mark fill_mark_parse(struct slice value)
         mark.state--;
     if (!slice_to_number(slice_next_word(&value), INT64_MAX, &mark.number) ||
         !slice_to_number(slice_next_word(&value), FILL_PROGRESS_MAX, &mark.progress) ||
-        !slice_to_number(slice_next_word(&value), UINT32_MAX, &mark.placement))
+        !slice_to_number(slice_next_word(&value), UINT32_MAX, &mark.placement) ||
+        !slice_to_number(slice_next_word(&value), INT64_MAX, &mark.flush_due))
         return (struct fill_mark){0};
     return mark;
 }
@@ -24,5 +25,6 @@ struct slice fill_mark_format(char text[FILL_MARK_SIZE_MAX], struct fill_mark ma
     char *end = put_slice(put_slice(text, names[mark.state]), SLICE(" "));
     end = put_slice(put_number(end, mark.number), SLICE(" "));
     end = put_slice(put_number(end, mark.progress), SLICE(" "));
-    return slice_between(text, put_number(end, mark.placement));
+    end = put_slice(put_number(end, mark.placement), SLICE(" "));
+    return slice_between(text, put_number(end, mark.flush_due));
 }

@@ -2,7 +2,7 @@
  * one is incomplete, so a restart, a flush or an eviction errs on the safe side.
  *
  * Proxies of different releases read each other's, so its value is a stored format: the state's
- * name, then `number`, `progress` and `placement` in decimal, apart by spaces. More may follow. Any
+ * name, then its four numbers in decimal, apart by spaces. More may follow. Any
  * thread. */
 #pragma once
 
@@ -11,7 +11,7 @@
 
 #include "base/slice.h"
 
-#define FILL_MARK_SIZE_MAX 80
+#define FILL_MARK_SIZE_MAX 100
 #define FILL_PROGRESS_MAX 1000
 
 enum fill_state {
@@ -27,10 +27,11 @@ enum fill_state {
 
 struct fill_mark {
     enum fill_state state;
-    uint64_t number;   /* that of a claim's refill, or the Unix time of a gap */
+    uint64_t number;   /* that of a claim's refill, or the Unix time of one that left keys out */
     uint64_t progress; /* of a claim */
     uint64_t
         placement; /* a hash of its zone's servers, which decide the keys that it should have */
+    uint64_t flush_due; /* see struct server */
 };
 
 static inline bool fill_mark_is_claim(struct fill_mark mark)

@@ -23,7 +23,7 @@
 #define MARK_RENEWAL (60 * SECOND)
 #define CLAIM_LIFETIME 6
 #define CLAIM_RENEWAL SECOND
-/* After this many seconds, most of the keys that a gap lacked have been written again. */
+/* After this many seconds, most of the keys that a refill left out have been written again. */
 #define GAP_MEMORY 3600
 #define NOTICE_LIFETIME 3
 #define NOTICE_RENEWAL (200 * MILLISECOND)
@@ -95,6 +95,7 @@ static void change_mark(struct member *member, enum verb_id verb, struct fill_ma
     struct request request;
     request_init(&request, &verbs[verb], slice_of(member->mark_key));
     mark.placement = member->placement;
+    mark.flush_due = (uint64_t)member->server->flush_due;
     request.value = fill_mark_format(text, mark);
     request.exptime = fill_mark_is_claim(mark) ? CLAIM_LIFETIME : MARK_LIFETIME;
     request.number = cas;
@@ -127,6 +128,22 @@ static void grant_wish(struct member *member, const struct reply *found)
         write_mark(member, found, member->wanted);
 }
 
+/* A copy of an item must not outlive a delayed flush_all, whichever proxy sent that. */
+static void share_flush(struct member *member)
+{
+    struct server *server = member->server;
+    int64_t marked = (int64_t)member->mark.flush_due;
+    if (marked != member->flush_due && marked != 0)
+        server->flush_due = marked;
+    member->flush_due = marked;
+}
+
+static bool owes_word_of_flush(const struct member *member)
+{
+    int64_t due = member->server->flush_due;
+    return due > time(NULL) && due != member->flush_due && member->mark.state >= FILL_DUE;
+}
+
 static void act_on_mark(struct member *member, const struct reply *found)
 {
     struct fill_mark mark = member->mark;
@@ -150,10 +167,10 @@ static void act_on_mark(struct member *member, const struct reply *found)
         write_mark(member, found, (struct fill_mark){.state = FILL_DUE});
     } else if (member->wish != WISH_NONE) {
         grant_wish(member, found);
-    } else if (member->is_adopted ||
-               (mark.state == FILL_GAP && time(NULL) - (int64_t)mark.number > GAP_MEMORY)) {
+    } else if (member->is_adopted || (mark.state >= FILL_GAP && mark.number != 0 &&
+                                      time(NULL) - (int64_t)mark.number > GAP_MEMORY)) {
         write_mark(member, found, (struct fill_mark){.state = FILL_COMPLETE});
-    } else if (is_for_other_keys && is_renewal_due) {
+    } else if ((is_for_other_keys && is_renewal_due) || owes_word_of_flush(member)) {
         write_mark(member, found, mark);
     } else if (mark.state >= FILL_DUE && is_renewal_due) {
         change_mark(member, VERB_TOUCH, mark, 0);
@@ -168,13 +185,16 @@ static void on_mark_read(struct call *call, const struct reply *reply)
         return;
     member->mark_read_at = member->mark_sent_at;
     member->mark = fill_mark_parse(reply_value(reply));
+    share_flush(member);
     act_on_mark(member, reply);
 }
 
 static void read_mark(struct member *member)
 {
     int64_t now = now_of(member);
-    if (member->is_calling || !is_up(member) || (now < member->mark_due && member->rereads == 0))
+    bool is_urgent = member->rereads > 0 ||
+                     (owes_word_of_flush(member) && now - member->mark_sent_at >= PERIOD_QUICK);
+    if (member->is_calling || !is_up(member) || (now < member->mark_due && !is_urgent))
         return;
     bool is_settled = member->standing == STANDING_COMPLETE && member->mark.state >= FILL_GAP;
     member->rereads -= member->rereads > 0;
@@ -340,8 +360,8 @@ const char *member_explain(const struct member *member)
 {
     if (member->standing == STANDING_STALE)
         return member->owes_forgetting ? "it has to be purged"
-                                       : "another proxy has to purge it, or no longer has its "
-                                         "zone; if this lasts, run `mcring status` on the others";
+                                       : "a notice says that it is stale; if this lasts, another "
+                                         "proxy has to purge it, or no longer has its zone";
     if (member->is_in_debt)
         return "it has missed writes of this proxy";
     if (member->mark.state == FILL_FILLING)
@@ -354,8 +374,7 @@ const char *member_explain(const struct member *member)
         return "it has yet to say whether it has its keys";
     if (member->mark.state == FILL_NONE)
         return "it waits for a refill";
-    return "it may have missed writes of another proxy; if this lasts, look for a proxy that "
-           "cannot reach it";
+    return "it may have missed writes; if this lasts, look for another proxy that cannot reach it";
 }
 
 void member_hurry(struct member *member)

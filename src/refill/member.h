@@ -61,6 +61,7 @@ struct member {
     int64_t mark_sent_at;
     int64_t mark_due;
     int64_t written_at;
+    int64_t flush_due; /* as its mark has it */
     unsigned rereads;
     bool owes_forgetting;
     uint64_t outages;

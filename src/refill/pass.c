@@ -103,7 +103,7 @@ static void on_key_done(struct job *job, struct slice key, const struct reply *r
 {
     (void)key;
     struct pass *pass = CONTAINER_OF(job, struct pass, job);
-    pass->filled += reply && reply->kind == REPLY_OK;
+    pass->filled += reply && reply->kind == REPLY_STORED;
     pass->without_room += reply && reply->kind == REPLY_NOT_STORED;
 }
 

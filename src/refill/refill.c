@@ -159,8 +159,10 @@ static enum state claiming_first(struct refill *refill)
     if (!target)
         return is_claiming(refill) ? CLAIMING_FIRST : IDLE;
     MEMBERS_EACH (refill->members, member) {
-        if (first_zone_of(refill, member) == first_zone_of(refill, target) &&
-            is_due(refill, member))
+        if (first_zone_of(refill, member) != first_zone_of(refill, target))
+            continue;
+        member_hurry(member);
+        if (is_due(refill, member))
             claim(refill, member);
     }
     return CLAIMING;
@@ -211,7 +213,8 @@ static enum state finish(struct refill *refill, const char *missing, const char 
     const struct pass *pass = &refill->pass;
     const char *pool = find_target(refill)->pool_name;
     struct fill_mark mark = {.state = missing ? FILL_GAP : FILL_COMPLETE,
-                             .number = missing ? (uint64_t)time(NULL) : 0};
+                             .number =
+                                 missing || pass->without_room > 0 ? (uint64_t)time(NULL) : 0};
     unsigned count = 0;
     MEMBERS_EACH (refill->members, member) {
         if (member_is_claimed(member, pass->claim)) {

@@ -319,6 +319,36 @@ static bool gains_keys(const struct change *change, unsigned pool)
     return false;
 }
 
+/* By the standings from before the change. */
+static bool is_whole(const struct snapshot *snapshot, unsigned pool)
+{
+    for (size_t i = 0; i < snapshot->config->pools[pool].server_count; i++) {
+        int endpoint = snapshot->map.endpoints[pool][i];
+        const struct server *server =
+            endpoint == SERVER_MAP_NO_ENDPOINT ? NULL : snapshot->endpoints[endpoint].server;
+        if (!server || server->standing != STANDING_COMPLETE || server->awaits_keys)
+            return false;
+    }
+    return true;
+}
+
+/* A zone that is removed hands nothing over. */
+static void warn_of_loss(const struct change *change, const struct member *member)
+{
+    const struct config *config = change->snapshot->config;
+    unsigned first = (unsigned)config_find_pool(config, member->pool_name);
+    bool has_other = false;
+    for (unsigned i = 0; i < config_zone_span(&config->pools[first]); i++)
+        has_other |= server_map_namesake(&change->snapshot->map, first + i,
+                                         &change->previous->map) != CONFIG_NO_POOL &&
+                     is_whole(change->snapshot, first + i);
+    if (!has_other)
+        LOG_LIMITED(LOG_WARNING,
+                    "pool %s is removed while no other zone has every key, so keys that only "
+                    "server %s has are lost",
+                    member->title, member->server->name);
+}
+
 static void dismiss(const struct change *change, struct member *member)
 {
     const struct server_map *map = &change->snapshot->map;
@@ -329,6 +359,8 @@ static void dismiss(const struct change *change, struct member *member)
     if (heir == CONFIG_NO_POOL && first != CONFIG_NO_POOL)
         member->warns_until =
             member->left_at + MAX(map->config->pools[first].rollout, WARNING_LEAST);
+    if (member->warns_until != 0)
+        warn_of_loss(change, member);
     if (first != CONFIG_NO_POOL &&
         (heir == CONFIG_NO_POOL || !server_map_lists(map, (unsigned)heir, member->endpoint)))
         member_delete_mark(member);

@@ -92,6 +92,7 @@ char *wording_of_added_zone(const struct config_pool *zone)
 
 char *wording_of_removed_zone(const struct config_pool *zone)
 {
-    return must_format("pool %s is removed: the other zones hold its keys, so none is lost",
-                       zone->title);
+    return must_format(
+        "pool %s is removed: no key is lost, if `mcring wait` has found the other zones whole",
+        zone->title);
 }

@@ -255,6 +255,7 @@ static void hear_copy(struct zone_part *part, const struct reply *reply)
         part->is_lost = true;
     } else if (is_hit(&part->call, reply)) {
         part->is_current = true;
+        batch->has_copied |= part->call.request.call.verb->sends_value;
         /* The key may have been deleted everywhere since the follower was seen to lack it. */
         batch->needs_check |= !part->has_item || batch->kind == WRITE_TOUCH;
     } else {

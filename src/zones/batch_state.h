@@ -47,6 +47,7 @@ struct zone_batch {
     bool has_changed;   /* the item, or may have */
     bool was_elsewhere; /* a follower had the item when it was cleared */
     bool has_restored;  /* it has restored the leader's item */
+    bool has_copied;    /* the item to a follower */
     bool has_cleared;
     bool needs_check;
     bool needs_recopy;

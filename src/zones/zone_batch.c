@@ -415,11 +415,14 @@ static void report_refusals(struct zone_batch *batch)
 static const struct reply *result_of(struct zone_batch *batch)
 {
     static const struct reply refused = {.kind = REPLY_NOT_STORED};
-    const struct reply *result = batch->has_failed ? NULL : &reply_ok;
+    static const struct reply stored = {.kind = REPLY_STORED};
+    const struct reply *result = batch->has_copied || batch->has_restored ? &stored : &reply_ok;
+    if (batch->has_failed)
+        return NULL;
     EACH_PART (batch, part) {
         if (part->is_lost && !part->was_out)
             return NULL;
-        if (part->has_refused && result)
+        if (part->has_refused)
             result = &refused;
     }
     return result;

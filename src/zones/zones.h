@@ -29,6 +29,7 @@ size_t zones_send(struct zone_key *key, struct zone_caller *caller, struct pool_
                   const struct request *request);
 
 /* Gives the key of `report` to each zone that lacks it or is not complete, and deletes a copy that
- * no better zone has. `report` gets REPLY_OK, REPLY_NOT_STORED if a zone has refused the item, or
- * NULL if a server has failed, perhaps before this returns. */
+ * no better zone has. `report` gets REPLY_STORED if it was copied, REPLY_OK if there was no need,
+ * REPLY_NOT_STORED if a zone has refused the item, or NULL if a server has failed, perhaps before
+ * this returns. */
 void zones_fill(struct zones *zones, int listener, struct call *report);

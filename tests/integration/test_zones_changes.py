@@ -2,7 +2,7 @@
 
 import pytest
 from harness import in_background, pool, storage, wait_until, wait_until_steady
-from harness.resize import numbered
+from harness.resize import lifetime, numbered
 from harness.zones import places, problems, settle, start, zoned
 
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
@@ -90,6 +90,45 @@ def test_a_removed_zone_is_not_complete_when_a_later_start_has_it(rig):
     proxy.stop()
 
     assert start(rig, zones, zone="b").fetch(KEYS) == ITEMS
+
+
+def test_a_zone_that_is_removed_in_its_own_handover_is_not_waited_for(rig):
+    a, b = rig.servers(2), rig.memcached()
+    proxy = start(rig, {"a": a, "b": [b]})
+    proxy.store(ITEMS)
+    proxy.reload(pools={"main": zoned({"a": a[:1], "b": [b]})})
+
+    assert "lost" not in proxy.reload(pools={"main": zoned({"b": [b]})}).replace("a lost server", "")
+
+    for server in a:
+        server.kill()
+    settle(proxy)
+    assert proxy.fetch(KEYS) == ITEMS
+
+
+def test_removing_the_only_whole_zone_draws_a_warning(rig):
+    a, b = rig.servers(2)
+    proxy = start(rig, {"a": [a], "b": [b]}, limits={"sweep_rate": 1})
+    proxy.store(ITEMS)
+    b.restart()
+    proxy.wait_for_log("refilling")
+    logged = proxy.reload(pools={"main": zoned({"b": [b]})})
+    assert f"keys that only server {a.address} has are lost" in logged
+
+
+def test_a_refill_by_another_proxy_does_not_undo_a_delayed_flush(rig):
+    a, b = rig.servers(2)
+    first = start(rig, {"a": [a], "b": [b]})
+    first.store(ITEMS)
+    before = b.fetch(marks(b))
+    assert first.exchange(b"flush_all 500\r\n") == b"OK\r\n"
+    wait_until(lambda: b.fetch(marks(b)) != before, "the mark to tell of the flush")
+    first.stop()
+    a.restart()
+
+    start(rig, {"a": [a], "b": [b]})
+
+    assert all(0 < lifetime(a, key) <= 500 for key in KEYS[:20])
 
 
 def test_a_refill_removes_an_old_copy_of_an_item_that_it_cannot_copy(rig):

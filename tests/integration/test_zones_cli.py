@@ -331,7 +331,7 @@ def test_a_new_zone_costs_no_miss_and_a_removed_one_loses_no_key(run, plan):
     }
     result = run("plan", old, new)
     assert "(zone c) is added: it is filled from the other zones" in result.stdout
-    assert "(zone b) is removed: the other zones hold its keys" in result.stdout
+    assert "(zone b) is removed: no key is lost" in result.stdout
     assert "with several proxies, set `rollout`" in result.stderr
     result = run("plan", old, main(zones={"a": A, "c": C}, rollout="30s"))
     assert result.stderr == "" and "takes writes for 30s" in result.stdout

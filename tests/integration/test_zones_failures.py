@@ -143,7 +143,7 @@ def test_a_server_that_another_proxy_owes_is_not_read(rig):
     newcomer = start(rig, zones, {"hedge": "off"}, waits=False, zone="a")
 
     assert newcomer.fetch([key]) == {key: b"2"}
-    assert "missed writes of another proxy" in problems(newcomer)
+    assert "look for another proxy" in problems(newcomer)
     assert newcomer.exchange(b"incr %s 1\r\n" % key) == b"3\r\n"
     path.listen()
     settle(cut_off, newcomer)
@@ -206,7 +206,7 @@ def test_the_mark_is_a_stored_format(rig):
     a, b = rig.servers(2)
     start(rig, {"a": [{"address": a.address, "name": "One", "weight": 2}], "b": [b]})
     key = RESERVED + b"filled:7d9eb5dd049ef9ba"
-    assert a.fetch([key]) == {key: b"complete 0 0 1681900352"}
+    assert a.fetch([key]) == {key: b"complete 0 0 1681900352 0"}
 
 
 def test_two_servers_that_restart_together_do_not_wait_for_each_other(rig):
@@ -270,6 +270,8 @@ def test_a_refill_of_a_full_server_says_what_it_left_out(rig):
     roomy.store(items)
     proxy = start(rig, {"full": [full], "roomy": [roomy]}, {"hedge": "off"}, zone="full", **QUICK)
     proxy.wait_for_log(r"left out \d+ keys for lack of room")
+    waited = command(proxy, "wait")
+    assert waited.returncode == 0 and "had no room for some keys" in waited.stderr
     assert proxy.fetch(list(items)) == items
 
 

@@ -135,6 +135,10 @@ static int conclude(json_t *document, bool is_rejected, const char *const *optio
     if (!options[OPTION_JSON])
         command_print("done: the file is applied, every server is up, and no keys are left to move "
                       "or delete");
+    if (json_array_size(json_object_get(document, "problems")) > 0) {
+        command_complain("warning: the proxy still has problems:");
+        complain_of_each(json_object_get(document, "problems"));
+    }
     return EXIT_SUCCESS;
 }
 
