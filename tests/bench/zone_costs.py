@@ -23,6 +23,7 @@ KINDS = {"hits": ["-r"], "sets": ["-w"]}
 ROW = "{:<10}{:<6}{:>15}{:>15}{:>10}  {}"
 HEADING = ROW.format("workload", "", "plain, us/key", "zones, us/key", "ratio", "rounds")
 SLOWEST_REFILL = 100  # keys a second, below which the run is given up
+RATE = 200  # requests a second, which one client can keep up on a slow machine
 
 
 def compare(plan: Plan, rig: Rig, workload: str, kind: str) -> str:
@@ -43,7 +44,7 @@ def measure_refill(program: str, rig: Rig, keys: int, seconds: float) -> None:
     fill(zoned, rig, rig.servers, keys)
     with running_proxy(zoned, rig.servers, rig.proxy_core) as proxy, connect(proxy) as client:
         start = time.monotonic() + seconds
-        before = keep_pace(client, keys, 1000, lambda: time.monotonic() > start)
+        before = keep_pace(client, keys, RATE, lambda: time.monotonic() > start)
         idle = peak_memory(proxy)
 
         def is_refilled() -> bool:
@@ -54,7 +55,7 @@ def measure_refill(program: str, rig: Rig, keys: int, seconds: float) -> None:
         with connect(rig.servers[0]) as server:
             server.ask(b"flush_all\r\n")
             start = time.monotonic()
-            during = keep_pace(client, keys, 1000, is_refilled)
+            during = keep_pace(client, keys, RATE, is_refilled)
             took, peak = time.monotonic() - start, peak_memory(proxy)
             batches = (range(first, min(first + 500, keys)) for first in range(0, keys, 500))
             found = sum(len(server.get_many([item(n)[0] for n in batch])) for batch in batches)
