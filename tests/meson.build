@@ -47,4 +47,5 @@ executable(
   build_by_default: false,
 )
 
+shared_module('faulty_disk', 'integration/faulty_disk.c', name_prefix: '', build_by_default: false)
 shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)

@@ -15,6 +15,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "net/acceptor.h"
 #include "net/loop.h"
 #include "net/socket.h"
 
@@ -241,7 +242,7 @@ static void stop_listening(struct admin *admin)
 static bool move_to(struct admin *admin, const struct socket_address *address,
                     struct log_errors *errors)
 {
-    int socket = socket_listen(address, -1);
+    int socket = acceptor_listen(admin->loop, address, -1);
     if (socket < 0) {
         char name[SOCKET_ADDRESS_TEXT_SIZE];
         const char *cause = strerror(errno);
@@ -258,6 +259,11 @@ static bool move_to(struct admin *admin, const struct socket_address *address,
     accept_while_room(admin);
     loop_set_timer(admin->tick, TICK);
     return true;
+}
+
+int admin_socket(const struct admin *admin)
+{
+    return admin->bound ? evhttp_bound_socket_get_fd(admin->bound) : -1;
 }
 
 bool admin_listen(struct admin *admin, const struct socket_address *address,

@@ -22,3 +22,5 @@ void admin_free(struct admin *admin);
  * failure it logs why, changes nothing and returns false. */
 bool admin_listen(struct admin *admin, const struct socket_address *address,
                   struct log_errors *errors);
+/* The one that it listens on, or -1. */
+int admin_socket(const struct admin *admin);

@@ -83,3 +83,8 @@ void control_socket_close(struct control_socket *control)
     callers_close(&control->callers);
     viewers_close(&control->callers.viewers);
 }
+
+int control_socket_number(const struct control_socket *control)
+{
+    return control->current.acceptor ? acceptor_socket(control->current.acceptor) : -1;
+}

@@ -46,3 +46,5 @@ bool control_socket_prepare(struct control_socket *control, const struct socket_
 void control_socket_conclude(struct control_socket *control, bool applies);
 /* Removes the socket, and closes its connections. */
 void control_socket_close(struct control_socket *control);
+/* The socket that listens, or -1. */
+int control_socket_number(const struct control_socket *control);

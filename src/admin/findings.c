@@ -31,11 +31,22 @@ void findings_add(struct findings *findings, unsigned lists, const char *format,
 
 static void judge_proxy(struct findings *findings, const struct status *status)
 {
+    const struct status_history *history = status->history;
     if (!status->workers_are_turning)
         findings_add(findings, PROBLEM | UNFINISHED,
                      "a worker thread has stalled, so its clients wait");
-    if (status->history->is_draining)
+    if (history->is_draining)
         findings_add(findings, PROBLEM | UNFINISHED, "the proxy is stopping");
+    if (history->state_problem)
+        findings_add(findings, PROBLEM,
+                     "the state cannot be written in %s, so a restart may forget stale keys and "
+                     "handovers: %s",
+                     history->state_dir, history->state_problem);
+    if (history->is_upgrading)
+        findings_add(findings, UNFINISHED, "an upgrade is under way");
+    else if (history->upgrade_problem)
+        findings_add(findings, PROBLEM, "the last upgrade failed: %.*s",
+                     (int)strcspn(history->upgrade_problem, "\n"), history->upgrade_problem);
     if (!status->is_settled)
         findings_add(findings, UNFINISHED,
                      "requests from before the latest change are still in flight");

@@ -249,6 +249,11 @@ static void as_negation(struct series series)
     put_sample(series, "", !*(const bool *)series.field);
 }
 
+static void as_absence(struct series series)
+{
+    put_sample(series, "", *(const char *const *)series.field == NULL);
+}
+
 static void as_counters(struct series series)
 {
     const struct metric *metric = series.metric;
@@ -426,6 +431,10 @@ static const struct metric metrics[] = {
      HISTORY(last_reload_failed), .write = as_negation},
     {"last_reload_timestamp_seconds", "gauge", "When the latest reload ended, or 0.",
      HISTORY(last_reload), .write = as_time},
+    {"last_upgrade_successful", "gauge", "0 if the latest SIGUSR2 failed, otherwise 1.",
+     HISTORY(upgrade_problem), .write = as_absence},
+    {"state_write_successful", "gauge", "0 while state_dir cannot be written, otherwise 1.",
+     HISTORY(state_problem), .write = as_absence},
     {"dns_failures_total", "counter", "Lookups of a name that failed or gave no record.",
      HISTORY(lookups_failed), .write = as_uint64},
 

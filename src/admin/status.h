@@ -33,6 +33,10 @@ struct status_history {
     time_t last_reload;      /* 0 if there has been none */
     bool last_reload_failed; /* false if there has been none */
     char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
+    bool is_upgrading;
+    char *upgrade_problem;     /* why the latest upgrade failed, or NULL */
+    const char *state_dir;     /* or NULL */
+    const char *state_problem; /* why it cannot be written, or NULL */
 };
 
 /* How the configuration file on disk stands to the one that is being served. */

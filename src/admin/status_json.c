@@ -121,8 +121,8 @@ static json_t *status_json(const struct status *status, const struct findings *f
     const struct status_history *history = status->history;
     const struct config *config = status->config;
     /* Read before status_json_pools may wait, so that it is the time of the counts. */
-    double clock = (double)clock_now() / SECOND;
-    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so}",
+    double clock = (double)(clock_now() - CLOCK_ORIGIN) / SECOND;
+    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so so so so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "problems", sentences_json(&findings->problems),
@@ -139,6 +139,9 @@ static json_t *status_json(const struct status *status, const struct findings *f
         "reloads_failed", (json_int_t)history->reloads_failed,
         "last_reload", last_reload_json(history),
         "handovers", (json_int_t)status->handover.begun,
+        "upgrade_problem", json_of_text(history->upgrade_problem),
+        "state_dir", json_of_text(history->state_dir),
+        "state_problem", json_of_text(history->state_problem),
         "given_up", given_up_json(&status->handover),
         "earlier_owners", owners_json(&status->handover),
         "can_switch_off", releases_json(&status->handover),

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "background/sweep.h"
 #include "base/alloc.h"
@@ -29,6 +30,8 @@ struct handover_manager {
     int64_t next_phase;
     bool has_changed;
     bool is_under_way;
+    bool has_resumed;
+    int64_t lapse;
     struct handover_history history;
     uint64_t reported_keys; /* these two were given up by handovers that are complete */
     uint64_t reported_servers;
@@ -42,7 +45,8 @@ struct review {
     struct snapshot *snapshot;
     const struct snapshot *previous; /* it has every handover's servers */
     int64_t now;
-    int64_t inherited_at; /* for the handover that it begins */
+    int64_t began; /* these two are for the handover that it begins */
+    int64_t inherited_at;
 };
 
 static void remove_handover(struct handover_manager *manager, size_t index)
@@ -134,7 +138,8 @@ static void note_progress(const struct review *review)
     for (size_t i = 0; i < previous->handover_count; i++) {
         for (size_t pool = 0; pool < previous->config->pool_count; pool++) {
             if (previous->handovers[i].phases[pool] == HANDOVER_SWEEPING)
-                manager->handovers[i].swept_at = sweep_totals(manager->sweep)->progress_at;
+                manager->handovers[i].swept_at =
+                    MAX(manager->handovers[i].swept_at, sweep_totals(manager->sweep)->progress_at);
         }
     }
 }
@@ -231,8 +236,9 @@ static void review_member(const struct review *review, struct handover *handover
         handover->map.endpoints[at.pool][at.server] = alias;
         return;
     }
-    if (server->replaced_at >= (left_at != 0 ? left_at : handover->began) &&
-        !is_still_in_pool(review, handover, at)) {
+    if (server->changed_hands_at >= handover->began ||
+        (server->replaced_at >= (left_at != 0 ? left_at : handover->began) &&
+         !is_still_in_pool(review, handover, at))) {
         review->manager->history.abandoned +=
             handover_phase_is_readable(phase) && !server->is_swept;
         LOG_LIMITED(handover_phase_is_readable(phase) ? LOG_WARNING : LOG_INFO,
@@ -339,7 +345,7 @@ static bool begin_handover(const struct review *review)
     memmove(&manager->handovers[1], &manager->handovers[0],
             manager->count++ * sizeof(struct handover));
     handover_init(&manager->handovers[0], &review->previous->map, &review->snapshot->map,
-                  review->now);
+                  review->began);
     manager->handovers[0].inherited_at = review->inherited_at;
     if (handover_is_empty(&manager->handovers[0]) ||
         earliest_phase(review, 0) == HANDOVER_IGNORED) {
@@ -440,9 +446,11 @@ char *handover_manager_prepare(struct handover_manager *manager, struct snapshot
 {
     if (!previous)
         return NULL;
-    struct review review = {manager, snapshot, previous, clock_now(), 0};
+    int64_t now = clock_now();
+    struct review review = {manager, snapshot, previous, now, now - manager->lapse, 0};
+    manager->lapse = 0;
     /* Rounded up, so that nothing is looked for after `until`. */
-    if (!manager->router->current)
+    if (!manager->router->current && !manager->has_resumed)
         review.inherited_at = time(NULL) + 1;
     manager->has_changed = false;
     note_progress(&review);
@@ -466,8 +474,19 @@ char *handover_manager_prepare(struct handover_manager *manager, struct snapshot
         report_completion(manager);
     }
     manager->is_under_way = manager->count > 0;
-    has_begun &= manager->count > 0 && manager->handovers[0].began == review.now;
+    has_begun &= manager->count > 0 && manager->handovers[0].began == review.began;
     return has_begun ? describe_beginning(snapshot) : NULL;
+}
+
+void handover_manager_resume(struct handover_manager *manager, const struct snapshot *saved,
+                             int64_t lapse)
+{
+    for (; manager->count < saved->handover_count; manager->count++)
+        handover_init_copy(&manager->handovers[manager->count], &saved->handovers[manager->count]);
+    manager->history.begun = manager->count;
+    manager->is_under_way = manager->count > 0;
+    manager->has_resumed = true;
+    manager->lapse = lapse;
 }
 
 void handover_manager_settle(struct handover_manager *manager)

@@ -24,6 +24,10 @@ void handover_manager_free(struct handover_manager *manager);
  * of the pools' `previous` blocks, which was never installed. */
 char *handover_manager_prepare(struct handover_manager *manager, struct snapshot *snapshot,
                                const struct snapshot *previous);
+/* Takes on the handovers of a saved snapshot, which is then the first `previous`. One that the
+ * start begins is as if it had begun `lapse` ago. */
+void handover_manager_resume(struct handover_manager *manager, const struct snapshot *saved,
+                             int64_t lapse);
 /* It has settled. */
 void handover_manager_settle(struct handover_manager *manager);
 /* Whether a phase has ended or a server been swept since handover_manager_prepare. */

@@ -36,7 +36,8 @@ void health_prepare(struct health *health, struct snapshot *snapshot,
             health->monitors[i] =
                 monitor_new(health->router, server, (int)i, health->membership, &health->news);
         snapshot->has_pending |= snapshot->endpoints[i].is_pending = server->is_pending;
-        snapshot->endpoints[i].has_joined = server->has_joined;
+        snapshot->endpoints[i].has_joined =
+            server->has_joined || (server->remembered != 0 && server->journal_roles != 0);
     }
     invalidation_change_begins(snapshot, previous);
 }
@@ -76,6 +77,16 @@ bool health_take_change(struct health *health)
     bool has_changed = health->has_changed;
     health->has_changed = false;
     return has_changed;
+}
+
+int64_t health_members_known_since(const struct health *health)
+{
+    return membership_known_since(health->membership);
+}
+
+void health_know_members_since(struct health *health, int64_t time)
+{
+    membership_know_since(health->membership, time);
 }
 
 static void tell_news(struct task *task)

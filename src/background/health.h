@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stdint.h>
 
 struct health;
 struct router;
@@ -22,5 +23,8 @@ void health_settle(struct health *health, const struct snapshot *previous);
 void health_hear_complaints(struct health *health);
 /* Every server gets a new probe soon. */
 void health_probe_afresh(struct health *health);
+/* See membership_known_since. */
+int64_t health_members_known_since(const struct health *health);
+void health_know_members_since(struct health *health, int64_t time);
 /* Whether some server has changed since the last time this was asked. */
 bool health_take_change(struct health *health);

@@ -34,11 +34,19 @@ static bool is_restored(const struct identification *found, const struct server 
 static void adopt_process(struct identification *found, struct probe *probe)
 {
     struct server *server = probe->server;
-    if (found->identity == 0 || found->identity == server->identity)
+    bool is_remembered = server->remembered != 0;
+    bool is_other = found->identity != 0 && server->identity != 0 &&
+                    found->identity != server->identity && !is_restored(found, server);
+    if (is_remembered && is_other) {
+        server->changed_hands_at = probe_now(probe);
+        invalidation_server_changed_hands(server);
+    }
+    server->remembered = 0;
+    if (found->identity == 0 || (found->identity == server->identity && !is_remembered))
         return;
-    if (server->identity != 0 && !is_restored(found, server)) {
+    if (is_other) {
         int64_t silence = probe_now(probe) - found->heard_at;
-        found->is_stranger = dialect_has(&found->dialect, IS_CACHE) &&
+        found->is_stranger = !is_remembered && dialect_has(&found->dialect, IS_CACHE) &&
                              found->uptime > (uint64_t)((silence + UPTIME_SLACK) / SECOND);
         server->replaced_at = probe_now(probe);
         invalidation_process_replaced(server);
@@ -133,5 +141,6 @@ void identify_without_stats(struct identification *identification, struct probe 
 {
     identification->dialect = *dialect;
     identification->is_empty = false;
+    probe->server->remembered = 0;
     adopt_dialect(probe->server, dialect);
 }

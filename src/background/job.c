@@ -31,6 +31,7 @@ static void finish_key(struct call *call, const struct reply *reply)
     struct job *job = own->job;
     job->failures += !reply;
     job->in_flight--;
+    job->router->job_keys--;
     if (job->on_reply)
         job->on_reply(job, call->key, reply);
     heap_put(&job->router->loop->heap, own, sizeof *own);
@@ -49,6 +50,7 @@ static bool start_next(struct job *job)
     job->failures += result == JOB_FAILED;
     if (result == JOB_STARTED) {
         job->in_flight++;
+        job->router->job_keys++;
         job->next_due += job->rate > 0 ? SECOND / job->rate : 0;
     } else {
         heap_put(heap, own, sizeof *own);
@@ -63,7 +65,7 @@ static bool start_next(struct job *job)
 /* Returns how long to wait before starting more keys, or 0 to wait for a reply. */
 static int64_t start_some(struct job *job, int64_t now)
 {
-    if (job->router->previous)
+    if (job->router->previous || job->router->holds_jobs)
         return MILLISECOND;
     if (job->next_due > now)
         return job->next_due - now;

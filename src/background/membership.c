@@ -91,6 +91,20 @@ int64_t membership_absent_since(const struct membership *membership, const struc
     return since;
 }
 
+int64_t membership_known_since(const struct membership *membership)
+{
+    int64_t since = membership->remembers_since;
+    const struct departure *departure;
+    for (size_t i = 0; (departure = departure_at(membership, i)); i++)
+        since = MAX(since, departure->unix_time);
+    return since;
+}
+
+void membership_know_since(struct membership *membership, int64_t time)
+{
+    membership->remembers_since = time;
+}
+
 bool membership_had_witness(const struct membership *membership, const struct snapshot *snapshot,
                             const struct server *server, const struct witness *witness)
 {

@@ -23,6 +23,9 @@ bool membership_has_replaced(const struct membership *membership, const struct s
 /* When the server's address or process last left, or else when this proxy started, by clock_unix.
  * It may have missed writes since then. */
 int64_t membership_absent_since(const struct membership *membership, const struct server *server);
+/* The time by clock_unix since which no server has left, for the next process to start from. */
+int64_t membership_known_since(const struct membership *membership);
+void membership_know_since(struct membership *membership, int64_t time);
 /* Whether this proxy had the witness when `server` came. */
 bool membership_had_witness(const struct membership *membership, const struct snapshot *snapshot,
                             const struct server *server, const struct witness *witness);

@@ -30,6 +30,9 @@
 #define FLAP_WINDOW (60 * SECOND)
 #define HOLD_LEAST SECOND
 #define HOLD_MAX (32 * SECOND)
+/* An earlier process has reset its connections, so a write of its can only wait in the server's own
+ * socket. A server that has answered for this long has run it. */
+#define DOUBT (1500 * MILLISECOND)
 /* After this many, a server is known by its version alone, until it has been out. */
 #define STUMBLES_MAX 2
 
@@ -182,7 +185,8 @@ void monitor_review(struct monitor *monitor)
 {
     if (endpoint_of(monitor)->is_listed)
         monitor->listed_at = now_of(monitor);
-    if (monitor->server->answering_since != 0 && !is_a_stranger(monitor))
+    if (monitor->server->answering_since != 0 && !is_a_stranger(monitor) &&
+        monitor->server->remembered == 0)
         replay_nudge(monitor->replay);
 }
 
@@ -195,6 +199,9 @@ static void conclude_answered(struct monitor *monitor)
     monitor->identification.heard_at = monitor->sent_at;
     server->identified_as = monitor->stumbles < STUMBLES_MAX ? server->identity : 0;
     server->identified_at = monitor->sent_at;
+    if (server->has_remembered_doubts && server->answering_since != 0 &&
+        now_of(monitor) - server->answering_since > DOUBT)
+        invalidation_doubts_have_passed(server);
     monitor_review(monitor);
     if (server->is_out && server->answering_since != 0)
         consider_return(monitor);
@@ -377,7 +384,8 @@ struct monitor *monitor_new(struct router *router, struct server *server, int en
     backend->on_fault = on_fault;
     backend->on_hang_up = on_hang_up;
     backend->context = monitor;
-    server->is_pending = true;
+    server->is_pending = !server->is_out;
+    monitor->out_at = clock_now();
     loop_set_timer(monitor->timer, 0);
     return monitor;
 }

@@ -8,8 +8,8 @@ struct router;
 struct server;
 struct task;
 
-/* Retains `server`, which is pending from now on. `news` is run after a change that needs a new
- * snapshot. */
+/* Retains `server`, which is pending from now on, unless it is out. `news` is run after a change
+ * that needs a new snapshot. */
 struct monitor *monitor_new(struct router *router, struct server *server, int endpoint,
                             const struct membership *membership, struct task *news);
 void monitor_free(struct monitor *monitor);

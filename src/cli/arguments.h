@@ -15,6 +15,7 @@
     X(OPTION_TLS, 0, "tls", NULL, "with -s, reach the servers over TLS")                           \
     X(OPTION_TLS_CA, 0, "tls-ca", "FILE", "the same, trusting these CAs and not the system's")     \
     X(OPTION_CONNECT, 0, "connect", NULL, "also ask each server for its version")                  \
+    X(OPTION_STATE_VERSION, 0, "state-version", "N", "also check that this release can read such a state") \
     X(OPTION_POOL, 0, "pool", "NAME", "use this pool, whatever the routes say")                    \
     X(OPTION_KEYS, 0, "keys", "FILE", "your keys, one a line or a metadump; - is standard input")  \
     X(OPTION_JSON, 0, "json", NULL, "print JSON in place of tables")                               \
@@ -52,6 +53,7 @@ struct arguments {
     struct config_source source;       /* from the options and the environment */
     char **operands;                   /* those after the command's name */
     size_t operand_count;
+    char **argv; /* the whole command line */
 };
 
 /* These return NULL, or a problem that the caller frees. */

@@ -149,7 +149,7 @@ int cli_run(int argc, char **argv)
 {
     alloc_govern_libraries();
     char **words = must_calloc((size_t)argc, sizeof *words);
-    struct arguments arguments = {.operands = words};
+    struct arguments arguments = {.operands = words, .argv = argv};
     int status = dispatch(&arguments, argc, argv);
     free(words);
     if (fflush(stdout) != 0 || ferror(stdout)) {

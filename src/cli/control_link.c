@@ -52,21 +52,29 @@ static void explain_no_connection(const char *path, int error)
         command_complain("cannot connect to %s: %s", path, strerror(error));
 }
 
-bool control_link_open(struct control_link *link, const struct socket_address *control)
+/* Returns NULL, with errno set, on failure. */
+static FILE *dial(const struct socket_address *control)
 {
-    *link = (struct control_link){.path = control->local.sun_path};
     struct timeval limit = clock_timeval(CONTROL_LINK_PATIENCE);
     int connection = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (connection < 0 ||
-        setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) != 0 ||
-        connect(connection, &control->any, control->size) != 0) {
+    if (connection >= 0 &&
+        setsockopt(connection, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit) == 0 &&
+        connect(connection, &control->any, control->size) == 0)
+        return must(fdopen(connection, "r"));
+    int error = errno;
+    if (connection >= 0)
+        close(connection);
+    errno = error;
+    return NULL;
+}
+
+bool control_link_open(struct control_link *link, const struct socket_address *control)
+{
+    *link = (struct control_link){.control = control, .path = control->local.sun_path};
+    link->answer = dial(control);
+    if (!link->answer)
         explain_no_connection(link->path, errno);
-        if (connection >= 0)
-            close(connection);
-        return false;
-    }
-    link->answer = must(fdopen(connection, "r"));
-    return true;
+    return link->answer != NULL;
 }
 
 void control_link_close(struct control_link *link)
@@ -74,7 +82,8 @@ void control_link_close(struct control_link *link)
     (void)fclose(link->answer);
 }
 
-const char *control_link_ask(struct control_link *link, const char *request, int64_t patience)
+/* Returns false if the proxy has closed the connection. */
+static bool ask(struct control_link *link, const char *request, int64_t patience)
 {
     int connection = fileno(link->answer);
     struct timeval limit = clock_timeval(patience);
@@ -89,6 +98,17 @@ const char *control_link_ask(struct control_link *link, const char *request, int
            errno == EINTR)
         clearerr(link->answer);
     link->line[first ? strcspn(first, "\n") : 0] = '\0';
+    return first || (ferror(link->answer) && errno == EAGAIN);
+}
+
+const char *control_link_ask(struct control_link *link, const char *request, int64_t patience)
+{
+    FILE *again = ask(link, request, patience) ? NULL : dial(link->control);
+    if (again) {
+        control_link_close(link);
+        link->answer = again;
+        ask(link, request, patience);
+    }
     return link->line;
 }
 

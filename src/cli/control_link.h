@@ -11,6 +11,7 @@
 #define CONTROL_LINK_PATIENCE (5 * SECOND)
 
 struct control_link {
+    const struct socket_address *control;
     const char *path;
     FILE *answer;
     char line[256]; /* the first of the latest answer */
@@ -26,7 +27,8 @@ bool control_link_open(struct control_link *link, const struct socket_address *c
 void control_link_close(struct control_link *link);
 
 /* Sends a line, and returns the first line of the answer, which is empty if there is none. The
- * caller reads the rest from `answer`. `patience` holds for each read. */
+ * caller reads the rest from `answer`. `patience` holds for each read. It connects again if
+ * an upgrade has closed the connection. */
 const char *control_link_ask(struct control_link *link, const char *request, int64_t patience);
 /* Says why the answer was not the one expected. Call it straight after the read that failed. */
 void control_link_explain(const struct control_link *link);

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "net/linger.h"
+#include "protocol/request_write.h"
 
 /* The longest that a reply is kept back, in microseconds. */
 #define GATHERING_MAX 500
@@ -66,7 +67,9 @@ static void run_input(struct client *client, struct slice input)
         [DISPATCH_HELD] = CLIENT_HELD,
         [DISPATCH_ENDED] = CLIENT_FINISHING,
     };
-    enum dispatch_result result = dispatch_input(&client->dispatch, &client->session, &input);
+    enum dispatch_result result = client->session.host->is_paused
+                                      ? DISPATCH_HELD
+                                      : dispatch_input(&client->dispatch, &client->session, &input);
     stream_keep(&client->stream, result == DISPATCH_ENDED ? SLICE("") : input,
                 client->session.wanted);
     enter(client, states[result]);
@@ -160,7 +163,8 @@ static void attend(struct task *task)
         resume(&client->session.resume);
 }
 
-void client_start(struct client_host *host, int socket, int listener, const struct tls_profile *tls)
+static struct client *open_client(struct client_host *host, int socket, int listener,
+                                  const struct tls_profile *tls)
 {
     struct client *client = must_calloc(1, sizeof *client);
     client->session.host = host;
@@ -172,6 +176,56 @@ void client_start(struct client_host *host, int socket, int listener, const stru
     task_init(&client->session.resume, resume);
     list_append(&host->clients, &client->link);
     stream_open(&client->stream, socket, tls, on_readable);
+    return client;
+}
+
+void client_start(struct client_host *host, int socket, int listener, const struct tls_profile *tls)
+{
+    open_client(host, socket, listener, tls);
+}
+
+/* Through an upgrade */
+
+void client_pack(struct client *client, FILE *out)
+{
+    struct stream *stream = &client->stream;
+    char start[REQUEST_WRITE_MAX];
+    struct slice input = stream_input(stream);
+    struct slice get = dispatch_wind_back(&client->dispatch, &client->session, &input, start);
+    struct parcel parcel = {
+        .socket = stream->socket,
+        .listener = client->session.listener,
+        .protocol = client->dispatch.is_binary ? PARCEL_BINARY : PARCEL_TEXT,
+        .skip = client->session.skip,
+        .input_size = get.size + input.size,
+        .output_size = stream->output.size,
+    };
+    if (stream->received == stream_input(stream).size)
+        parcel.protocol = PARCEL_UNKNOWN;
+    if (client->state == CLIENT_FINISHING)
+        parcel.protocol = PARCEL_ENDED;
+    parcel_write_head(out, &parcel);
+    fwrite(get.data, 1, get.size, out);
+    fwrite(input.data, 1, input.size, out);
+    for (const struct block *block = stream->output.first; block; block = block->next)
+        fwrite(block_bytes(block).data, 1, block_bytes(block).size, out);
+    detach(client);
+}
+
+void client_unpack(struct client_host *host, const struct parcel *parcel)
+{
+    struct client *client = open_client(host, parcel->socket, parcel->listener, NULL);
+    struct slice input = {parcel->bytes, parcel->input_size};
+    /* Only the very first byte tells the protocol. */
+    client->stream.received = input.size + (parcel->protocol != PARCEL_UNKNOWN);
+    client->dispatch.is_binary = parcel->protocol == PARCEL_BINARY;
+    client->session.skip = parcel->skip;
+    if (parcel->output_size > 0)
+        reply_queue_say(&client->session.replies,
+                        (struct slice){input.data + input.size, parcel->output_size});
+    stream_keep(&client->stream, input, 0);
+    enter(client, parcel->protocol == PARCEL_ENDED ? CLIENT_FINISHING : CLIENT_HELD);
+    stream_wake(&client->stream);
 }
 
 void client_retire(struct client *client)

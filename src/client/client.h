@@ -4,6 +4,7 @@
 #include <stdint.h>
 
 #include "client/dispatch.h"
+#include "client/parcel.h"
 #include "net/stream.h"
 
 enum client_state {
@@ -26,6 +27,10 @@ struct client {
 /* Takes `socket`. */
 void client_start(struct client_host *host, int socket, int listener,
                   const struct tls_profile *tls);
+/* The same for a client of the program that this one has replaced. */
+void client_unpack(struct client_host *host, const struct parcel *parcel);
+/* Writes a plain client's parcel, and closes it but for its socket. It must be owed no reply. */
+void client_pack(struct client *client, FILE *out);
 /* Answers what the client has sent so far, then closes. */
 void client_retire(struct client *client);
 /* Closes at once, and drops what the client is owed. */

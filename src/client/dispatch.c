@@ -4,6 +4,7 @@
 #include "config/config.h"
 #include "net/stream.h"
 #include "protocol/request_parse.h"
+#include "protocol/request_write.h"
 
 #define TLS_HELLO "\x16\x03"
 /* After this many steps, other clients get their turn. */
@@ -172,14 +173,33 @@ static enum step next_request(struct dispatch *dispatch, struct session *session
     return step;
 }
 
+static void skip_input(struct session *session, struct slice *input)
+{
+    size_t skipped = session->skip < input->size ? session->skip : input->size;
+    session->skip -= skipped;
+    *input = slice_after(*input, skipped);
+}
+
 static enum step next_step(struct dispatch *dispatch, struct session *session, struct slice *input)
 {
     if (dispatch->keys_size > 0)
         return next_keys(dispatch, session, input);
-    size_t skipped = session->skip < input->size ? session->skip : input->size;
-    session->skip -= skipped;
-    *input = slice_after(*input, skipped);
+    skip_input(session, input);
     return next_request(dispatch, session, input);
+}
+
+struct slice dispatch_wind_back(const struct dispatch *dispatch, struct session *session,
+                                struct slice *input, char *room)
+{
+    if (dispatch->keys_size == 0) {
+        skip_input(session, input);
+        return SLICE("");
+    }
+    struct request head;
+    request_init(&head, dispatch->get, SLICE(""));
+    head.exptime = dispatch->exptime;
+    session->skip = 0;
+    return slice_between(room, put_slice(request_write_line(room, &head, 0, 0), SLICE(" ")));
 }
 
 enum dispatch_result dispatch_input(struct dispatch *dispatch, struct session *session,

@@ -22,6 +22,11 @@ enum dispatch_result {
 };
 
 void dispatch_init(struct dispatch *dispatch);
+/* Leaves `input` and the session's `skip` so that a new dispatch can go on from them. A get that
+ * has begun goes on as a get of its remaining keys: this returns the start of that line, in `room`,
+ * which has REQUEST_WRITE_MAX bytes. */
+struct slice dispatch_wind_back(const struct dispatch *dispatch, struct session *session,
+                                struct slice *input, char *room);
 /* Starts as many requests as it may, and takes them off the front of `input`. */
 enum dispatch_result dispatch_input(struct dispatch *dispatch, struct session *session,
                                     struct slice *input);

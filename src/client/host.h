@@ -11,7 +11,8 @@ struct client_host {
     struct windows windows;
     struct list clients;
     struct list lingering;
-    bool is_busy; /* its next turn is near, so replies may wait for it */
+    bool is_paused; /* no request starts */
+    bool is_busy;   /* its next turn is near, so replies may wait for it */
 
     /* A client's input has been read. It may close any client. */
     void (*on_input)(struct client_host *host);

@@ -3,6 +3,7 @@ sources += files(
   'counters.c',
   'dispatch.c',
   'dispatch_binary.c',
+  'parcel.c',
   'reply_queue.c',
   'sampler.c',
   'session.c',

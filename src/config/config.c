@@ -66,6 +66,7 @@ struct config *config_read(struct node *root, const char *path, struct report *r
     add_default(root, "admin", "MCRING_ADMIN", NULL);
     add_default(root, "log_format", "MCRING_LOG_FORMAT", NULL);
     add_default(root, "zone", "MCRING_ZONE", NULL);
+    add_default(root, "state_dir", "STATE_DIRECTORY", NULL);
     settings_read(&(struct reader){report, directory, schema, config}, root);
     rules_apply(config, root, report);
     config_set_drained_apart(config);

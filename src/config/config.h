@@ -144,6 +144,7 @@ struct config {
     struct socket_address resolver; /* empty: the system's */
     struct socket_address admin;    /* empty: off */
     struct socket_address control;  /* a unix socket; empty: off */
+    char *state_dir;                /* or NULL */
     bool watch;
     bool allow_flush;
     enum log_format log_format;

@@ -18,6 +18,11 @@ static uint64_t seed_of(const char *zone)
     return seed;
 }
 
+char *config_title(const char *name, const char *zone)
+{
+    return zone ? must_format("%s (zone %s)", name, zone) : must(strdup(name));
+}
+
 static void add_pool(struct config *config, size_t position, unsigned zone_index)
 {
     config->pools = must_grow(config->pools, config->pool_count, sizeof *config->pools);
@@ -34,7 +39,7 @@ static void add_pool(struct config *config, size_t position, unsigned zone_index
         pool->server_count = zone->server_count;
         config->has_zones = true;
     }
-    pool->title = pool->zone ? must_format("%s (zone %s)", name, pool->zone) : must(strdup(name));
+    pool->title = config_title(name, pool->zone);
     const struct config_server *servers = pool->servers;
     pool->servers = must_calloc(pool->server_count, sizeof *servers);
     for (size_t i = 0; i < pool->server_count; i++)

@@ -10,3 +10,5 @@ void config_expand_zones(struct config *config);
 /* Moves the servers with `drain` to the ends of those arrays. The rules need the file's order. */
 void config_set_drained_apart(struct config *config);
 void config_free_expanded(struct config *config);
+/* A pool's `title`. `zone` may be NULL. The caller frees it. */
+char *config_title(const char *name, const char *zone);

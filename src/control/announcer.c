@@ -12,6 +12,7 @@
 #include "route/ring_set.h"
 
 #define RELOAD_FAILED "reload failed; the previous configuration goes on serving"
+#define UPGRADE_FAILED "upgrade failed; the old program goes on serving"
 #define LOAD_DROPPED "the file changed while it was read; reading it again once it is at rest"
 
 static char *describe_start(const struct config *config, unsigned threads)
@@ -47,6 +48,9 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
     if (config->threads != announcer->threads_setting)
         log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
                  announcer->threads);
+    if (strcmp(config->state_dir ? config->state_dir : "",
+               announcer->state_dir ? announcer->state_dir : "") != 0)
+        log_line(LOG_WARNING, "a change of `state_dir` takes a restart or SIGUSR2");
     previous_warn_of_changes(before, config);
     char *changes = config_changes(before, config);
     const char *nothing = announcer->source->path ? "nothing changed"
@@ -106,6 +110,14 @@ void announcer_fail_reload(struct announcer *announcer, const char *errors)
     tell_ready(announcer, RELOAD_FAILED);
 }
 
+void announcer_fail_upgrade(struct announcer *announcer, const char *reason)
+{
+    free(announcer->history.upgrade_problem);
+    announcer->history.upgrade_problem = must(strdup(reason));
+    log_line(LOG_ERROR, UPGRADE_FAILED ": %s", reason);
+    tell_ready(announcer, UPGRADE_FAILED);
+}
+
 void announcer_drop_load(const struct announcer *announcer)
 {
     log_line(LOG_INFO, "watch: " LOAD_DROPPED);
@@ -114,6 +126,8 @@ void announcer_drop_load(const struct announcer *announcer)
 
 void announcer_fini(struct announcer *announcer)
 {
+    free(announcer->state_dir);
+    free(announcer->history.upgrade_problem);
     free(announcer->load);
     free(announcer->discoveries);
     free(announcer->history.last_reload_text);

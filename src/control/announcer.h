@@ -6,11 +6,12 @@
 
 struct config_source;
 
-/* Starts zeroed, but for the first three fields. */
+/* Starts zeroed, but for the first four fields. */
 struct announcer {
     const struct config_source *source;
     unsigned threads;
     unsigned threads_setting; /* as it was at the start */
+    char *state_dir;          /* the same; owned */
     struct status_history history;
     char *load; /* these two wait to be said */
     char *discoveries;
@@ -29,4 +30,5 @@ void announcer_speak(struct announcer *announcer);
 
 /* These speak at once. */
 void announcer_fail_reload(struct announcer *announcer, const char *errors);
+void announcer_fail_upgrade(struct announcer *announcer, const char *reason);
 void announcer_drop_load(const struct announcer *announcer);

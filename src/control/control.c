@@ -25,7 +25,10 @@
 #include "control/loader.h"
 #include "control/notice.h"
 #include "control/publisher.h"
+#include "control/recorder.h"
+#include "control/recovery.h"
 #include "control/reload.h"
+#include "control/upgrade.h"
 #include "control/watch.h"
 #include "net/loop.h"
 #include "refill/roster.h"
@@ -47,6 +50,10 @@ struct control {
     struct reload reload;
     struct announcer announcer;
     struct event *drain_timer;
+    struct recorder *recorder;
+    struct recovery recovery;
+    struct upgrade upgrade;
+    bool is_retired; /* every client has gone */
     bool has_ended;
 };
 
@@ -55,7 +62,7 @@ static bool listen_for_clients_and_admin(struct control *control, const struct c
     struct log_errors *errors = &control->reload.errors;
     if (!admin_listen(control->admin, &config->admin, errors))
         return false;
-    if (listeners_apply(control->listeners, config, errors))
+    if (listeners_apply(control->listeners, config, true, errors))
         return true;
     const struct snapshot *snapshot = control->reload.publisher->snapshot;
     if (snapshot)
@@ -63,9 +70,23 @@ static bool listen_for_clients_and_admin(struct control *control, const struct c
     return false;
 }
 
+/* The clients that an upgrade has brought need a proxy, whichever sockets it lacks. */
+static void listen_anyway(struct control *control, const struct config *config)
+{
+    struct log_errors *errors = &control->reload.errors;
+    control_socket_conclude(control->socket,
+                            control_socket_prepare(control->socket, &config->control, errors));
+    admin_listen(control->admin, &config->admin, errors);
+    listeners_apply(control->listeners, config, false, errors);
+}
+
 static bool listen_for(struct reload *reload, const struct config *config)
 {
     struct control *control = CONTAINER_OF(reload, struct control, reload);
+    if (recovery_is_upgrade(&control->recovery)) {
+        listen_anyway(control, config);
+        return true;
+    }
     bool are_open = control_socket_prepare(control->socket, &config->control, &reload->errors) &&
                     listen_for_clients_and_admin(control, config);
     control_socket_conclude(control->socket, are_open);
@@ -75,10 +96,12 @@ static bool listen_for(struct reload *reload, const struct config *config)
 static void on_workers_report(void *context, enum workers_report report)
 {
     struct control *control = context;
+    if (report == WORKERS_INSTALLED && recovery_is_upgrade(&control->recovery))
+        recovery_adopt_clients(&control->recovery, control->reload.publisher);
     if (report == WORKERS_INSTALLED)
         announcer_speak(&control->announcer);
     publisher_hear(control->reload.publisher, report);
-    control->has_ended |= report == WORKERS_RETIRED;
+    control->is_retired |= report == WORKERS_RETIRED;
     reload_advance(&control->reload);
 }
 
@@ -101,9 +124,13 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
     if (signal.ssi_signo == SIGHUP) {
         control->reload.is_wanted = true;
         reload_advance(&control->reload);
+    } else if (signal.ssi_signo == SIGUSR2) {
+        if (!control->announcer.history.is_draining)
+            upgrade_start(&control->upgrade);
     } else if (control->announcer.history.is_draining) {
         control->has_ended = true;
     } else {
+        upgrade_abandon(&control->upgrade, "the proxy is stopping");
         notice_stopping();
         control->announcer.history.is_draining = true;
         listeners_close(control->listeners);
@@ -141,6 +168,7 @@ static int prepare_process(void)
     sigaddset(&signals, SIGHUP);
     sigaddset(&signals, SIGINT);
     sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGUSR2);
     pthread_sigmask(SIG_BLOCK, &signals, NULL);
     return signalfd(-1, &signals, SFD_NONBLOCK | SFD_CLOEXEC);
 }
@@ -159,6 +187,9 @@ static struct status *gather_status(void *context)
     const struct publisher *publisher = control->reload.publisher;
     struct status_history *history = &control->announcer.history;
     history->lookups_failed = dns_cache_count_failures(control->reload.dns_cache);
+    history->is_upgrading = control->upgrade.stage != UPGRADE_IDLE;
+    history->state_dir = control->announcer.state_dir;
+    history->state_problem = recorder_problem(control->recorder);
     struct status *status = status_new(control->workers, publisher->snapshot,
                                        publisher->handover_manager, publisher->roster, history);
     status->source = &control->status_source;
@@ -203,10 +234,59 @@ static void assemble(struct control *control)
                                       reload_advance, reload);
     reload->announcer = &control->announcer;
     reload->listen = listen_for;
+    control->upgrade.reload = reload;
+    upgrade_init(&control->upgrade);
+}
+
+/* Returns false if the state's folder cannot be had. */
+static bool recover(struct control *control, struct ring_set *ring_set)
+{
+    struct publisher *publisher = control->reload.publisher;
+    const char *path = ring_set_config(ring_set)->state_dir;
+    control->recorder = recorder_new(&control->loop, path, publisher);
+    bool has_folder = control->recorder != NULL;
+    if (!has_folder)
+        control->recorder = recorder_new(&control->loop, NULL, publisher);
+    control->announcer.state_dir = has_folder && path ? must(strdup(path)) : NULL;
+    publisher->recorder = control->recorder;
+    recovery_begin(&control->recovery, &control->loop, control->announcer.source, ring_set,
+                   publisher, control->recorder);
+    return has_folder || recovery_is_upgrade(&control->recovery);
+}
+
+static bool is_over(const struct control *control)
+{
+    return control->has_ended || control->reload.has_failed_start ||
+           control->upgrade.stage == UPGRADE_READY ||
+           (control->is_retired && control->workers->router.job_keys == 0);
+}
+
+/* Returns only if no program can be run. */
+static void replace_program(struct control *control)
+{
+    json_t *sockets = listeners_sockets(control->listeners);
+    int others[] = {admin_socket(control->admin), control_socket_number(control->socket)};
+    for (size_t i = 0; i < COUNT_OF(others); i++) {
+        if (others[i] >= 0)
+            json_array_append_new(sockets, must(json_integer(others[i])));
+    }
+    json_t *document = recorder_describe_end(control->recorder);
+    upgrade_exec(&control->upgrade, document, sockets);
+    json_decref(document);
+    json_decref(sockets);
 }
 
 static void dismantle(struct control *control)
 {
+    bool is_upgrade = control->upgrade.stage == UPGRADE_READY;
+    recorder_prepare_end(control->recorder);
+    workers_stop(control->workers, is_upgrade ? control->upgrade.clients : NULL);
+    if (is_upgrade)
+        replace_program(control);
+    control->reload.has_failed_start |= is_upgrade;
+    recorder_write_end(control->recorder);
+    recorder_free(control->recorder);
+    upgrade_fini(&control->upgrade);
     event_free(control->drain_timer);
     discovery_free(control->reload.discovery);
     dns_cache_free(control->reload.dns_cache);
@@ -215,7 +295,6 @@ static void dismantle(struct control *control)
     listeners_free(control->listeners);
     reload_fini(&control->reload);
     announcer_fini(&control->announcer);
-    workers_stop(control->workers);
     control_socket_free(control->socket);
     publisher_free(control->reload.publisher);
     workers_free(control->workers);
@@ -228,8 +307,13 @@ static void serve(struct control *control, struct ring_set *ring_set, int signal
         must(event_new(control->loop.base, signals, EV_READ | EV_PERSIST, on_signal, control));
     loop_watch(event);
     assemble(control);
-    reload_start(&control->reload, ring_set);
-    while (!control->has_ended && !control->reload.has_failed_start) {
+    if (recover(control, ring_set)) {
+        reload_start(&control->reload, ring_set);
+    } else {
+        ring_set_release(ring_set);
+        control->reload.has_failed_start = true;
+    }
+    while (!is_over(control)) {
         if (control->workers->router.owes_drained)
             router_review(&control->workers->router);
         loop_turn(&control->loop);
@@ -240,15 +324,17 @@ static void serve(struct control *control, struct ring_set *ring_set, int signal
         log_line(LOG_INFO, "stopped");
 }
 
-int control_run(const struct config_source *source)
+int control_run(const struct config_source *source, char **argv)
 {
+    struct control control = {.upgrade.argv = argv};
+    recovery_init(&control.recovery);
     int signals = prepare_process();
     if (signals < 0) {
         log_line(LOG_ERROR, "cannot wait for signals: %s", strerror(errno));
         return EXIT_FAILURE;
     }
-    struct control control = {.reload.watch = watch_new(source->path)};
     struct reload *reload = &control.reload;
+    reload->watch = watch_new(source->path);
     struct ring_set *ring_set = loader_load(source, &reload->errors);
     if (!ring_set) {
         watch_free(reload->watch);
@@ -269,7 +355,7 @@ int control_run(const struct config_source *source)
     } else {
         log_line(LOG_ERROR, "cannot start the threads: %s", strerror(errno));
         if (control.workers) {
-            workers_stop(control.workers);
+            workers_stop(control.workers, NULL);
             workers_free(control.workers);
         }
         ring_set_release(ring_set);
@@ -278,6 +364,7 @@ int control_run(const struct config_source *source)
     if (reload->loader)
         loader_free(reload->loader);
     watch_free(reload->watch);
+    recovery_fini(&control.recovery);
     if (control.loop.base)
         loop_fini(&control.loop);
     return reload->has_failed_start ? EXIT_FAILURE : EXIT_SUCCESS;

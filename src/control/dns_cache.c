@@ -12,6 +12,7 @@
 #include "net/loop.h"
 #include "net/resolver.h"
 #include "route/ring_set.h"
+#include "state/saved_value.h"
 
 #define TTL_MIN SECOND
 #define TTL_MAX (30 * SECOND)
@@ -42,6 +43,7 @@ struct name {
     unsigned uses;
     unsigned failures; /* in a row */
     bool is_asking;
+    bool is_fresh; /* its answer is from just before an upgrade */
 };
 
 struct dns_cache {
@@ -123,7 +125,8 @@ static struct name *follow(struct dns_cache *cache, char *host, bool is_srv, enu
 {
     struct name *name = use_name(cache, host, is_srv, 0);
     if (!is_followed(name)) {
-        name->awaited_until = loop_now(cache->loop) + FIRST_ANSWER_WAIT;
+        name->awaited_until = name->is_fresh ? 0 : loop_now(cache->loop) + FIRST_ANSWER_WAIT;
+        name->is_fresh = false;
         ask_at(name, loop_now(cache->loop));
     }
     name->uses |= use;
@@ -384,7 +387,10 @@ bool dns_cache_resolve(const struct dns_cache *cache, const struct address *serv
         *resolved = server->socket;
         return true;
     }
-    *resolved = find(cache, server->host, false)->address;
+    const struct name *name = find(cache, server->host, false);
+    if (!name)
+        return false;
+    *resolved = name->address;
     socket_address_set_port(resolved, server->port);
     return resolved->size > 0;
 }
@@ -405,4 +411,72 @@ const struct resolver_answer *dns_cache_records(const struct dns_cache *cache,
 uint64_t dns_cache_count_failures(const struct dns_cache *cache)
 {
     return cache->failures;
+}
+
+/* A saved state */
+
+/* An address there needs a port, which DNS does not give. */
+static json_t *save_address(struct socket_address address)
+{
+    socket_address_set_port(&address, ADDRESS_DEFAULT_PORT);
+    return saved_address(&address);
+}
+
+static bool restore_address(const json_t *saved, struct socket_address *address)
+{
+    bool is_valid = saved_read_address(saved, address) && address->any.sa_family != AF_UNIX;
+    if (is_valid)
+        socket_address_set_port(address, 0);
+    else
+        *address = (struct socket_address){0};
+    return is_valid;
+}
+
+json_t *dns_cache_save(const struct dns_cache *cache)
+{
+    json_t *saved = must(json_array());
+    LIST_EACH (link, &cache->all) {
+        const struct name *name = CONTAINER_OF(link, struct name, link);
+        json_t *records = must(json_array());
+        for (size_t i = 0; i < name->records.address_count; i++)
+            json_array_append_new(records, save_address(name->records.addresses[i]));
+        for (size_t i = 0; i < name->records.target_count; i++)
+            json_array_append_new(records, saved_text(name->records.targets[i]));
+        json_array_append_new(
+            saved,
+            must(json_pack("{so sb so so}", "name", saved_text(name->host), "is_srv", name->is_srv,
+                           "records", records, "in_use",
+                           name->address.size > 0 ? save_address(name->address) : json_null())));
+    }
+    return saved;
+}
+
+static void restore_record(struct name *name, const json_t *saved)
+{
+    struct resolver_answer *records = &name->records;
+    struct socket_address address;
+    if (name->is_srv && json_is_string(saved)) {
+        records->targets = must_grow(records->targets, records->target_count, sizeof(char *));
+        records->targets[records->target_count++] = saved_read_bytes(saved, NULL);
+    } else if (!name->is_srv && restore_address(saved, &address)) {
+        records->addresses = must_grow(records->addresses, records->address_count, sizeof address);
+        records->addresses[records->address_count++] = address;
+    }
+}
+
+void dns_cache_restore(struct dns_cache *cache, const json_t *saved, bool are_fresh)
+{
+    for (size_t i = 0; i < json_array_size(saved); i++) {
+        const json_t *one = json_array_get(saved, i);
+        const json_t *records = json_object_get(one, "records");
+        char *host = saved_read_text(one, "name");
+        if (!host)
+            continue;
+        struct name *name = use_name(cache, host, saved_read_flag(one, "is_srv"), 0);
+        free(host);
+        name->is_fresh = are_fresh;
+        restore_address(json_object_get(one, "in_use"), &name->address);
+        for (size_t j = 0; j < json_array_size(records); j++)
+            restore_record(name, json_array_get(records, j));
+    }
 }

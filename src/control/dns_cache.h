@@ -3,6 +3,7 @@
  * run out, and keeps its last good answer through a failure. The control thread only. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -43,3 +44,8 @@ const struct resolver_answer *dns_cache_records(const struct dns_cache *cache,
                                                 const struct config_server *entry);
 
 uint64_t dns_cache_count_failures(const struct dns_cache *cache);
+
+/* The last good answers, for a saved state. */
+json_t *dns_cache_save(const struct dns_cache *cache);
+/* Before the first request. If they `are_fresh`, the start does not wait for new ones. */
+void dns_cache_restore(struct dns_cache *cache, const json_t *saved, bool are_fresh);

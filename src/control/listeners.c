@@ -15,6 +15,7 @@
 #include "net/acceptor.h"
 #include "net/socket.h"
 #include "route/snapshot.h"
+#include "state/saved_value.h"
 #include "worker/workers.h"
 
 /* For the loops, the resolver and reading the configuration. */
@@ -132,7 +133,7 @@ static void make_way(struct listeners *listeners, const struct listener *wanted,
     }
 }
 
-static bool open_all(struct listeners *listeners, const struct config *config,
+static bool open_all(struct listeners *listeners, const struct config *config, bool is_all_or_none,
                      struct log_errors *errors)
 {
     for (size_t i = 0; i < config->listener_count; i++) {
@@ -140,7 +141,7 @@ static bool open_all(struct listeners *listeners, const struct config *config,
         if (listener->acceptor)
             continue;
         make_way(listeners, listener, config);
-        if (!open_listener(listener, config->listeners[i].mode, errors))
+        if (!open_listener(listener, config->listeners[i].mode, errors) && is_all_or_none)
             return false;
     }
     return true;
@@ -168,6 +169,8 @@ static void take_settings(struct listener *listener, const struct config_listene
     listener->pool =
         settings->pool == CONFIG_NO_POOL ? NULL : must(strdup(config->pools[settings->pool].name));
     const char *path = listener->address.local.sun_path;
+    if (!listener->acceptor)
+        return;
     if (settings->mode != listener->mode && settings->mode < 0)
         log_line(LOG_WARNING, "%s keeps its mode until the next start", path);
     else if (settings->mode != listener->mode && chmod(path, (mode_t)settings->mode) != 0)
@@ -175,12 +178,12 @@ static void take_settings(struct listener *listener, const struct config_listene
     listener->mode = settings->mode;
 }
 
-bool listeners_apply(struct listeners *listeners, const struct config *config,
+bool listeners_apply(struct listeners *listeners, const struct config *config, bool is_all_or_none,
                      struct log_errors *errors)
 {
     for (size_t i = 0; i < listeners->count; i++)
         listeners->all[i]->was_open = listeners->all[i]->acceptor != NULL;
-    if (!open_all(listeners, config, errors)) {
+    if (!open_all(listeners, config, is_all_or_none, errors)) {
         roll_back(listeners, errors);
         return false;
     }
@@ -246,4 +249,73 @@ void listeners_free(struct listeners *listeners)
     }
     free(listeners->all);
     free(listeners);
+}
+
+/* From one program or process to the next */
+
+void listeners_pause(struct listeners *listeners, bool is_only_tls)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->all[i]->acceptor && (listeners->all[i]->tls || !is_only_tls))
+            acceptor_set_paused(listeners->all[i]->acceptor, true);
+    }
+}
+
+void listeners_resume(struct listeners *listeners)
+{
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->all[i]->acceptor)
+            acceptor_set_paused(listeners->all[i]->acceptor, false);
+    }
+}
+
+json_t *listeners_sockets(const struct listeners *listeners)
+{
+    json_t *sockets = must(json_array());
+    for (size_t i = 0; i < listeners->count; i++) {
+        if (listeners->all[i]->acceptor)
+            json_array_append_new(sockets,
+                                  must(json_integer(acceptor_socket(listeners->all[i]->acceptor))));
+    }
+    return sockets;
+}
+
+json_t *listeners_save(const struct listeners *listeners)
+{
+    json_t *saved = must(json_array());
+    for (size_t i = 0; i < listeners->count; i++) {
+        const struct listener *listener = listeners->all[i];
+        json_array_append_new(
+            saved, must(json_pack("{so so}", "address", saved_address(&listener->address), "pool",
+                                  saved_text(listener->pool))));
+    }
+    return saved;
+}
+
+static bool read_saved(const json_t *saved, size_t index, struct socket_address *address)
+{
+    return saved_read_address(json_object_get(json_array_get(saved, index), "address"), address);
+}
+
+bool listeners_restore(struct listeners *listeners, const json_t *saved)
+{
+    for (size_t i = 0; i < json_array_size(saved); i++) {
+        struct socket_address address;
+        struct listener *listener =
+            read_saved(saved, i, &address) ? listener_at(listeners, &address) : NULL;
+        if (!listener || listener->number != (int)i)
+            return false;
+        listener->pool = saved_read_text(json_array_get(saved, i), "pool");
+    }
+    return true;
+}
+
+bool listeners_saved_overlap(const json_t *saved, const struct config *config)
+{
+    for (size_t i = 0; i < json_array_size(saved); i++) {
+        struct listener earlier;
+        if (read_saved(saved, i, &earlier.address) && is_listed(&earlier, config))
+            return true;
+    }
+    return false;
 }

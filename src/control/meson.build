@@ -10,7 +10,10 @@ sources += files(
   'notice.c',
   'previous.c',
   'publisher.c',
+  'recorder.c',
+  'recovery.c',
   'reload.c',
+  'upgrade.c',
   'watch.c',
   'write_pause.c',
 )

@@ -22,7 +22,7 @@ void notice_ready(const char *status)
 
 void notice_reloading(void)
 {
-    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now());
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRId64, clock_now() - CLOCK_ORIGIN);
 }
 
 void notice_stopping(void)

@@ -10,7 +10,10 @@
 #include "control/dns_cache.h"
 #include "control/listeners.h"
 #include "control/previous.h"
+#include "control/recorder.h"
+#include "copies/invalidation.h"
 #include "refill/roster.h"
+#include "server/server.h"
 
 /* For snapshot_new. */
 struct resolution {
@@ -68,28 +71,70 @@ static struct snapshot *build_inherited(struct publisher *publisher,
     return snapshot;
 }
 
-/* `before` is the snapshot in use, or at the start what build_inherited gave. */
+/* Gives its servers what is known of them from a past that is not taken over whole. */
+static void inherit_journals(const struct past *past, const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        struct server *server = snapshot->endpoints[i].server;
+        if (server && past->distrusts_servers)
+            invalidation_server_is_unknown(server, "mcring cannot read the state that it had left");
+        for (size_t j = 0; server && past->snapshot && j < past->snapshot->endpoint_count; j++) {
+            const struct server *earlier = past->snapshot->endpoints[j].server;
+            if (earlier && socket_address_compare(&earlier->address, &server->address) == 0)
+                invalidation_server_inherits(server, earlier);
+        }
+    }
+}
+
+/* `previous` is the snapshot that has been in use, in this process or an earlier one, or NULL. It
+ * is freed once the new one has settled. `before` is the same, or else what build_inherited gave.
+ */
 static char *install(struct publisher *publisher, struct ring_set *ring_set,
-                     const struct snapshot *before)
+                     struct snapshot *previous, const struct snapshot *before)
 {
     struct snapshot *snapshot = build_snapshot(publisher, ring_set, before);
+    if (!previous)
+        inherit_journals(&publisher->past, snapshot);
     dns_cache_take_change(publisher->dns_cache);
     char *handover = handover_manager_prepare(publisher->handover_manager, snapshot, before);
-    health_prepare(publisher->health, snapshot, publisher->snapshot);
+    health_prepare(publisher->health, snapshot, previous);
     roster_prepare(publisher->roster, snapshot, publisher->snapshot);
-    publisher->previous = publisher->snapshot;
+    publisher->previous = previous;
     publisher->snapshot = snapshot;
+    recorder_note_snapshot(publisher->recorder, !publisher->past.is_upgrade);
     workers_install(publisher->workers, snapshot);
+    return handover;
+}
+
+static char *install_first(struct publisher *publisher, struct ring_set *ring_set)
+{
+    struct past *past = &publisher->past;
+    struct snapshot *resumed = past->is_recent ? past->snapshot : NULL;
+    struct snapshot *inherited = resumed ? NULL : build_inherited(publisher, ring_set);
+    if (resumed)
+        handover_manager_resume(publisher->handover_manager, resumed, past->lapse);
+    dns_cache_keep_only(publisher->dns_cache, ring_set);
+    char *handover = install(publisher, ring_set, resumed, resumed ? resumed : inherited);
+    snapshot_free(inherited);
+    if (!resumed)
+        snapshot_free(past->snapshot);
+    *past = (struct past){0};
     return handover;
 }
 
 char *publisher_publish(struct publisher *publisher, struct ring_set *ring_set)
 {
-    struct snapshot *inherited = publisher->snapshot ? NULL : build_inherited(publisher, ring_set);
+    if (!publisher->snapshot)
+        return install_first(publisher, ring_set);
     dns_cache_keep_only(publisher->dns_cache, ring_set);
-    char *handover = install(publisher, ring_set, inherited ? inherited : publisher->snapshot);
-    snapshot_free(inherited);
-    return handover;
+    return install(publisher, ring_set, publisher->snapshot, publisher->snapshot);
+}
+
+const struct config *publisher_config(const struct publisher *publisher)
+{
+    if (publisher->snapshot)
+        return publisher->snapshot->config;
+    return publisher->past.is_recent ? publisher->past.snapshot->config : NULL;
 }
 
 void publisher_refresh(struct publisher *publisher)
@@ -98,7 +143,8 @@ void publisher_refresh(struct publisher *publisher)
         !(dns_cache_take_change(publisher->dns_cache) || health_take_change(publisher->health) ||
           handover_manager_has_change(publisher->handover_manager)))
         return;
-    char *handover = install(publisher, publisher->snapshot->map.ring_set, publisher->snapshot);
+    char *handover = install(publisher, publisher->snapshot->map.ring_set, publisher->snapshot,
+                             publisher->snapshot);
     if (handover)
         LOG_LIMITED(LOG_INFO, "a server has a new address; %s", handover);
     free(handover);
@@ -106,8 +152,10 @@ void publisher_refresh(struct publisher *publisher)
 
 void publisher_hear(struct publisher *publisher, enum workers_report report)
 {
-    if (report == WORKERS_COMPLAINT)
+    if (report == WORKERS_COMPLAINT) {
+        recorder_review(publisher->recorder);
         health_hear_complaints(publisher->health);
+    }
     if (report == WORKERS_SETTLED) {
         health_settle(publisher->health, publisher->previous);
         handover_manager_settle(publisher->handover_manager);
@@ -141,5 +189,6 @@ void publisher_free(struct publisher *publisher)
     health_free(publisher->health);
     snapshot_free(publisher->previous);
     snapshot_free(publisher->snapshot);
+    snapshot_free(publisher->past.snapshot);
     free(publisher);
 }

@@ -7,7 +7,19 @@
 
 struct ring_set;
 
+/* What an earlier process has left, until the first snapshot. */
+struct past {
+    struct snapshot *snapshot; /* or NULL */
+    bool is_recent;            /* otherwise only the journals of its servers count */
+    bool is_overruled;         /* by a `previous` block */
+    int64_t lapse;             /* see handover_manager_resume */
+    bool distrusts_servers;    /* its state could not be read */
+    bool is_upgrade;           /* clients are waiting */
+};
+
 struct publisher {
+    struct past past; /* the caller sets these two before the first snapshot */
+    struct recorder *recorder;
     struct snapshot *snapshot; /* the latest that the workers were given, or NULL */
     struct handover_manager *handover_manager;
     struct roster *roster;
@@ -27,6 +39,8 @@ struct publisher *publisher_new(struct workers *workers, struct listeners *liste
 /* After workers_stop. */
 void publisher_free(struct publisher *publisher);
 
+/* What is being served or, before that, what was in a recent past. NULL if there is neither. */
+const struct config *publisher_config(const struct publisher *publisher);
 /* Only while the workers are settled. Returns what handover will do, for the log, or NULL. The
  * caller frees it. */
 char *publisher_publish(struct publisher *publisher, struct ring_set *ring_set);

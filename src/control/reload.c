@@ -81,7 +81,7 @@ static void propose(struct reload *reload, struct ring_set *ring_set, enum reloa
 static void discover(struct reload *reload, struct ring_set *ring_set)
 {
     struct ring_set_changes changes;
-    const struct config *config = served(reload) ? ring_set_config(served(reload)) : NULL;
+    const struct config *config = publisher_config(reload->publisher);
     if (!discovery_expand(reload->discovery, ring_set, config, &changes)) {
         /* Only a load gets here: DNS alone can always keep the servers that are being served. */
         log_error(&reload->errors, PAST_LIMITS);
@@ -137,6 +137,8 @@ void reload_advance(void *context)
     if (!served(reload))
         return;
     publisher_refresh(reload->publisher);
+    if (reload->is_held)
+        return;
     if ((reload->is_wanted || watch_has_change(reload->watch)) && reload->stage == STAGE_NONE &&
         !reload->announcer->load)
         load(reload);

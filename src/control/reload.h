@@ -31,6 +31,7 @@ struct reload {
     /* Opens all of a configuration's sockets, or none. */
     bool (*listen)(struct reload *reload, const struct config *config);
 
+    bool is_held;          /* no change of ring set begins */
     bool is_wanted;        /* by a signal */
     bool has_failed_start; /* nothing was ever published, and nothing will be */
     enum reload_stage stage;

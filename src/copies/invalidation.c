@@ -138,6 +138,51 @@ void invalidation_alias_found(struct server *server, const struct server *alias)
     inherit(server, alias);
 }
 
+/* A server of a saved state */
+
+void invalidation_server_is_remembered(struct server *server, const struct journal_image *image,
+                                       const char *cause)
+{
+    journal_restore(server->journal, image);
+    if (!bitmap_is_empty(&image->stale) || !bitmap_is_empty(&image->former_guests))
+        server->purge_cause = cause;
+}
+
+void invalidation_key_is_remembered(struct server *server, const struct journal_key *key)
+{
+    journal_restore_key(server->journal, key);
+    server->has_remembered_doubts |= key->kind == JOURNAL_KEY_DOUBTFUL;
+    server->missed_writes += key->kind == JOURNAL_KEY_STALE || key->kind == JOURNAL_KEY_DOUBTFUL;
+}
+
+void invalidation_memory_is_whole(struct server *server)
+{
+    server->remembered = MAX(journal_summarise(server->journal).ticket, 1);
+}
+
+void invalidation_server_inherits(struct server *server, const struct server *earlier)
+{
+    journal_copy(server->journal, earlier->journal, 0, 0);
+    if (!journal_summarise(server->journal).is_empty)
+        journal_forget_pools(server->journal);
+    server->identity = earlier->identity;
+    server->purge_cause = earlier->purge_cause;
+    server->missed_writes = earlier->missed_writes;
+    invalidation_memory_is_whole(server);
+}
+
+void invalidation_server_changed_hands(struct server *server)
+{
+    journal_forget(server->journal, server->remembered);
+    server->owes_flush = server->has_joined = false;
+}
+
+void invalidation_doubts_have_passed(struct server *server)
+{
+    journal_end_restored_doubts(server->journal);
+    server->has_remembered_doubts = false;
+}
+
 /* All servers */
 
 /* Journals know pools by their numbers. */

@@ -46,6 +46,20 @@ void invalidation_process_replaced(struct server *server);
 /* `alias` is another address of the same memcached. The control thread only. */
 void invalidation_alias_found(struct server *server, const struct server *alias);
 
+/* A server of a saved state. The control thread only. */
+
+/* It is new, and gets its journal's image, then its keys, and then the third call. */
+void invalidation_server_is_remembered(struct server *server, const struct journal_image *image,
+                                       const char *cause);
+void invalidation_key_is_remembered(struct server *server, const struct journal_key *key);
+void invalidation_memory_is_whole(struct server *server);
+/* `server` has the address of `earlier`, but not its pools. */
+void invalidation_server_inherits(struct server *server, const struct server *earlier);
+/* Another process has the address, so what the state said of its keys is void. */
+void invalidation_server_changed_hands(struct server *server);
+/* It has answered for long enough to have run the writes that were in doubt. */
+void invalidation_doubts_have_passed(struct server *server);
+
 /* All servers. The control thread only. */
 
 /* Before the snapshot is installed, and once it has settled. `previous` may be NULL. */

@@ -1,11 +1,12 @@
 /*   FETCH -> FETCHED -> ADDED -> REMOVED --------------> NEXT_SOURCE -> FETCH, or return
  *     ^         |         |         +-- it had changed -> UNDONE -> NEXT_SOURCE
- *     |         |         +-- the home has one too ----> DISCARD -> DISCARDED -> NEXT_SOURCE
- *     |         v
- * MAY_COPY <- LEASED   (only in a pool with `rollout`)
+ *     |         |         +-- the home has one too ----> COMPARED, DISCARD -> DISCARDED ->
+ * NEXT_SOURCE |         v MAY_COPY <- LEASED   (only in a pool with `rollout`)
  *
  * The copy is added at home before it is removed at its source, so a reader always finds one. */
 #include "copies/move.h"
+
+#include <xxhash.h>
 
 #include "config/config.h"
 #include "copies/item.h"
@@ -19,6 +20,7 @@ enum state {
     MAY_COPY,
     FETCHED,
     ADDED,
+    COMPARED,
     REMOVED,
     UNDONE,
     DISCARD,
@@ -61,6 +63,12 @@ static bool describe_copy(struct request *add, struct key_op *op)
     request_add_text(add, 'M', SLICE("E"));
     key_op_limit_lifetime(op, add);
     return true;
+}
+
+static uint64_t hash_item(const struct reply *item)
+{
+    struct slice value = reply_value(item);
+    return XXH3_64bits_withSeed(value.data, value.size, reply_client_flags(item));
 }
 
 /* The states */
@@ -106,6 +114,7 @@ static int fetched(struct key_op *op)
     if (key_op_has_read_old(op) || !describe_copy(&add, op))
         return DISCARD;
     move->old_cas = reply_cas(op->reply);
+    move->old_hash = move->conflict == MOVE_KEEPS_NEITHER ? hash_item(op->reply) : 0;
     return key_op_send(op, op->destination.home, &add, ADDED);
 }
 
@@ -120,9 +129,17 @@ static int added(struct key_op *op)
     }
     if (move->conflict == MOVE_KEEPS_BOTH)
         return finish(op, MOVE_TWICE);
-    if (move->conflict == MOVE_KEEPS_NEITHER)
-        return key_op_delete(op, op->destination.home, DISCARD);
-    return move->conflict == MOVE_WAITS ? key_op_retry(op, FETCH, DISCARD) : DISCARD;
+    if (move->conflict != MOVE_KEEPS_NEITHER)
+        return move->conflict == MOVE_WAITS ? key_op_retry(op, FETCH, DISCARD) : DISCARD;
+    struct request request;
+    item_request_fetch(&request, op->parent->key);
+    return key_op_send(op, op->destination.home, &request, COMPARED);
+}
+
+static int compared(struct key_op *op)
+{
+    bool is_same = key_op_has_hit(op) && hash_item(op->reply) == move_of(op)->old_hash;
+    return is_same ? DISCARD : key_op_delete(op, op->destination.home, DISCARD);
 }
 
 static int removed(struct key_op *op)
@@ -177,11 +194,17 @@ static int next_source(struct key_op *op)
 int move_home(struct key_op *op, struct move *move, int next)
 {
     static key_op_state *const states[] = {
-        [FETCH] = fetch,         [LEASED] = leased,
-        [MAY_COPY] = may_copy,   [FETCHED] = fetched,
-        [ADDED] = added,         [REMOVED] = removed,
-        [UNDONE] = undone,       [DISCARD] = discard,
-        [DISCARDED] = discarded, [NEXT_SOURCE] = next_source,
+        [FETCH] = fetch,
+        [LEASED] = leased,
+        [MAY_COPY] = may_copy,
+        [FETCHED] = fetched,
+        [ADDED] = added,
+        [COMPARED] = compared,
+        [REMOVED] = removed,
+        [UNDONE] = undone,
+        [DISCARD] = discard,
+        [DISCARDED] = discarded,
+        [NEXT_SOURCE] = next_source,
     };
     move->other = 0;
     move->lease.reached = 0;

@@ -8,7 +8,8 @@ enum move_conflict {
     MOVE_KEEPS_BOTH,
     MOVE_WAITS, /* for another proxy to finish moving it, and then keeps the home's */
     MOVE_KEEPS_HOME,
-    MOVE_KEEPS_NEITHER,
+    MOVE_KEEPS_NEITHER, /* unless they are the same, as a kill in the middle of a move leaves them
+                         */
 };
 
 enum move_result {
@@ -31,6 +32,7 @@ struct move {
     struct lease lease;
     bool may_copy; /* it has the lease, needs none, or has waited for it long enough */
     uint64_t old_cas;
+    uint64_t old_hash; /* of its value and flags, for MOVE_KEEPS_NEITHER */
     uint64_t new_cas;
 };
 

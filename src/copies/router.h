@@ -67,6 +67,8 @@ struct router {
     struct list work;
     struct zones *zones; /* its thread's */
     bool is_ending;
+    bool holds_jobs;   /* background jobs start no key */
+    unsigned job_keys; /* that they have under way */
 };
 
 void router_init(struct router *router, struct loop *loop, struct mailbox *mailbox,

@@ -2,8 +2,10 @@
 
 #include <errno.h>
 #include <event2/event.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -52,10 +54,53 @@ static void on_pause_over(evutil_socket_t socket, short events, void *argument)
     loop_watch(((struct acceptor *)argument)->event);
 }
 
+void acceptor_inherit(struct loop *loop, int socket, bool is_wanted)
+{
+    fcntl(socket, F_SETFD, FD_CLOEXEC);
+    if (is_wanted) {
+        loop->inherited = must_grow(loop->inherited, loop->inherited_count, sizeof socket);
+        loop->inherited[loop->inherited_count++] = socket;
+        return;
+    }
+    struct socket_address address = socket_own_address(socket);
+    if (address.any.sa_family == AF_UNIX)
+        unlink(address.local.sun_path);
+    close(socket);
+}
+
+int acceptor_listen(struct loop *loop, const struct socket_address *address, int mode)
+{
+    for (size_t i = 0; i < loop->inherited_count; i++) {
+        int socket = loop->inherited[i];
+        struct socket_address own = socket_own_address(socket);
+        if (socket_address_compare(&own, address) != 0)
+            continue;
+        loop->inherited[i] = loop->inherited[--loop->inherited_count];
+        if (address->any.sa_family == AF_UNIX && mode >= 0)
+            chmod(address->local.sun_path, (mode_t)mode);
+        return socket;
+    }
+    return socket_listen(address, mode);
+}
+
+int acceptor_socket(const struct acceptor *acceptor)
+{
+    return event_get_fd(acceptor->event);
+}
+
+void acceptor_set_paused(struct acceptor *acceptor, bool is_paused)
+{
+    evtimer_del(acceptor->pause);
+    if (is_paused)
+        event_del(acceptor->event);
+    else
+        loop_watch(acceptor->event);
+}
+
 struct acceptor *acceptor_new(struct loop *loop, const struct socket_address *address, int mode,
                               void (*on_socket)(void *context, int socket), void *context)
 {
-    int socket = socket_listen(address, mode);
+    int socket = acceptor_listen(loop, address, mode);
     if (socket < 0)
         return NULL;
     struct acceptor *acceptor = must_calloc(1, sizeof *acceptor);

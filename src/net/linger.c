@@ -29,12 +29,25 @@ static bool holds_bytes(int socket, unsigned long queue)
     return ioctl(socket, queue, &size) == 0 && size > 0;
 }
 
-static void linger_free(struct closing *linger)
+/* Returns its socket. */
+static int detach(struct closing *linger)
 {
+    int socket = event_get_fd(&linger->event);
     event_del(&linger->event);
-    close(event_get_fd(&linger->event));
     list_remove(&linger->link);
     free(linger);
+    return socket;
+}
+
+static void linger_free(struct closing *linger)
+{
+    close(detach(linger));
+}
+
+int linger_take(struct list *lingering)
+{
+    return list_is_empty(lingering) ? -1
+                                    : detach(CONTAINER_OF(lingering->next, struct closing, link));
 }
 
 static void on_event(evutil_socket_t socket, short events, void *argument)

@@ -36,6 +36,7 @@ bool loop_init_precise(struct loop *loop)
 
 void loop_fini(struct loop *loop)
 {
+    free(loop->inherited);
     event_base_free(loop->base);
     heap_trim(&loop->heap);
     free(loop->scratch);

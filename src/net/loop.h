@@ -32,7 +32,9 @@ struct loop {
     char *scratch;
     struct list tasks[PHASE_COUNT];
     uint64_t reads; /* by its streams */
-    int64_t now;    /* 0 until it is asked for in a turn */
+    int *inherited; /* listening sockets from before an upgrade; see acceptor.h */
+    size_t inherited_count;
+    int64_t now; /* 0 until it is asked for in a turn */
 };
 
 /* Returns false, with errno set and nothing to free, when out of descriptors. */

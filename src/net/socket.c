@@ -107,6 +107,13 @@ const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])
     return socket_address_format(&address, text);
 }
 
+struct socket_address socket_own_address(int socket)
+{
+    struct socket_address address = {.size = sizeof address.local};
+    return getsockname(socket, &address.any, &address.size) == 0 ? address
+                                                                 : (struct socket_address){0};
+}
+
 void socket_abort(int socket)
 {
     struct linger at_once = {.l_onoff = 1, .l_linger = 0};

@@ -16,3 +16,5 @@ const char *socket_peer(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE]);
 
 /* Closes with a reset, so that bytes which have not left this machine never will. */
 void socket_abort(int socket);
+/* What it is bound to. Empty if it is no socket. */
+struct socket_address socket_own_address(int socket);

@@ -432,7 +432,6 @@ struct member *member_new(struct router *router, struct task *news, const struct
         .outages = server->outages,
         .purges = server->purges,
         .keys_given_up = server->keys_ever_given_up,
-        .missed_writes = server->missed_writes,
     };
     char *label = label_of(zone, &zone->servers[index]);
     make_key(member->mark_key, "filled", must_format("%s\n%s", zone->name, zone->zone));

@@ -187,9 +187,10 @@ static bool build_part(struct ring_set *ring_set, size_t index, const struct rin
     return !has_servers || ring_set->placements[index];
 }
 
-struct ring_set *ring_set_new(struct config *config, const struct ring_set *donor)
+static struct ring_set *build(struct config *config, bool is_outline, const struct ring_set *donor)
 {
     struct ring_set *ring_set = start_origin(config);
+    ring_set->origin->is_outline = is_outline;
     for (size_t i = 0; i < config->pool_count; i++) {
         if (!build_part(ring_set, i, donor)) {
             ring_set_release(ring_set);
@@ -197,6 +198,16 @@ struct ring_set *ring_set_new(struct config *config, const struct ring_set *dono
         }
     }
     return ring_set;
+}
+
+struct ring_set *ring_set_new(struct config *config, const struct ring_set *donor)
+{
+    return build(config, false, donor);
+}
+
+struct ring_set *ring_set_new_outline(struct config *outline, const struct ring_set *donor)
+{
+    return build(outline, true, donor);
 }
 
 /* Takes the servers out of `change`. Returns false when out of memory. */

@@ -31,8 +31,7 @@ bool snapshot_has_endpoint(const struct snapshot *snapshot, size_t number)
     return snapshot && number < snapshot->endpoint_count && snapshot->endpoints[number].server;
 }
 
-/* Takes `server`. */
-static void occupy(struct endpoint *endpoint, struct server *server)
+void endpoint_occupy(struct endpoint *endpoint, struct server *server)
 {
     endpoint->server = server;
     endpoint->is_out = server->is_out;
@@ -87,9 +86,9 @@ static int number_endpoint(struct numbering *numbering, struct server *sought,
         number = numbering->next_free++;
     }
     const struct snapshot_plan *plan = numbering->plan;
-    occupy(&snapshot->endpoints[number],
-           found ? server_retain((*found)->server)
-                 : server_new(&sought->address, plan->router_count, plan->budget));
+    endpoint_occupy(&snapshot->endpoints[number],
+                    found ? server_retain((*found)->server)
+                          : server_new(&sought->address, plan->router_count, plan->budget));
     snapshot->endpoints[number].tls = tls;
     must(tsearch(&snapshot->endpoints[number], &numbering->new_tree, compare_endpoints));
     if (number >= snapshot->endpoint_count)
@@ -195,31 +194,47 @@ static void find_repeats(struct snapshot *snapshot)
     }
 }
 
-struct snapshot *snapshot_new(const struct snapshot_plan *plan)
+/* Once it has its server map and its endpoints. */
+static struct snapshot *complete(struct snapshot *snapshot, struct stats_book *book)
 {
-    struct snapshot *snapshot = must_calloc(1, sizeof *snapshot);
-    server_map_init(&snapshot->map, plan->ring_set, plan->listener_pools, plan->listener_count);
-    const struct config *config = snapshot->map.config;
-    snapshot->config = config;
-    snapshot->book = plan->book;
-    snapshot->number = plan->previous ? plan->previous->number + 1 : 0;
-    build_endpoints(snapshot, plan);
-    server_map_trace_lineages(&snapshot->map, plan->previous ? &plan->previous->map : NULL,
-                              snapshot->number);
-
+    const struct config *config = snapshot->config;
+    snapshot->book = book;
     snapshot->homes = must_calloc(config->pool_count, sizeof(int *));
     snapshot->pool_stats = must_calloc(config->pool_count, sizeof(struct pool_stats *));
     size_t *home_counts = must_calloc(config->pool_count, sizeof *home_counts);
     for (size_t i = 0; i < config->pool_count; i++) {
         home_counts[i] = find_homes(snapshot, i);
-        snapshot->pool_stats[i] = stats_book_open(plan->book, config->pools[i].name);
+        snapshot->pool_stats[i] = stats_book_open(book, config->pools[i].name);
     }
     for (size_t i = 0; i < config->pool_count; i++)
         describe_members(snapshot, i, home_counts);
     free(home_counts);
-    snapshot->repeats = must_calloc(plan->listener_count, sizeof *snapshot->repeats);
+    snapshot->repeats = must_calloc(snapshot->map.listener_count, sizeof *snapshot->repeats);
     find_repeats(snapshot);
     return snapshot;
+}
+
+struct snapshot *snapshot_new(const struct snapshot_plan *plan)
+{
+    struct snapshot *snapshot = must_calloc(1, sizeof *snapshot);
+    server_map_init(&snapshot->map, plan->ring_set, plan->listener_pools, plan->listener_count);
+    snapshot->config = snapshot->map.config;
+    snapshot->number = plan->previous ? plan->previous->number + 1 : 0;
+    build_endpoints(snapshot, plan);
+    server_map_trace_lineages(&snapshot->map, plan->previous ? &plan->previous->map : NULL,
+                              snapshot->number);
+    return complete(snapshot, plan->book);
+}
+
+struct snapshot *snapshot_assemble(const struct server_map *map, struct endpoint *endpoints,
+                                   size_t endpoint_count, struct stats_book *book)
+{
+    struct snapshot *snapshot = must_calloc(1, sizeof *snapshot);
+    *snapshot = (struct snapshot){.map = *map,
+                                  .config = map->config,
+                                  .endpoints = endpoints,
+                                  .endpoint_count = endpoint_count};
+    return complete(snapshot, book);
 }
 
 void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *previous,
@@ -236,7 +251,8 @@ void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *pre
         int number = server_map_endpoint(&handover->map, at);
         if (snapshot->endpoints[number].server)
             continue;
-        occupy(&snapshot->endpoints[number], server_retain(previous->endpoints[number].server));
+        endpoint_occupy(&snapshot->endpoints[number],
+                        server_retain(previous->endpoints[number].server));
         snapshot->endpoints[number].is_removed = true;
         snapshot->endpoints[number].timeout = previous->endpoints[number].timeout;
         snapshot->endpoints[number].tls = tls_profile_retain(previous->endpoints[number].tls);

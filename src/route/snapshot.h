@@ -22,10 +22,11 @@ struct endpoint {
     /* How many routers may still have requests there that the previous snapshot sent. */
     _Atomic unsigned undrained;
     bool is_out;
-    bool is_pending;    /* its first probe has not ended, and some requests wait for that */
-    bool has_joined;    /* while it is pending: it may hold old items */
-    bool is_removed;    /* only handovers have it */
-    bool is_listed;     /* by a pool of the present server map, and not as leaving */
+    bool is_pending; /* its first probe has not ended, and some requests wait for that */
+    bool has_joined; /* while it is pending: it may hold old items, or not be what its journal is of
+                      */
+    bool is_removed; /* only handovers have it */
+    bool is_listed;  /* by a pool of the present server map, and not as leaving */
     bool has_stand_in;  /* in each such pool */
     bool is_replicated; /* one of them has another zone */
     unsigned pool;      /* one of them, or 0 */
@@ -65,6 +66,11 @@ struct snapshot_plan {
 };
 
 struct snapshot *snapshot_new(const struct snapshot_plan *plan);
+/* From parts that were saved. Takes `map` and `endpoints`. */
+struct snapshot *snapshot_assemble(const struct server_map *map, struct endpoint *endpoints,
+                                   size_t endpoint_count, struct stats_book *book);
+/* Takes `server`. */
+void endpoint_occupy(struct endpoint *endpoint, struct server *server);
 /* Before it is shared, and the latest first. Copies `handover`, whose endpoints must be in use in
  * `previous`. Takes `phases` and `pauses`. */
 void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *previous,

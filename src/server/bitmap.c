@@ -5,13 +5,12 @@
 
 #include "base/alloc.h"
 
-#define BITS (UINT32_C(1) << 22)
-#define WORDS (BITS / 64)
+#define BITS (UINT64_C(64) * BITMAP_WORDS)
 
 static uint64_t *words_of(struct bitmap *bitmap)
 {
     if (!bitmap->words)
-        bitmap->words = must_calloc(WORDS, sizeof *bitmap->words);
+        bitmap->words = must_calloc(BITMAP_WORDS, sizeof *bitmap->words);
     return bitmap->words;
 }
 
@@ -25,7 +24,7 @@ void bitmap_add(struct bitmap *bitmap, struct slice key)
 void bitmap_add_all(struct bitmap *bitmap, const struct bitmap *other)
 {
     bitmap->matches_all |= other->matches_all;
-    for (size_t i = 0; other->words && !bitmap->matches_all && i < WORDS; i++)
+    for (size_t i = 0; other->words && !bitmap->matches_all && i < BITMAP_WORDS; i++)
         words_of(bitmap)[i] |= other->words[i];
 }
 

@@ -7,6 +7,9 @@
 
 #include "base/slice.h"
 
+/* Its size and its hashes are part of a saved state's format. */
+#define BITMAP_WORDS (UINT32_C(1) << 16)
+
 /* Starts zeroed. */
 struct bitmap {
     uint64_t *words; /* or NULL */

@@ -7,7 +7,6 @@
 
 #include "base/alloc.h"
 #include "base/list.h"
-#include "server/bitmap.h"
 
 #define BUCKETS_LEAST 64
 /* Others get the lock after this many guests. */
@@ -29,7 +28,8 @@ struct entry {
     int listener;
     uint8_t state;
     uint8_t size;
-    bool is_foreign; /* it is or was a guest, and has not become the server's own since */
+    bool is_foreign;         /* it is or was a guest, and has not become the server's own since */
+    bool has_restored_doubt; /* among its `doubts` */
     char key[];
 };
 
@@ -53,6 +53,7 @@ struct journal {
     journal_ticket folded; /* when the first or the last of these last gained anything */
     uint64_t cutoff;       /* or 0; see journal_set_cutoff */
     uint64_t pools;        /* of every key recorded since the journal was last empty */
+    bool has_had_guests;   /* the same */
 };
 
 /* The bitmaps */
@@ -253,6 +254,7 @@ static void unlock(struct journal *journal)
         *journal->roles = roles;
     if (is_empty(journal)) {
         journal->pools = 0;
+        journal->has_had_guests = false;
         if (journal->bucket_count > BUCKETS_LEAST)
             resize(journal, BUCKETS_LEAST);
     }
@@ -387,7 +389,7 @@ void journal_add_guest(struct journal *journal, struct slice key, unsigned pool,
     journal->pools |= JOURNAL_POOL(pool);
     struct entry *entry = find_or_add(journal, key);
     entry->listener = listener;
-    entry->is_foreign = true;
+    entry->is_foreign = journal->has_had_guests = true;
     set_state(journal, entry, is_stale || entry->state == STATE_STALE ? STATE_STALE : STATE_GUEST);
     unlock(journal);
 }
@@ -451,6 +453,8 @@ struct journal_summary journal_summarise(struct journal *journal)
         .doubts = journal->doubts,
         .is_empty = is_empty(journal),
         .needs_purge = needs_purge(journal),
+        .has_suspects = !bitmap_is_empty(&journal->stale),
+        .has_guests = journal->has_had_guests || !bitmap_is_empty(&journal->former_guests),
         .cutoff = journal->cutoff,
         .ticket = journal->clock,
     };
@@ -546,6 +550,105 @@ void journal_note_purged(struct journal *journal, journal_ticket ticket)
         bitmap_clear(&journal->former_guests);
         journal->cutoff = 0;
         remove_all(journal, STATE_CLEAN);
+    }
+    unlock(journal);
+}
+
+/* From one process to the next */
+
+struct journal_image journal_image(const struct journal *journal)
+{
+    return (struct journal_image){journal->stale, journal->guests, journal->former_guests,
+                                  journal->cutoff, journal->pools};
+}
+
+static enum journal_key_kind kind_of(const struct entry *entry, journal_ticket stopped)
+{
+    if (entry->doubts > 0 || (entry->state == STATE_STALE && entry->changed > stopped))
+        return JOURNAL_KEY_DOUBTFUL;
+    if (entry->state == STATE_STALE)
+        return entry->is_foreign ? JOURNAL_KEY_FORMER_GUEST : JOURNAL_KEY_STALE;
+    return entry->state == STATE_GUEST ? JOURNAL_KEY_GUEST : JOURNAL_KEY_CLEAN;
+}
+
+void journal_each_key(const struct journal *journal, journal_ticket stopped,
+                      void (*visit)(void *context, const struct journal_key *key), void *context)
+{
+    for (size_t i = 0; i < journal->bucket_count; i++) {
+        for (const struct entry *entry = journal->buckets[i]; entry; entry = entry->next)
+            visit(context,
+                  &(struct journal_key){key_of(entry), kind_of(entry, stopped), entry->listener});
+    }
+}
+
+void journal_restore(struct journal *journal, const struct journal_image *image)
+{
+    lock(journal);
+    journal->stale = image->stale;
+    journal->guests = image->guests;
+    journal->former_guests = image->former_guests;
+    journal->has_had_guests = !bitmap_is_empty(&image->guests);
+    note_fold(journal);
+    journal->cutoff = image->cutoff;
+    journal->pools = image->pools;
+    /* Its keys are still to come, so it must not be taken for empty. */
+    *journal->roles = JOURNAL_AS_OWN | JOURNAL_AS_GUEST;
+    pthread_mutex_unlock(&journal->lock);
+}
+
+void journal_restore_key(struct journal *journal, const struct journal_key *key)
+{
+    lock(journal);
+    struct entry *entry = find_or_add(journal, key->key);
+    entry->listener = key->listener;
+    entry->is_foreign = key->kind == JOURNAL_KEY_GUEST || key->kind == JOURNAL_KEY_FORMER_GUEST;
+    journal->has_had_guests |= entry->is_foreign;
+    if (key->kind == JOURNAL_KEY_DOUBTFUL && !entry->has_restored_doubt) {
+        entry->has_restored_doubt = true;
+        entry->doubts++;
+        journal->doubts++;
+    }
+    if (key->kind == JOURNAL_KEY_CLEAN)
+        set_state(journal, entry, STATE_CLEAN);
+    else
+        set_state(journal, entry, key->kind == JOURNAL_KEY_GUEST ? STATE_GUEST : STATE_STALE);
+    unlock(journal);
+}
+
+static void end_restored_doubt(struct journal *journal, struct entry *entry)
+{
+    journal->doubts -= entry->has_restored_doubt;
+    entry->doubts -= entry->has_restored_doubt;
+    entry->has_restored_doubt = false;
+}
+
+void journal_end_restored_doubts(struct journal *journal)
+{
+    lock(journal);
+    for (size_t i = 0; i < journal->bucket_count; i++) {
+        for (struct entry *entry = journal->buckets[i]; entry; entry = entry->next) {
+            if (!entry->has_restored_doubt)
+                continue;
+            end_restored_doubt(journal, entry);
+            set_state(journal, entry, STATE_STALE);
+        }
+    }
+    unlock(journal);
+}
+
+void journal_forget(struct journal *journal, journal_ticket ticket)
+{
+    journal_note_purged(journal, ticket);
+    lock(journal);
+    for (size_t i = 0; i < journal->bucket_count; i++) {
+        for (struct entry **place = &journal->buckets[i]; *place;) {
+            if ((*place)->changed > ticket || (*place)->changed == 0) {
+                place = &(*place)->next;
+                continue;
+            }
+            end_restored_doubt(journal, *place);
+            remove_at(journal, place);
+        }
     }
     unlock(journal);
 }

@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #include "base/slice.h"
+#include "server/bitmap.h"
 
 struct journal;
 
@@ -63,11 +64,43 @@ struct journal_summary {
     size_t doubts; /* writes that have timed out and may yet run */
     bool is_empty;
     bool needs_purge;
-    uint64_t cutoff; /* or 0 */
+    bool has_suspects; /* that purge is of its own keys, and not only of guests */
+    bool has_guests;   /* or has had, since it was last empty */
+    uint64_t cutoff;   /* or 0 */
     journal_ticket ticket;
 };
 
 struct journal_summary journal_summarise(struct journal *journal);
+
+/* What the next process needs of a journal: this, and each of its keys. */
+struct journal_image {
+    struct bitmap stale;
+    struct bitmap guests;
+    struct bitmap former_guests;
+    uint64_t cutoff;
+    uint64_t pools;
+};
+
+enum journal_key_kind {
+    JOURNAL_KEY_STALE,
+    JOURNAL_KEY_DOUBTFUL,
+    JOURNAL_KEY_FORMER_GUEST,
+    JOURNAL_KEY_GUEST,
+    JOURNAL_KEY_CLEAN,
+};
+
+struct journal_key {
+    struct slice key;
+    enum journal_key_kind kind;
+    int listener; /* of a guest */
+};
+
+/* These two are for when no other thread runs. The image borrows the journal's bitmaps. A key that
+ * became stale after `stopped` is shown as doubtful, since its connection was closed under a write.
+ */
+struct journal_image journal_image(const struct journal *journal);
+void journal_each_key(const struct journal *journal, journal_ticket stopped,
+                      void (*visit)(void *context, const struct journal_key *key), void *context);
 
 /* Shows up to `limit` stale keys, those least recently shown first, and returns how many. The
  * journal is locked meanwhile. */

@@ -50,3 +50,11 @@ void journal_forget_pools(struct journal *journal);
 void journal_set_cutoff(struct journal *journal, journal_ticket ticket, uint64_t cutoff);
 /* Every key that the bitmap matched at `ticket` is gone from the server. */
 void journal_note_purged(struct journal *journal, journal_ticket ticket);
+
+/* These two fill a new journal with what another process has saved. The first takes the bitmaps. */
+void journal_restore(struct journal *journal, const struct journal_image *image);
+void journal_restore_key(struct journal *journal, const struct journal_key *key);
+/* The writes that that process left in doubt can no longer run. */
+void journal_end_restored_doubts(struct journal *journal);
+/* Nothing that was recorded up to `ticket` is of any concern. */
+void journal_forget(struct journal *journal, journal_ticket ticket);

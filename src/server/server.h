@@ -6,10 +6,9 @@
 
 #include "base/address.h"
 #include "protocol/dialect.h"
+#include "server/journal.h"
 #include "server/standing.h"
 #include "server/stats.h"
-
-struct journal_budget;
 
 /* What workers have to tell the control thread about a server. */
 enum complaint {
@@ -71,6 +70,15 @@ struct server {
     const struct server *heir_of; /* the alias whose journal it last copied, or NULL */
     uint64_t inherited_until;     /* a ticket of that journal */
     bool is_swept; /* it has left its pools, and holds none of their keys; by handover_manager.c */
+
+    /* Between one process and the next. */
+    journal_ticket
+        remembered; /* its journal up to here is from a state, and its process unchecked; or 0 */
+    bool has_remembered_doubts;
+    int64_t changed_hands_at; /* when it turned out not to be that state's process, or 0 */
+    bool is_suspect;          /* a kill would lose stale keys of its own; by control/recorder.c */
+    uint64_t recorded_misses;
+    journal_ticket stopped_at; /* when the workers were about to stop */
 
     struct server_stats stats[]; /* by router */
 };

@@ -105,8 +105,21 @@ static struct worker *worker_new(struct workers *workers)
     return worker;
 }
 
-static void worker_free(struct worker *worker)
+static void pack_clients(struct worker *worker, FILE *parcels)
 {
+    LIST_EACH (link, &worker->host.clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (client->state != CLIENT_CLOSED && !client->stream.tls && client->stream.error == 0)
+            client_pack(client, parcels);
+    }
+    for (int socket; (socket = linger_take(&worker->host.lingering)) >= 0;)
+        parcel_write_head(parcels, &(struct parcel){.socket = socket, .protocol = PARCEL_ENDED});
+}
+
+static void worker_free(struct worker *worker, FILE *parcels)
+{
+    if (parcels)
+        pack_clients(worker, parcels);
     LIST_EACH (link, &worker->host.clients)
         client_close(CONTAINER_OF(link, struct client, link));
     router_fini(&worker->router);
@@ -120,12 +133,41 @@ static void worker_free(struct worker *worker)
     free(worker);
 }
 
+static bool has_fulfilled_order(const struct worker *worker)
+{
+    if (worker->order % ORDER_COUNT != ORDER_CLOSE_TLS)
+        return !worker->host.is_paused || worker->host.windows.waiting == 0;
+    LIST_EACH (link, &worker->host.clients) {
+        if (CONTAINER_OF(link, struct client, link)->stream.tls)
+            return false;
+    }
+    return true;
+}
+
+static void take_order(struct worker *worker)
+{
+    if (worker->order == worker->workers->order)
+        return;
+    worker->order = worker->workers->order;
+    worker->host.is_paused = worker->order % ORDER_COUNT == ORDER_PAUSE;
+    LIST_EACH (link, &worker->host.clients) {
+        struct client *client = CONTAINER_OF(link, struct client, link);
+        if (worker->order % ORDER_COUNT == ORDER_CLOSE_TLS && client->stream.tls)
+            client_retire(client);
+        else if (worker->order % ORDER_COUNT == ORDER_SERVE)
+            stream_wake(&client->stream);
+    }
+}
+
 void worker_turn(struct worker *worker)
 {
     loop_turn(&worker->loop);
     review_memory(&worker->host);
     if (worker->router.owes_drained)
         router_review(&worker->router);
+    if (worker->order != atomic_load_explicit(&worker->fulfilled, memory_order_relaxed) &&
+        has_fulfilled_order(worker))
+        worker->fulfilled = worker->order;
     if (worker->is_retiring && list_is_empty(&worker->host.clients) &&
         list_is_empty(&worker->host.lingering)) {
         worker->is_retiring = false;
@@ -180,7 +222,20 @@ void workers_install(struct workers *workers, struct snapshot *snapshot)
     workers->awaited[WORKERS_SETTLED] = workers_router_count(workers);
     workers->journals.limit = snapshot->config->limits.journal;
     router_install(&workers->router, snapshot);
-    TELL_ALL(workers, install, on_install, snapshot);
+    if (!workers->withholds)
+        TELL_ALL(workers, install, on_install, snapshot);
+}
+
+void workers_withhold(struct workers *workers)
+{
+    workers->withholds = true;
+}
+
+void workers_release(struct workers *workers)
+{
+    if (workers->withholds)
+        TELL_ALL(workers, install, on_install, workers->router.current);
+    workers->withholds = false;
 }
 
 bool workers_are_settled(const struct workers *workers)
@@ -193,18 +248,27 @@ struct adoption {
     int socket;
     int listener;
     struct tls_profile *tls;
+    struct parcel *parcel; /* in place of those, or NULL */
 };
 
 static void on_adopt(void *recipient, const struct letter *letter)
 {
+    struct client_host *host = &((struct worker *)recipient)->host;
     struct adoption *adoption = letter->pointer;
-    client_start(&((struct worker *)recipient)->host, adoption->socket, adoption->listener,
-                 adoption->tls);
+    if (adoption->parcel)
+        client_unpack(host, adoption->parcel);
+    else
+        client_start(host, adoption->socket, adoption->listener, adoption->tls);
+    struct client *client = CONTAINER_OF(host->clients.previous, struct client, link);
+    if (server_map_listener_pool(&host->router->current->map, client->session.listener) ==
+        SERVER_MAP_POOL_GONE)
+        client_retire(client);
     tls_profile_release(adoption->tls);
+    free(adoption->parcel);
     free(adoption);
 }
 
-void workers_adopt(struct workers *workers, int socket, int listener, struct tls_profile *tls)
+static void post_adoption(struct workers *workers, struct adoption wanted)
 {
     struct worker *idlest = workers->threads[0];
     for (unsigned i = 1; i < workers->count; i++) {
@@ -214,10 +278,25 @@ void workers_adopt(struct workers *workers, int socket, int listener, struct tls
     counter_add(&workers->accepted, 1);
     idlest->host.client_count++;
     struct adoption *adoption = must(malloc(sizeof *adoption));
-    *adoption =
-        (struct adoption){.socket = socket, .listener = listener, .tls = tls_profile_retain(tls)};
+    *adoption = wanted;
     mailbox_post(idlest->mailbox, &adoption->envelope,
                  (struct letter){.deliver = on_adopt, .pointer = adoption});
+}
+
+void workers_adopt(struct workers *workers, int socket, int listener, struct tls_profile *tls)
+{
+    /* Only the snapshot that is withheld knows a new listener. */
+    if (workers->withholds &&
+        server_map_listener_pool(&workers->router.previous->map, listener) == SERVER_MAP_POOL_GONE)
+        workers_release(workers);
+    post_adoption(
+        workers,
+        (struct adoption){.socket = socket, .listener = listener, .tls = tls_profile_retain(tls)});
+}
+
+void workers_adopt_parcel(struct workers *workers, struct parcel *parcel)
+{
+    post_adoption(workers, (struct adoption){.parcel = parcel});
 }
 
 static void on_retire(void *recipient, const struct letter *letter)
@@ -232,6 +311,7 @@ static void on_retire(void *recipient, const struct letter *letter)
 void workers_retire(struct workers *workers)
 {
     workers->awaited[WORKERS_RETIRED] = workers->count;
+    workers->router.holds_jobs = true;
     TELL_ALL(workers, retire, on_retire, NULL);
 }
 
@@ -239,6 +319,7 @@ static void on_nudge(void *recipient, const struct letter *letter)
 {
     (void)letter;
     struct worker *worker = recipient;
+    take_order(worker);
     router_wake(&worker->router);
     memory_limit_enforce(&worker->memory);
 }
@@ -246,6 +327,22 @@ static void on_nudge(void *recipient, const struct letter *letter)
 void workers_nudge(struct workers *workers)
 {
     TELL_ALL(workers, nudge, on_nudge, NULL);
+}
+
+void workers_order(struct workers *workers, enum workers_order order)
+{
+    workers->order = (workers->order / ORDER_COUNT + 1) * ORDER_COUNT + order;
+    workers->router.holds_jobs = order != ORDER_SERVE;
+    workers_nudge(workers);
+}
+
+bool workers_have_obeyed(const struct workers *workers)
+{
+    for (unsigned i = 0; i < workers->count; i++) {
+        if (workers->threads[i]->fulfilled != workers->order)
+            return false;
+    }
+    return true;
 }
 
 static void wake_all(struct router_group *group)
@@ -354,7 +451,7 @@ struct workers *workers_new(struct loop *loop, unsigned count,
     if (workers->count == count)
         return workers;
     int error = errno;
-    workers_stop(workers);
+    workers_stop(workers, NULL);
     workers_free(workers);
     errno = error;
     return NULL;
@@ -371,7 +468,7 @@ bool workers_start(struct workers *workers)
     return true;
 }
 
-void workers_stop(struct workers *workers)
+void workers_stop(struct workers *workers, FILE *parcels)
 {
     /* Workers write to each other's mailboxes, so none is freed until all have stopped. */
     TELL_ALL(workers, stop, on_stop, NULL);
@@ -380,7 +477,7 @@ void workers_stop(struct workers *workers)
     key_locks_close(workers->group.locks);
     key_locks_close(workers->group.zone_locks);
     for (unsigned i = 0; i < workers->count; i++)
-        worker_free(workers->threads[i]);
+        worker_free(workers->threads[i], parcels);
     router_fini(&workers->router);
     zones_fini(&workers->zones);
 }

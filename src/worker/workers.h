@@ -3,6 +3,7 @@
 #pragma once
 
 #include <pthread.h>
+#include <stdio.h>
 
 #include "client/host.h"
 #include "client/sampler.h"
@@ -12,9 +13,18 @@
 #include "worker/poll_delay.h"
 #include "zones/zones.h"
 
+struct parcel;
 struct tls_profile;
 
-/* Its own thread only, but for the last four fields. */
+/* What the workers do for an upgrade. */
+enum workers_order {
+    ORDER_SERVE,
+    ORDER_CLOSE_TLS, /* each TLS client is answered and closed */
+    ORDER_PAUSE,     /* no request starts */
+    ORDER_COUNT,
+};
+
+/* Its own thread only, but for the last five fields. */
 struct worker {
     struct loop loop;
     struct router router;
@@ -24,6 +34,7 @@ struct worker {
     struct poll_delay poll_delay;
     bool is_retiring; /* the control thread has yet to hear that its clients are gone */
     bool is_stopping;
+    unsigned order; /* the latest that it has seen */
     pthread_t thread;
 
     struct workers *workers;
@@ -32,6 +43,7 @@ struct worker {
         struct envelope install, settle, retire, roll_call, nudge, stop;
     } envelopes;
     _Atomic unsigned calls_missed;
+    _Atomic unsigned fulfilled; /* the latest order that it has carried out */
 };
 
 /* What the control thread waits for every thread to report. */
@@ -53,6 +65,7 @@ struct workers {
     _Atomic size_t buffered; /* see memory_limit.h */
     _Atomic uint64_t accepted;
     _Atomic uint64_t rejected;
+    _Atomic unsigned order; /* a workers_order, plus ORDER_COUNT for each earlier one */
     struct stats_book book;
     struct journal_budget journals;
     struct router_group group;
@@ -63,6 +76,7 @@ struct workers {
     struct zones zones;
     struct event *roll_timer;
     unsigned running;
+    bool withholds; /* the router's snapshot from the workers */
     unsigned awaited[WORKERS_REPORT_COUNT];
     void (*on_report)(void *context, enum workers_report report);
     void *context;
@@ -75,8 +89,9 @@ struct workers *workers_new(struct loop *loop, unsigned count,
                             void *context);
 /* Starts the threads. Returns false, with errno set, if one cannot be started. */
 bool workers_start(struct workers *workers);
-/* Stops the threads and closes every connection, which fails every call. */
-void workers_stop(struct workers *workers);
+/* Stops the threads and closes every connection, which fails every call. With `parcels`, plain
+ * clients are written to that instead. */
+void workers_stop(struct workers *workers, FILE *parcels);
 /* After workers_stop, and after every server has been released. */
 void workers_free(struct workers *workers);
 
@@ -103,3 +118,14 @@ unsigned workers_router_count(const struct workers *workers);
 size_t workers_client_count(const struct workers *workers);
 /* Has each look again at what its clients wait for, and at the memory limit. */
 void workers_nudge(struct workers *workers);
+
+/* The next workers_install reaches only the control thread's router, until workers_release. That is
+ * harmless at other times. */
+void workers_withhold(struct workers *workers);
+void workers_release(struct workers *workers);
+
+/* Unless it is ORDER_SERVE, background jobs rest too. */
+void workers_order(struct workers *workers, enum workers_order order);
+bool workers_have_obeyed(const struct workers *workers);
+/* Like workers_adopt. Takes `parcel`. */
+void workers_adopt_parcel(struct workers *workers, struct parcel *parcel);

@@ -126,7 +126,7 @@ static void start_proxy(struct exchange *exchange)
 
 static void stop_proxy(struct exchange *exchange)
 {
-    workers_stop(exchange->workers);
+    workers_stop(exchange->workers, NULL);
     snapshot_free(exchange->snapshot);
     workers_free(exchange->workers);
     loop_fini(&exchange->control);

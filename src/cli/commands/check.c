@@ -6,6 +6,7 @@
 #include "cli/discover.h"
 #include "cli/version_query.h"
 #include "route/ring_set.h"
+#include "state/state_text.h"
 
 static const char *plural(size_t count)
 {
@@ -137,8 +138,22 @@ static char *describe(const struct config *config)
     return text;
 }
 
+/* A running proxy asks this of the program that is to replace it. */
+static bool can_read_state(const char *version)
+{
+    uint64_t number = 0;
+    if (slice_to_number(slice_of(version), STATE_VERSION, &number) && number > 0)
+        return true;
+    command_complain("this release cannot read a state of version %s, as it knows none after %d",
+                     version, STATE_VERSION);
+    return false;
+}
+
 static int check(const struct arguments *arguments)
 {
+    const char *version = arguments->options[OPTION_STATE_VERSION];
+    if (version && !can_read_state(version))
+        return EXIT_FAILURE;
     struct config *config = command_load_config(&arguments->source);
     if (!config)
         return EXIT_FAILURE;
@@ -158,6 +173,6 @@ const struct command command_check = {
     .usage = "Usage: mcring check (-c FILE | -s A,B,C) [--connect]\n"
              "\n"
              "Reports every error in the configuration. Uses no network without --connect.\n",
-    .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_CONNECT),
+    .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_CONNECT) | OPTION_BIT(OPTION_STATE_VERSION),
     .run = check,
 };

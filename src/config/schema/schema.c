@@ -2,6 +2,7 @@
  * default, frees it and reports its changes. A rule that spans settings goes in a rules_*.c. */
 #include "config/schema/schema.h"
 
+#include <limits.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -224,6 +225,8 @@ const struct setting schema[] = {
      .example = "127.0.0.1:9150"},
     {"control", &address_of_control, offsetof(struct config, control),
      .example = "/run/mcring/control.sock"},
+    {"state_dir", VALUE_PATH_OR_OFF(config, state_dir),
+     .example = "/var/lib/mcring", .needs_restart = true, .max = PATH_MAX},
     {"resolver", &address_of_dns, offsetof(struct config, resolver),
      .example = "127.0.0.1:53"},
     {"watch", VALUE_FLAG(config, watch),

@@ -342,6 +342,17 @@ static void read_path(struct reader *reader, const struct setting *setting, stru
     }
 }
 
+static void read_path_or_off(struct reader *reader, const struct setting *setting,
+                             struct node *node, void *value)
+{
+    if (value_is_on(node->text))
+        report_error(reader->report, node->position,
+                     "'%s' takes a path or off; write one, such as %s", setting->key,
+                     setting_example(setting));
+    else if (!value_is_off(node->text))
+        read_path(reader, setting, node, value);
+}
+
 static char *describe_text(const void *value)
 {
     const char *text = *(char *const *)value;
@@ -357,5 +368,7 @@ const struct setting_type value_name = {
     .read = read_name, .describe = describe_text, .fini = fini_text};
 const struct setting_type value_path = {
     .read = read_path, .describe = describe_text, .fini = fini_text};
+const struct setting_type value_path_or_off = {
+    .read = read_path_or_off, .describe = describe_text, .fini = fini_text};
 const struct setting_type value_key_part = {
     .read = read_key_part, .describe = describe_text, .fini = fini_text};

@@ -19,6 +19,7 @@ extern const struct setting_type value_mode;            /* a file's permissions;
 extern const struct setting_type value_name;            /* with no control characters */
 extern const struct setting_type value_key_part;        /* with no spaces either */
 extern const struct setting_type value_path;            /* taken from the reader's directory */
+extern const struct setting_type value_path_or_off;     /* `off` is NULL */
 extern const struct setting_type value_log_format;
 
 /* For a row of a table: each takes the tag of a struct, and its member. */
@@ -33,6 +34,7 @@ extern const struct setting_type value_log_format;
 #define VALUE_NAME(...) SETTING_FIELD(value_name, char *, __VA_ARGS__)
 #define VALUE_KEY_PART(...) SETTING_FIELD(value_key_part, char *, __VA_ARGS__)
 #define VALUE_PATH(...) SETTING_FIELD(value_path, char *, __VA_ARGS__)
+#define VALUE_PATH_OR_OFF(...) SETTING_FIELD(value_path_or_off, char *, __VA_ARGS__)
 #define VALUE_LOG_FORMAT(...) SETTING_FIELD(value_log_format, enum log_format, __VA_ARGS__)
 
 /* `off`, `none`, `false` or `no`, in any letter case. */

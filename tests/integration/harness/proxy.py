@@ -50,10 +50,39 @@ class Proxy(Peer):
         self.address = first if isinstance(first, str) else first["address"]
         self._clients: list[Client] = []
         self._log_path = path.with_suffix(".log")
-        self._exit_seen = False
+        self._log_path.write_bytes(b"")
         self.write()
-        with self._log_path.open("wb") as log:
-            self.process = subprocess.Popen([*wrapper, binary, "-c", path], stderr=log)
+        self.launch(wrapper)
+
+    def launch(self, wrapper: Sequence[str] = ()) -> None:
+        """Starts a process on the file as it is. The log goes on."""
+        self._exit_seen = False
+        with self._log_path.open("ab") as log:
+            self.process = subprocess.Popen([*wrapper, self.binary, "-c", self.path], stderr=log)
+
+    def end(self, signal_: int = signal.SIGTERM) -> None:
+        """Closes the clients that `connect` gave, and waits until the process has gone."""
+        while self._clients:
+            self._clients.pop().abandon()
+        self.process.send_signal(signal_)
+        assert self.wait() == (-signal_ if signal_ == signal.SIGKILL else 0)
+
+    def start(self, wrapper: Sequence[str] = (), **changes: Any) -> str:
+        """After `end`, with changes to top-level settings. Returns what is logged until it serves."""
+        since = len(self.log())
+        if changes:
+            self.config = {**self.config, **changes}
+            self.write()
+        self.launch(wrapper)
+        self.wait_for_log("ready: ", since)
+        return "\n".join(self.log(since))
+
+    def upgrade(self) -> str:
+        """Sends SIGUSR2 and returns what is logged until the upgrade succeeds or fails."""
+        since = len(self.log())
+        self.process.send_signal(signal.SIGUSR2)
+        self.wait_for_log("upgraded to |upgrade failed", since)
+        return "\n".join(self.log(since))
 
     def connect(self, address: str | None = None) -> Client:
         """A client that is closed when the test ends."""

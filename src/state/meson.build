@@ -1,0 +1,8 @@
+sources += files(
+  'saved_map.c',
+  'saved_server.c',
+  'saved_snapshot.c',
+  'saved_value.c',
+  'state_dir.c',
+  'state_text.c',
+)

@@ -1,0 +1,131 @@
+#include "state/saved_snapshot.h"
+
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/tls_profile.h"
+#include "config/config.h"
+#include "server/server.h"
+#include "state/saved_value.h"
+
+/* json_pack reads best with a member a line. */
+/* clang-format off */
+
+json_t *saved_snapshot_write(const struct snapshot *snapshot, const struct server_risk *risks)
+{
+    int64_t now = clock_now();
+    json_t *servers = must(json_array());
+    json_t *handovers = must(json_array());
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        const struct endpoint *endpoint = &snapshot->endpoints[i];
+        json_array_append_new(servers, !endpoint->server ? json_null() :
+                                       saved_server_write(endpoint, risks ? &risks[i] : NULL, now));
+    }
+    for (size_t i = 0; i < snapshot->handover_count; i++) {
+        const struct handover *handover = &snapshot->handovers[i];
+        json_array_append_new(handovers, must(json_pack("{so so sI so}",
+            "began", saved_time(handover->began, now),
+            "swept", saved_time(handover->swept_at, now),
+            "inherited_at", (json_int_t)handover->inherited_at,
+            "map", saved_map_write(&handover->map, now))));
+    }
+    return must(json_pack("{sI so so so}",
+        "number", (json_int_t)snapshot->number,
+        "servers", servers,
+        "map", saved_map_write(&snapshot->map, now),
+        "handovers", handovers));
+}
+
+/* clang-format on */
+
+/* A state has no key or certificate. A server that the file no longer lists is reached by the
+ * settings that its pool has now, or else by those of any pool that has some. */
+static struct tls_profile *find_tls(const struct config *config, const struct config_pool *earlier,
+                                    const struct config_server *server)
+{
+    int pool = config_find_pool(config, earlier->name);
+    for (int i = 0; (pool == CONFIG_NO_POOL || !config->pools[pool].tls.profile) &&
+                    i < (int)config->pool_count;
+         i++)
+        pool = i;
+    return config_server_tls(&config->pools[pool], server);
+}
+
+/* Returns false if the map names a server that the state lacks. */
+static bool adopt_members(struct endpoint *endpoints, const struct server_map *map,
+                          const json_t *servers, const struct config *config)
+{
+    for (size_t i = 0; i < map->config->pool_count; i++) {
+        const struct config_pool *pool = &map->config->pools[i];
+        for (size_t j = 0; j < pool->server_count; j++) {
+            int number = map->endpoints[i][j];
+            if (number == SERVER_MAP_NO_ENDPOINT)
+                continue;
+            if (!endpoints[number].server)
+                return false;
+            if (!endpoints[number].tls &&
+                saved_read_flag(json_array_get(servers, (size_t)number), "tls"))
+                endpoints[number].tls = find_tls(config, pool, &pool->servers[j]);
+        }
+    }
+    return true;
+}
+
+static bool read_handover(struct snapshot *snapshot, const json_t *saved, const json_t *servers,
+                          const struct config *config, struct saved_map_reader *reader)
+{
+    struct handover handover = {.began = saved_read_time(saved, "began", reader->now),
+                                .swept_at = saved_read_time(saved, "swept", reader->now),
+                                .inherited_at = saved_read_number(saved, "inherited_at")};
+    size_t count = snapshot->handover_count;
+    if (count == SNAPSHOT_HANDOVERS_MAX || handover.began == 0 ||
+        (count > 0 && handover.began >= snapshot->handovers[count - 1].began) ||
+        !saved_map_read(&handover.map, json_object_get(saved, "map"), reader))
+        return false;
+    bool is_valid = adopt_members(snapshot->endpoints, &handover.map, servers, config);
+    size_t pools = snapshot->config->pool_count;
+    if (is_valid)
+        snapshot_add_handover(snapshot, snapshot, &handover,
+                              must_calloc(pools, sizeof(enum handover_phase)),
+                              must_calloc(pools, sizeof(bool)));
+    handover_fini(&handover);
+    return is_valid;
+}
+
+static bool read_servers(struct endpoint *endpoints, const json_t *servers,
+                         const struct snapshot_plan *plan, int64_t now)
+{
+    for (size_t i = 0; i < json_array_size(servers); i++) {
+        const json_t *server = json_array_get(servers, i);
+        if (!json_is_null(server) &&
+            !saved_server_read(&endpoints[i], server, plan->router_count, plan->budget, now))
+            return false;
+    }
+    return true;
+}
+
+struct snapshot *saved_snapshot_read(const json_t *saved, const struct snapshot_plan *plan,
+                                     struct saved_map_reader *reader)
+{
+    const struct config *config = ring_set_config(plan->ring_set);
+    const json_t *servers = json_object_get(saved, "servers");
+    const json_t *handovers = json_object_get(saved, "handovers");
+    reader->donor = plan->ring_set;
+    reader->endpoint_count = json_array_size(servers);
+    struct server_map map;
+    if (!saved_map_read(&map, json_object_get(saved, "map"), reader))
+        return NULL;
+    struct endpoint *endpoints = must_calloc(reader->endpoint_count, sizeof *endpoints);
+    bool is_valid = read_servers(endpoints, servers, plan, reader->now) &&
+                    adopt_members(endpoints, &map, servers, config);
+    struct snapshot *snapshot =
+        snapshot_assemble(&map, endpoints, reader->endpoint_count, plan->book);
+    snapshot->number = (uint64_t)saved_read_number(saved, "number") % (UINT64_C(1) << 40);
+    for (size_t i = 0; is_valid && i < json_array_size(handovers); i++)
+        is_valid = read_handover(snapshot, json_array_get(handovers, i), servers, config, reader);
+    if (is_valid)
+        return snapshot;
+    snapshot_free(snapshot);
+    return NULL;
+}
