@@ -18,6 +18,7 @@ listen:
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
 # control: /run/mcring/control.sock   # for `mcring status`, `wait` and `top`; default: off
+# state_dir: /var/lib/mcring          # what a restart must not forget; default: STATE_DIRECTORY, or off
 # resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
 # zone: a                             # where this proxy runs; default: MCRING_ZONE, or none
 watch: false                          # true also reloads when this file's content changes

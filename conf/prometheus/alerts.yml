@@ -148,6 +148,20 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} could not apply its file, and may not survive a restart."
 
+      - alert: McringUpgradeFailed
+        expr: mcring_last_upgrade_successful == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has refused its new program, and may not survive a restart."
+
+      - alert: McringStateUnwritten
+        expr: mcring_state_write_successful == 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its state, so a restart may serve stale values."
+
       - alert: McringClientsNearLimit
         expr: mcring_clients / mcring_clients_limit > 0.9
         for: 5m

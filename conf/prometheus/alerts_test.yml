@@ -40,6 +40,24 @@ tests:
           - exp_labels: {severity: warning, instance: a}
             exp_annotations: {summary: "a could not apply its file, and may not survive a restart."}
 
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_last_upgrade_successful{instance="a"}', values: 0x10}
+      - {series: 'mcring_last_upgrade_successful{instance="b"}', values: 1x10}
+      - {series: 'mcring_state_write_successful{instance="a"}', values: 1 0 1x8}
+      - {series: 'mcring_state_write_successful{instance="b"}', values: 1 0x9}
+    alert_rule_test:
+      - alertname: McringUpgradeFailed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a has refused its new program, and may not survive a restart."}
+      - alertname: McringStateUnwritten
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: b}
+            exp_annotations: {summary: "b cannot write its state, so a restart may serve stale values."}
+
   # Instance c's server is still out.
   - interval: 1m
     input_series:
