@@ -23,8 +23,11 @@ class Service:
     port: int
     output: int  # the descriptor of a file that has all it has printed
 
+    def count_logged(self, text: str) -> int:
+        return os.pread(self.output, os.fstat(self.output).st_size, 0).count(text.encode())
+
     def has_logged(self, text: str) -> bool:
-        return text.encode() in os.pread(self.output, os.fstat(self.output).st_size, 0)
+        return self.count_logged(text) > 0
 
     def wait_for_log(self, text: str) -> None:
         deadline = time.monotonic() + START_SECONDS

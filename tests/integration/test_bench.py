@@ -312,6 +312,15 @@ def test_zones_are_compared_with_a_plain_pool_and_refilled(binary, load):
     assert "refill: 500 of 500 keys" in result.stdout and "with 0 misses" in result.stdout
 
 
+def test_the_pause_of_an_upgrade_is_measured_at_two_sizes(binary):
+    options = ["--rounds=1", "--clients=2", "--servers=1"]
+    result = run(sys.executable, RUN.with_name("upgrade.py"), "--mcring", binary, *options)
+
+    assert result.returncode == 0, result.stderr
+    sizes = [tuple(map(int, line.split()[:2])) for line in result.stdout.splitlines()[1:]]
+    assert sizes == [(2, 1), (20, 1), (2, 10), (20, 10)]
+
+
 def test_fleet_plays_each_variant_of_a_scenario(binary):
     options = ["--scenarios=crash", "--proxies=1", "--scale=0.02"]
     result = run(sys.executable, RUN.with_name("fleet.py"), "--mcring", binary, *options)

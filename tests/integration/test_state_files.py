@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import stat
+import time
 from pathlib import Path
 
 import pytest
@@ -101,6 +102,33 @@ def test_systemds_folder_is_the_default(rig, folder, setting, is_used):
 
 def test_a_reload_says_that_it_cannot_change_the_folder(rig, folder):
     assert "`state_dir` takes a restart" in rig.cluster(1).proxy.reload(state_dir=str(folder))
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+def test_the_state_of_each_release_is_read(rig, folder, sample):
+    """Server c had been removed. Then a went out, key:0 was deleted, and key:15 was replaced."""
+    head, _, body = sample.read_bytes().partition(b"\n")
+    assert head.split()[2] == b"%016x" % XXH3(body, len(body))
+    a, b, c = servers = rig.servers(3)
+    a.store(dict.fromkeys([b"key:0", b"key:15", b"key:19"], b"old"))
+    b.store({b"key:15": b"new"})
+    c.store({b"key:10": b"moving"})
+    for port, server in enumerate(servers, 11301):
+        body = body.replace(b"%%3A%d" % port, b"%%3A%d" % server.port)
+    state = json.loads(body) | {"written_at": time.time_ns() // 1000}
+    for server in state["snapshot"]["servers"]:
+        server["process"] = 0
+    folder.mkdir()
+    write_state(folder / "unfinished.state", state, version=int(head.split()[1]))
+
+    named = [{"address": a.address, "name": "a"}, {"address": b.address, "name": "b"}]
+    proxy = rig.proxy(named, state_dir=str(folder))
+
+    proxy.wait_for_log(f"{a.address} is back")
+    proxy.reload()
+    keys = [b"key:0", b"key:15", b"key:19", b"key:10"]
+    assert proxy.fetch(keys) == {b"key:19": b"old", b"key:10": b"moving"}
+    wait_until(lambda: not b.fetch([b"key:15"]), "the stand-in's copy to be deleted")
 
 
 # Files that cannot be used
