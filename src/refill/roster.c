@@ -412,7 +412,8 @@ void roster_prepare(struct roster *roster, const struct snapshot *snapshot,
     }
     if (!previous) {
         roster->started_at = clock_now();
-        roster->is_new = roster->router->group->awaits_standings = config->has_zones;
+        roster->is_new = config->has_zones;
+        roster->router->group->awaits_standings = config->has_zones;
     }
     publish_standings(roster, snapshot);
     roster_settle(roster);

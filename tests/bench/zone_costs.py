@@ -31,7 +31,8 @@ def compare(plan: Plan, rig: Rig, workload: str, kind: str) -> str:
     for number in range(plan.rounds):
         for proxy in in_turns(plan.proxies, number):
             part = rig if proxy.name == ZONES else replace(rig, servers=rig.servers[:SERVER_COUNT])
-            samples[proxy.name].append(take_sample(plan, part, workload, proxy, number, KINDS[kind]))
+            sample = take_sample(plan, part, workload, proxy, number, KINDS[kind])
+            samples[proxy.name].append(sample)
     plain, zones = ([1e6 / s.keys_per_cpu_second for s in samples[n]] for n in (MCRING, ZONES))
     ratio = paired(zones, plain)
     costs = f"{median(plain):.2f}", f"{median(zones):.2f}"

@@ -237,7 +237,8 @@ def test_counters_are_exact_and_a_lock_has_one_holder(rig, count):
 def test_two_proxies_whose_sets_cross_leave_the_zones_alike(rig):
     a, b = rig.servers(2)
     slow_b = rig.relay(b)
-    first = start(rig, {"a": [a], "b": [{"address": slow_b.address, "name": "b"}]}, {"timeout": "60s"})
+    distant = {"address": slow_b.address, "name": "b"}
+    first = start(rig, {"a": [a], "b": [distant]}, {"timeout": "60s"})
     second = start(rig, {"a": [a], "b": [{"address": b.address, "name": "b"}]})
     key = led_by(first, "a")[0]
     client = first.connect()
@@ -254,7 +255,8 @@ def test_two_proxies_whose_sets_cross_leave_the_zones_alike(rig):
 def test_a_late_copy_of_a_counter_does_not_set_it_back(rig):
     a, b = rig.servers(2)
     slow_b = rig.relay(b)
-    first = start(rig, {"a": [a], "b": [{"address": slow_b.address, "name": "b"}]}, {"timeout": "60s"})
+    distant = {"address": slow_b.address, "name": "b"}
+    first = start(rig, {"a": [a], "b": [distant]}, {"timeout": "60s"})
     second = start(rig, {"a": [a], "b": [{"address": b.address, "name": "b"}]})
     key = led_by(first, "a")[0]
     client = first.connect()

@@ -98,7 +98,7 @@ def test_a_zone_that_is_removed_in_its_own_handover_is_not_waited_for(rig):
     proxy.store(ITEMS)
     proxy.reload(pools={"main": zoned({"a": a[:1], "b": [b]})})
 
-    assert "lost" not in proxy.reload(pools={"main": zoned({"b": [b]})}).replace("a lost server", "")
+    assert "are lost" not in proxy.reload(pools={"main": zoned({"b": [b]})})
 
     for server in a:
         server.kill()

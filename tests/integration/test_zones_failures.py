@@ -340,7 +340,8 @@ def test_a_zone_is_resized_with_handover(rig, change):
 
 def test_keys_that_a_route_takes_away_and_gives_back_are_never_stale(rig):
     zones = {"a": rig.servers(1), "b": rig.servers(1)}
-    pools = {"main": zoned(zones, sweep_after="0s"), "other": pool(rig.servers(1), sweep_after="0s")}
+    other = pool(rig.servers(1), sweep_after="0s")
+    pools = {"main": zoned(zones, sweep_after="0s"), "other": other}
     config = {"pools": pools, "default_pool": "main", "zone": "b", **QUICK}
     proxy = rig.proxy(control=rig.address("unix"), **config)
     proxy.store(ITEMS)
@@ -379,7 +380,8 @@ def test_a_drained_server_of_a_plain_pool_can_be_restarted(rig):
     proxy = rig.proxy(servers, settings=settings, control=rig.address("unix"), **QUICK)
     proxy.store(ITEMS)
     with Load(proxy):
-        proxy.reload_servers([servers[0], {"address": servers[1].address, "drain": True}], **settings)
+        drained = {"address": servers[1].address, "drain": True}
+        proxy.reload_servers([servers[0], drained], **settings)
         settle(proxy)
         assert servers[1].fetch(KEYS) == {}
         servers[1].restart()
@@ -395,7 +397,7 @@ def test_it_stops_cleanly_with_requests_in_every_stage(rig):
     before = b.stat("cmd_set")
     a.hold()
     for _ in range(4):
-        requests = (storage(key, b"1") + b"get %s\r\nincr %s 1\r\n" % (key, key) for key in KEYS[:9])
+        requests = (storage(k, b"1") + b"get %s\r\nincr %s 1\r\n" % (k, k) for k in KEYS[:9])
         proxy.connect().send(b"".join(requests) + b"flush_all\r\n")
     wait_until(lambda: b.stat("cmd_set") > before, "a set")
     proxy.process.terminate()
