@@ -34,7 +34,7 @@ struct status_history {
     bool last_reload_failed; /* false if there has been none */
     char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
     bool is_upgrading;
-    char *upgrade_problem;     /* why the latest upgrade failed, or NULL */
+    char *upgrade_problem;     /* why the latest upgrade failed, until a reload; or NULL */
     const char *state_dir;     /* or NULL */
     const char *state_problem; /* why it cannot be written, or NULL */
 };

@@ -139,7 +139,7 @@ static json_t *status_json(const struct status *status, const struct findings *f
         "reloads_failed", (json_int_t)history->reloads_failed,
         "last_reload", last_reload_json(history),
         "handovers", (json_int_t)status->handover.begun,
-        "upgrade_problem", json_of_text(history->upgrade_problem),
+        "upgrade_problem", json_of_text(history->is_upgrading ? NULL : history->upgrade_problem),
         "state_dir", json_of_text(history->state_dir),
         "state_problem", json_of_text(history->state_problem),
         "given_up", given_up_json(&status->handover),

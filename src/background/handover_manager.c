@@ -236,9 +236,8 @@ static void review_member(const struct review *review, struct handover *handover
         handover->map.endpoints[at.pool][at.server] = alias;
         return;
     }
-    if (server->changed_hands_at >= handover->began ||
-        (server->replaced_at >= (left_at != 0 ? left_at : handover->began) &&
-         !is_still_in_pool(review, handover, at))) {
+    if (server->replaced_at >= (left_at != 0 ? left_at : handover->began) &&
+        !is_still_in_pool(review, handover, at)) {
         review->manager->history.abandoned +=
             handover_phase_is_readable(phase) && !server->is_swept;
         LOG_LIMITED(handover_phase_is_readable(phase) ? LOG_WARNING : LOG_INFO,

@@ -79,6 +79,11 @@ bool health_take_change(struct health *health)
     return has_changed;
 }
 
+bool health_awaits_names(const struct health *health)
+{
+    return membership_awaits_names(health->membership);
+}
+
 int64_t health_members_known_since(const struct health *health)
 {
     return membership_known_since(health->membership);

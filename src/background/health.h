@@ -23,7 +23,8 @@ void health_settle(struct health *health, const struct snapshot *previous);
 void health_hear_complaints(struct health *health);
 /* Every server gets a new probe soon. */
 void health_probe_afresh(struct health *health);
-/* See membership_known_since. */
+/* See membership.h for these three. */
+bool health_awaits_names(const struct health *health);
 int64_t health_members_known_since(const struct health *health);
 void health_know_members_since(struct health *health, int64_t time);
 /* Whether some server has changed since the last time this was asked. */

@@ -37,16 +37,15 @@ static void adopt_process(struct identification *found, struct probe *probe)
     bool is_remembered = server->remembered != 0;
     bool is_other = found->identity != 0 && server->identity != 0 &&
                     found->identity != server->identity && !is_restored(found, server);
-    if (is_remembered && is_other) {
-        server->changed_hands_at = probe_now(probe);
+    bool has_changed_hands = is_remembered && is_other && server->is_long_remembered;
+    if (has_changed_hands)
         invalidation_server_changed_hands(server);
-    }
     server->remembered = 0;
     if (found->identity == 0 || (found->identity == server->identity && !is_remembered))
         return;
     if (is_other) {
         int64_t silence = probe_now(probe) - found->heard_at;
-        found->is_stranger = !is_remembered && dialect_has(&found->dialect, IS_CACHE) &&
+        found->is_stranger = !has_changed_hands && dialect_has(&found->dialect, IS_CACHE) &&
                              found->uptime > (uint64_t)((silence + UPTIME_SLACK) / SECOND);
         server->replaced_at = probe_now(probe);
         invalidation_process_replaced(server);

@@ -174,6 +174,11 @@ static bool is_awaited(const struct membership *membership, const struct config_
     return false;
 }
 
+bool membership_awaits_names(const struct membership *membership)
+{
+    return membership->awaited_count > 0;
+}
+
 /* Those that come */
 
 /* No key of a new pool that only new listeners reach can have been written anywhere else. */

@@ -23,6 +23,8 @@ bool membership_has_replaced(const struct membership *membership, const struct s
 /* When the server's address or process last left, or else when this proxy started, by clock_unix.
  * It may have missed writes since then. */
 int64_t membership_absent_since(const struct membership *membership, const struct server *server);
+/* Whether a name that was listed at the start has had no answer yet. */
+bool membership_awaits_names(const struct membership *membership);
 /* The time by clock_unix since which no server has left, for the next process to start from. */
 int64_t membership_known_since(const struct membership *membership);
 void membership_know_since(struct membership *membership, int64_t time);

@@ -38,6 +38,10 @@ static void record_reload(struct status_history *history, bool has_failed, char 
     *(has_failed ? &history->reloads_failed : &history->reloads_applied) += 1;
     history->last_reload = time(NULL);
     history->last_reload_failed = has_failed;
+    if (!has_failed) {
+        free(history->upgrade_problem);
+        history->upgrade_problem = NULL;
+    }
     free(history->last_reload_text);
     history->last_reload_text = text;
 }
@@ -46,7 +50,7 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
                              const struct config *config)
 {
     if (config->threads != announcer->threads_setting)
-        log_line(LOG_WARNING, "a change of `threads` takes a restart; %u go on running",
+        log_line(LOG_WARNING, "a change of `threads` takes a restart or SIGUSR2; %u go on running",
                  announcer->threads);
     if (strcmp(config->state_dir ? config->state_dir : "",
                announcer->state_dir ? announcer->state_dir : "") != 0)

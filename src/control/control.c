@@ -49,6 +49,7 @@ struct control {
     struct share_cache *shares;
     struct reload reload;
     struct announcer announcer;
+    struct event *signals;
     struct event *drain_timer;
     struct recorder *recorder;
     struct recovery recovery;
@@ -96,8 +97,10 @@ static bool listen_for(struct reload *reload, const struct config *config)
 static void on_workers_report(void *context, enum workers_report report)
 {
     struct control *control = context;
-    if (report == WORKERS_INSTALLED && recovery_is_upgrade(&control->recovery))
+    if (report == WORKERS_INSTALLED && recovery_is_upgrade(&control->recovery)) {
         recovery_adopt_clients(&control->recovery, control->reload.publisher);
+        loop_watch(control->signals);
+    }
     if (report == WORKERS_INSTALLED)
         announcer_speak(&control->announcer);
     publisher_hear(control->reload.publisher, report);
@@ -130,7 +133,7 @@ static void on_signal(evutil_socket_t descriptor, short events, void *argument)
     } else if (control->announcer.history.is_draining) {
         control->has_ended = true;
     } else {
-        upgrade_abandon(&control->upgrade, "the proxy is stopping");
+        upgrade_cancel(&control->upgrade);
         notice_stopping();
         control->announcer.history.is_draining = true;
         listeners_close(control->listeners);
@@ -244,14 +247,13 @@ static bool recover(struct control *control, struct ring_set *ring_set)
     struct publisher *publisher = control->reload.publisher;
     const char *path = ring_set_config(ring_set)->state_dir;
     control->recorder = recorder_new(&control->loop, path, publisher);
-    bool has_folder = control->recorder != NULL;
-    if (!has_folder)
-        control->recorder = recorder_new(&control->loop, NULL, publisher);
-    control->announcer.state_dir = has_folder && path ? must(strdup(path)) : NULL;
-    publisher->recorder = control->recorder;
+    control->announcer.state_dir = path ? must(strdup(path)) : NULL;
+    publisher->recorder = control->upgrade.recorder = control->recorder;
+    if (!recovery_is_upgrade(&control->recovery) && !recorder_can_start(control->recorder))
+        return false;
     recovery_begin(&control->recovery, &control->loop, control->announcer.source, ring_set,
                    publisher, control->recorder);
-    return has_folder || recovery_is_upgrade(&control->recovery);
+    return true;
 }
 
 static bool is_over(const struct control *control)
@@ -303,9 +305,11 @@ static void dismantle(struct control *control)
 /* Takes `ring_set`. */
 static void serve(struct control *control, struct ring_set *ring_set, int signals)
 {
-    struct event *event =
+    control->signals =
         must(event_new(control->loop.base, signals, EV_READ | EV_PERSIST, on_signal, control));
-    loop_watch(event);
+    /* A stop would not wait for the clients that an upgrade has yet to hand to the workers. */
+    if (!recovery_is_upgrade(&control->recovery))
+        loop_watch(control->signals);
     assemble(control);
     if (recover(control, ring_set)) {
         reload_start(&control->reload, ring_set);
@@ -318,7 +322,7 @@ static void serve(struct control *control, struct ring_set *ring_set, int signal
             router_review(&control->workers->router);
         loop_turn(&control->loop);
     }
-    event_free(event);
+    event_free(control->signals);
     dismantle(control);
     if (control->announcer.history.is_draining)
         log_line(LOG_INFO, "stopped");

@@ -71,18 +71,40 @@ static struct snapshot *build_inherited(struct publisher *publisher,
     return snapshot;
 }
 
-/* Gives its servers what is known of them from a past that is not taken over whole. */
-static void inherit_journals(const struct past *past, const struct snapshot *snapshot)
+static bool was_handing_over(const struct snapshot *past, size_t endpoint)
+{
+    bool is_member = false;
+    for (size_t i = 0; i < past->handover_count; i++)
+        is_member |= handover_has_member(&past->handovers[i], (int)endpoint);
+    return is_member;
+}
+
+/* Gives a server what is known of it from a past that is not taken over whole. */
+static void inherit_journal(const struct past *past, struct server *server)
+{
+    for (size_t i = 0; i < past->snapshot->endpoint_count; i++) {
+        const struct server *earlier = past->snapshot->endpoints[i].server;
+        if (!earlier || socket_address_compare(&earlier->address, &server->address) != 0)
+            continue;
+        if (was_handing_over(past->snapshot, i))
+            invalidation_server_has_strays(server);
+        invalidation_server_inherits(server, earlier);
+        return;
+    }
+    server->has_joined = past->may_be_recent;
+}
+
+static void greet_servers(const struct past *past, const struct snapshot *snapshot,
+                          const struct snapshot *previous)
 {
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
-        if (server && past->distrusts_servers)
+        if (!server || (previous && snapshot_has_endpoint(previous, i)))
+            continue;
+        if (past->distrusts_servers)
             invalidation_server_is_unknown(server, "mcring cannot read the state that it had left");
-        for (size_t j = 0; server && past->snapshot && j < past->snapshot->endpoint_count; j++) {
-            const struct server *earlier = past->snapshot->endpoints[j].server;
-            if (earlier && socket_address_compare(&earlier->address, &server->address) == 0)
-                invalidation_server_inherits(server, earlier);
-        }
+        if (past->snapshot && !previous)
+            inherit_journal(past, server);
     }
 }
 
@@ -93,11 +115,11 @@ static char *install(struct publisher *publisher, struct ring_set *ring_set,
                      struct snapshot *previous, const struct snapshot *before)
 {
     struct snapshot *snapshot = build_snapshot(publisher, ring_set, before);
-    if (!previous)
-        inherit_journals(&publisher->past, snapshot);
+    greet_servers(&publisher->past, snapshot, previous);
     dns_cache_take_change(publisher->dns_cache);
     char *handover = handover_manager_prepare(publisher->handover_manager, snapshot, before);
     health_prepare(publisher->health, snapshot, previous);
+    publisher->past.distrusts_servers &= health_awaits_names(publisher->health);
     roster_prepare(publisher->roster, snapshot, publisher->snapshot);
     publisher->previous = previous;
     publisher->snapshot = snapshot;
@@ -118,7 +140,7 @@ static char *install_first(struct publisher *publisher, struct ring_set *ring_se
     snapshot_free(inherited);
     if (!resumed)
         snapshot_free(past->snapshot);
-    *past = (struct past){0};
+    *past = (struct past){.distrusts_servers = past->distrusts_servers};
     return handover;
 }
 
@@ -162,6 +184,7 @@ void publisher_hear(struct publisher *publisher, enum workers_report report)
         roster_settle(publisher->roster);
         snapshot_free(publisher->previous);
         publisher->previous = NULL;
+        recorder_review(publisher->recorder);
     }
 }
 

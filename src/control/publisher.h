@@ -11,10 +11,12 @@ struct ring_set;
 struct past {
     struct snapshot *snapshot; /* or NULL */
     bool is_recent;            /* otherwise only the journals of its servers count */
+    bool may_be_recent;        /* a kill of a healthy proxy leaves no word of its time */
     bool is_overruled;         /* by a `previous` block */
     int64_t lapse;             /* see handover_manager_resume */
-    bool distrusts_servers;    /* its state could not be read */
-    bool is_upgrade;           /* clients are waiting */
+    bool distrusts_servers; /* its state could not be read; this lasts until every name has resolved
+                             */
+    bool is_upgrade;        /* clients are waiting */
 };
 
 struct publisher {

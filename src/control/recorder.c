@@ -51,8 +51,8 @@ static json_t *describe(const struct recorder *recorder, const struct server_ris
 
 /* What a kill would leave unknown */
 
-/* Its journal may also hold old copies that a handover keeps from being read, and guests. */
-static struct server_risk assess(struct server *server)
+/* Guests may leave with a change, which their journal learns only once that has settled. */
+static struct server_risk assess(struct server *server, bool is_changing)
 {
     struct journal_summary journal = journal_summarise(server->journal);
     uint64_t missed_writes = server->missed_writes;
@@ -62,6 +62,9 @@ static struct server_risk assess(struct server *server)
     server->recorded_misses = missed_writes;
     return (struct server_risk){.has_stale_keys = server->is_suspect || journal.has_suspects,
                                 .has_guests = journal.has_guests,
+                                .has_former_guests =
+                                    journal.has_guests &&
+                                    (is_changing || journal.needs_purge || journal.stale > 0),
                                 .cutoff = server->is_suspect ? 0 : journal.cutoff};
 }
 
@@ -80,21 +83,37 @@ static void add_stand_ins(struct server_risk *risks, const struct snapshot *snap
     const struct config_pool *own = &config->pools[pool];
     for (size_t i = 0; (own->handover == CONFIG_OFF || own->zone) && i < own->server_count; i++) {
         int endpoint = snapshot->map.endpoints[pool][i];
-        if (endpoint != snapshot->homes[pool][i])
-            risks[endpoint] = (struct server_risk){true, risks[endpoint].has_guests, 0};
+        if (endpoint == snapshot->homes[pool][i])
+            continue;
+        risks[endpoint].has_stale_keys = true;
+        risks[endpoint].cutoff = 0;
     }
 }
 
-/* The caller frees them. */
-static struct server_risk *find_risks(const struct snapshot *snapshot)
+/* A write only marks the old copy that a closed handover has. */
+static void add_old_copies(struct server_risk *risks, const struct snapshot *snapshot,
+                           const struct handover *handover)
 {
+    bool is_closed = false;
+    for (size_t pool = 0; pool < snapshot->config->pool_count; pool++)
+        is_closed |= handover->phases[pool] >= HANDOVER_CLOSED;
+    HANDOVER_EACH_MEMBER (handover, at)
+        risks[server_map_endpoint(&handover->map, at)].has_old_copies |= is_closed;
+}
+
+/* The caller frees them. */
+static struct server_risk *find_risks(const struct publisher *publisher)
+{
+    const struct snapshot *snapshot = publisher->snapshot;
     struct server_risk *risks = must_calloc(snapshot->endpoint_count, sizeof *risks);
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         if (snapshot->endpoints[i].server)
-            risks[i] = assess(snapshot->endpoints[i].server);
+            risks[i] = assess(snapshot->endpoints[i].server, publisher->previous != NULL);
     }
     for (unsigned pool = 0; pool < snapshot->config->pool_count; pool++)
         add_stand_ins(risks, snapshot, pool);
+    for (size_t i = 0; i < snapshot->handover_count; i++)
+        add_old_copies(risks, snapshot, &snapshot->handovers[i]);
     return risks;
 }
 
@@ -116,6 +135,8 @@ static uint64_t fingerprint_of(const struct snapshot *snapshot, const struct ser
         uint64_t facts[] = {hash,
                             risks[i].has_stale_keys,
                             risks[i].has_guests,
+                            risks[i].has_former_guests,
+                            server ? (uint64_t)server->flush_due : 0,
                             risks[i].cutoff,
                             server && server->has_joined,
                             server && server->owes_flush};
@@ -155,7 +176,7 @@ static bool record(struct recorder *recorder)
     if (!recorder->dir || !snapshot)
         return false;
     report(recorder);
-    struct server_risk *risks = find_risks(snapshot);
+    struct server_risk *risks = find_risks(recorder->publisher);
     uint64_t fingerprint = fingerprint_of(snapshot, risks);
     bool has_work = is_unfinished(snapshot, risks);
     int64_t age = clock_now() - recorder->written_at;
@@ -240,7 +261,7 @@ void recorder_write_end(struct recorder *recorder)
     const struct snapshot *snapshot = recorder->publisher->snapshot;
     if (!recorder->dir || !snapshot)
         return;
-    struct server_risk *risks = find_risks(snapshot);
+    struct server_risk *risks = find_risks(recorder->publisher);
     write_document(recorder, recorder_describe_end(recorder), is_unfinished(snapshot, risks));
     free(risks);
     recorder->error =
@@ -264,19 +285,27 @@ struct recorder *recorder_new(struct loop *loop, const char *path, struct publis
     if (!path)
         return recorder;
     recorder->dir = state_dir_new(loop, path, on_written, recorder);
-    if (recorder->dir) {
-        loop_set_timer(recorder->timer, PERIOD);
-        return recorder;
-    }
-    if (errno == EWOULDBLOCK)
+    loop_set_timer(recorder->timer, PERIOD);
+    return recorder;
+}
+
+bool recorder_can_start(const struct recorder *recorder)
+{
+    int error = recorder->dir ? state_dir_obstacle(recorder->dir) : 0;
+    if (error == EWOULDBLOCK)
         log_line(
             LOG_ERROR,
             "another process has the state_dir %s; stop it, or give each proxy a folder of its own",
-            path);
-    else
-        log_line(LOG_ERROR, "cannot use the state_dir %s: %s", path, strerror(errno));
-    recorder_free(recorder);
-    return NULL;
+            recorder->path);
+    else if (error != 0)
+        log_line(LOG_ERROR, "cannot read the state_dir %s, which may tell of stale keys: %s",
+                 recorder->path, strerror(error));
+    return error == 0;
+}
+
+bool recorder_is_idle(const struct recorder *recorder)
+{
+    return !recorder->dir || state_dir_await(recorder->dir, 0);
 }
 
 struct state_dir *recorder_dir(const struct recorder *recorder)

@@ -11,9 +11,11 @@ struct loop;
 struct publisher;
 struct recorder;
 
-/* Returns NULL, having logged why, if the folder cannot be had. Without `state_dir`, it writes
- * nothing. */
+/* Without a `path`, it writes nothing. */
 struct recorder *recorder_new(struct loop *loop, const char *path, struct publisher *publisher);
+/* Logs why not, if the folder is there but cannot be had. */
+bool recorder_can_start(const struct recorder *recorder);
+bool recorder_is_idle(const struct recorder *recorder);
 void recorder_free(struct recorder *recorder);
 /* NULL without `state_dir`. */
 struct state_dir *recorder_dir(const struct recorder *recorder);

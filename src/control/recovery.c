@@ -234,11 +234,14 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
                           .is_overruled = dir && has_new_previous(snapshot->config, config)};
     past->is_recent =
         !past->is_overruled && downtime <= MAX(RECENT, longest(config, handover_readable_for));
-    if (past->is_recent) {
+    past->may_be_recent =
+        !past->is_overruled && !file->is_unfinished && !saved_read_flag(file->document, "is_exact");
+    if (past->is_recent || past->may_be_recent)
         health_know_members_since(publisher->health,
                                   saved_read_number(file->document, "members_known_since"));
+    /* A journal is found by its server's address, which DNS may not give yet. */
+    if (past->is_recent || file->is_unfinished)
         dns_cache_restore(publisher->dns_cache, json_object_get(file->document, "names"), !dir);
-    }
     if (dir)
         announce(file, past, downtime);
 }

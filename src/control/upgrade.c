@@ -13,14 +13,19 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
 #include "control/announcer.h"
 #include "control/listeners.h"
 #include "control/notice.h"
 #include "control/publisher.h"
+#include "control/recorder.h"
 #include "control/reload.h"
 #include "control/watch.h"
 #include "state/state_text.h"
 
+#define CONSENT "it can take over the sockets"
+#define SAID_MAX 65536
 #define POLL MILLISECOND
 #define CHECK_PATIENCE (30 * SECOND)
 #define WAIT_PATIENCE (30 * SECOND)
@@ -37,91 +42,122 @@ static void enter(struct upgrade *upgrade, int stage, int64_t patience)
 {
     upgrade->stage = stage;
     upgrade->deadline = clock_now() + patience;
-    loop_set_timer(upgrade->timer, stage == UPGRADE_CHECKING ? patience : 0);
+    loop_set_timer(upgrade->timer, 0);
 }
 
-/* Returns its status, as waitpid gives it. */
-static int end_checker(struct upgrade *upgrade, bool kills)
+static FILE *open_memory(const char *name)
 {
-    int status = 0;
-    if (upgrade->checker == 0)
-        return status;
-    if (kills)
-        kill(upgrade->checker, SIGKILL);
-    int pipe = event_get_fd(upgrade->output);
-    event_free(upgrade->output);
-    close(pipe);
-    waitpid(upgrade->checker, &status, 0);
-    upgrade->checker = 0;
-    return status;
+    int file = memfd_create(name, MFD_CLOEXEC);
+    return file < 0 ? NULL : must(fdopen(file, "w+"));
 }
 
 static void reset(struct upgrade *upgrade)
 {
-    end_checker(upgrade, true);
+    if (upgrade->checker != 0) {
+        kill(upgrade->checker, SIGKILL);
+        waitpid(upgrade->checker, NULL, 0);
+    }
     evtimer_del(upgrade->timer);
-    if (upgrade->state)
-        fclose(upgrade->state);
-    if (upgrade->clients)
-        fclose(upgrade->clients);
-    upgrade->state = upgrade->clients = NULL;
+    FILE **files[] = {&upgrade->answer, &upgrade->errors, &upgrade->state, &upgrade->clients};
+    for (size_t i = 0; i < COUNT_OF(files); i++) {
+        if (*files[i])
+            fclose(*files[i]);
+        *files[i] = NULL;
+    }
+    upgrade->checker = 0;
     upgrade->stage = UPGRADE_IDLE;
 }
 
-void upgrade_abandon(struct upgrade *upgrade, const char *reason)
+void upgrade_cancel(struct upgrade *upgrade)
 {
-    if (upgrade->stage == UPGRADE_IDLE)
-        return;
-    struct reload *reload = upgrade->reload;
     if (upgrade->stage >= UPGRADE_CLOSING_TLS) {
         workers_order(workers_of(upgrade), ORDER_SERVE);
-        listeners_resume(reload->publisher->listeners);
+        listeners_resume(upgrade->reload->publisher->listeners);
     }
     reset(upgrade);
-    announcer_fail_upgrade(reload->announcer, reason);
-    reload->is_held = false;
-    reload_advance(reload);
+    upgrade->reload->is_held = upgrade->is_wanted_again = false;
+}
+
+static void abandon(struct upgrade *upgrade, const char *reason)
+{
+    bool is_wanted_again = upgrade->is_wanted_again;
+    upgrade_cancel(upgrade);
+    announcer_fail_upgrade(upgrade->reload->announcer, reason);
+    reload_advance(upgrade->reload);
+    upgrade->is_wanted_again = is_wanted_again;
+    loop_set_timer(upgrade->timer, 0);
 }
 
 /* Takes `reason`. */
 static void fail(struct upgrade *upgrade, char *reason)
 {
-    upgrade_abandon(upgrade, reason);
+    abandon(upgrade, reason);
     free(reason);
 }
 
 /* The check */
 
-static void conclude_check(struct upgrade *upgrade)
+/* The caller frees it. */
+static char *read_all(FILE *file)
 {
-    int status = end_checker(upgrade, false);
-    if (status == 0) {
-        enter(upgrade, UPGRADE_WAITING, WAIT_PATIENCE);
-        return;
-    }
-    struct slice said = slice_trim((struct slice){upgrade->said.text, upgrade->said_size});
-    if (WIFSIGNALED(status))
-        said = slice_of(strsignal(WTERMSIG(status)));
-    fail(upgrade,
-         must_format("the check by %s failed: %.*s", upgrade->program, (int)said.size, said.data));
+    char *text = must_calloc(SAID_MAX + 1, 1);
+    rewind(file);
+    struct slice said = slice_trim((struct slice){text, fread(text, 1, SAID_MAX, file)});
+    char *trimmed = must(strndup(said.data, said.size));
+    free(text);
+    return trimmed;
 }
 
-static void on_output(evutil_socket_t pipe, short events, void *argument)
+static void add_address(FILE *out, const struct socket_address *address)
 {
-    (void)events;
-    struct upgrade *upgrade = argument;
-    char rest[BUFSIZ];
-    size_t room = sizeof upgrade->said.text - upgrade->said_size;
-    ssize_t size = room > 0 ? read(pipe, upgrade->said.text + upgrade->said_size, room)
-                            : read(pipe, rest, sizeof rest);
-    if (size > 0 && room > 0)
-        upgrade->said_size += (size_t)size;
-    else if (size <= 0)
-        conclude_check(upgrade);
+    char text[SOCKET_ADDRESS_TEXT_SIZE];
+    fprintf(out, " %s", address->size > 0 ? socket_address_format(address, text) : "off");
+}
+
+char *upgrade_describe_consent(const struct config *config)
+{
+    char *text;
+    size_t size;
+    FILE *out = must(open_memstream(&text, &size));
+    fputs(CONSENT, out);
+    add_address(out, &config->admin);
+    add_address(out, &config->control);
+    for (size_t i = 0; i < config->listener_count; i++)
+        add_address(out, &config->listeners[i].address.socket);
+    fclose(out);
+    return text;
+}
+
+static void conclude_check(struct upgrade *upgrade, int status)
+{
+    char *said = read_all(status == 0 ? upgrade->answer : upgrade->errors);
+    const char *program = upgrade->program;
+    if (WIFSIGNALED(status))
+        fail(upgrade,
+             must_format("the check by %s failed: %s", program, strsignal(WTERMSIG(status))));
+    else if (status != 0)
+        fail(upgrade, must_format("the check by %s failed with status %d: %s", program,
+                                  WEXITSTATUS(status), said));
+    else if (!slice_starts_with(slice_of(said), SLICE(CONSENT)))
+        fail(upgrade, must_format("%s has not said that it can take over", program));
+    else
+        enter(upgrade, UPGRADE_WAITING, WAIT_PATIENCE);
+    free(said);
+}
+
+static void await_check(struct upgrade *upgrade, bool is_late)
+{
+    int status;
+    if (waitpid(upgrade->checker, &status, WNOHANG) == upgrade->checker) {
+        upgrade->checker = 0;
+        conclude_check(upgrade, status);
+    } else if (is_late) {
+        abandon(upgrade, "the new program's check has not ended in time");
+    }
 }
 
 /* Runs `mcring check` with our own options. Returns 0, or an errno. */
-static int spawn_checker(struct upgrade *upgrade, int pipe)
+static int spawn_checker(struct upgrade *upgrade)
 {
     size_t count = 0;
     while (upgrade->argv[count])
@@ -135,8 +171,8 @@ static int spawn_checker(struct upgrade *upgrade, int pipe)
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-    posix_spawn_file_actions_adddup2(&actions, pipe, STDERR_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, fileno(upgrade->answer), STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&actions, fileno(upgrade->errors), STDERR_FILENO);
     int error = posix_spawn(&upgrade->checker, upgrade->program, &actions, NULL, words, environ);
     posix_spawn_file_actions_destroy(&actions);
     free(words);
@@ -146,45 +182,42 @@ static int spawn_checker(struct upgrade *upgrade, int pipe)
 
 void upgrade_start(struct upgrade *upgrade)
 {
-    if (upgrade->stage != UPGRADE_IDLE)
+    upgrade->is_wanted_again = upgrade->stage != UPGRADE_IDLE;
+    if (upgrade->is_wanted_again)
         return;
     log_line(LOG_INFO, "upgrading to %s", upgrade->program);
     notice_reloading();
     enter(upgrade, UPGRADE_CHECKING, CHECK_PATIENCE);
     upgrade->digest = watch_digest_now(upgrade->reload->watch);
-    upgrade->said_size = 0;
-    int ends[2];
-    if (stat(upgrade->program, &upgrade->checked) != 0 || pipe2(ends, O_CLOEXEC) != 0) {
-        fail(upgrade, must_format("cannot run %s: %s", upgrade->program, strerror(errno)));
+    bool is_prepared = (upgrade->answer = open_memory("mcring-answer")) &&
+                       (upgrade->errors = open_memory("mcring-errors")) &&
+                       (upgrade->state = open_memory("mcring-state")) &&
+                       (upgrade->clients = open_memory("mcring-clients")) &&
+                       stat(upgrade->program, &upgrade->checked) == 0;
+    int error = is_prepared ? spawn_checker(upgrade) : errno;
+    if (error == 0)
         return;
-    }
-    int error = spawn_checker(upgrade, ends[1]);
-    close(ends[1]);
-    if (error != 0) {
-        upgrade->checker = 0;
-        close(ends[0]);
-        fail(upgrade, must_format("cannot run %s: %s", upgrade->program, strerror(error)));
-        return;
-    }
-    upgrade->output = must(
-        event_new(upgrade->reload->loop->base, ends[0], EV_READ | EV_PERSIST, on_output, upgrade));
-    loop_watch(upgrade->output);
+    upgrade->checker = 0;
+    fail(upgrade, must_format("cannot run %s: %s", upgrade->program, strerror(error)));
 }
 
 /* Coming to rest */
 
-static FILE *open_memory(const char *name)
+/* A socket that the new program could not open would be lost, where a reload can go back. */
+static bool keeps_sockets(const struct upgrade *upgrade)
 {
-    int file = memfd_create(name, MFD_CLOEXEC);
-    return file < 0 ? NULL : must(fdopen(file, "w"));
+    char *answer = read_all(upgrade->answer);
+    char *own = upgrade_describe_consent(upgrade->reload->publisher->snapshot->config);
+    bool is_same = strncmp(answer, own, SAID_MAX) == 0;
+    free(own);
+    free(answer);
+    return is_same;
 }
 
 static void close_tls(struct upgrade *upgrade)
 {
-    upgrade->state = open_memory("mcring-state");
-    upgrade->clients = open_memory("mcring-clients");
-    if (!upgrade->state || !upgrade->clients) {
-        fail(upgrade, must_format("cannot hold the state: %s", strerror(errno)));
+    if (!keeps_sockets(upgrade)) {
+        abandon(upgrade, "the file changes `listen`, `admin` or `control`; send SIGHUP first");
         return;
     }
     upgrade->reload->is_held = true;
@@ -205,34 +238,50 @@ static void get_ready(struct upgrade *upgrade)
 {
     struct stat now;
     if (watch_digest_now(upgrade->reload->watch) != upgrade->digest)
-        upgrade_abandon(upgrade, "the file has changed since it was checked");
+        abandon(upgrade, "the file has changed since it was checked");
     else if (stat(upgrade->program, &now) != 0 || now.st_ino != upgrade->checked.st_ino ||
              now.st_ctime != upgrade->checked.st_ctime)
-        upgrade_abandon(upgrade, "the program has changed since it was checked");
+        abandon(upgrade, "the program has changed since it was checked");
     else
         upgrade->stage = UPGRADE_READY;
 }
 
-static void advance(struct upgrade *upgrade)
+/* An exec would wait for a thread that the disk has in its grip. */
+static void await_rest(struct upgrade *upgrade, bool is_late)
 {
     const struct reload *reload = upgrade->reload;
+    bool is_written = recorder_is_idle(upgrade->recorder);
+    if (is_written && reload->publisher->snapshot && reload->stage == STAGE_NONE &&
+        workers_are_settled(workers_of(upgrade)))
+        close_tls(upgrade);
+    else if (is_late)
+        abandon(upgrade, is_written ? "a reload has not finished in time"
+                                    : "the disk of state_dir is too slow");
+}
+
+static void advance(struct upgrade *upgrade)
+{
     struct workers *workers = workers_of(upgrade);
-    bool is_late = clock_now() >= upgrade->deadline;
+    int64_t overdue = clock_now() - upgrade->deadline;
+    bool is_closing = upgrade->stage == UPGRADE_CLOSING_TLS;
     bool is_quiet = workers_have_obeyed(workers);
+    if (upgrade->stage == UPGRADE_IDLE) {
+        if (upgrade->is_wanted_again)
+            upgrade_start(upgrade);
+        return;
+    }
     loop_set_timer(upgrade->timer, POLL);
     if (upgrade->stage == UPGRADE_CHECKING)
-        upgrade_abandon(upgrade, "the new program's check has not ended in time");
-    else if (upgrade->stage == UPGRADE_WAITING && reload->publisher->snapshot &&
-             reload->stage == STAGE_NONE && workers_are_settled(workers))
-        close_tls(upgrade);
-    else if (upgrade->stage == UPGRADE_CLOSING_TLS && (is_quiet || is_late) &&
-             workers->router.job_keys == 0)
+        await_check(upgrade, overdue >= 0);
+    else if (upgrade->stage == UPGRADE_WAITING)
+        await_rest(upgrade, overdue >= 0);
+    else if (is_closing && (is_quiet || overdue >= 0) && workers->router.job_keys == 0)
         pause_clients(upgrade);
-    else if (upgrade->stage == UPGRADE_PAUSING && is_quiet)
+    else if (!is_closing && is_quiet)
         get_ready(upgrade);
-    else if (is_late && (upgrade->stage != UPGRADE_CLOSING_TLS ||
-                         clock_now() > upgrade->deadline + PAUSE_PATIENCE))
-        upgrade_abandon(upgrade, "requests that were under way have not finished in time");
+    else if (overdue >= (is_closing ? PAUSE_PATIENCE : 0))
+        abandon(upgrade,
+                "requests that were under way have not finished in time; is a server frozen?");
 }
 
 static void on_timer(evutil_socket_t socket, short events, void *argument)

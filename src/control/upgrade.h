@@ -7,10 +7,12 @@
 #pragma once
 
 #include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
-#include "base/log.h"
+struct config;
 
 /* Names two descriptors for the new program: of the state, and of the clients' parcels. */
 #define UPGRADE_VARIABLE "MCRING_UPGRADE"
@@ -18,6 +20,7 @@
 struct upgrade {
     /* The caller sets these. */
     struct reload *reload;
+    struct recorder *recorder;
     char **argv;
 
     enum {
@@ -28,27 +31,30 @@ struct upgrade {
         UPGRADE_PAUSING,     /* no request starts, and those under way finish */
         UPGRADE_READY,
     } stage;
-    FILE *state; /* these two are open from UPGRADE_CLOSING_TLS on */
+    FILE *state; /* these four are in memory, and are open while it is under way */
     FILE *clients;
+    FILE *answer; /* the checker's standard output */
+    FILE *errors;
 
     const char *program;
     struct stat checked; /* that program, and the file's digest, as they were then */
     uint64_t digest;
     pid_t checker; /* or 0 */
-    struct event *output;
+    bool is_wanted_again;
     struct event *timer;
     int64_t deadline;
-    struct log_errors said; /* by the checker */
-    size_t said_size;
 };
 
 void upgrade_init(struct upgrade *upgrade);
 void upgrade_fini(struct upgrade *upgrade);
 
-/* Harmless while one is under way. */
+/* If one is under way and fails, this one follows. */
 void upgrade_start(struct upgrade *upgrade);
-/* Logs the reason, and serves on. Harmless if none is under way. */
-void upgrade_abandon(struct upgrade *upgrade, const char *reason);
+/* Serves on. Harmless if none is under way. */
+void upgrade_cancel(struct upgrade *upgrade);
+/* What `check --state-version` prints. The old program compares it with its own, so every release
+ * must word it alike. The caller frees it. Any thread. */
+char *upgrade_describe_consent(const struct config *config);
 
 /* After the workers have packed their clients into `clients`. `document` is the exact state, and
  * `sockets` an array of those that listen. It returns only if no program can be run. */

@@ -144,7 +144,8 @@ void invalidation_server_is_remembered(struct server *server, const struct journ
                                        const char *cause)
 {
     journal_restore(server->journal, image);
-    if (!bitmap_is_empty(&image->stale) || !bitmap_is_empty(&image->former_guests))
+    if (!bitmap_is_empty(&image->stale) || !bitmap_is_empty(&image->former_guests) ||
+        !bitmap_is_empty(&image->guests))
         server->purge_cause = cause;
 }
 
@@ -160,12 +161,19 @@ void invalidation_memory_is_whole(struct server *server)
     server->remembered = MAX(journal_summarise(server->journal).ticket, 1);
 }
 
+void invalidation_server_has_strays(struct server *server)
+{
+    server->purge_cause = "a handover from it was not finished; its own keys are kept";
+    journal_mark_strays(server->journal);
+}
+
 void invalidation_server_inherits(struct server *server, const struct server *earlier)
 {
     journal_copy(server->journal, earlier->journal, 0, 0);
     if (!journal_summarise(server->journal).is_empty)
         journal_forget_pools(server->journal);
     server->identity = earlier->identity;
+    server->is_long_remembered = true;
     server->purge_cause = earlier->purge_cause;
     server->missed_writes = earlier->missed_writes;
     invalidation_memory_is_whole(server);
@@ -211,7 +219,11 @@ void invalidation_change_begins(const struct snapshot *snapshot, const struct sn
     bool owners_change = !owners_are_alike(&previous->map, &snapshot->map);
     bool pools_change = !pools_are_alike(&previous->map, &snapshot->map);
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
-        const struct server *server = snapshot->endpoints[i].server;
+        struct server *server = snapshot->endpoints[i].server;
+        if (server && server->has_lost_marks && owners_change)
+            invalidation_server_is_unknown(server, "mcring was killed, and has lost its journal");
+        if (server && server->has_lost_marks)
+            server->has_lost_marks = !owners_change && snapshot->handover_count > 0;
         if (server && owners_change)
             journal_forget_owners(server->journal);
         if (server && pools_change)

@@ -55,6 +55,8 @@ void invalidation_key_is_remembered(struct server *server, const struct journal_
 void invalidation_memory_is_whole(struct server *server);
 /* `server` has the address of `earlier`, but not its pools. */
 void invalidation_server_inherits(struct server *server, const struct server *earlier);
+/* It may have old copies of keys that it does not own. */
+void invalidation_server_has_strays(struct server *server);
 /* Another process has the address, so what the state said of its keys is void. */
 void invalidation_server_changed_hands(struct server *server);
 /* It has answered for long enough to have run the writes that were in doubt. */

@@ -319,6 +319,15 @@ void journal_mark_all(struct journal *journal)
     unlock(journal);
 }
 
+void journal_mark_strays(struct journal *journal)
+{
+    lock(journal);
+    journal->former_guests.matches_all = true;
+    journal->pools = JOURNAL_EVERY_POOL;
+    note_fold(journal);
+    unlock(journal);
+}
+
 void journal_mark_older(struct journal *journal, uint64_t cutoff)
 {
     lock(journal);

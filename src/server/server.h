@@ -75,8 +75,9 @@ struct server {
     journal_ticket
         remembered; /* its journal up to here is from a state, and its process unchecked; or 0 */
     bool has_remembered_doubts;
-    int64_t changed_hands_at; /* when it turned out not to be that state's process, or 0 */
-    bool is_suspect;          /* a kill would lose stale keys of its own; by control/recorder.c */
+    bool is_long_remembered; /* from a state so old that it may have changed hands */
+    bool has_lost_marks;     /* a kill has lost which of a handover's old copies there are stale */
+    bool is_suspect;         /* a kill would lose stale keys of its own; by control/recorder.c */
     uint64_t recorded_misses;
     journal_ticket stopped_at; /* when the workers were about to stop */
 

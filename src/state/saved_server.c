@@ -97,9 +97,11 @@ static bool read_journal(struct server *server, const json_t *saved)
         .pools = (uint64_t)saved_read_number(saved, "pools"),
     };
     const json_t *keys = json_object_get(saved, "keys");
-    invalidation_server_is_remembered(server, &image,
-                                      keys ? "it was being purged when mcring last stopped"
-                                           : "mcring was killed, and has lost its journal");
+    const char *cause = image.stale.matches_all
+                            ? "mcring was killed, and has lost its journal"
+                            : "it was a stand-in when mcring was killed; its own keys are kept";
+    invalidation_server_is_remembered(
+        server, &image, keys ? "it had to be purged when mcring last stopped" : cause);
     struct slice rest = {json_string_value(keys), json_string_length(keys)};
     while (rest.size > 0) {
         const char *feed = memchr(rest.data, '\n', rest.size);
@@ -115,14 +117,12 @@ static bool read_journal(struct server *server, const json_t *saved)
 
 static json_t *write_journal(const struct server *server, const struct server_risk *risk)
 {
-    struct journal_image image = {0};
-    if (risk)
-        image = (struct journal_image){.stale.matches_all = risk->has_stale_keys,
-                                       .former_guests.matches_all = risk->has_guests,
-                                       .cutoff = risk->has_guests ? 0 : risk->cutoff,
-                                       .pools = JOURNAL_EVERY_POOL};
-    else
-        image = journal_image(server->journal);
+    struct journal_image image = !risk ? journal_image(server->journal) : (struct journal_image){
+        .stale.matches_all = risk->has_stale_keys,
+        .guests.matches_all = risk->has_guests,
+        .former_guests.matches_all = risk->has_former_guests,
+        .cutoff = risk->has_guests || risk->has_former_guests ? 0 : risk->cutoff,
+        .pools = JOURNAL_EVERY_POOL};
     return must(json_pack("{so so so sI sI so*}",
         "stale", write_bitmap(&image.stale),
         "guests", write_bitmap(&image.guests),
@@ -136,7 +136,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI so}",
+    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sb so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -152,6 +152,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "flush_due", (json_int_t)server->flush_due,
         "swept", server->is_swept,
         "keys_given_up", (json_int_t)server->keys_given_up,
+        "has_lost_marks", server->has_lost_marks || (risk && risk->has_old_copies),
         "journal", write_journal(server, risk)));
 }
 
@@ -179,6 +180,7 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     server->flush_due = saved_read_number(saved, "flush_due");
     server->is_swept = saved_read_flag(saved, "swept");
     server->keys_given_up = (uint64_t)saved_read_number(saved, "keys_given_up");
+    server->has_lost_marks = saved_read_flag(saved, "has_lost_marks");
     if (!read_journal(server, json_object_get(saved, "journal"))) {
         server_release(server);
         return false;

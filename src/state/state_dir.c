@@ -23,6 +23,7 @@
 struct state_dir {
     char *path;
     int folder; /* or -1; once the thread runs, it is the thread's */
+    int obstacle;
     struct mailbox *mailbox;
     struct envelope envelope;
     void (*on_written)(void *context);
@@ -68,6 +69,8 @@ static void read_file(int file, struct state_file *found)
     FILE *in = must(fdopen(file, "r"));
     found->document =
         state_text_read((struct slice){text, fread(text, 1, size, in)}, &found->problem);
+    if (is_file && size == 0)
+        found->problem = "it is empty, as when the disk had no room for it";
     fclose(in);
     free(text);
 }
@@ -116,6 +119,19 @@ static bool write_draft(int folder, const char *text)
     return is_written;
 }
 
+/* A settled state is now untrue. This takes no room, and leaves one that cannot be read. */
+static void spoil_settled(int folder)
+{
+    int file = faccessat(folder, UNFINISHED, F_OK, 0) == 0
+                   ? -1
+                   : openat(folder, SETTLED, O_WRONLY | O_TRUNC | O_CLOEXEC);
+    if (file < 0)
+        return;
+    close(file);
+    renameat(folder, SETTLED, folder, UNFINISHED);
+    fsync(folder);
+}
+
 /* Returns 0, or an errno. A reader prefers UNFINISHED, so a kill at any step leaves a state that is
  * the new one, or the old. */
 static int write_state(struct state_dir *dir, const char *text, bool is_unfinished)
@@ -156,6 +172,13 @@ static void *run(void *argument)
         pthread_mutex_unlock(&dir->lock);
         int error = write_state(dir, text, is_unfinished);
         free(text);
+        if (error != 0 && is_unfinished && dir->folder >= 0)
+            spoil_settled(dir->folder);
+        /* The folder has been removed, and may be made again. */
+        if (error == ENOENT && dir->folder >= 0) {
+            close(dir->folder);
+            dir->folder = -1;
+        }
         pthread_mutex_lock(&dir->lock);
         dir->error = error;
         dir->busy_since = dir->text ? clock_now() : 0;
@@ -214,13 +237,14 @@ struct state_dir *state_dir_new(struct loop *loop, const char *path,
     pthread_mutex_init(&dir->lock, NULL);
     pthread_cond_init(&dir->changed, NULL);
     int error = open_folder(dir);
-    dir->mailbox = error == EWOULDBLOCK ? NULL : mailbox_new(loop, dir);
-    if (dir->mailbox)
-        return dir;
-    error = error == EWOULDBLOCK ? error : errno;
-    state_dir_free(dir);
-    errno = error;
-    return NULL;
+    dir->obstacle = access(path, F_OK) != 0 && errno == ENOENT ? 0 : error;
+    dir->mailbox = must(mailbox_new(loop, dir));
+    return dir;
+}
+
+int state_dir_obstacle(const struct state_dir *dir)
+{
+    return dir->obstacle;
 }
 
 void state_dir_free(struct state_dir *dir)
@@ -232,8 +256,7 @@ void state_dir_free(struct state_dir *dir)
     bool is_stuck = dir->busy_since != 0;
     pthread_cond_broadcast(&dir->changed);
     pthread_mutex_unlock(&dir->lock);
-    if (dir->mailbox)
-        mailbox_free(dir->mailbox);
+    mailbox_free(dir->mailbox);
     if (is_stuck) {
         pthread_detach(dir->thread);
         return;

@@ -12,10 +12,13 @@
 struct loop;
 struct state_dir;
 
-/* Returns NULL, with errno set to EWOULDBLOCK if another process has the folder. One that cannot be
- * opened is tried again at each write. `on_written` runs after each write, or attempt. */
+/* A folder that cannot be had is tried again at each write. `on_written` runs after each write, or
+ * attempt. */
 struct state_dir *state_dir_new(struct loop *loop, const char *path,
                                 void (*on_written)(void *context), void *context);
+/* The errno for a folder that was there but could not be had, or 0. It is EWOULDBLOCK if another
+ * process has it. */
+int state_dir_obstacle(const struct state_dir *dir);
 /* It leaves a thread that is stuck in a write to the process's exit. Freeing NULL does nothing. */
 void state_dir_free(struct state_dir *dir);
 

@@ -2,8 +2,8 @@
 """Measures how long clients wait while SIGUSR2 replaces the proxy.
 
 Every client has half a request under way, and finishes it afterwards. The client that connected
-last is the last to be served again. It asks for keys on every server, without a break, and the pause
-is its longest wait.
+last is the last to be served again. It asks for keys on every server, without a break, and the
+pause is its longest wait.
 """
 
 import argparse
@@ -11,14 +11,19 @@ import contextlib
 import os
 import resource
 import signal
+import sys
 import time
+from pathlib import Path
 from statistics import median
 
 from measure import running_rig
 from processes import BenchError, Service
 from programs import MCRING, Proxy, running_proxy
 from run import find_memcached, find_program, run_as_main
-from sweep import Client, connect, item
+from sweep import connect, item
+
+sys.path.append(str(Path(__file__).parents[1] / "integration"))
+from harness import Client  # noqa: E402
 
 ROW = "{:>8}{:>9}{:>11}{:>10}{:>16}"
 HEADING = ROW.format("clients", "servers", "pause ms", "worst ms", "otherwise ms")

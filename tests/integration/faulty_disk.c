@@ -1,8 +1,8 @@
-/* Preloaded into mcring, it makes the disk of `state_dir` misbehave. Only the thread that writes the
- * state is affected.
+/* Preloaded into mcring, it makes the disk of `state_dir` misbehave. Only the thread that writes
+ * the state is affected.
  *
- * FAULTY_DISK names a file, which is read before each call that changes the disk. It may hold `full`,
- * `read-only`, `slow`, or a number of calls after which the process is killed. */
+ * FAULTY_DISK names a file, which is read before each call that changes the disk. It may hold
+ * `full`, `read-only`, `slow`, or a number of calls after which the process is killed. */
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -69,7 +69,8 @@ ssize_t write(int file, const void *bytes, size_t size)
     bool is_file = has_fault(fault) && lseek(file, 0, SEEK_CUR) >= 0 && size > sizeof(long);
     if (is_file && fails(true))
         return -1;
-    return syscall(SYS_write, file, bytes, is_file && lseek(file, 0, SEEK_CUR) == 0 ? size / 2 : size);
+    return syscall(SYS_write, file, bytes,
+                   is_file && lseek(file, 0, SEEK_CUR) == 0 ? size / 2 : size);
 }
 
 int fsync(int file)

@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from harness import pool, wait_until
+from harness import pool, wait_until, wait_until_steady
 from harness.outage import ITEMS, KEYS, Outage
 from harness.resize import COMPLETE, SWEEPING, holders, resize
 from harness.zones import held, problems, settle, start
@@ -19,7 +19,8 @@ def folder(tmp_path):
 
 
 def warm(rig, folder, servers, **settings):
-    proxy = rig.proxy(servers, settings=settings, state_dir=str(folder), control=rig.address("unix"))
+    config = {"state_dir": str(folder), "control": rig.address("unix")}
+    proxy = rig.proxy(servers, settings=settings, **config)
     proxy.store(ITEMS)
     settle(proxy)
     return proxy
@@ -137,22 +138,16 @@ def test_a_zone_that_missed_writes_catches_up_after_a_restart(rig, folder, end):
 
 
 @EACH_END
-def test_a_journal_does_not_touch_another_process_at_the_same_address(rig, folder, end):
-    outage = Outage(rig, {"failover": "none"}, state_dir=str(folder))
-    outage.link.refuse()
-    outage.proxy.wait_for_log("is out")
-    outage.proxy.reload()
-    outage.proxy.exchange(b"".join(b"delete %s\r\n" % key for key in outage.lost))
+def test_replacing_the_lost_server_in_between_costs_the_others_no_key(rig, folder, end):
+    outage = Outage(rig, state_dir=str(folder))
+    outage.begin()
+    wait_until_steady(lambda: (folder / "unfinished.state").stat().st_mtime_ns, "the record")
     outage.proxy.end(end)
-    outage.link.server.restart()
-    theirs = dict.fromkeys(outage.lost, b"written since")
-    outage.link.server.store(theirs)
-    outage.link.listen()
 
-    outage.proxy.start()
+    outage.proxy.start(pools={"main": pool([rig.memcached(), *outage.others])})
 
-    settle(outage.proxy)
-    assert outage.proxy.fetch(outage.lost) == theirs
+    assert outage.stale() == {}
+    assert outage.missing() <= set(outage.lost)
 
 
 # Handovers
@@ -217,6 +212,20 @@ def test_a_server_that_joins_between_two_processes_brings_nothing_old(rig, folde
 
     assert proxy.fetch([key + b"-gone" for key in KEYS]) == {}
     assert proxy.fetch(KEYS) == ITEMS
+
+
+@EACH_END
+def test_undoing_a_change_without_handover_brings_no_deleted_key_back(rig, folder, end):
+    servers, settings = rig.servers(3), {"handover": "off", "sweep_after": "1h"}
+    proxy = warm(rig, folder, servers[:2], **settings)
+    resize(proxy, servers, **settings)
+    proxy.exchange(b"".join(b"delete %s\r\n" % key for key in KEYS))
+    proxy.end(end)
+    proxy.start()
+
+    resize(proxy, servers[:2], **settings)
+
+    assert proxy.fetch(KEYS) == {}
 
 
 def test_an_earlier_owner_that_has_changed_hands_is_left_alone(rig, folder):

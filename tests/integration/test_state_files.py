@@ -3,6 +3,7 @@
 import ctypes
 import json
 import os
+import shutil
 import signal
 import stat
 import time
@@ -36,6 +37,15 @@ def write_state(path, document, version=1):
     """As docs/state.md describes it."""
     body = json.dumps(document).encode()
     path.write_bytes(b"mcring-state %d %016x\n%s" % (version, XXH3(body, len(body)), body))
+
+
+def make_old(path):
+    state = read_state(path)
+    write_state(path, state | {"written_at": state["written_at"] - 2 * HOUR})
+
+
+def delete_all(proxy):
+    proxy.exchange(b"".join(b"delete %s\r\n" % key for key in KEYS))
 
 
 class Disk:
@@ -203,8 +213,7 @@ def test_an_old_state_hands_nothing_over(rig, folder):
     resize(proxy, [kept])
     proxy.end()
     path = folder / "unfinished.state"
-    state = read_state(path)
-    write_state(path, state | {"written_at": state["written_at"] - 2 * HOUR})
+    make_old(path)
 
     assert "may have changed hands" in proxy.start(pools={"main": pool([kept], **SWEEPING)})
 
@@ -215,13 +224,107 @@ def test_an_old_state_hands_nothing_over(rig, folder):
 
 def test_an_old_state_still_keeps_stale_keys_from_being_read(rig, folder):
     outage, path = stopped_in_an_outage(rig, folder)
-    state = read_state(path)
-    write_state(path, state | {"written_at": state["written_at"] - 2 * HOUR})
+    make_old(path)
     outage.proxy.start()
     assert outage.stale() == {}
 
 
+def test_an_old_state_deletes_nothing_on_a_server_that_has_restarted(rig, folder):
+    outage, path = stopped_in_an_outage(rig, folder)
+    make_old(path)
+    outage.link.server.restart()
+    theirs = dict.fromkeys(outage.lost, b"written since")
+    outage.link.server.store(theirs)
+    outage.proxy.start()
+    settle(outage.proxy)
+    assert outage.proxy.fetch(outage.lost) == theirs
+
+
+def test_an_old_handover_leaves_no_copy_that_could_come_back(rig, folder):
+    servers = rig.servers(3)
+    proxy = rig.proxy(servers[:2], state_dir=str(folder), control=rig.address("unix"))
+    proxy.store(ITEMS)
+    resize(proxy, servers)
+    proxy.end()
+    make_old(folder / "unfinished.state")
+    proxy.start()
+    delete_all(proxy)
+    settle(proxy)
+
+    resize(proxy, servers[:2])
+
+    assert proxy.fetch(KEYS) == {}
+
+
+def test_a_server_that_joins_after_a_kill_at_an_unknown_time_brings_nothing_old(rig, folder):
+    servers = rig.servers(3)
+    proxy = rig.proxy(servers[:2], state_dir=str(folder), control=rig.address("unix"))
+    settle(proxy)
+    wait_until((folder / "settled.state").exists, "the state")
+    proxy.end(signal.SIGKILL)
+    servers[2].store(ITEMS)
+    make_old(folder / "settled.state")
+    proxy.config["pools"] = {"main": pool(servers)}
+    proxy.write()
+    os.utime(proxy.path, (0, 0))
+
+    proxy.start()
+
+    assert proxy.fetch(KEYS) == {}
+
+
+@pytest.mark.parametrize("spoil", [make_old, cut_short])
+def test_a_server_whose_name_resolves_late_serves_nothing_stale(rig, folder, spoil):
+    link = rig.relay(rig.memcached())
+    host, port = link.address.split(":")
+    dns = rig.dns({"cache.test": [host]})
+    config = {"resolver": dns.address, "state_dir": str(folder), "control": rig.address("unix")}
+    proxy = rig.proxy([f"cache.test:{port}"], **config)
+    proxy.store(ITEMS)
+    link.refuse()
+    proxy.wait_for_log("is out")
+    proxy.reload()
+    delete_all(proxy)
+    proxy.end()
+    link.listen()
+    spoil(folder / "unfinished.state")
+    dns.publish({})
+
+    proxy.start()
+    dns.publish({"cache.test": [host]})
+
+    settle(proxy)
+    assert proxy.fetch(KEYS) == {}
+
+
 # Disks that fail
+
+
+def test_an_outage_that_a_full_disk_cannot_record_is_not_taken_for_health(rig, folder):
+    disk = Disk(rig)
+    outage = Outage(rig, state_dir=str(folder), wrapper=disk.wrapper)
+    wait_until((folder / "settled.state").exists, "the state")
+    disk.become("full")
+    outage.begin()
+    outage.proxy.end()
+    outage.link.listen()
+    assert "had no room" in outage.proxy.start()
+    assert outage.stale() == {}
+
+
+def test_a_folder_that_is_there_but_cannot_be_read_prevents_a_start(rig, folder):
+    folder.touch()
+    proxy = rig.launch({"pools": {"main": pool(rig.servers(1))}, "state_dir": str(folder)})
+    assert proxy.wait() == 1
+    assert f"cannot read the state_dir {folder}" in proxy.log()[-1]
+
+
+def test_a_folder_that_is_removed_is_made_again(rig, folder):
+    proxy = rig.proxy(rig.servers(1), state_dir=str(folder), control=rig.address("unix"))
+    settle(proxy)
+    wait_until_steady(lambda: os.listdir(folder), "the state")
+    shutil.rmtree(folder)
+    wait_until(lambda: proxy.reload() and (folder / "settled.state").exists(), "a new state")
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import signal
 import threading
 
 import pytest
+import yaml
 
 from harness import (
     PATIENCE,
@@ -65,7 +66,7 @@ def meta_round(client, name, first):
     step = b"ms %s:v %d q\r\n%d\r\nmg %s:none v q\r\nmg %s:v v\r\nma %s v\r\n"
     sizes = {n: len(b"%d" % n) for n in [*numbers, first + DEPTH]}
     client.send(b"".join(step % (name, sizes[n], n, name, name, name) for n in numbers) + b"mn\r\n")
-    replies = (b"VA %d\r\n%d\r\nVA %d\r\n%d\r\n" % (sizes[n], n, sizes[n + 1], n + 1) for n in numbers)
+    replies = (b"VA %d\r\n%d\r\n" % (sizes[m], m) for n in numbers for m in (n, n + 1))
     expected = b"".join(replies) + b"MN\r\n"
     assert client.read(len(expected)) == expected
 
@@ -88,7 +89,8 @@ def binary_round(client, name, first):
 def test_pipelines_in_every_protocol_get_every_reply_in_order(rig, has_zones):
     require("meta", "delete_by_cas", "dump")
     if has_zones:
-        proxy = start(rig, {"a": rig.servers(2), "b": rig.servers(1)}, {"timeout": "20s"}, threads=2)
+        zones = {"a": rig.servers(2), "b": rig.servers(1)}
+        proxy = start(rig, zones, {"timeout": "20s"}, threads=2)
     else:
         proxy = rig.proxy(rig.servers(3), settings={"timeout": "20s"}, threads=2)
     is_over = threading.Event()
@@ -300,6 +302,8 @@ def test_a_handover_is_carried_over_or_begun(rig, is_reloaded):
     [
         ("file", "unknown key 'pols'"),
         ("missing", "No such file"),
+        ("socket", "send SIGHUP first"),
+        ("silent", "has not said that it can take over"),
         ("crash", "Segmentation fault"),
         ("version", "cannot read a state of version 1000"),
     ],
@@ -314,10 +318,15 @@ def test_the_old_program_serves_on_if_the_new_one_fails_its_check(rig, fault, ca
         proxy.write("pols: {}\n")
     elif fault == "missing":
         rig.binary.unlink()
+    elif fault == "socket":
+        proxy.write(yaml.safe_dump(proxy.config | {"listen": admin, "admin": "off"}))
+    elif fault == "silent":
+        install(rig, "#!/bin/sh\n")
     elif fault == "crash":
         install(rig, "#!/bin/sh\nulimit -c 0; kill -SEGV $$\n")
     else:
-        install(rig, f'#!/bin/sh\nshift 2; exec {rig.real_binary} check --state-version=1000 "$@"\n')
+        check = f"{rig.real_binary} check --state-version=1000"
+        install(rig, f'#!/bin/sh\nshift 2; exec {check} "$@"\n')
 
     logged = proxy.upgrade()
 
@@ -327,6 +336,7 @@ def test_the_old_program_serves_on_if_the_new_one_fails_its_check(rig, fault, ca
     install(rig)
     proxy.write()
     assert "the last upgrade failed" in command(proxy, "status").stdout
+    assert command(proxy, "wait").returncode == 1
     upgrade(proxy)
     assert client.get(b"k") == b"v" and problems(proxy) == ""
 
@@ -345,11 +355,49 @@ def test_a_request_that_does_not_finish_calls_the_upgrade_off(rig):
     assert client.get(b"k") == proxy.connect().get(b"k") == b"v"
 
 
-def test_a_stop_during_the_check_is_an_ordinary_stop(rig):
+def test_a_signal_during_a_check_that_fails_starts_another(rig, tmp_path):
     install(rig)
     proxy = rig.cluster(1).proxy
-    install(rig, "#!/bin/sh\nexec sleep 60\n")
+    os.mkfifo(gate := tmp_path / "gate")
+    install(rig, f"#!/bin/sh\ncat {gate}; exit 1\n")
+    proxy.process.send_signal(signal.SIGUSR2)
+    with gate.open("w"):
+        install(rig)
+        proxy.process.send_signal(signal.SIGUSR2)
+        proxy.reload()
+    proxy.wait_for_log("upgraded to")
+
+
+@pytest.mark.needs("delete_by_cas", "dump")
+def test_the_journal_of_a_server_that_restarted_in_its_outage_is_kept(rig):
+    outage = Outage(rig)
+    outage.begin()
+    outage.link.server.restart()
+    outage.link.server.store({key: ITEMS[key] for key in outage.lost})
+    upgrade(outage.proxy)
+    outage.end()
+    settle(outage.proxy)
+    assert outage.stale() == {}
+
+
+def test_a_folder_that_another_process_has_is_a_problem_until_it_is_free(rig, tmp_path):
+    servers, folder = rig.servers(1), str(tmp_path / "state")
+    other = rig.proxy(servers, state_dir=folder)
+    proxy = rig.proxy(servers, control=rig.address("unix"))
+    proxy.reload(state_dir=folder)
+    upgrade(proxy)
+    wait_until(lambda: "another process has the folder" in problems(proxy), "the problem")
+    other.end()
+    proxy.reload()
+    proxy.wait_for_log("is written again")
+
+
+def test_a_check_that_hangs_holds_up_neither_clients_nor_a_stop(rig):
+    install(rig)
+    proxy = rig.cluster(1).proxy
+    install(rig, "#!/bin/sh\nexec sleep 60 2>/dev/null\n")
     proxy.process.send_signal(signal.SIGUSR2)
     proxy.wait_for_log("upgrading to")
+    assert proxy.connect().get(b"k") is None
     proxy.end()
     assert proxy.log()[-1].endswith("stopped")

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/discover.h"
 #include "cli/version_query.h"
+#include "control/upgrade.h"
 #include "route/ring_set.h"
 #include "state/state_text.h"
 
@@ -157,9 +158,13 @@ static int check(const struct arguments *arguments)
     struct config *config = command_load_config(&arguments->source);
     if (!config)
         return EXIT_FAILURE;
-    char *contents = describe(config);
-    command_print("%s is valid: %s",
-                  arguments->source.path ? arguments->source.path : "the server list", contents);
+    char *contents = version ? upgrade_describe_consent(config) : describe(config);
+    if (version)
+        puts(contents);
+    else
+        command_print("%s is valid: %s",
+                      arguments->source.path ? arguments->source.path : "the server list",
+                      contents);
     free(contents);
     if (arguments->options[OPTION_CONNECT])
         return discover_and_try(config) ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -85,6 +85,11 @@ static void pause_for(int64_t duration)
     nanosleep(&(struct timespec){duration / SECOND, duration % SECOND * 1000}, NULL);
 }
 
+static const char *upgrade_problem_of(const json_t *document)
+{
+    return json_string_value(json_object_get(document, "upgrade_problem"));
+}
+
 /* Returns the status with which the waiting ended, or NULL as status_fetch does. */
 static json_t *follow(struct control_link *link, int64_t deadline, bool shows_progress)
 {
@@ -97,7 +102,7 @@ static json_t *follow(struct control_link *link, int64_t deadline, bool shows_pr
         const json_t *unfinished = json_object_get(document, "unfinished");
         int64_t now = clock_now();
         if (!document || json_array_size(unfinished) == 0 || status_fetch_found_rejection(link) ||
-            now >= deadline)
+            upgrade_problem_of(document) || now >= deadline)
             break;
         if (shows_progress && period != PERIOD_FIRST)
             show_progress(&progress, unfinished);
@@ -122,6 +127,12 @@ static int conclude(json_t *document, bool is_rejected, const char *const *optio
     const json_t *unfinished = json_object_get(document, "unfinished");
     if (options[OPTION_JSON])
         json_write_document(stdout, json_incref(document));
+    if (upgrade_problem_of(document)) {
+        command_complain("the last upgrade failed, and the old program goes on serving; send "
+                         "SIGUSR2 again, or SIGHUP to stay with it: %s",
+                         upgrade_problem_of(document));
+        return EXIT_FAILURE;
+    }
     if (is_rejected) {
         command_complain("the reload failed; the previous configuration goes on serving:");
         complain_of_each(json_object_get(json_object_get(document, "last_reload"), "messages"));

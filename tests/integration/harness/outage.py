@@ -11,7 +11,7 @@ KEYS = list(ITEMS)
 
 
 class Outage:
-    """`lost` are the keys of the server behind `link`. `truth` is what clients have last written."""
+    """`lost` are the keys of the server behind `link`. `truth` is what clients last wrote."""
 
     def __init__(self, rig: Rig, settings: Config | None = None, **config: Any) -> None:
         self.link = rig.relay(rig.memcached())

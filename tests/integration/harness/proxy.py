@@ -68,7 +68,7 @@ class Proxy(Peer):
         assert self.wait() == (-signal_ if signal_ == signal.SIGKILL else 0)
 
     def start(self, wrapper: Sequence[str] = (), **changes: Any) -> str:
-        """After `end`, with changes to top-level settings. Returns what is logged until it serves."""
+        """After `end`, with changes to top-level settings. Returns the log until it serves."""
         since = len(self.log())
         if changes:
             self.config = {**self.config, **changes}
