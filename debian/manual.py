@@ -49,6 +49,7 @@ def markdown(page: Page) -> str:
     return (
         f"# NAME\n\n{page.name} - {page.summary}\n\n# DESCRIPTION\n{text}\n"
         "# FILES\n\n*/etc/mcring/mcring.yaml*\n: The configuration of the systemd service.\n\n"
+        "*/var/lib/mcring*\n: The state that the service keeps across restarts.\n\n"
         "*/usr/share/doc/mcring*\n: The rest of the manual, and examples.\n\n"
         f"# SEE ALSO\n\n{page.see_also}, **memcached**(1)\n"
     )

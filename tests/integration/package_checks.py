@@ -17,6 +17,8 @@ ROOT = Path(__file__).parents[2]
 PROGRAM = Path("/usr/bin/mcring")
 CONFIG = Path("/etc/mcring/mcring.yaml")
 UNIT = Path("/lib/systemd/system/mcring.service")
+# For a DynamicUser, systemd makes the first a link to the second.
+STATE_LINK, STATE = Path("/var/lib/mcring"), Path("/var/lib/private/mcring")
 
 
 def run(*words, cwd="/") -> str:
@@ -31,13 +33,14 @@ def run(*words, cwd="/") -> str:
 @pytest.fixture(scope="module")
 def package():
     assert os.geteuid() == 0, "installing the package takes root"
-    assert not PROGRAM.exists() and not CONFIG.parent.exists(), "this would purge your own mcring"
+    traces = (PROGRAM, CONFIG.parent, UNIT, STATE_LINK, STATE)
+    assert not any(map(os.path.lexists, traces)), "this would purge your own mcring"
     try:
         run("dpkg", "--install", os.environ["MCRING_DEB"])
         yield
     finally:
         run("dpkg", "--purge", "mcring")
-    assert not any(path.exists() for path in (PROGRAM, CONFIG.parent, UNIT))
+    assert not any(map(os.path.lexists, traces))
 
 
 def check_serves(program, ports, directory, wrapper=()):
@@ -73,6 +76,50 @@ def test_the_default_file_is_valid_and_keeps_to_loopback(package):
 def test_the_unit_is_valid_and_hardened(package):
     assert run("systemd-analyze", "verify", "--man=no", UNIT) == ""
     run("systemd-analyze", "security", "--offline=true", "--threshold=15", UNIT)
+
+
+def system_calls(name) -> set[str]:
+    if not name.startswith("@"):
+        return {name}
+    members = re.findall(r"(?m)^ +([@\w-]+)$", run("systemd-analyze", "syscall-filter", name))
+    return set().union(*map(system_calls, members))
+
+
+def test_the_unit_allows_the_calls_of_the_state_and_of_an_upgrade(package):
+    allowed = set()
+    for names in re.findall(r"(?m)^SystemCallFilter=(.*)", UNIT.read_text()):
+        calls = set().union(*map(system_calls, names.lstrip("~").split()))
+        allowed = allowed - calls if names.startswith("~") else allowed | calls
+    needed = "clone clone3 execve flock fsync kill linkat memfd_create pipe2 renameat wait4"
+    assert set(needed.split()) - allowed == set()
+    assert "setuid" not in allowed
+
+
+def test_the_state_is_private_and_lasts_until_a_purge(package):
+    assert {"StateDirectory=mcring", "StateDirectoryMode=0700"} <= set(UNIT.read_text().split())
+    if not STATE.exists():
+        STATE.parent.mkdir(mode=0o700, exist_ok=True)
+        STATE.mkdir()
+        STATE_LINK.symlink_to("private/mcring")
+    (STATE / "unusable.state").touch()
+    try:
+        run("dpkg", "--install", os.environ["MCRING_DEB"])
+        run("dpkg", "--remove", "mcring")
+        assert (STATE_LINK / "unusable.state").exists()
+        run("dpkg", "--purge", "mcring")
+        assert not STATE.exists() and not STATE_LINK.is_symlink()
+    finally:
+        run("dpkg", "--install", os.environ["MCRING_DEB"])
+
+
+def test_only_the_packages_own_script_acts_on_the_service_in_an_upgrade(package):
+    def script(name):
+        return run("dpkg-query", "--control-show", "mcring", name)
+
+    assert "deb-systemd-invoke" not in script("preinst")
+    assert re.findall(r"deb-systemd-invoke (\S+)", script("postinst")) == ["start"]
+    [helper] = re.findall(r"/usr/\S+/upgrade-service.sh", script("postinst"))
+    assert os.access(helper, os.X_OK)
 
 
 def test_the_first_step_of_a_reload_fails_on_a_bad_file(package, tmp_path):

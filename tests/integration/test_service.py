@@ -1,12 +1,13 @@
-"""What a service manager is told, and the package's configuration and completion."""
+"""What a service manager is told, and the package's upgrade, configuration and completion."""
 
+import os
 import socket
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE, accepts, pool
+from harness import PATIENCE, accepts, pool, wait_until
 
 DEBIAN = Path(__file__).parents[2] / "debian"
 
@@ -88,6 +89,113 @@ def test_a_long_status_does_not_cost_the_readiness(rig, manager):
     folder = Path(rig.address("unix")).parent
     launch(rig, manager, listen=[f"{folder}/{'é' * 30}{n}" for n in range(80)])
     assert notice(manager)["READY"] == "1"
+
+
+class Systemd:
+    """Stands in for the two commands that upgrade-service.sh runs."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.changes = 0
+        for name, body in [
+            ("systemctl", "cat properties; echo >>looks"),
+            ("deb-systemd-invoke", 'echo "$@" >>actions'),
+        ]:
+            (folder / name).write_text(f"#!/bin/sh\ncd '{folder}'\n{body}\n")
+            (folder / name).chmod(0o755)
+        (folder / "actions").touch()
+        (folder / "looks").touch()
+
+    def show(self, state, pid, status=""):
+        self.changes += 1
+        (self.folder / "draft").write_text(
+            f"MainPID={pid}\nStatusText={status}\nActiveState={state}\n"
+            f"StateChangeTimestampMonotonic={self.changes}\n"
+        )
+        (self.folder / "draft").replace(self.folder / "properties")
+
+    def begin_upgrade(self):
+        self.script = subprocess.Popen(
+            [DEBIAN / "upgrade-service.sh"],
+            env={"PATH": f"{self.folder}:{os.defpath}"},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+
+    def require_patience(self):
+        """The script must look at the service as it is now, and then look again."""
+        looks = self.folder / "looks"
+        enough = looks.stat().st_size + 3
+        wait_until(
+            lambda: looks.stat().st_size >= enough or self.script.poll() is not None, "three looks"
+        )
+        assert self.script.poll() is None
+
+    def end_upgrade(self):
+        """Returns what the script said, and what it had systemd do."""
+        said, _ = self.script.communicate(timeout=PATIENCE)
+        assert self.script.returncode == 0
+        return said, (self.folder / "actions").read_text()
+
+
+@pytest.fixture
+def systemd(tmp_path):
+    return Systemd(tmp_path)
+
+
+@pytest.mark.parametrize("is_valid", [True, False])
+def test_a_package_upgrade_signals_and_reports_the_result(rig, manager, systemd, is_valid):
+    proxy = launch(rig, manager)
+    notice(manager)
+    client = proxy.connect()
+    client.set(b"key", b"value")
+    if not is_valid:
+        proxy.write("pools: [")
+    systemd.show("active", proxy.process.pid, "upgrade failed; the result of an earlier attempt")
+    systemd.begin_upgrade()
+    assert "RELOADING" in notice(manager)
+    systemd.require_patience()
+    systemd.show("active", proxy.process.pid, notice(manager)["STATUS"])
+
+    said, actions = systemd.end_upgrade()
+    assert ("upgraded without a restart" if is_valid else "old program goes on serving") in said
+    assert actions == ""
+    assert any("upgraded to " in line for line in proxy.log()) == is_valid
+    assert client.get(b"key") == b"value"
+
+
+def test_a_package_upgrade_waits_and_says_if_the_process_ends(rig, manager, systemd):
+    proxy = launch(rig, manager)
+    ready = notice(manager)["STATUS"]
+    systemd.show("active", proxy.process.pid, ready)
+    systemd.begin_upgrade()
+    assert "RELOADING" in notice(manager)
+    systemd.show("reloading", proxy.process.pid, ready)
+    systemd.require_patience()
+    systemd.show("failed", 0)
+    said, actions = systemd.end_upgrade()
+    assert "ended during the upgrade" in said and actions == ""
+
+
+@pytest.mark.parametrize(
+    "state, has_process, actions",
+    [
+        ("active", True, "try-restart mcring.service\n"),
+        ("deactivating", True, ""),
+        ("inactive", False, ""),
+        ("activating", False, ""),
+    ],
+)
+def test_a_package_upgrade_restarts_only_a_running_release_that_lacks_the_signal(
+    systemd, state, has_process, actions
+):
+    # Like such a release, cat is killed by SIGUSR2.
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as old:
+        systemd.show(state, old.pid if has_process else 0)
+        systemd.begin_upgrade()
+        assert systemd.end_upgrade()[1] == actions
+    assert old.returncode == 0
 
 
 def test_the_packaged_configuration_draws_no_warning(binary):
