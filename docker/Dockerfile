@@ -27,6 +27,9 @@ RUN install -D -m 644 /etc/ssl/certs/ca-certificates.crt /image/usr/lib/ssl/cert
     && cp --parents /usr/share/doc/ca-certificates/copyright /image \
     && dpkg-query -s ca-certificates >/image/var/lib/dpkg/status.d/ca-certificates
 
+# A new volume that is mounted on this folder takes its owner and mode.
+RUN install -d -m 700 -o 65532 -g 65532 /image/var/lib/mcring
+
 FROM scratch
 COPY --from=build /image /
 # A number, so that Kubernetes can verify runAsNonRoot.

@@ -20,6 +20,9 @@ services:
     # The folder, not the file: a mounted file stays the old one when an editor replaces it.
     volumes:
       - ./config:/etc/mcring:ro
+      - state:/var/lib/mcring
+    environment:
+      STATE_DIRECTORY: /var/lib/mcring
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
@@ -33,3 +36,7 @@ services:
   cache-4:
     <<: *cache
     profiles: [fourth]
+
+volumes:
+  # What the proxy must not forget in a restart.
+  state:

@@ -20,6 +20,9 @@ services:
     # The folder, not the file: a mounted file stays the old one when an editor replaces it.
     volumes:
       - ./zones:/etc/mcring:ro
+      - state:/var/lib/mcring
+    environment:
+      STATE_DIRECTORY: /var/lib/mcring
     read_only: true
     cap_drop: [ALL]
     security_opt: [no-new-privileges]
@@ -31,3 +34,7 @@ services:
   a-2: *cache
   b-1: *cache
   b-2: *cache
+
+volumes:
+  # What the proxy must not forget in a restart.
+  state:

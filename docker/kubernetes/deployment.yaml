@@ -7,6 +7,7 @@ data:
   mcring.yaml: |
     watch: true
     control: /dev/shm/mcring.sock
+    state_dir: /var/lib/mcring
     pools:
       main:
         # Longer than an edit of this ConfigMap, or a change in DNS, takes to reach every pod.
@@ -62,9 +63,13 @@ spec:
           volumeMounts:
             # The whole folder: a file mounted by subPath is never updated.
             - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+            - {name: mcring-state, mountPath: /var/lib/mcring}
       volumes:
         - name: mcring
           configMap: {name: mcring}
+        # It outlasts a restart of the container, but not the pod.
+        - name: mcring-state
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service

@@ -9,6 +9,7 @@ data:
     threads: 1
     watch: true
     control: /dev/shm/mcring.sock
+    state_dir: /var/lib/mcring
     pools:
       main:
         # Longer than an edit of this ConfigMap, or a change in DNS, takes to reach every pod.
@@ -65,6 +66,10 @@ spec:
           volumeMounts:
             # The whole folder: a file mounted by subPath is never updated.
             - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+            - {name: mcring-state, mountPath: /var/lib/mcring}
       volumes:
         - name: mcring
           configMap: {name: mcring-sidecar}
+        # It outlasts a restart of the container, but not the pod.
+        - name: mcring-state
+          emptyDir: {}

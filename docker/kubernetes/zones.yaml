@@ -8,6 +8,7 @@ data:
   mcring.yaml: |
     watch: true
     control: /dev/shm/mcring.sock
+    state_dir: /var/lib/mcring
     pools:
       # The servers' FILL_MARK is made from the names of this pool and its zones.
       main:
@@ -173,9 +174,13 @@ spec:
           volumeMounts:
             # The whole folder: a file mounted by subPath is never updated.
             - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+            - {name: mcring-state, mountPath: /var/lib/mcring}
       volumes:
         - name: mcring
           configMap: {name: mcring-zones}
+        # It outlasts a restart of the container, but not the pod.
+        - name: mcring-state
+          emptyDir: {}
 ---
 apiVersion: v1
 kind: Service
@@ -298,6 +303,10 @@ spec:
           volumeMounts:
             # The whole folder: a file mounted by subPath is never updated.
             - {name: mcring, mountPath: /etc/mcring, readOnly: true}
+            - {name: mcring-state, mountPath: /var/lib/mcring}
       volumes:
         - name: mcring
           configMap: {name: mcring-zones}
+        # It outlasts a restart of the container, but not the pod.
+        - name: mcring-state
+          emptyDir: {}

@@ -156,6 +156,36 @@ def test_top_works_on_a_read_only_root(start, caches, tmp_path):
     assert json.loads(report)["keys_by_requests"] == []
 
 
+@pytest.fixture
+def volume():
+    name = f"mcring-test-{secrets.token_hex(4)}"
+    engine("volume", "create", name)
+    yield name
+    engine("volume", "rm", name)
+
+
+def test_a_new_container_takes_up_a_handover_from_a_volume(volume, start, caches):
+    def start_on(servers):
+        state = ["-v", f"{volume}:/var/lib/mcring", "-e", "STATE_DIRECTORY=/var/lib/mcring"]
+        return start(*state, "-e", "MCRING_SERVERS=" + ",".join(each.name for each in servers))
+
+    first = start_on(caches[:3])
+    with Client(first.published(11211)) as client:
+        fill(client)
+    engine("stop", first.name)
+    with Client(start_on(caches[1:]).published(11211)) as client:
+        assert client.get_many(list(ITEMS)) == ITEMS
+
+
+def test_sigusr2_keeps_a_client_of_the_container(start, caches):
+    proxy = start("-e", f"MCRING_SERVERS={caches[0].name}")
+    with Client(proxy.published(11211)) as client:
+        client.set(b"key", b"value")
+        proxy.signal("USR2")
+        proxy.wait_for_log("upgraded to ")
+        assert client.get(b"key") == b"value"
+
+
 def test_stop_answers_the_request_in_flight(start, caches, tmp_path):
     save(tmp_path, caches[:1])
     proxy = start("-v", f"{tmp_path}:/etc/mcring:ro,z")

@@ -165,6 +165,17 @@ def test_a_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring, name
 
 
 @pytest.mark.parametrize("name", COMPOSE_FILES)
+def test_a_compose_file_keeps_the_state_on_a_volume(name):
+    project = yaml.safe_load((DOCKER / name).read_text())
+    proxy = project["services"]["mcring"]
+    volume, target = proxy["volumes"][-1].split(":")
+    assert volume in project["volumes"]
+    assert proxy["environment"] == {"STATE_DIRECTORY": target}
+    # A new volume takes its owner from the image's folder.
+    assert target in DOCKERFILE
+
+
+@pytest.mark.parametrize("name", COMPOSE_FILES)
 def test_sighup_leaves_the_restart_policy_in_force(name):
     services = yaml.safe_load((DOCKER / name).read_text())["services"]
     assert services["mcring"]["restart"] == "always"
@@ -180,16 +191,19 @@ def test_sighup_leaves_the_restart_policy_in_force(name):
         ("zones.yaml", "mcring-b", "zones.yaml"),
     ],
 )
-def test_a_manifest_mounts_a_valid_folder_and_probes_the_admin_port(
+def test_a_manifest_mounts_valid_folders_and_probes_the_admin_port(
     mcring, tmp_path, name, deployment, servers_file
 ):
     pod = manifests(name, "Deployment")[deployment]["spec"]["template"]["spec"]
     [proxy] = pod.get("initContainers", pod["containers"])
-    [mount], [volume] = proxy["volumeMounts"], pod["volumes"]
+    [mount, state_mount], [volume, state_volume] = proxy["volumeMounts"], pod["volumes"]
     assert mount["name"] == volume["name"] and "subPath" not in mount
     files = manifests(name, "ConfigMap")[volume["configMap"]["name"]]["data"]
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(mount["mountPath"])
     (tmp_path / file).write_text(files[str(file)])
+    state_dir = yaml.safe_load(files[str(file)])["state_dir"]
+    assert state_mount == {"name": state_volume["name"], "mountPath": state_dir}
+    assert state_volume["emptyDir"] == {}
     entries = []
     for servers in manifests(servers_file, "StatefulSet").values():
         service_name = servers["spec"]["serviceName"]
