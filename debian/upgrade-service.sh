@@ -36,7 +36,7 @@ runs_old_program() {
 
 give_up() {
     echo "mcring: $1" >&2
-    echo "mcring: see 'journalctl -u mcring'; to try again, reinstall the package" >&2
+    echo "mcring: see 'journalctl -u mcring'; to try again, run $0" >&2
     exit 0
 }
 
