@@ -57,7 +57,8 @@ static struct server_risk assess(struct server *server, bool is_changing)
     struct journal_summary journal = journal_summarise(server->journal);
     uint64_t missed_writes = server->missed_writes;
     server->is_suspect =
-        server->is_out || server->is_failing || (journal.has_suspects && journal.cutoff == 0) ||
+        (server->is_suspect && is_changing) || server->is_out || server->is_failing ||
+        (journal.has_suspects && journal.cutoff == 0) ||
         ((server->is_suspect || missed_writes != server->recorded_misses) && journal.stale > 0);
     server->recorded_misses = missed_writes;
     return (struct server_risk){.has_stale_keys = server->is_suspect || journal.has_suspects,
@@ -106,9 +107,15 @@ static struct server_risk *find_risks(const struct publisher *publisher)
 {
     const struct snapshot *snapshot = publisher->snapshot;
     struct server_risk *risks = must_calloc(snapshot->endpoint_count, sizeof *risks);
+    const struct snapshot *previous = publisher->previous;
+    /* Workers may still be writing by that one. */
+    for (unsigned pool = 0; previous && pool < previous->config->pool_count; pool++)
+        add_stand_ins(risks, previous, pool);
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        bool stood_in = risks[i].has_guests;
         if (snapshot->endpoints[i].server)
-            risks[i] = assess(snapshot->endpoints[i].server, publisher->previous != NULL);
+            risks[i] = assess(snapshot->endpoints[i].server, previous != NULL);
+        risks[i].has_former_guests |= stood_in;
     }
     for (unsigned pool = 0; pool < snapshot->config->pool_count; pool++)
         add_stand_ins(risks, snapshot, pool);
@@ -122,7 +129,8 @@ static bool is_unfinished(const struct snapshot *snapshot, const struct server_r
     bool has_any = snapshot->handover_count > 0;
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         const struct server *server = snapshot->endpoints[i].server;
-        has_any |= server && (risks[i].has_stale_keys || risks[i].has_guests || server->has_joined);
+        has_any |= server && (risks[i].has_stale_keys || risks[i].has_guests ||
+                              risks[i].has_former_guests || server->has_joined);
     }
     return has_any;
 }
