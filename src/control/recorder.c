@@ -91,17 +91,6 @@ static void add_stand_ins(struct server_risk *risks, const struct snapshot *snap
     }
 }
 
-/* A write only marks the old copy that a closed handover has. */
-static void add_old_copies(struct server_risk *risks, const struct snapshot *snapshot,
-                           const struct handover *handover)
-{
-    bool is_closed = false;
-    for (size_t pool = 0; pool < snapshot->config->pool_count; pool++)
-        is_closed |= handover->phases[pool] >= HANDOVER_CLOSED;
-    HANDOVER_EACH_MEMBER (handover, at)
-        risks[server_map_endpoint(&handover->map, at)].has_old_copies |= is_closed;
-}
-
 /* The caller frees them. */
 static struct server_risk *find_risks(const struct publisher *publisher)
 {
@@ -119,8 +108,6 @@ static struct server_risk *find_risks(const struct publisher *publisher)
     }
     for (unsigned pool = 0; pool < snapshot->config->pool_count; pool++)
         add_stand_ins(risks, snapshot, pool);
-    for (size_t i = 0; i < snapshot->handover_count; i++)
-        add_old_copies(risks, snapshot, &snapshot->handovers[i]);
     return risks;
 }
 

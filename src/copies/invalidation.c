@@ -219,11 +219,7 @@ void invalidation_change_begins(const struct snapshot *snapshot, const struct sn
     bool owners_change = !owners_are_alike(&previous->map, &snapshot->map);
     bool pools_change = !pools_are_alike(&previous->map, &snapshot->map);
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
-        struct server *server = snapshot->endpoints[i].server;
-        if (server && server->has_lost_marks && owners_change)
-            invalidation_server_is_unknown(server, "mcring was killed, and has lost its journal");
-        if (server && server->has_lost_marks)
-            server->has_lost_marks = !owners_change && snapshot->handover_count > 0;
+        const struct server *server = snapshot->endpoints[i].server;
         if (server && owners_change)
             journal_forget_owners(server->journal);
         if (server && pools_change)

@@ -76,7 +76,6 @@ struct server {
         remembered; /* its journal up to here is from a state, and its process unchecked; or 0 */
     bool has_remembered_doubts;
     bool is_long_remembered; /* from a state so old that it may have changed hands */
-    bool has_lost_marks;     /* a kill has lost which of a handover's old copies there are stale */
     bool is_suspect;         /* a kill would lose stale keys of its own; by control/recorder.c */
     uint64_t recorded_misses;
     journal_ticket stopped_at; /* when the workers were about to stop */

@@ -136,7 +136,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sb so}",
+    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -152,7 +152,6 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "flush_due", (json_int_t)server->flush_due,
         "swept", server->is_swept,
         "keys_given_up", (json_int_t)server->keys_given_up,
-        "has_lost_marks", server->has_lost_marks || (risk && risk->has_old_copies),
         "journal", write_journal(server, risk)));
 }
 
@@ -180,7 +179,6 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     server->flush_due = saved_read_number(saved, "flush_due");
     server->is_swept = saved_read_flag(saved, "swept");
     server->keys_given_up = (uint64_t)saved_read_number(saved, "keys_given_up");
-    server->has_lost_marks = saved_read_flag(saved, "has_lost_marks");
     if (!read_journal(server, json_object_get(saved, "journal"))) {
         server_release(server);
         return false;

@@ -14,7 +14,6 @@ struct server_risk {
     bool has_stale_keys;
     bool has_guests;        /* that it still stands in for */
     bool has_former_guests; /* or may have */
-    bool has_old_copies;    /* that a closed handover keeps from being read; see struct server */
     uint64_t cutoff;        /* the stale ones all have a lower CAS number; or 0 */
 };
 
