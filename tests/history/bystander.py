@@ -1,6 +1,7 @@
 """Clients that come and go, most of them badly. None may change what the others are told."""
 
 import contextlib
+import http.client
 import json
 import random
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from harness import Client, frames, storage
 from harness.admin import fetch
 from harness.frames import Op
 from history import Failure, History
-from member import TRANSPORTS, Member
+from member import EVERYTHING, TRANSPORTS, Member
 from visitor import LARGE, VALUES
 
 PAGES = {"/": 200, "/status.json": 200, "/metrics": 200, "/readyz": 200, "/nothing": 404}
@@ -19,6 +20,7 @@ class Bystander:
     def __init__(self, members: list[Member], history: History, seed: int) -> None:
         self._members = members
         self._member = members[0]
+        self._transport = "admin"  # of the latest connection
         self._history = history
         self._random = random.Random(f"{seed} bystander")
 
@@ -26,10 +28,19 @@ class Bystander:
         self._member = self._random.choice(self._members)
         habit = self._random.choice(HABITS)
         self._history.tally[f"bystander {habit.__name__.replace('_', ' ')}"] += 1
-        habit(self)
+        self._member.await_service("tcp")
+        eras = {transport: self._member.era(transport) for transport in EVERYTHING}
+        self._transport = "admin"
+        try:
+            habit(self)
+        except (OSError, AssertionError, http.client.HTTPException) as error:
+            may_close = self._member.may_have_closed(self._transport, eras[self._transport])
+            if isinstance(error, TimeoutError) or not may_close:
+                raise
 
     def _connect(self) -> Client:
-        return self._member.connect(self._random.choice(TRANSPORTS))
+        self._transport = self._random.choice(TRANSPORTS)
+        return self._member.connect(self._transport)
 
     def _vanish(self, client: Client) -> None:
         self._random.choice((client.reset, client.close))()
@@ -68,7 +79,10 @@ class Bystander:
 
     def scrape(self) -> None:
         path = self._random.choice(list(PAGES))
+        era = self._member.era("tcp")
         page = fetch(self._member.admin, path)
+        if path == "/readyz" and page.status == 503 and self._member.may_have_closed("tcp", era):
+            return
         if page.status != PAGES[path] or path.endswith(".json") and not json.loads(page.text):
             raise Failure(f"{path} answered {page.status}: {page.text[:200]}")
 

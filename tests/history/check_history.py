@@ -29,8 +29,9 @@ from dialects import DIALECTS
 from footprint import Footprint
 from harness import Ports, Rig, in_background
 from history import Failure, History
+from line import Line
 from member import WORKERS
-from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, Schedule
+from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, ACTIONS_ON_THE_PROXY, SUCCESSIONS, Schedule
 from stage import Stage
 from visitor import BURSTS, COUNTERS, LARGE, LOCKS, VALUES, Visitor
 from zone_schedule import ZONE_ACTIONS, ZONE_ACTIONS_FOR_SEVERAL, ZoneSchedule
@@ -80,6 +81,11 @@ def decks(arguments: argparse.Namespace) -> dict[str, list[Callable[[Any], None]
     return ACTIONS if arguments.proxies == 1 else ACTIONS_FOR_SEVERAL
 
 
+def choose_deck(arguments: argparse.Namespace) -> list[Callable[[Any], None]]:
+    deck = decks(arguments)[arguments.actions]
+    return [action for action in deck if not (arguments.soak and action in SUCCESSIONS)]
+
+
 def play(stage: Stage, history: History, arguments: argparse.Namespace, output: TextIO) -> None:
     stop, seed = threading.Event(), arguments.seed
     with contextlib.ExitStack() as stack:
@@ -90,12 +96,12 @@ def play(stage: Stage, history: History, arguments: argparse.Namespace, output: 
             member = members[n % len(members)]
             plain = "unix" if "unix" in conditions and n % 2 else "tcp"
             transport = "tls" if n >= WORKERS + clients // 2 else plain
-            client = stack.enter_context(member.connect(transport))
+            line = stack.enter_context(contextlib.closing(Line(member, transport)))
             # The workers take clients in turn, and each is to have every dialect.
             dialect = DIALECTS[(n + n // WORKERS) % len(DIALECTS)]
-            visitors.append(Visitor(n, member.number, client, dialect, history, seed))
+            visitors.append(Visitor(n, line, dialect, history, seed))
         actors: list[Actor] = []
-        crowd, deck = visitors[:WORKERS], decks(arguments)[arguments.actions]
+        crowd, deck = visitors[:WORKERS], choose_deck(arguments)
         stack.callback(stop.set)
         kind = ZoneSchedule if arguments.zones else Schedule
         schedule = kind(stage, history, crowd, lambda: held(actors), stop, seed, deck)
@@ -160,7 +166,8 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         stack.enter_context(contextlib.redirect_stdout(log))
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
         cast = stack.enter_context(start_cast(rig, arguments.conditions))
-        common = rig, cast, arguments.proxies, arguments.journal, history
+        has_state = arguments.actions in ("all", *ACTIONS_ON_THE_PROXY) and not arguments.stateless
+        common = rig, cast, arguments.proxies, arguments.journal, history, has_state
         stage = ZoneStage(*common, arguments.zones) if arguments.zones else Stage(*common)
         play(stage, history, arguments, output)
         history.tally["full evictions"] = count_evictions(cast)
@@ -193,11 +200,13 @@ def parse_arguments() -> argparse.Namespace:
         "(default: 1)")
     add("--zones", type=int, choices=(2, 3), help="the pool starts with this many (default: none)")
     add("--actions", choices=ACTIONS | ACTIONS_FOR_SEVERAL | ZONE_ACTIONS, default="all",
-        help="mixed: faults and resizes at once; overlaps: for several proxies; losses, restarts "
+        help="mixed: faults and resizes at once; upgrades, stops and kills: of the proxy; "
+        "successions: those three; overlaps: for several proxies; losses, restarts "
         "and shapes: for zones (default: all)")
     add("--with", dest="conditions", type=parse_conditions, default="all", metavar="LIST",
         help=f"none, or some of {','.join(CONDITIONS)} (default: all)")
     add("--journal", choices=["1KB"], help="a limits.journal that overflows")
+    add("--stateless", action="store_true", help="no state_dir, so that stops and kills fail")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()
@@ -208,6 +217,8 @@ def parse_arguments() -> argparse.Namespace:
     if arguments.actions not in decks(arguments):
         among = ", ".join(decks(arguments))
         parser.error(f"with these --proxies and --zones, --actions is one of {among}")
+    if arguments.soak and arguments.actions in ACTIONS_ON_THE_PROXY:
+        parser.error("a soak measures one process, so it cannot replace the proxy")
     if arguments.actions == "slowdowns" and "slow" not in arguments.conditions:
         parser.error("--actions slowdowns needs --with slow")
     return arguments

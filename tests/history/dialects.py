@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from random import Random
 from typing import NamedTuple, Protocol
 
-from harness import Client, frames
+from harness import frames
 from harness.frames import Op, Status
 from history import Failure
 from ledger import Access, Action, Outcome
@@ -31,13 +31,21 @@ class Request(NamedTuple):
         return self.accesses[0].number
 
 
+class Replies(Protocol):
+    def line(self) -> bytes:
+        """With its ending."""
+
+    def read(self, size: int) -> bytes:
+        """That many bytes."""
+
+
 class Dialect(Protocol):
     closing: bytes
 
     def word(self, accesses: list[Access], random: Random) -> list[Request]:
         """Takes one access, or those of a flush, or several gets. It gives each its `text`."""
 
-    def collect(self, client: Client, requests: list[Request]) -> Results:
+    def collect(self, client: Replies, requests: list[Request]) -> Results:
         """Reads the replies to a whole pipeline, and yields each access in the order sent."""
 
 
@@ -116,11 +124,11 @@ def fill_in(form: Form, accesses: list[Access], silence: Outcome | None = None) 
     return Request(wire, accesses, form.replies, silence)
 
 
-def read_block(client: Client, size: bytes) -> bytes:
+def read_block(client: Replies, size: bytes) -> bytes:
     return client.read(int(size) + 2)[:-2]
 
 
-def take_line(client: Client, line: bytes, request: Request) -> Outcome:
+def take_line(client: Replies, line: bytes, request: Request) -> Outcome:
     """Any reply but that of a classic get."""
     word, *rest = line.split() or [b""]
     access = request.accesses[0]
@@ -152,7 +160,7 @@ class Text:
             return [fill_in(Form(forms[0].text + " noreply", {}), accesses, Outcome.SILENT)]
         return [fill_in(random.choice(forms), accesses)]
 
-    def collect(self, client: Client, requests: list[Request]) -> Results:
+    def collect(self, client: Replies, requests: list[Request]) -> Results:
         for request in requests:
             if request.replies is ITEMS:
                 yield from self._take_items(client, request)
@@ -163,7 +171,7 @@ class Text:
             raise refuse(line, requests)
 
     @staticmethod
-    def _take_items(client: Client, request: Request) -> Results:
+    def _take_items(client: Replies, request: Request) -> Results:
         remaining = iter(request.accesses)
         while (line := client.line()) != b"END\r\n":
             item = re.fullmatch(rb"VALUE (\S+) 0 (\d+)(?: (\d+))?\r\n", line)
@@ -193,7 +201,7 @@ class Meta:
         spoken = {word: outcome for word, outcome in replies.items() if outcome is not silence}
         return fill_in(Form(text + " q", spoken), [access], silence)
 
-    def collect(self, client: Client, requests: list[Request]) -> Results:
+    def collect(self, client: Replies, requests: list[Request]) -> Results:
         errors: list[bytes] = []
         while (line := client.line()) != b"MN\r\n":
             if line.startswith(b"SERVER_ERROR "):
@@ -281,7 +289,7 @@ class Binary:
         groups = [accesses] if action is Action.FLUSH else [[access] for access in accesses]
         return [Request(frame_of(op, group[0]), group, replies, silence) for group in groups]
 
-    def collect(self, client: Client, requests: list[Request]) -> Results:
+    def collect(self, client: Replies, requests: list[Request]) -> Results:
         response = self._read(client)
         for request in requests:
             if response.opaque == request.opaque:
@@ -295,7 +303,7 @@ class Binary:
             raise refuse(response, requests)
 
     @staticmethod
-    def _read(client: Client) -> frames.Response:
+    def _read(client: Replies) -> frames.Response:
         def read(size: int) -> bytes:
             if len(data := client.read(size)) < size:
                 raise Failure("the proxy closed a binary client's connection")

@@ -17,6 +17,7 @@ class Excuses:
         self._calm_at = 0.0
         self._least_timeout = DEFAULT_TIMEOUT  # since then
         self._has_run_out = False  # a handover may have, since then
+        self._has_lost_guests = False  # a kill has come in an outage, since then
         self.victims: set[Node] = set()  # the servers that were struck since then
         self._owners = stage.owners()
         self._homes: dict[bytes, set[Node]] = {}  # all that each key has belonged to since then
@@ -28,6 +29,11 @@ class Excuses:
 
     def strike(self, node: Node) -> None:
         self.victims.add(node)
+        self.grant()
+
+    def begin_kill(self) -> None:
+        """The next process cannot at once tell a stand-in's guests from its own keys."""
+        self._has_lost_guests |= bool(self.victims)
         self.grant()
 
     def begin_flush(self) -> None:
@@ -60,7 +66,7 @@ class Excuses:
             Excuse.MOVE: moves,
             Excuse.FULL: evicts or refuses,
             # A server with no room cannot take a key that moves to it.
-            Excuse.LOSS: evicts or moves and (refuses or self._gives_up),
+            Excuse.LOSS: evicts or self._has_lost_guests or moves and (refuses or self._gives_up),
         }
         return {excuse for excuse, holds in grounds.items() if holds}
 
@@ -82,6 +88,6 @@ class Excuses:
         """Every server is back and no key moves, so only those of full servers keep an excuse."""
         self._homes = {key: set(owners) for key, owners in self._owners.items()}
         self.victims.clear()
-        self._has_run_out = False
+        self._has_run_out = self._has_lost_guests = False
         self._calm_at, self._least_timeout = self._history.now(), DEFAULT_TIMEOUT
         self.grant()

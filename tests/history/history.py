@@ -7,7 +7,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping
 
-from contention import Contention
+from contention import Contention, is_write
 from ledger import Access, Action, Excuse, Ledger, Outcome, Wrong
 
 
@@ -30,6 +30,9 @@ class History:
         # Only for several proxies with zones, which do not promise everything.
         self.contention: Contention | None = None
         self.spoilt: set[bytes] = set()  # keys whose ledgers are of no use after a wrong reply
+        # With zones, a write that is in flight at a kill may reach only some of them.
+        self.may_tear = False
+        self.torn: set[bytes] = set()
         self._void_after = math.inf
         self._lock = threading.Lock()
         self._origin = time.monotonic()
@@ -61,6 +64,9 @@ class History:
             self.accesses += len(results)
             for access, outcome in results:
                 access.end, access.outcome = end, outcome
+                if outcome is Outcome.LOST and self.may_tear and is_write(access):
+                    self.torn.add(access.key)
+                    self.ledgers[access.key].tear(access)
                 if access.key in self.spoilt:
                     self.tally["unjudged requests"] += 1
                 elif end < self._void_after:
@@ -104,7 +110,8 @@ class History:
     def _count(self, ledger: Ledger, access: Access) -> None:
         self.tally[f"{access.action.name} {access.outcome.name}".lower()] += 1
         self.tally["full refusals"] += b"out of memory" in access.error.lower()
-        if access.action is Action.GET and not any(v.is_absent for v in ledger.visible(access)):
+        is_read = access.action is Action.GET and access.outcome is not Outcome.LOST
+        if is_read and not any(v.is_absent for v in ledger.visible(access)):
             weather = "calm"
             if ledger.is_excused(access, Excuse.LOSS, Excuse.FULL):
                 weather = "losses"

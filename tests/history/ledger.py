@@ -40,6 +40,7 @@ class Outcome(Enum):
     PRESENT = auto()  # and so an add or a cas was refused
     FAILED = auto()
     SILENT = auto()  # noreply, or a quiet write that an error may have been for
+    LOST = auto()  # the proxy closed the connection first, so it may have run or not
 
 
 class Excuse(Enum):
@@ -103,6 +104,7 @@ class Version:
     write: Access
     increments_before: int = 0
     increments: int = 0  # that were acknowledged, and can have gone to no other version
+    torn_increments: int = 0  # that a kill may have kept from some zones
     is_seen: bool = False
     replaced_by: dict[int, Access] = field(default_factory=dict)  # the first, for each client
     # While the key moves: for each client, its first read of a write in flight, and that write.
@@ -154,12 +156,18 @@ class Ledger:
                 if other.proxy != access.proxy or self.is_excused(access, Excuse.COPIES):
                     other.rivals += access.action is Action.INCREMENT
                     access.rivals += other.action is Action.INCREMENT
+            access.rivals += max(version.torn_increments for version in self._versions)
         self._pending.append(access)
         self.recent.append(access)
         self._increments_sent += access.action is Action.INCREMENT
         if access.action not in READS:
             access.version = Version(access, self._increments_ended)
             self._versions.append(access.version)
+
+    def tear(self, access: Access) -> None:
+        """A kill may have left this write in some zones only."""
+        for version in self._versions:
+            version.torn_increments += access.action is Action.INCREMENT
 
     def visible(self, access: Access) -> list[Version]:
         return [version for version in self._versions if version.is_visible_to(access)]
@@ -181,6 +189,8 @@ class Ledger:
 
     def _judge(self, access: Access, visible: list[Version]) -> str | None:
         action, outcome = access.action, access.outcome
+        if outcome is Outcome.LOST:
+            return None
         if outcome is Outcome.FAILED and action is not Action.FLUSH:
             return self._judge_error(access)
         if outcome is Outcome.ABSENT or (action, outcome) == (Action.ADD, Outcome.DONE):

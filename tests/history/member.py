@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from harness import Client, Rig, wait_until
@@ -12,13 +12,20 @@ from history import Failure
 
 WORKERS = 3
 TRANSPORTS = ("tcp", "tls", "unix")
+# What an upgrade closes, and what the end of a process does.
+NOT_PASSED_ON = ("tls", "admin")
+EVERYTHING = (*TRANSPORTS, "admin")
 
 
 class Member:
     """`config` is what all proxies share. Its `listen` has only the listeners that come and go."""
 
-    def __init__(self, rig: Rig, number: int, config: dict[str, Any]) -> None:
+    def __init__(self, rig: Rig, number: int, config: dict[str, Any], has_state: bool) -> None:
         self.number = number
+        self._state_dir = rig.directory / f"state-{number}"
+        self._has_state = has_state
+        # Each rises as the proxy may begin to close such connections, and again as it serves them.
+        self._eras = dict.fromkeys(EVERYTHING, 0)
         self.admin = rig.address()
         self._control = rig.address("unix")
         self.addresses = {"tcp": rig.address(), "tls": rig.address(), "unix": rig.address("unix")}
@@ -35,13 +42,15 @@ class Member:
         self._late: set[str] = set()
         self._timeouts: dict[str, float] = {}
         self._log_position = 0
-        self._on_reload: Callable[[], None] | None = None
+        self._on_reload: Callable[[], None] | None = lambda: None
         self._was_refused = False
+        self.follow_log()
 
     def _complete(self, config: dict[str, Any]) -> dict[str, Any]:
         listen = self._listeners + config["listen"]
         own = {"threads": WORKERS, "admin": self.admin, "control": self._control}
-        return config | {"listen": listen} | own
+        state = {"state_dir": str(self._state_dir)} if self._has_state else {}
+        return config | {"listen": listen} | own | state
 
     def connect(self, transport: str = "tcp") -> Client:
         if transport == "tls":
@@ -56,14 +65,73 @@ class Member:
         """`on_applied` runs at the reload's place in the log, before what follows it is heard."""
         self._on_reload = on_applied
         self.proxy.process.send_signal(signal.SIGHUP)
+        self._await_reload("the reload")
+        if self._was_refused != is_bad:
+            raise Failure("a bad file was applied" if is_bad else "a good file was refused")
 
+    def _await_reload(self, what: str) -> None:
         def has_reloaded() -> bool:
+            if self.proxy.process.poll() is not None:
+                raise Failure(f"the proxy exited in {what}")
             self.follow_log()
             return not self._on_reload
 
-        wait_until(has_reloaded, "the reload")
-        if self._was_refused != is_bad:
-            raise Failure("a bad file was applied" if is_bad else "a good file was refused")
+        wait_until(has_reloaded, what)
+
+    # One process after another
+
+    def era(self, transport: str) -> int:
+        return self._eras[transport]
+
+    def is_closing(self, transport: str) -> bool:
+        return self._eras[transport] % 2 == 1
+
+    def may_have_closed(self, transport: str, era: int) -> bool:
+        """A connection that was opened in that era."""
+        return era % 2 == 1 or self._eras[transport] != era
+
+    def await_service(self, transport: str) -> int:
+        """Returns the era."""
+        wait_until(lambda: not self.is_closing(transport), "the proxy to serve again")
+        return self._eras[transport] // 2 * 2
+
+    def _turn_era(self, transports: Collection[str]) -> None:
+        for transport in transports:
+            self._eras[transport] += 1
+
+    def _take_leave(self, transports: Collection[str]) -> None:
+        """The next program counts from 0."""
+        self._late = self.take_late()
+        self._timeouts = {}
+        self._turn_era(transports)
+
+    def end(self, signal_: int) -> None:
+        self._take_leave(EVERYTHING)
+        self.proxy.end(signal_)
+        self.follow_log()
+
+    def start(self, on_applied: Callable[[], None]) -> None:
+        self._on_reload = on_applied
+        try:
+            self.proxy.launch()
+            self._await_reload("the start")
+        finally:
+            self._turn_era(EVERYTHING)
+
+    def upgrade(self, on_applied: Callable[[], None]) -> None:
+        self._take_leave(NOT_PASSED_ON)
+        self._on_reload = on_applied
+        try:
+            self.proxy.process.send_signal(signal.SIGUSR2)
+            self._await_reload("the upgrade")
+        finally:
+            self._turn_era(NOT_PASSED_ON)
+        if self._was_refused:
+            raise Failure("an upgrade failed")
+
+    @property
+    def has_unfinished_state(self) -> bool:
+        return (self._state_dir / "unfinished.state").exists()
 
     # The log
 
@@ -130,8 +198,8 @@ class Member:
 
 
 NEWS: dict[str, Callable[..., None]] = {
-    r"reloaded: ": Member._on_reloaded,
-    r"reload failed": Member._on_refused,
+    r"reloaded: |ready: ": Member._on_reloaded,
+    r"reload failed|upgrade failed": Member._on_refused,
     r"server (\S+) can be switched off": Member._on_released,
     r"the handover is complete": Member._on_complete,
     r"server (\S+) (?:failed|is out): no reply": Member._on_late,

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import signal
 import threading
 import time
 from collections import deque
@@ -20,6 +21,8 @@ from stage import DEFAULT_TIMEOUT, Stage
 from visitor import COUNTERS, VALUES, Visitor
 
 T = TypeVar("T")
+# How one program of the proxy makes way for the next. It is told whether to edit the file too.
+Way = Callable[["Schedule", bool], None]
 
 # After this many outages in a row a server is left alone, or its hold would take up the run.
 FLAPS_MAX = 3
@@ -295,13 +298,13 @@ class Schedule:
                 node.server.kill()
                 node.is_off = True
 
-    def _apply(self, kind: str, layout: Layout) -> None:
+    def _apply(self, kind: str, layout: Layout, deliver: Callable[[], None] | None = None) -> None:
         self._switch_off()
         self._earlier, self.stage.layout = self.stage.layout, layout
         self.stage.write()
         self._excuses.begin_handover()
         self._note(kind, layout)
-        self._spread_reloads()
+        (deliver or self._spread_reloads)()
         if self.random.random() < 0.5:
             self._stampede(share=0.5)
 
@@ -325,9 +328,12 @@ class Schedule:
         Visitor.stampede(self._crowd, self.random.sample(unmoved, int(share * len(unmoved))))
 
     def _change(self) -> None:
+        self._change_by(self._spread_reloads)
+
+    def _change_by(self, deliver: Callable[[], None]) -> None:
         for change in self._changes:
             if (layout := change(self.stage.layout, self.random)) != self.stage.layout:
-                self._apply(change.__name__.replace("_", " "), layout)
+                self._apply(change.__name__.replace("_", " "), layout, deliver)
                 return
 
     def _undo(self) -> None:
@@ -409,6 +415,84 @@ class Schedule:
             end()
             self._undo()
         self._review()
+
+    # Upgrades, restarts and kills of the proxy
+
+    def _launch(self, is_upgrade: bool, edits: bool) -> None:
+        def launch() -> None:
+            self.stage.launch(self.stage.members[0], is_upgrade)
+            self.history.note("the next program serves")
+
+        if edits:
+            self._change_by(launch)
+        else:
+            launch()
+
+    def upgrade_proxy(self, edits: bool) -> None:
+        self._note("upgrade")
+        self._launch(True, edits)
+
+    def restart_proxy(self, edits: bool) -> None:
+        self._note("restart")
+        self.stage.members[0].end(signal.SIGTERM)
+        self._launch(False, edits)
+
+    def kill_proxy(self, edits: bool) -> None:
+        self._note("kill of the proxy")
+        self._excuses.begin_kill()
+        self.stage.members[0].end(signal.SIGKILL)
+        self._launch(False, edits)
+
+    def _succeed(self, ways: Sequence[Way], may_edit: bool) -> None:
+        """A second may come while the new program is still taking up the work."""
+        for way in self.random.choices(ways, k=self.random.choice((1, 1, 2, 3))):
+            way(self, may_edit and self.random.random() < 0.4)
+            self._pause(0, self.random.choice((0.02, 0.3)))
+
+    def _await_settled_state(self) -> None:
+        """Else a kill could purge a server for the last action's fault, which excuses no more."""
+        self._await(lambda: not self.stage.members[0].has_unfinished_state, "a settled state")
+
+    def succeed_in_calm(self, ways: Sequence[Way]) -> None:
+        self._await_settled_state()
+        with self._without_faults(self._lasting):
+            self._succeed(ways, may_edit=True)
+
+    def succeed_in_handover(self, ways: Sequence[Way]) -> None:
+        self._await_settled_state()
+        with self._without_faults(self._tempos):
+            self._resize_somehow()
+            self._pause(0, 0.3)
+            self._succeed(ways, may_edit=True)
+
+    def succeed_in_outage(self, ways: Sequence[Way]) -> None:
+        self._await_settled_state()
+        self._storm(self.random.choice((1, 1, 2)), lambda _: self._succeed(ways, may_edit=False))
+
+    def succeed_in_both(self, ways: Sequence[Way]) -> None:
+        self._await_settled_state()
+        self._prepare(self._tempos)
+        self._change()
+        self._storm(1, lambda _: self._succeed(ways, may_edit=True))
+
+    def succeed_in_recovery(self, ways: Sequence[Way]) -> None:
+        """While a server returns and catches up."""
+        self._await_settled_state()
+        for fault, node in self._choose(1):
+            end = self._begin(fault, node)
+            self._pause_about_a_timeout()
+            end()
+            self._pause(0, 0.5)
+            self._succeed(ways, may_edit=False)
+        self._review()
+
+    def succeed_in_every_way(self) -> None:
+        """In one handover, which an edit between two processes begins."""
+        self._await_settled_state()
+        with self._without_faults(iter([Tempo()])):
+            for way in (Schedule.restart_proxy, Schedule.upgrade_proxy, Schedule.kill_proxy):
+                way(self, way is Schedule.restart_proxy)
+                self._pause(0.05, 0.1)
 
     # Resizes through several proxies
 
@@ -519,8 +603,27 @@ MIXTURES: list[Callable[[Schedule], None]] = [
     Schedule.outage_in_handover,
     Schedule.resize_in_blip,
 ]
+
+
+def successions(*ways: Way) -> list[Callable[[Schedule], None]]:
+    moments = ("outage", "handover", "both", "recovery", "calm")
+    return [methodcaller(f"succeed_in_{moment}", ways) for moment in moments]
+
+
+SUCCESSIONS: list[Callable[[Schedule], None]] = [
+    Schedule.succeed_in_every_way,
+    *successions(Schedule.upgrade_proxy, Schedule.restart_proxy, Schedule.kill_proxy),
+]
+# These need `state_dir`, and would hide a leak from a soak.
+ACTIONS_ON_THE_PROXY = {
+    "upgrades": successions(Schedule.upgrade_proxy),
+    "stops": successions(Schedule.restart_proxy),
+    "kills": successions(Schedule.kill_proxy),
+    "successions": SUCCESSIONS,
+}
 ACTIONS: dict[str, list[Callable[[Schedule], None]]] = {
-    "all": 2 * MIXTURES + OUTAGES + RESIZES + [Schedule.slow_down],
+    "all": 2 * MIXTURES + OUTAGES + RESIZES + [Schedule.slow_down] + SUCCESSIONS,
+    **ACTIONS_ON_THE_PROXY,
     "faults": OUTAGES,
     "reloads": RELOADS,
     "resizes": RESIZES,

@@ -44,6 +44,7 @@ class Stage:
         proxies: int,
         journal: str | None,
         history: History,
+        has_state: bool,
         layout: Layout = Layout(dict.fromkeys(range(SERVERS), 1)),
     ) -> None:
         self._history = history
@@ -56,7 +57,7 @@ class Stage:
         self.annex: Annex | None = None
         self.annexes = (Annex(f"annex-{n}", f"{rig.directory}/{n}") for n in itertools.count())
         self.annex_server = rig.memcached()
-        self.members = [Member(rig, n, self._config(n)) for n in range(proxies)]
+        self.members = [Member(rig, n, self._config(n), has_state) for n in range(proxies)]
         self._served = dict.fromkeys(self.members, self.layout)
         self._released: list[Node] = []
         for member in self.members:
@@ -112,6 +113,17 @@ class Stage:
         """Reloads these proxies, or else all, one after another."""
         for member in members or self.members:
             member.hang_up(lambda: self._on_applied(member), is_bad)
+
+    def launch(self, member: Member, is_upgrade: bool) -> None:
+        """Its next program reads the file, and knows of no earlier outage."""
+        (member.upgrade if is_upgrade else member.start)(lambda: self._on_applied(member))
+        for node in self.cast:
+            node.outages = node.flaps = 0
+        # The last process may have been killed before it could log the end of a handover.
+        if not member.metrics().total("handovers_total"):
+            member.follow_log()
+            member.is_handing_over = False
+            member.released += [node.address for node in self.nodes if node not in self._listed()]
 
     def _on_applied(self, member: Member) -> None:
         self._hear_releases(member)

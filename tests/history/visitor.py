@@ -1,14 +1,15 @@
 """A client that sends random pipelines and reports each reply to the history."""
 
+import contextlib
 import itertools
 import random
 import zlib
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dialects import Dialect, Request
-from harness import Client
-from history import History
+from history import Failure, History
 from ledger import COUNTER_SPAN, Access, Action, Outcome, Version
+from line import Line
 
 VALUES = [b"value:%d" % n for n in range(240)]
 COUNTERS = [b"counter:%d" % n for n in range(24)]
@@ -28,11 +29,11 @@ class Visitor:
     """A habit returns the accesses of one command: one, or several gets."""
 
     def __init__(
-        self, number: int, proxy: int, client: Client, dialect: Dialect, history: History, seed: int
+        self, number: int, line: Line, dialect: Dialect, history: History, seed: int
     ) -> None:
         self._number = number
-        self._proxy = proxy
-        self._client = client
+        self._proxy = line.member.number
+        self._line = line
         self._dialect = dialect
         self._history = history
         self._random = random.Random(f"{seed} {number}")
@@ -60,6 +61,9 @@ class Visitor:
 
     def read_all(self) -> None:
         self._exchange([[self._access(Action.GET, key)] for key in self._history.ledgers])
+
+    def delete(self, keys: Collection[bytes]) -> None:
+        self._exchange([[self._access(Action.DELETE, key)] for key in keys])
 
     @staticmethod
     def stampede(crowd: Sequence["Visitor"], keys: list[bytes]) -> None:
@@ -155,6 +159,7 @@ class Visitor:
         self._collect(requests)
 
     def _announce(self, commands: list[list[Access]]) -> list[Request]:
+        self._line.renew()
         requests = [r for accesses in commands for r in self._dialect.word(accesses, self._random)]
         accesses = [access for accesses in commands for access in accesses]
         for access in accesses:
@@ -162,11 +167,35 @@ class Visitor:
         self._history.begin(accesses)
         return requests
 
+    @contextlib.contextmanager
+    def _until_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, TimeoutError) or not self._line.may_be_closed:
+                raise Failure(f"client {self._number} lost its connection: {error!r}") from None
+
     def _send(self, requests: list[Request]) -> None:
-        self._client.send(b"".join(request.wire for request in requests) + self._dialect.closing)
+        with self._until_closed():
+            self._line.send(b"".join(request.wire for request in requests) + self._dialect.closing)
+
+    def _hear(self, requests: list[Request]) -> list[tuple[Access, Outcome]]:
+        """If the connection closes, the replies that came before still count."""
+        heard: list[tuple[Access, Outcome]] = []
+        with self._until_closed():
+            for result in self._dialect.collect(self._line, requests):
+                heard.append(result)
+            return heard
+        self._line.close()
+        while heard and heard[-1][1] is Outcome.SILENT:
+            heard.pop()
+        lost = [access for request in requests for access in request.accesses][len(heard):]
+        for access in lost:
+            access.value = access.token = None
+        return heard + [(access, Outcome.LOST) for access in lost]
 
     def _collect(self, requests: list[Request]) -> None:
-        results = list(self._dialect.collect(self._client, requests))
+        results = self._hear(requests)
         for access, _ in results:
             access.value = digest(access.value) if access.key in LARGE else access.value
         self._history.finish(results, type(self._dialect).__name__.lower())
@@ -180,7 +209,7 @@ class Visitor:
             self._tokens[key] = access.token, access.version, access.start
         if key in LOCKS and access.action is Action.ADD and outcome is not Outcome.PRESENT:
             self._locks.add(key)
-        elif access.action is Action.DELETE and outcome is not Outcome.FAILED:
+        elif access.action is Action.DELETE and outcome not in (Outcome.FAILED, Outcome.LOST):
             self._locks.discard(key)
 
 

@@ -31,6 +31,10 @@ class ZoneExcuses(Excuses):
     def _moves(self, key: bytes) -> bool:
         return sum(map(len, self._zone_homes[key].values())) > len(self._lasting[key])
 
+    def begin_kill(self) -> None:
+        self._history.may_tear = True
+        super().begin_kill()
+
     def begin_flush(self) -> None:
         self.is_changing = True
         self.grant()
@@ -67,6 +71,9 @@ class ZoneExcuses(Excuses):
         # A route takes a key from one zone, or gives it to each, by a handover.
         if ELSEWHERE in zones and moves and not is_struck and not lacking and not self._has_run_out:
             whole = set(zones)
+        # Only a pool without zones has stand-ins.
+        if self._has_lost_guests and len(self._lasting[key]) < 2:
+            whole = set()
         is_safe = bool(whole - lacking)
         is_full = any(node.evicts or node.refuses for node in homes)
         if is_full or not is_safe:

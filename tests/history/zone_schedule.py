@@ -75,6 +75,8 @@ class ZoneSchedule(Schedule):
             if self._stop.is_set():
                 return
             excuses = self._excuses
+            self._crowd[0].delete(sorted(self.history.torn))
+            self.history.may_tear, self.history.torn = False, set()
             excuses.may_lack = audit(excuses.places, excuses.may_lack, self.history)
             excuses.grant()
             with self.stage.members[0].connect() as client:

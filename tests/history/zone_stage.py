@@ -30,9 +30,10 @@ class ZoneStage(Stage):
         proxies: int,
         journal: str | None,
         history: History,
+        has_state: bool,
         zones: int,
     ) -> None:
-        super().__init__(rig, cast, proxies, journal, history, first_layout(zones))
+        super().__init__(rig, cast, proxies, journal, history, has_state, first_layout(zones))
         self.settle()
 
     def _config(self, number: int) -> dict[str, Any]:
