@@ -338,6 +338,19 @@ static void review_servers(const struct review *review)
 
 /* Handovers */
 
+/* Before a change, or a longer `handover`, lets them be read again. */
+static void purge_unknown_copies(const struct review *review, struct handover *handover)
+{
+    if (!handover->has_unknown_copies)
+        return;
+    handover->has_unknown_copies = false;
+    HANDOVER_EACH_MEMBER (handover, at) {
+        struct server *server =
+            review->previous->endpoints[server_map_endpoint(&handover->map, at)].server;
+        invalidation_server_is_unknown(server, "mcring was killed after its handover had run out");
+    }
+}
+
 /* Returns false if the change moves no key that anybody cares for. */
 static bool begin_handover(const struct review *review)
 {
@@ -353,6 +366,7 @@ static bool begin_handover(const struct review *review)
         return false;
     }
     for (size_t i = manager->count - 1; i > 0; i--) {
+        purge_unknown_copies(review, &manager->handovers[i]);
         if (earliest_phase(review, i) != HANDOVER_HOME &&
             handover_covers(&manager->handovers[0], &manager->handovers[i]))
             remove_handover(manager, i);
@@ -384,6 +398,8 @@ static void review_handovers(const struct review *review)
     for (size_t i = manager->count; i-- > 0;) {
         struct handover *handover = &manager->handovers[i];
         enum handover_phase phase = earliest_phase(review, i);
+        if (handover_phase_is_readable(phase))
+            purge_unknown_copies(review, handover);
         HANDOVER_EACH_MEMBER (handover, at)
             review_member(review, handover, at, phase);
         if (phase == HANDOVER_IGNORED || handover_is_empty(handover))

@@ -87,7 +87,8 @@ void handover_init_copy(struct handover *handover, const struct handover *origin
 {
     *handover = (struct handover){.began = original->began,
                                   .inherited_at = original->inherited_at,
-                                  .swept_at = original->swept_at};
+                                  .swept_at = original->swept_at,
+                                  .has_unknown_copies = original->has_unknown_copies};
     server_map_init_copy(&handover->map, &original->map);
 }
 

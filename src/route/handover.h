@@ -26,6 +26,11 @@ static inline bool handover_phase_is_readable(enum handover_phase phase)
     return phase >= HANDOVER_HOME && phase <= HANDOVER_SWEEPING;
 }
 
+static inline bool handover_phase_is_closed(enum handover_phase phase)
+{
+    return phase >= HANDOVER_CLOSED;
+}
+
 static inline bool handover_phase_is_swept(enum handover_phase phase)
 {
     return phase == HANDOVER_SWEEPING || phase == HANDOVER_DELETING;
@@ -36,6 +41,9 @@ struct handover {
     int64_t began;         /* when the next map replaced it, by clock_now; no two share it */
     int64_t inherited_at;  /* for the handover of `previous`, `began` as Unix time; otherwise 0 */
     int64_t swept_at;      /* when the sweep last made progress, or 0 */
+    /* A process was killed while it was closed. Only that one's journals knew which of its servers'
+     * copies are out of date, so those servers are purged before any can be read again. */
+    bool has_unknown_copies;
     /* In a snapshot, these are by pool of the present server map. Otherwise they are NULL. */
     enum handover_phase *phases;
     bool *pauses; /* see handover_paused_for */

@@ -9,6 +9,14 @@
 #include "server/server.h"
 #include "state/saved_value.h"
 
+static bool is_closed(const struct snapshot *snapshot, const struct handover *handover)
+{
+    bool is_any = false;
+    for (size_t i = 0; i < snapshot->config->pool_count; i++)
+        is_any |= handover_phase_is_closed(handover->phases[i]);
+    return is_any;
+}
+
 /* json_pack reads best with a member a line. */
 /* clang-format off */
 
@@ -24,10 +32,12 @@ json_t *saved_snapshot_write(const struct snapshot *snapshot, const struct serve
     }
     for (size_t i = 0; i < snapshot->handover_count; i++) {
         const struct handover *handover = &snapshot->handovers[i];
-        json_array_append_new(handovers, must(json_pack("{so so sI so}",
+        json_array_append_new(handovers, must(json_pack("{so so sI sb so}",
             "began", saved_time(handover->began, now),
             "swept", saved_time(handover->swept_at, now),
             "inherited_at", (json_int_t)handover->inherited_at,
+            "has_unknown_copies", handover->has_unknown_copies ||
+                                  (risks && is_closed(snapshot, handover)),
             "map", saved_map_write(&handover->map, now))));
     }
     return must(json_pack("{sI so so so}",
@@ -77,7 +87,8 @@ static bool read_handover(struct snapshot *snapshot, const json_t *saved, const 
 {
     struct handover handover = {.began = saved_read_time(saved, "began", reader->now),
                                 .swept_at = saved_read_time(saved, "swept", reader->now),
-                                .inherited_at = saved_read_number(saved, "inherited_at")};
+                                .inherited_at = saved_read_number(saved, "inherited_at"),
+                                .has_unknown_copies = saved_read_flag(saved, "has_unknown_copies")};
     size_t count = snapshot->handover_count;
     if (count == SNAPSHOT_HANDOVERS_MAX || handover.began == 0 ||
         (count > 0 && handover.began >= snapshot->handovers[count - 1].began) ||
