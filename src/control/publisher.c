@@ -162,6 +162,7 @@ void publisher_hear(struct publisher *publisher, enum workers_report report)
         roster_settle(publisher->roster);
         snapshot_free(publisher->previous);
         publisher->previous = NULL;
+        recorder_review(publisher->recorder);
     }
 }
 

@@ -204,6 +204,30 @@ static bool owners_are_alike(const struct server_map *before, const struct serve
     return are_alike;
 }
 
+static size_t count_readable(const struct snapshot *snapshot)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < snapshot->handover_count; i++) {
+        for (size_t pool = 0; pool < snapshot->config->pool_count; pool++)
+            count += handover_phase_is_readable(snapshot->handovers[i].phases[pool]);
+    }
+    return count;
+}
+
+/* The routing kept old copies and former guests from being read. After a change, it may be that
+ * only a journal does, which a kill would lose. */
+static void suspect_old_copies(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    if (count_readable(snapshot) <= count_readable(previous) &&
+        owners_are_alike(&previous->map, &snapshot->map))
+        return;
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        struct server *server = snapshot->endpoints[i].server;
+        if (server && journal_summarise(server->journal).stale > 0)
+            server->is_suspect = true;
+    }
+}
+
 void invalidation_change_begins(const struct snapshot *snapshot, const struct snapshot *previous)
 {
     if (!previous)
@@ -217,6 +241,7 @@ void invalidation_change_begins(const struct snapshot *snapshot, const struct sn
         if (server && pools_change)
             journal_forget_pools(server->journal);
     }
+    suspect_old_copies(snapshot, previous);
 }
 
 static bool guests_may_have_left(const struct snapshot *snapshot, const struct snapshot *previous)
@@ -278,4 +303,5 @@ void invalidation_change_ended(const struct snapshot *snapshot, const struct sna
         if (evicts_guests)
             journal_evict_folded_guests(server->journal);
     }
+    suspect_old_copies(snapshot, previous);
 }

@@ -77,3 +77,18 @@ def test_a_kill_in_a_closed_handover_costs_no_key_that_stays(rig: Rig, tmp_path:
     proxy.start()
 
     assert staying and proxy.fetch(KEYS) == staying
+
+
+@pytest.mark.parametrize("change", ["undo", "reopen"])
+def test_a_kill_after_a_change_revives_no_copy_that_was_given_up(
+    rig: Rig, tmp_path: Path, change: str
+) -> None:
+    proxy, old, new = leave_old_copies(rig, tmp_path / "state")
+    resize(proxy, [old if change == "undo" else new])
+    # It waits for the last change's record.
+    proxy.reload()
+    kill(proxy, old)
+
+    proxy.start()
+
+    assert proxy.fetch(KEYS) == {}
