@@ -18,6 +18,7 @@ class Excuses:
         self._least_timeout = DEFAULT_TIMEOUT  # since then
         self._has_run_out = False  # a handover may have, since then
         self._has_lost_guests = False  # a kill has come in an outage, since then
+        self._has_lost_copies = False  # or after a handover ran out, so its servers may be purged
         self.victims: set[Node] = set()  # the servers that were struck since then
         self._owners = stage.owners()
         self._homes: dict[bytes, set[Node]] = {}  # all that each key has belonged to since then
@@ -34,6 +35,7 @@ class Excuses:
     def begin_kill(self) -> None:
         """The next process cannot at once tell a stand-in's guests from its own keys."""
         self._has_lost_guests |= bool(self.victims)
+        self._has_lost_copies |= self._has_run_out
         self.grant()
 
     def begin_flush(self) -> None:
@@ -61,12 +63,13 @@ class Excuses:
         homes = self._homes[key]
         moves = len(homes) > 1
         evicts, refuses = any(n.evicts for n in homes), any(n.refuses for n in homes)
+        is_purged = self._has_lost_guests or self._has_lost_copies
         grounds = {
             Excuse.FAULT: bool(homes & self.victims),
             Excuse.MOVE: moves,
             Excuse.FULL: evicts or refuses,
             # A server with no room cannot take a key that moves to it.
-            Excuse.LOSS: evicts or self._has_lost_guests or moves and (refuses or self._gives_up),
+            Excuse.LOSS: evicts or is_purged or moves and (refuses or self._gives_up),
         }
         return {excuse for excuse, holds in grounds.items() if holds}
 
@@ -88,6 +91,6 @@ class Excuses:
         """Every server is back and no key moves, so only those of full servers keep an excuse."""
         self._homes = {key: set(owners) for key, owners in self._owners.items()}
         self.victims.clear()
-        self._has_run_out = self._has_lost_guests = False
+        self._has_run_out = self._has_lost_guests = self._has_lost_copies = False
         self._calm_at, self._least_timeout = self._history.now(), DEFAULT_TIMEOUT
         self.grant()

@@ -441,6 +441,10 @@ class Schedule:
         self._note("kill of the proxy")
         self._excuses.begin_kill()
         self.stage.members[0].end(signal.SIGKILL)
+        # The next process cannot know of a write in flight, so none may land after its own.
+        for node in self._excuses.victims:
+            if node.relay:
+                node.relay.cut()
         self._launch(False, edits)
 
     def _succeed(self, ways: Sequence[Way], may_edit: bool) -> None:

@@ -72,7 +72,7 @@ class ZoneExcuses(Excuses):
         if ELSEWHERE in zones and moves and not is_struck and not lacking and not self._has_run_out:
             whole = set(zones)
         # Only a pool without zones has stand-ins.
-        if self._has_lost_guests and len(self._lasting[key]) < 2:
+        if self._has_lost_copies or self._has_lost_guests and len(self._lasting[key]) < 2:
             whole = set()
         is_safe = bool(whole - lacking)
         is_full = any(node.evicts or node.refuses for node in homes)
