@@ -89,6 +89,24 @@ def test_zones_keep_their_promises(binary, options, action):
     assert re.search(r"audit +[\d,]+ keys compared", result.stdout)
 
 
+SUCCESSIONS = "--seconds=0.1", "--actions=successions", "--seed=1", "--with=none"
+
+
+@pytest.mark.threaded
+@pytest.mark.needs("meta_echo")
+def test_a_handover_outlasts_a_restart_an_upgrade_and_a_kill(binary):
+    result = check(binary, *SUCCESSIONS)
+    assert result.returncode == 0, result.stdout
+    assert re.search(r"action .*1 kill of the proxy, .*1 restart, .*1 upgrade", result.stdout)
+
+
+@pytest.mark.needs("meta_echo")
+def test_a_proxy_that_keeps_no_state_is_caught(binary):
+    result = check(binary, *SUCCESSIONS, "--stateless")
+    assert result.returncode == 1
+    assert re.search("FAILED: (stale read|.*: (a miss|two holders))", result.stdout), result.stdout
+
+
 @pytest.mark.needs("meta_echo")
 def test_a_zone_that_returns_with_old_values_is_caught(binary):
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
@@ -280,6 +298,9 @@ LAGGING = "get done 1000001 > get done 1000000"
         ("fault, set 1000000 done, increment done 1000002", "more increments"),
         ("set a done, get absent", "a miss"),
         ("set a failed", "an error"),
+        ("set a done, set b lost, get absent", "a miss"),
+        ("set a done, set b lost, get done b, get done a", "stale read"),
+        ("set a lost, set b done, get done a", "stale read"),
         ("set a done, get done a, cas b present", "a cas was refused"),
         ("resize, calm, set a done, get done a, cas b present", "a cas was refused"),
         ("set a done, resize, get absent", "a miss"),
@@ -324,6 +345,8 @@ def test_a_wrong_history_is_refused(script, finding):
         "fault, set a done, set b failed, get done a, get done b",
         "fault, set a done, get absent, get done a",
         "fault, add a done, add b done",
+        "set a done, set b lost, get lost, get done a, get done b",
+        "set 1000000 done, increment lost, increment done 1000002",
         "fault, set 1000000 done, increment failed, increment done 1000002",
         "set a done, set b done & get done a, get done b",
         "set a done, append b done & append c done, get done a c b",
