@@ -123,6 +123,28 @@ static inline unsigned config_zone_span(const struct config_pool *pool)
     return pool->zone_count > 0 ? (unsigned)pool->zone_count : 1;
 }
 
+/* All NULL for none. */
+struct config_login {
+    char *user;
+    char *password; /* as written, or as read from `password_file` */
+    char *password_file;
+};
+
+struct config_etcd {
+    char *url; /* as written */
+    struct address address;
+    bool is_https;
+};
+
+struct config_cluster {
+    char *name; /* NULL for a proxy that is in no cluster */
+    struct config_etcd *etcd;
+    size_t etcd_count;
+    int64_t lease;
+    struct config_tls tls;
+    struct config_login login;
+};
+
 struct config_route {
     char *prefix;
     int pool;
@@ -145,6 +167,7 @@ struct config {
     struct socket_address admin;    /* empty: off */
     struct socket_address control;  /* a unix socket; empty: off */
     char *state_dir;                /* or NULL */
+    struct config_cluster cluster;
     bool watch;
     bool allow_flush;
     enum log_format log_format;

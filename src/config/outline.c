@@ -31,6 +31,7 @@ struct config *config_outline_new(const struct config *config, const bool *is_ke
     struct config *outline = must_calloc(1, sizeof *outline);
     *outline = *config;
     outline->zone = outline->state_dir = NULL;
+    outline->cluster = (struct config_cluster){0};
     outline->listed_pools = NULL;
     outline->listeners = NULL;
     outline->listener_count = 0;
