@@ -240,6 +240,7 @@ static void take_replies(struct connection *connection, struct slice input)
     /* A call's sender may submit another, and a large one is sent at once. */
     uint64_t sent = connection->stream.sent;
     size_t wanted = 0;
+    bool is_late = backend->permit && backend->serves_clients && clock_now() > *backend->permit;
     for (;;) {
         size_t skipped = connection->skip < input.size ? connection->skip : input.size;
         connection->skip -= skipped;
@@ -263,7 +264,11 @@ static void take_replies(struct connection *connection, struct slice input)
             break;
         }
         reply.cas_offset = backend->server->cas_offset;
-        if (!call_queue_answer(&connection->calls, &reply, sent, usable)) {
+        bool is_void = is_late && first && !connection->calls.awaits_end &&
+                       effect_is_write(first->effect);
+        if (is_void)
+            backend->on_unanswered(backend->server, first, CALL_FAILED);
+        if (!call_queue_answer(&connection->calls, &reply, sent, usable && !is_void)) {
             end_for_reply(connection, "a reply that fits no request", input);
             return;
         }
@@ -356,6 +361,13 @@ static void free_connection(struct connection *connection)
     free(connection);
 }
 
+/* The process may have been paused since the turn began. */
+static bool has_lost_permit(struct backend *backend)
+{
+    int64_t permit = backend->permit ? *backend->permit : INT64_MAX;
+    return permit != INT64_MAX && loop_now(backend->loop) <= permit && clock_now() > permit;
+}
+
 /* At the end of a turn. */
 static void attend(struct task *task)
 {
@@ -363,6 +375,10 @@ static void attend(struct task *task)
     struct stream *stream = &connection->stream;
     if (connection->state == CLOSED) {
         free_connection(connection);
+        return;
+    }
+    if (connection->state < ABANDONED && has_lost_permit(connection->backend)) {
+        abandon(connection);
         return;
     }
     write_gets(connection);
@@ -605,6 +621,12 @@ void backend_shed(struct backend *backend, const char *reason)
     backend->failed_at = loop_now(backend->loop);
     report(backend, FAULT_LOCAL, reason);
     abandon(backend->connection);
+}
+
+void backend_give_up(struct backend *backend)
+{
+    if (backend->connection && !owes_nothing(backend->connection))
+        abandon(backend->connection);
 }
 
 void backend_set_tls(struct backend *backend, struct tls_profile *tls)

@@ -27,6 +27,10 @@ struct backend {
     bool is_checked; /* and it has been asked */
     struct list connections; /* those that have been abandoned too */
     struct list waiters;
+    /* In a cluster, when its permit runs out; otherwise NULL. Nothing that waited to be sent at that
+     * moment is sent, and if it `serves_clients`, no write counts as answered afterwards. */
+    const _Atomic int64_t *permit;
+    bool serves_clients;
 
     /* These run inside the backend's own functions, so they must not use it. */
     call_report *on_unanswered;
@@ -82,3 +86,5 @@ bool backend_owes_marked(const struct backend *backend);
 /* The memory in its buffers and calls, and a way to get it back that fails its calls. */
 size_t backend_weight(const struct backend *backend);
 void backend_shed(struct backend *backend, const char *reason);
+/* Fails its calls as if they had timed out, and blames nobody. */
+void backend_give_up(struct backend *backend);

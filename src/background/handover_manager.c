@@ -165,6 +165,13 @@ static bool is_still_in_pool(const struct review *review, const struct handover 
            server_map_lists(map, (unsigned)pool, server_map_endpoint(&handover->map, at));
 }
 
+/* Whether no pool lists the server. */
+static bool is_removed(const struct review *review, int endpoint)
+{
+    return !review->snapshot->endpoints[endpoint].server ||
+           review->snapshot->endpoints[endpoint].is_removed;
+}
+
 /* Whether the other zones of its pool have the keys of that place, and will refill its heirs. */
 static bool has_other_copies(const struct review *review, const struct handover *handover,
                              struct location at)
@@ -245,11 +252,11 @@ static void review_member(const struct review *review, struct handover *handover
                     "handed over from it",
                     server->name);
         server->is_swept = true;
-    } else if (!review->snapshot->endpoints[endpoint].server &&
+    } else if (is_removed(review, endpoint) &&
                ((server->is_out && has_other_copies(review, handover, at)) ||
                 is_zone_removed(review, handover, at))) {
         server->is_swept = true;
-    } else if (phase == HANDOVER_DELETING && !review->snapshot->endpoints[endpoint].server &&
+    } else if (phase == HANDOVER_DELETING && is_removed(review, endpoint) &&
                (server->is_out || sweep_is_refused(review->manager->sweep, endpoint)) &&
                has_run_out(review, endpoint)) {
         invalidation_server_is_unknown(server, "its handover ran out");
@@ -456,6 +463,18 @@ static void report_completion(struct handover_manager *manager)
     free(some);
 }
 
+static void conclude(const struct review *review)
+{
+    struct handover_manager *manager = review->manager;
+    review_servers(review);
+    if (manager->is_under_way && review->snapshot->handover_count == 0) {
+        /* This thread has no other use for the buffers in which the sweep moved values. */
+        heap_trim(&manager->router->loop->heap);
+        report_completion(manager);
+    }
+    manager->is_under_way = review->snapshot->handover_count > 0;
+}
+
 char *handover_manager_prepare(struct handover_manager *manager, struct snapshot *snapshot,
                                const struct snapshot *previous)
 {
@@ -482,15 +501,74 @@ char *handover_manager_prepare(struct handover_manager *manager, struct snapshot
     else
         loop_set_timer(manager->timer, manager->next_phase - review.now);
 
-    review_servers(&review);
-    if (manager->is_under_way && manager->count == 0) {
-        /* This thread has no other use for the buffers in which the sweep moved values. */
-        heap_trim(&manager->router->loop->heap);
-        report_completion(manager);
-    }
-    manager->is_under_way = manager->count > 0;
+    conclude(&review);
     has_begun &= manager->count > 0 && manager->handovers[0].began == review.began;
     return has_begun ? describe_beginning(snapshot) : NULL;
+}
+
+/* In a cluster */
+
+static struct handover *find_handover(struct handover *handovers, size_t count, int64_t began)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (handovers[i].began == began)
+            return &handovers[i];
+    }
+    return NULL;
+}
+
+/* What this member has found out as the coordinator may not be in the state yet. */
+static void keep_findings(struct handover *handover, const struct handover *own,
+                          const struct snapshot *snapshot)
+{
+    handover->swept_at = own->swept_at;
+    HANDOVER_EACH_MEMBER (handover, at) {
+        int endpoint = server_map_endpoint(&own->map, at);
+        if (endpoint == SERVER_MAP_NO_ENDPOINT || snapshot_has_endpoint(snapshot, (size_t)endpoint))
+            handover->map.endpoints[at.pool][at.server] = endpoint;
+    }
+}
+
+char *handover_manager_follow(struct handover_manager *manager, struct snapshot *snapshot,
+                              const struct snapshot *previous)
+{
+    size_t count = snapshot->handover_count;
+    struct handover *copies = must_calloc(count, sizeof *copies);
+    size_t begun = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct handover *own =
+            find_handover(manager->handovers, manager->count, snapshot->handovers[i].began);
+        handover_init_copy(&copies[i], &snapshot->handovers[i]);
+        if (own)
+            keep_findings(&copies[i], own, snapshot);
+        snapshot->handovers[i].swept_at = copies[i].swept_at;
+        begun += !own;
+    }
+    while (manager->count > 0)
+        remove_handover(manager, manager->count - 1);
+    memcpy(manager->handovers, copies, count * sizeof *copies);
+    free(copies);
+    manager->count = count;
+    manager->history.begun += begun;
+    manager->has_changed = false;
+    if (previous)
+        conclude(&(struct review){manager, snapshot, previous, clock_now(), 0, 0});
+    manager->is_under_way = count > 0;
+    return begun > 0 ? describe_beginning(snapshot) : NULL;
+}
+
+const struct handover *handover_manager_remainder(struct handover_manager *manager, int64_t began)
+{
+    struct snapshot *snapshot = manager->router->current;
+    struct review review = {manager, snapshot, snapshot, clock_now(), 0, 0};
+    struct handover *handover = find_handover(manager->handovers, manager->count, began);
+    if (!handover)
+        return NULL;
+    note_progress(&review);
+    enum handover_phase phase = earliest_phase(&review, (size_t)(handover - manager->handovers));
+    HANDOVER_EACH_MEMBER (handover, at)
+        review_member(&review, handover, at, phase);
+    return phase == HANDOVER_IGNORED || handover_is_empty(handover) ? NULL : handover;
 }
 
 void handover_manager_resume(struct handover_manager *manager, const struct snapshot *saved,

@@ -8,6 +8,7 @@
 
 #include "base/address.h"
 
+struct handover;
 struct handover_manager;
 struct router;
 struct snapshot;
@@ -24,6 +25,12 @@ void handover_manager_free(struct handover_manager *manager);
  * of the pools' `previous` blocks, which was never installed. */
 char *handover_manager_prepare(struct handover_manager *manager, struct snapshot *snapshot,
                                const struct snapshot *previous);
+/* The same in a cluster, whose state has given the snapshot its handovers already. */
+char *handover_manager_follow(struct handover_manager *manager, struct snapshot *snapshot,
+                              const struct snapshot *previous);
+/* For the coordinator: what is left of the settled snapshot's handover that began then, once the
+ * servers that are done with are taken out. NULL if nothing is. */
+const struct handover *handover_manager_remainder(struct handover_manager *manager, int64_t began);
 /* Takes on the handovers of a saved snapshot, which is then the first `previous`. One that the
  * start begins is as if it had begun `lapse` ago. */
 void handover_manager_resume(struct handover_manager *manager, const struct snapshot *saved,

@@ -24,7 +24,9 @@ void health_prepare(struct health *health, struct snapshot *snapshot,
                     const struct snapshot *previous)
 {
     health->has_changed = false;
-    membership_review(health->membership, snapshot, previous);
+    /* A cluster's state says which servers have joined. */
+    if (!snapshot->is_shared)
+        membership_review(health->membership, snapshot, previous);
     while (health->monitor_count < snapshot->endpoint_count)
         health->monitors =
             must_grow(health->monitors, health->monitor_count++, sizeof(struct monitor *));
@@ -62,6 +64,13 @@ void health_hear_complaints(struct health *health)
         if (health->monitors[i])
             monitor_hear_complaints(health->monitors[i]);
     }
+}
+
+void health_attend(struct health *health, int endpoint, bool needs_probe)
+{
+    monitor_review(health->monitors[endpoint]);
+    if (needs_probe)
+        monitor_probe_afresh(health->monitors[endpoint]);
 }
 
 void health_probe_afresh(struct health *health)

@@ -21,6 +21,8 @@ void health_prepare(struct health *health, struct snapshot *snapshot,
 /* It has settled, and the next has not been built. */
 void health_settle(struct health *health, const struct snapshot *previous);
 void health_hear_complaints(struct health *health);
+/* Starts to replay the server's journal now, if it answers. */
+void health_attend(struct health *health, int endpoint, bool needs_probe);
 /* Every server gets a new probe soon. */
 void health_probe_afresh(struct health *health);
 /* See membership.h for these three. */

@@ -16,6 +16,7 @@
 #include "server/server.h"
 
 #define JOIN_KEY SLICE(RESERVED_PREFIX "joined")
+#define ORDER_KEY SLICE(RESERVED_PREFIX "order")
 #define PURGE_KEY SLICE(RESERVED_PREFIX "purge")
 /* In seconds. It is short, since a proxy that missed one join can take its marker for the next's.
  */
@@ -102,6 +103,21 @@ static void on_join_stored(struct probe *probe, const struct reply *reply)
         finish(probe, reply);
 }
 
+/* Stores the marker's value, unless the item has changed since it was `found`. */
+static void store(struct probe *probe, struct slice key, int32_t lifetime, const struct reply *found,
+                  probe_handler *handler)
+{
+    struct request request;
+    uint64_t cas = reply_cas(found);
+    enum verb_id replacing = cas != 0 ? VERB_CAS : VERB_SET;
+    request_init(&request, &verbs[found->kind == REPLY_VALUE ? replacing : VERB_ADD], key);
+    request.value = slice_of(marker_of(probe)->value);
+    request.exptime = lifetime;
+    request.number = cas;
+    marker_of(probe)->has_stored = true;
+    probe_send(probe, &request, handler);
+}
+
 static void store_join(struct marker *marker, struct probe *probe, const struct reply *found)
 {
     const struct server *server = probe->server;
@@ -109,15 +125,7 @@ static void store_join(struct marker *marker, struct probe *probe, const struct 
     (void)snprintf(marker->value, sizeof marker->value, "%" PRId64 " %" PRIu64 " %" PRIu64 " %d",
                    time, server->witness.address, server->witness.identity,
                    marker->is_server_empty);
-    struct request request;
-    uint64_t cas = reply_cas(found);
-    enum verb_id replacing = cas != 0 ? VERB_CAS : VERB_SET;
-    request_init(&request, &verbs[found->kind == REPLY_VALUE ? replacing : VERB_ADD], JOIN_KEY);
-    request.value = slice_of(marker->value);
-    request.exptime = LIFETIME;
-    request.number = cas;
-    marker->has_stored = true;
-    probe_send(probe, &request, on_join_stored);
+    store(probe, JOIN_KEY, LIFETIME, found, on_join_stored);
 }
 
 static void on_join_read(struct probe *probe, const struct reply *reply)
@@ -168,6 +176,59 @@ static bool needs_cutoff(struct marker *marker, const struct server *server)
     return journal.needs_purge && journal.cutoff == 0;
 }
 
+/* A cluster's order: gets --> add, or cas over that of an earlier order --> gets
+ * The value is the order's number, and whether the server was seen empty after it was given. */
+
+static void on_order_read(struct probe *probe, const struct reply *reply);
+
+static void on_order_stored(struct probe *probe, const struct reply *reply)
+{
+    if (reply)
+        send_one(probe, VERB_GETS, ORDER_KEY, on_order_read);
+    else
+        finish(probe, reply);
+}
+
+static void on_order_read(struct probe *probe, const struct reply *reply)
+{
+    struct marker *marker = marker_of(probe);
+    struct server *server = probe->server;
+    if (!reply || !probe_endpoint(probe)->server || marker->order != server->share.order) {
+        finish(probe, NULL);
+        return;
+    }
+    uint64_t order = 0;
+    struct slice rest = reply_value(reply);
+    bool is_found = slice_to_number(slice_next_word(&rest), UINT64_MAX, &order) && order >= marker->order;
+    if (!is_found && !marker->has_stored) {
+        (void)snprintf(marker->value, sizeof marker->value, "%" PRIu64 " %d", marker->order,
+                       server->is_pending && marker->is_server_empty);
+        store(probe, ORDER_KEY, 0, reply, on_order_stored);
+        return;
+    }
+    uint64_t cutoff = is_found && dialect_has(&server->dialect, HAS_CAS_ORDER) ? reply_cas(reply) : 0;
+    bool was_empty = is_found && slice_equal(slice_next_word(&rest), SLICE("1"));
+    if (server->has_joined && !was_empty)
+        invalidation_server_joined(server, cutoff);
+    else if (cutoff != 0)
+        invalidation_cutoff_found(server, marker->ticket, cutoff);
+    server->has_joined = false;
+    server->share.is_marked = true;
+    finish(probe, reply);
+}
+
+static void attend_order(struct marker *marker, struct probe *probe)
+{
+    struct server *server = probe->server;
+    struct journal_summary journal = journal_summarise(server->journal);
+    marker->ticket = journal.ticket;
+    marker->order = server->share.order;
+    if (marker->order != 0 && (server->has_joined || (journal.needs_purge && journal.cutoff == 0)))
+        send_one(probe, VERB_GETS, ORDER_KEY, on_order_read);
+    else
+        marker->then(probe, true);
+}
+
 void marker_attend(struct marker *marker, struct probe *probe, bool is_server_empty,
                    probe_ending *then)
 {
@@ -179,7 +240,9 @@ void marker_attend(struct marker *marker, struct probe *probe, bool is_server_em
     probe->step = marker;
     if (!dialect_has(&probe->server->dialect, IS_CACHE))
         marker_give_up(probe);
-    if (probe->server->has_joined) {
+    if (probe->router->current->is_shared) {
+        attend_order(marker, probe);
+    } else if (probe->server->has_joined) {
         send_one(probe, VERB_GETS, JOIN_KEY, on_join_read);
     } else if (is_listed && needs_cutoff(marker, probe->server)) {
         send_one(probe, VERB_SET, PURGE_KEY, on_purge_stored);

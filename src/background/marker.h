@@ -4,9 +4,8 @@
  * When a server joins, the first proxy to see it leaves a marker, and the others use the same one.
  * None then serves what the server held before, or deletes what another has moved there. A marker
  * that is left from an earlier join, or from a join to another pool, is replaced. A server
- * that needs a purge and cannot list its keys gets a marker of another kind. The control thread
- * only.
- */
+ * that needs a purge and cannot list its keys gets a marker of another kind. In a cluster, each
+ * purge that the state orders has one, which all members share. The control thread only. */
 #pragma once
 
 #include "background/probe.h"
@@ -23,6 +22,7 @@ struct marker {
     bool is_server_empty;
     bool has_stored; /* or tried to, in this probe */
     journal_ticket ticket;
+    uint64_t order; /* that it is looking for */
     int64_t kept_until; /* the marker of a join is kept alive for proxies that come late; or 0 */
     int64_t touched_at;
     char value[MARKER_VALUE_MAX];

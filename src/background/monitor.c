@@ -91,10 +91,15 @@ static void tell_news(struct monitor *monitor)
 
 /* Going out and coming back */
 
+static bool is_shared(const struct monitor *monitor)
+{
+    return monitor->probe.router->current->is_shared;
+}
+
 /* Holding a server out helps only if another can do its work. */
 static int64_t hold_of(const struct monitor *monitor)
 {
-    return endpoint_of(monitor)->has_stand_in ? monitor->hold : 0;
+    return endpoint_of(monitor)->has_stand_in && monitor->server->is_out ? monitor->hold : 0;
 }
 
 static void put_out(struct monitor *monitor, const char *reason)
@@ -103,19 +108,27 @@ static void put_out(struct monitor *monitor, const char *reason)
     bool is_known = strcmp(server->problem, reason) == 0;
     (void)snprintf(server->problem, sizeof server->problem, "%s", reason);
     /* A cause that the server itself gives is worth a line, whatever put it out first. */
-    if (server->is_out && !is_known && monitor->is_told_why)
+    if (server->is_down && !is_known && monitor->is_told_why)
         LOG_LIMITED(LOG_WARNING, "server %s stays out: %s", server->name, reason);
-    if (server->is_out)
+    if (server->is_down)
         return;
     bool is_flapping = monitor->back_at != 0 && now_of(monitor) - monitor->back_at < FLAP_WINDOW;
     monitor->hold = is_flapping ? clamp(2 * monitor->hold, HOLD_LEAST, HOLD_MAX) : 0;
     monitor->out_at = now_of(monitor);
     monitor->stumbles = 0;
     server->is_pending = false;
+    server->is_down = true;
+    server->answering_since = 0;
+    if (!server->is_failing)
+        server->failing_since = now_of(monitor);
+    tell_news(monitor);
+    /* In a cluster, this is only a vote. */
+    if (is_shared(monitor)) {
+        LOG_LIMITED(LOG_WARNING, "cannot reach server %s: %s", server->name, reason);
+        return;
+    }
     server->is_out = true;
     server->outages++;
-    server->answering_since = 0;
-    tell_news(monitor);
 
     const struct endpoint *endpoint = endpoint_of(monitor);
     char consequence[128] = "";
@@ -142,13 +155,19 @@ static void consider_return(struct monitor *monitor)
     struct server *server = monitor->server;
     int64_t since = server->answering_since;
     int64_t waited = now_of(monitor) - since - hold_of(monitor);
-    /* In a zone it is not read before the replay has ended, and has to take writes for that. */
+    /* In a zone it is not read before the replay has ended, and has to take writes for that. A
+     * cluster waits for every member's replay by itself. */
     if (waited < 0 || (waited < REPLAY_WAIT && !endpoint_of(monitor)->is_replicated &&
-                       !replay_has_caught_up(monitor->replay, since)))
+                       !is_shared(monitor) && !replay_has_caught_up(monitor->replay, since)))
         return;
-    server->is_out = false;
+    server->is_down = false;
     monitor->back_at = now_of(monitor);
     tell_news(monitor);
+    if (is_shared(monitor)) {
+        LOG_LIMITED(LOG_INFO, "can reach server %s again", server->name);
+        return;
+    }
+    server->is_out = false;
     LOG_LIMITED(LOG_INFO, "server %s is back after %.1fs", server->name,
                 (double)(monitor->back_at - monitor->out_at) / SECOND);
 }
@@ -169,11 +188,11 @@ static void schedule(struct monitor *monitor)
     int64_t now = now_of(monitor);
     int64_t since = server->answering_since;
     int64_t period = PERIOD;
-    if (server->is_out && since == 0 && monitor->is_told_why)
+    if (server->is_down && since == 0 && monitor->is_told_why)
         period = PERIOD_OUT;
-    else if (server->is_out && since == 0)
+    else if (server->is_down && since == 0)
         period = clamp((now - monitor->out_at) / 2, PERIOD_LEAST, PERIOD_OUT);
-    else if (server->is_out)
+    else if (server->is_down)
         period = clamp(since + hold_of(monitor) - now, PERIOD_LEAST, PERIOD_OUT);
     else if (monitor->wants_probe || monitor->failures > 0)
         period = PERIOD_LEAST;
@@ -203,7 +222,7 @@ static void conclude_answered(struct monitor *monitor)
         now_of(monitor) - server->answering_since > DOUBT)
         invalidation_doubts_have_passed(server);
     monitor_review(monitor);
-    if (server->is_out && server->answering_since != 0)
+    if (server->is_down && server->answering_since != 0)
         consider_return(monitor);
     schedule(monitor);
 }
@@ -273,7 +292,7 @@ static void note_answer(struct monitor *monitor)
     server->confirmed_at = monitor->sent_at;
     if (server->answering_since == 0)
         server->answering_since = now_of(monitor);
-    if (!monitor->wants_probe && atomic_exchange(&server->is_failing, false) && !server->is_out)
+    if (!monitor->wants_probe && atomic_exchange(&server->is_failing, false) && !server->is_down)
         LOG_LIMITED(LOG_INFO, "server %s answers again", server->name);
 }
 
@@ -325,7 +344,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     backend_set_tls(probe->backend, endpoint->tls);
     monitor->knows_process &= probe->backend->connection != NULL;
     probe->timeout =
-        clamp(endpoint->timeout, TIMEOUT_LEAST, monitor->server->is_out ? TIMEOUT_OUT : INT64_MAX);
+        clamp(endpoint->timeout, TIMEOUT_LEAST, monitor->server->is_down ? TIMEOUT_OUT : INT64_MAX);
     struct request request;
     request_init(&request, &verbs[VERB_VERSION], SLICE(""));
     probe_send(probe, &request, on_version);
@@ -384,6 +403,7 @@ struct monitor *monitor_new(struct router *router, struct server *server, int en
     backend->on_fault = on_fault;
     backend->on_hang_up = on_hang_up;
     backend->context = monitor;
+    server->is_down = server->is_out;
     server->is_pending = !server->is_out;
     monitor->out_at = clock_now();
     loop_set_timer(monitor->timer, 0);

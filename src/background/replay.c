@@ -9,9 +9,9 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "copies/agreement.h"
 #include "copies/clean.h"
 #include "copies/invalidation.h"
-#include "copies/router.h"
 #include "protocol/cas.h"
 #include "protocol/metadump.h"
 #include "protocol/reply.h"
@@ -29,6 +29,7 @@ struct replay {
 
     struct job deletes;
     bool is_deleting;
+    int64_t batch_at; /* when its keys were chosen */
     int64_t caught_up_at;
 
     struct listing listing;
@@ -58,6 +59,24 @@ static enum job_start start_clean(struct replay *replay, struct call *call, unsi
 
 /* The keys that the journal has exactly */
 
+/* In a cluster, a server that is behind is not read, not even for a key that no other zone can
+ * give. So it must not wait for one. */
+static bool may_copy(const struct replay *replay, struct reach reach, struct slice key)
+{
+    const struct snapshot *snapshot = replay->router->current;
+    unsigned first = config_first_zone(snapshot->config, reach.pool);
+    bool has_source = !snapshot->is_shared;
+    for (unsigned i = 0; !has_source && i < snapshot->config->pools[first].zone_count; i++) {
+        struct destination other;
+        destination_find(&other, snapshot, reach.listener, (int)(first + i), key);
+        has_source = first + i != reach.pool && other.home != SERVER_MAP_NO_ENDPOINT &&
+                     !snapshot_is_behind(snapshot, other.home) &&
+                     !snapshot->endpoints[other.home].is_down;
+    }
+    /* A copy would wait for the commit that waits for it. */
+    return has_source && agreement_permits(replay->router) && !agreement_is_awaited(replay->router);
+}
+
 static enum job_start start_delete(struct job *job, struct call *call)
 {
     struct replay *replay = CONTAINER_OF(job, struct replay, deletes);
@@ -71,7 +90,7 @@ static enum job_start start_delete(struct job *job, struct call *call)
         if (snapshot->config->pools[reach.pool].zone_count < 2)
             continue;
         destination_find(&destination, snapshot, reach.listener, (int)reach.pool, call->key);
-        if (destination.home == replay->endpoint) {
+        if (destination.home == replay->endpoint && may_copy(replay, reach, call->key)) {
             zones_fill(replay->router->zones, reach.listener, call);
             return JOB_STARTED;
         }
@@ -86,8 +105,15 @@ static void add_key(void *context, struct slice key)
     key_batch_add(context, key, (struct key_use){0});
 }
 
+static void note_caught_up(struct replay *replay)
+{
+    replay->caught_up_at = loop_now(replay->router->loop);
+    replay->server->share.paid_at = replay->batch_at;
+}
+
 static void delete_some(struct replay *replay)
 {
+    replay->batch_at = clock_now();
     size_t count =
         journal_each_stale(replay->server->journal, BATCH_KEYS, add_key, &replay->deletes.keys);
     const struct endpoint *endpoint = endpoint_of(replay);
@@ -97,7 +123,7 @@ static void delete_some(struct replay *replay)
     if (replay->is_deleting)
         job_run(&replay->deletes);
     else
-        replay->caught_up_at = loop_now(replay->router->loop);
+        note_caught_up(replay);
 }
 
 static void on_deletes_end(struct job *job)
@@ -107,7 +133,7 @@ static void on_deletes_end(struct job *job)
     if (job->failures == 0 && job->started == BATCH_KEYS)
         delete_some(replay);
     else if (job->failures == 0)
-        replay->caught_up_at = loop_now(replay->router->loop);
+        note_caught_up(replay);
 }
 
 /* Those that it has only as a bitmap */
@@ -166,7 +192,7 @@ static enum job_start start_purging_key(struct job *job, struct call *call)
     struct replay *replay = CONTAINER_OF(job, struct replay, purge);
     const struct endpoint *endpoint = endpoint_of(replay);
     struct suspicion suspicion;
-    if (!endpoint || !endpoint->is_listed)
+    if (!endpoint || !endpoint->is_listed || !replay->router->group->agreement.leads)
         return JOB_FAILED;
     return suspect(replay, call->key, &suspicion)
                ? start_clean(replay, call, suspicion.pool, suspicion.role)
@@ -214,6 +240,10 @@ static void purge(struct replay *replay)
     if (!summary.needs_purge && owed_flush)
         server->owes_flush = false;
     if (!summary.needs_purge || !endpoint || !endpoint->is_listed || server->is_pending)
+        return;
+    /* Without the order's marker, a purge would delete what other members have just stored. */
+    if (replay->router->current->is_shared &&
+        !(agreement_lets_lead(replay->router) && server->share.order != 0 && server->share.is_marked))
         return;
     bool flushes = has_to_flush(server);
     if (!flushes && loop_now(replay->router->loop) < replay->purge_due)

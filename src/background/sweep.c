@@ -10,8 +10,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "copies/agreement.h"
 #include "copies/clean.h"
-#include "copies/router.h"
 #include "copies/sweep_key.h"
 #include "protocol/metadump.h"
 #include "protocol/reply.h"
@@ -153,7 +153,7 @@ static int choose_server(const struct sweep *sweep)
             continue;
         HANDOVER_EACH_MEMBER (handover, at) {
             int endpoint = server_map_endpoint(&handover->map, at);
-            if (!snapshot->endpoints[endpoint].is_out &&
+            if (!snapshot->endpoints[endpoint].is_out && !snapshot_is_behind(snapshot, endpoint) &&
                 (best == SERVER_MAP_NO_ENDPOINT || goes_before(sweep, endpoint, best)))
                 best = endpoint;
         }
@@ -164,7 +164,7 @@ static int choose_server(const struct sweep *sweep)
 static void begin_pass(struct sweep *sweep)
 {
     if (sweep->endpoint != SERVER_MAP_NO_ENDPOINT || sweep->router->previous ||
-        snapshot_of(sweep)->has_pending)
+        snapshot_of(sweep)->has_pending || !agreement_lets_lead(sweep->router))
         return;
     int endpoint = choose_server(sweep);
     if (endpoint == SERVER_MAP_NO_ENDPOINT)
@@ -303,14 +303,16 @@ static enum job_start start_move(struct sweep *sweep, struct call *call, const s
 static enum job_start start_key(struct job *job, struct call *call)
 {
     struct sweep *sweep = CONTAINER_OF(job, struct sweep, job);
-    if (snapshot_of(sweep)->has_pending)
+    if (!sweep->router->group->agreement.leads)
+        return JOB_FAILED;
+    if (snapshot_of(sweep)->has_pending || !agreement_lets_lead(sweep->router))
         return JOB_WAITS;
     struct stray stray;
     bool is_stray = judge(sweep, &stray, call->key);
     if (!is_stray && !is_left_to_replay(sweep, call->key))
         return JOB_SKIPPED;
     const struct endpoint *endpoint = &snapshot_of(sweep)->endpoints[sweep->endpoint];
-    if (endpoint->is_out)
+    if (endpoint->is_out || snapshot_is_behind(snapshot_of(sweep), sweep->endpoint))
         return JOB_FAILED;
     if (!is_stray) {
         clean_start(sweep->router, call, endpoint->pool, sweep->endpoint, JOURNAL_AS_OWN);

@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include "base/log.h"
+#include "copies/agreement.h"
 #include "copies/flush.h"
 #include "net/socket.h"
 #include "net/stream.h"
@@ -111,6 +112,8 @@ enum step session_flush(struct session *session, const struct request *request)
     struct router *router = session->host->router;
     if (session->replies.first || !reply_queue_admits(&session->replies, false) ||
         !router_is_settled(router, &session->resume))
+        return STEP_HELD;
+    if (agreement_await(router, agreement_is_awaited(router), &session->resume) == AGREEMENT_WAITS)
         return STEP_HELD;
     struct slot *slot = reply_queue_reserve(&session->replies, request, false);
     if (slot->failure.size > 0)

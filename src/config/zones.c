@@ -8,7 +8,7 @@
 #include "config/config.h"
 
 /* Proxies of every release have to find the same leader for a key, so this is a stored format. */
-static uint64_t seed_of(const char *zone)
+uint64_t config_zone_seed(const char *zone)
 {
     char *lower = must(strdup(zone));
     for (char *letter = lower; *letter; letter++)
@@ -34,7 +34,7 @@ static void add_pool(struct config *config, size_t position, unsigned zone_index
         const struct config_zone *zone = &pool->zones[zone_index];
         pool->zone = must(strdup(zone->name ? zone->name : ""));
         pool->zone_index = zone_index;
-        pool->zone_seed = seed_of(pool->zone);
+        pool->zone_seed = config_zone_seed(pool->zone);
         pool->servers = zone->servers;
         pool->server_count = zone->server_count;
         config->has_zones = true;

@@ -2,6 +2,8 @@
  * of its own, with its pool's name and settings, and drained servers are set apart. Any thread. */
 #pragma once
 
+#include <stdint.h>
+
 struct config;
 
 /* Makes `pools` of `listed_pools`. They borrow all but `title`, `zone` and their arrays of servers.
@@ -12,3 +14,5 @@ void config_set_drained_apart(struct config *config);
 void config_free_expanded(struct config *config);
 /* A pool's `title`. `zone` may be NULL. The caller frees it. */
 char *config_title(const char *name, const char *zone);
+/* See route/zone_order.h. */
+uint64_t config_zone_seed(const char *zone);

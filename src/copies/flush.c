@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "config/config.h"
+#include "copies/agreement.h"
 #include "copies/invalidation.h"
 #include "protocol/reply.h"
 #include "server/server.h"
@@ -120,6 +121,9 @@ static void send_all(struct flush *flush)
         flush->parts = heap_get(&flush->router->loop->heap, flush->parts_size);
     flush->has_failed = !flush->parts;
     if (flush->parts) {
+        /* Other members may have keys on servers that this snapshot does not name. */
+        flush->has_failed =
+            !agreement_permits(flush->router) || agreement_is_awaited(flush->router);
         memset(flush->parts, 0, flush->parts_size);
         flush_map(flush, &snapshot->map, pool);
         for (size_t i = 0; i < snapshot->handover_count; i++) {

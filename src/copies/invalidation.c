@@ -31,8 +31,10 @@ void invalidation_write_begins(const struct snapshot *snapshot,
                                const struct destination *destination, struct slice key)
 {
     for (unsigned i = 0; i < destination->other_count; i++) {
-        if (!destination->others[i].is_readable)
-            mark(snapshot, destination->others[i].endpoint, key, destination->pool);
+        const struct other *other = &destination->others[i];
+        /* In a cluster, the write itself deletes the copy on a server that is in. */
+        if (snapshot->is_shared ? snapshot->endpoints[other->endpoint].is_out : !other->is_readable)
+            mark(snapshot, other->endpoint, key, destination->pool);
     }
 }
 
@@ -81,6 +83,7 @@ void invalidation_delete_ended(struct server *server, struct slice key, journal_
 void invalidation_server_is_unknown(struct server *server, const char *cause)
 {
     server->purge_cause = cause;
+    server->wants_purge = true;
     journal_mark_all(server->journal);
 }
 
@@ -191,6 +194,28 @@ void invalidation_doubts_have_passed(struct server *server)
     server->has_remembered_doubts = false;
 }
 
+/* A server of a cluster */
+
+void invalidation_purge_ordered(struct server *server, enum purge_scope scope)
+{
+    server->has_joined = scope == PURGE_JOINED;
+    if (scope == PURGE_GUESTS)
+        journal_mark_strays(server->journal);
+    else if (scope == PURGE_ALL)
+        journal_mark_older(server->journal, 0);
+    server->purge_cause = "the cluster has ordered it";
+}
+
+void invalidation_doubts_shared(struct server *server)
+{
+    journal_end_restored_doubts(server->journal);
+}
+
+void invalidation_doubt_shared(struct server *server, struct slice key)
+{
+    journal_restore_key(server->journal, &(struct journal_key){key, JOURNAL_KEY_DOUBTFUL, 0});
+}
+
 /* All servers */
 
 /* Journals know pools by their numbers. */
@@ -258,7 +283,9 @@ static bool guests_may_have_left(const struct snapshot *snapshot, const struct s
         if (previous->endpoints[i].is_out != snapshot->endpoints[i].is_out)
             return true;
     }
-    return snapshot->handover_count > 0 || snapshot->config != previous->config ||
+    /* A cluster's handovers have no rollout, so their phases give no key another home. */
+    return (snapshot->handover_count > 0 && !snapshot->is_shared) ||
+           snapshot->config != previous->config ||
            !owners_are_alike(&previous->map, &snapshot->map);
 }
 
@@ -278,6 +305,12 @@ static enum journal_guest judge_guest(void *context, struct slice key, int liste
     if (destination.home != stand_in->endpoint)
         return JOURNAL_GUEST_HAS_LEFT;
     return destination.is_guest ? JOURNAL_GUEST_STAYS : JOURNAL_GUEST_IS_AT_HOME;
+}
+
+void invalidation_guests_inherited(const struct snapshot *snapshot, int endpoint)
+{
+    journal_judge_guests(snapshot->endpoints[endpoint].server->journal, judge_guest,
+                         &(struct stand_in){snapshot, endpoint});
 }
 
 /* The journal of an address that is no longer used may have gained keys until now. */

@@ -4,6 +4,7 @@
 
 #include "backend/call.h"
 #include "route/destination.h"
+#include "server/server.h"
 
 /* One key */
 
@@ -61,6 +62,16 @@ void invalidation_server_has_strays(struct server *server);
 void invalidation_server_changed_hands(struct server *server);
 /* It has answered for long enough to have run the writes that were in doubt. */
 void invalidation_doubts_have_passed(struct server *server);
+
+/* A server of a cluster. The control thread only. */
+
+/* The cluster's state orders a purge that this member has not applied yet. */
+void invalidation_purge_ordered(struct server *server, enum purge_scope scope);
+/* Other members have writes in doubt. Each call of the first replaces the keys of the second. */
+void invalidation_doubts_shared(struct server *server);
+void invalidation_doubt_shared(struct server *server, struct slice key);
+/* Another member's guests have been added with invalidation_guest_written, perhaps too late. */
+void invalidation_guests_inherited(const struct snapshot *snapshot, int endpoint);
 
 /* All servers. The control thread only. */
 

@@ -6,6 +6,7 @@
 #include "backend/backend.h"
 #include "base/clock.h"
 #include "config/config.h"
+#include "copies/agreement.h"
 #include "copies/invalidation.h"
 #include "protocol/reply.h"
 #include "protocol/reserved.h"
@@ -97,6 +98,10 @@ int key_op_send(struct key_op *op, int endpoint, const struct request *request, 
     op->call.key = is_own ? request->key : op->parent->key;
     op->call.effect = is_own ? EFFECT_NONE : effect_of(request);
     op->reply = NULL;
+    /* Without a permit it may still clean up, since a delete makes nothing stale. */
+    if (op->call.effect != EFFECT_NONE && request->verb->id != VERB_DELETE &&
+        request->verb->id != VERB_MD && !agreement_permits(op->router))
+        return next;
     if (backend && backend_submit(backend, &op->call, request, key_op_pool(op)->timeout))
         return pause_until(op, next);
     return next;
@@ -131,7 +136,7 @@ int key_op_retry(struct key_op *op, int next, int too_late)
     if (op->waiting_in != state)
         op->first_retry = now;
     op->waiting_in = state;
-    if (pool->rollout == 0 || now - op->first_retry > MIN(pool->timeout / 2, SECOND) ||
+    if (!key_op_has_peers(op) || now - op->first_retry > MIN(pool->timeout / 2, SECOND) ||
         key_op_is_late(op))
         return too_late;
     if (op->retries++ == 0)
@@ -273,6 +278,11 @@ bool key_op_trusts(const struct key_op *op, int endpoint)
     uint64_t wanted = op->snapshot->endpoints[endpoint].identity;
     const struct backend *backend = router_backend(op->router, endpoint);
     return wanted == 0 || (backend && backend_identity(backend) == wanted);
+}
+
+bool key_op_has_peers(const struct key_op *op)
+{
+    return op->snapshot->is_shared || key_op_pool(op)->rollout > 0;
 }
 
 bool key_op_is_late(const struct key_op *op)

@@ -70,8 +70,8 @@ int key_op_delete(struct key_op *op, int endpoint, int next);
 int key_op_lock(struct key_op *op, int next);
 /* Waits until it is first in its queue. */
 int key_op_await_turn(struct key_op *op, int next);
-/* Pauses, so that another proxy may finish with the key. It goes to `too_late` instead if the pool
- * has no `rollout`, or that proxy has had long enough. */
+/* Pauses, so that another proxy may finish with the key. It goes to `too_late` instead unless
+ * key_op_has_peers, or if that proxy has had long enough. */
 int key_op_retry(struct key_op *op, int next, int too_late);
 int key_op_call(struct key_op *op, struct machine *machine, key_op_state *const *states, int next);
 int key_op_return(struct key_op *op);
@@ -100,6 +100,8 @@ enum journal_verdict key_op_check(struct key_op *op, int endpoint);
 bool key_op_has_read_old(const struct key_op *op);
 /* Whether the connection to a server leads to the process that was given its keys. */
 bool key_op_trusts(const struct key_op *op, int endpoint);
+/* Whether other proxies are known to move the pool's keys too. */
+bool key_op_has_peers(const struct key_op *op);
 /* Whether it has waited so long for other operations that it should fail, and not add to the wait.
  */
 bool key_op_is_late(const struct key_op *op);

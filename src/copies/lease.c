@@ -7,18 +7,43 @@
 #include <xxhash.h>
 
 #include "backend/backend.h"
+#include "base/clock.h"
 #include "config/config.h"
 #include "protocol/reply.h"
 #include "server/server.h"
 
-/* In seconds. It only matters if the holder dies, and nobody waits for a lease for longer than one
- * second. A server counts whole seconds, so it may end one early. */
+/* In seconds. It only matters if the holder dies, and outside a cluster nobody waits for a lease for
+ * longer than one second. A server counts whole seconds, so it may end one early. */
 #define LIFETIME 3
 
 enum state {
     ADD,
     ADDED,
 };
+
+/* Its holder has two calls to make before the one that the lease guards. */
+static int64_t time_to_use(const struct key_op *op)
+{
+    return 2 * key_op_pool(op)->timeout;
+}
+
+/* In a cluster nobody goes on without it, so it lasts until a holder that was paused just before
+ * that call has lost its permit. */
+static int32_t lifetime_of(const struct key_op *op)
+{
+    int64_t needed = time_to_use(op) + op->router->group->agreement.permit_length;
+    return op->snapshot->is_shared ? (int32_t)((needed + SECOND - 1) / SECOND) + 1 : LIFETIME;
+}
+
+static int64_t age_of(const struct key_op *op, const struct lease *lease)
+{
+    return loop_now(op->router->loop) - lease->taken_at;
+}
+
+bool lease_is_old(const struct key_op *op, const struct lease *lease)
+{
+    return op->snapshot->is_shared && age_of(op, lease) > time_to_use(op);
+}
 
 /* All proxies take the servers in one order, so the first that two of them share decides. */
 static uint64_t rank_of(const struct key_op *op, int endpoint)
@@ -52,7 +77,7 @@ static int add(struct key_op *op)
     struct request request;
     request_init(&request, &verbs[VERB_ADD], (struct slice){lease->key, lease->key_size});
     request.value = SLICE("");
-    request.exptime = LIFETIME;
+    request.exptime = lifetime_of(op);
     return key_op_send(op, lease->asked, &request, ADDED);
 }
 
@@ -71,6 +96,7 @@ int lease_take(struct key_op *op, struct lease *lease, int source, int next)
 {
     static key_op_state *const states[] = {[ADD] = add, [ADDED] = added};
     lease->source = source;
+    lease->taken_at = loop_now(op->router->loop);
     char *end =
         put_slice(lease->key, source == SERVER_MAP_NO_ENDPOINT ? SLICE(RESERVED_PREFIX "lease:")
                                                                : SLICE(RESERVED_PREFIX "move:"));
@@ -97,6 +123,9 @@ static void on_released(struct call *call, const struct reply *reply)
 void lease_release(struct key_op *op, struct lease *lease)
 {
     struct heap *heap = &op->router->loop->heap;
+    /* It may be another proxy's by now. */
+    if (lease->reached != 0 && age_of(op, lease) > (lifetime_of(op) - 1) * SECOND)
+        lease->reached = 0;
     for (uint64_t rank = 0; rank < lease->reached;) {
         int endpoint = next_server(op, lease, rank);
         rank = rank_of(op, endpoint);

@@ -15,6 +15,7 @@
 struct lease {
     struct machine machine;
     uint64_t reached; /* starts as 0; it is held on each server whose rank is no higher */
+    int64_t taken_at;
     int source;
     int asked;
     bool is_granted; /* the result */
@@ -25,5 +26,7 @@ struct lease {
 /* An action. `source` is SERVER_MAP_NO_ENDPOINT for the right to create the key. A server that
  * fails or is full is passed over. If another proxy has the lease, none of it is kept. */
 int lease_take(struct key_op *op, struct lease *lease, int source, int next);
+/* In a cluster, whether it may be gone before a request that is sent now has run. */
+bool lease_is_old(const struct key_op *op, const struct lease *lease);
 /* Waits for no reply, and is harmless without the lease. */
 void lease_release(struct key_op *op, struct lease *lease);

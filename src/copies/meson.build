@@ -1,4 +1,5 @@
 sources += files(
+  'agreement.c',
   'clean.c',
   'flush.c',
   'invalidation.c',

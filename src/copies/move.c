@@ -1,7 +1,8 @@
-/*   FETCH -> FETCHED -> ADDED -> REMOVED --------------> NEXT_SOURCE -> FETCH, or return
- *     ^         |         |         +-- it had changed -> UNDONE -> NEXT_SOURCE
- *     |         |         +-- the home has one too ----> COMPARED, DISCARD -> DISCARDED ->
- * NEXT_SOURCE |         v MAY_COPY <- LEASED   (only in a pool with `rollout`)
+/*   FETCH -> FETCHED -> ADDED -> REMOVED --------------------> NEXT_SOURCE -> FETCH, or return
+ *     ^         |         |         +-- it had changed -> UNDONE ---^  ^
+ *     |         |         +-- the home has one too -> COMPARED, DISCARD -> DISCARDED
+ *     |         v
+ *  MAY_COPY <- LEASED --> GIVE_WAY --> return            (only beside other proxies)
  *
  * The copy is added at home before it is removed at its source, so a reader always finds one. */
 #include "copies/move.h"
@@ -18,6 +19,7 @@ enum state {
     FETCH,
     LEASED,
     MAY_COPY,
+    GIVE_WAY,
     FETCHED,
     ADDED,
     COMPARED,
@@ -90,7 +92,15 @@ static int fetch(struct key_op *op)
 
 static int leased(struct key_op *op)
 {
-    return move_of(op)->lease.is_granted ? MAY_COPY : key_op_retry(op, FETCH, MAY_COPY);
+    if (move_of(op)->lease.is_granted)
+        return MAY_COPY;
+    return key_op_retry(op, FETCH, op->snapshot->is_shared ? GIVE_WAY : MAY_COPY);
+}
+
+/* A read can use the key where it is. A write there could cross the other member's move. */
+static int give_way(struct key_op *op)
+{
+    return finish(op, effect_is_write(op->parent->effect) ? MOVE_HOME_FAILED : MOVE_STAYS);
 }
 
 static int may_copy(struct key_op *op)
@@ -103,6 +113,9 @@ static int fetched(struct key_op *op)
 {
     struct move *move = move_of(op);
     if (key_op_has_failed(op) || !key_op_trusts(op, move->source)) {
+        /* Other members still read that copy. */
+        if (op->snapshot->is_shared && effect_is_write(op->parent->effect))
+            return GIVE_WAY;
         move->result = MOVE_SOURCE_FAILED;
         return effect_is_write(op->parent->effect) ? leave_copy(op) : NEXT_SOURCE;
     }
@@ -110,6 +123,8 @@ static int fetched(struct key_op *op)
         return NEXT_SOURCE;
     if (!move->may_copy)
         return lease_take(op, &move->lease, move->source, LEASED);
+    if (lease_is_old(op, &move->lease))
+        return GIVE_WAY;
     struct request add;
     if (key_op_has_read_old(op) || !describe_copy(&add, op))
         return DISCARD;
@@ -129,8 +144,10 @@ static int added(struct key_op *op)
     }
     if (move->conflict == MOVE_KEEPS_BOTH)
         return finish(op, MOVE_TWICE);
+    if (move->conflict == MOVE_WAITS && !op->snapshot->is_shared)
+        return key_op_retry(op, FETCH, DISCARD);
     if (move->conflict != MOVE_KEEPS_NEITHER)
-        return move->conflict == MOVE_WAITS ? key_op_retry(op, FETCH, DISCARD) : DISCARD;
+        return DISCARD;
     struct request request;
     item_request_fetch(&request, op->parent->key);
     return key_op_send(op, op->destination.home, &request, COMPARED);
@@ -163,7 +180,7 @@ static int undone(struct key_op *op)
     if (move_of(op)->result == MOVE_STAYS)
         return finish(op, MOVE_STAYS);
     /* A deleted key may have been brought back, and added to since. A miss is the lesser harm. */
-    if (key_op_pool(op)->rollout > 0 && !key_op_has_hit(op) && !key_op_has_missed(op))
+    if (key_op_has_peers(op) && !key_op_has_hit(op) && !key_op_has_missed(op))
         return key_op_delete(op, op->destination.home, UNDONE);
     return NEXT_SOURCE;
 }
@@ -185,7 +202,7 @@ static int next_source(struct key_op *op)
 {
     struct move *move = move_of(op);
     lease_release(op, &move->lease);
-    move->may_copy = key_op_pool(op)->rollout == 0;
+    move->may_copy = !key_op_has_peers(op);
     move->other++;
     return move->result == MOVE_DONE && !effect_is_write(op->parent->effect) ? key_op_return(op)
                                                                              : FETCH;
@@ -197,6 +214,7 @@ int move_home(struct key_op *op, struct move *move, int next)
         [FETCH] = fetch,
         [LEASED] = leased,
         [MAY_COPY] = may_copy,
+        [GIVE_WAY] = give_way,
         [FETCHED] = fetched,
         [ADDED] = added,
         [COMPARED] = compared,
@@ -208,7 +226,7 @@ int move_home(struct key_op *op, struct move *move, int next)
     };
     move->other = 0;
     move->lease.reached = 0;
-    move->may_copy = key_op_pool(op)->rollout == 0;
+    move->may_copy = !key_op_has_peers(op);
     move->result = MOVE_NOTHING;
     return key_op_call(op, &move->machine, states, next);
 }

@@ -2,6 +2,8 @@
 
 #include "backend/backend.h"
 #include "config/config.h"
+#include "copies/agreement.h"
+#include "copies/invalidation.h"
 #include "copies/slow_request.h"
 #include "protocol/reply.h"
 #include "server/server.h"
@@ -65,6 +67,7 @@ static int64_t timeout_of(const struct router *router, const struct pool_target 
 static inline enum pool_readiness ask_backend(struct pool_target *target, struct router *router,
                                               const struct request *request, struct task *waiter)
 {
+    target->is_refused = false;
     struct backend *backend = target->backend = router_backend(router, target->destination.home);
     if (!backend)
         return POOL_READY;
@@ -83,7 +86,15 @@ enum pool_readiness pool_target_find(struct pool_target *target, struct router *
     target->listener = listener;
     if (!router_find(router, listener, pool, request, waiter, &target->destination))
         return POOL_WAIT;
-    return ask_backend(target, router, request, waiter);
+    enum agreement_verdict verdict =
+        agreement_may_object(router)
+            ? agreement_judge(router, listener, request, &target->destination, waiter)
+            : AGREEMENT_ALLOWS;
+    if (verdict == AGREEMENT_ALLOWS)
+        return ask_backend(target, router, request, waiter);
+    target->backend = NULL;
+    target->is_refused = true;
+    return verdict == AGREEMENT_WAITS ? POOL_WAIT : POOL_READY;
 }
 
 enum pool_readiness pool_target_recall(struct pool_target *target, struct router *router,
@@ -122,7 +133,9 @@ bool pool_request_send(struct pool_request *pool_request, struct router *router,
     call->pool = destination->pool;
     if (pool_request->pool_stats)
         choose_stats(pool_request, router, target);
-    if (backend && backend->timed_out_at > patient_since)
+    if (target->is_refused && call->effect == EFFECT_OVERWRITE)
+        invalidation_key_is_unknown(router->current, destination, call->key);
+    if (target->is_refused || (backend && backend->timed_out_at > patient_since))
         return false;
     if (!slow_request_is_needed(router, destination, call))
         return backend && backend_submit(backend, call, request, timeout_of(router, target));

@@ -21,6 +21,7 @@ struct pool_request {
 struct pool_target {
     int listener;
     struct backend *backend; /* its home's, or NULL */
+    bool is_refused;         /* by the cluster, and then it has no backend */
     struct destination destination;
 };
 
@@ -36,7 +37,7 @@ enum pool_readiness pool_target_find(struct pool_target *target, struct router *
                                      struct task *waiter);
 
 /* The same for a key that was found earlier under this snapshot, at `home` and with no other
- * servers. The router must be settled, and have no server pending. */
+ * servers. The router must be settled, and have no server pending and no conditions. */
 enum pool_readiness pool_target_recall(struct pool_target *target, struct router *router,
                                        int listener, unsigned pool, int home,
                                        const struct request *request, struct task *waiter);

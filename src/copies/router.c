@@ -27,6 +27,8 @@ static void on_fault(struct backend *backend, enum fault fault, const char *reas
 {
     struct router *router = backend->context;
     struct server *server = backend->server;
+    if (!server->is_failing)
+        server->failing_since = loop_now(router->loop);
     if (!atomic_exchange(&server->is_failing, true))
         LOG_LIMITED(LOG_WARNING, "server %s failed: %s", server->name, reason);
     if (fault == FAULT_TIMEOUT || fault == FAULT_REFUSED)
@@ -48,6 +50,8 @@ static void link_server(struct router *router, struct router_link *link,
         link->backend->on_unanswered = invalidation_call_ended;
         link->backend->on_fault = on_fault;
         link->backend->context = router;
+        link->backend->permit = router->current->is_shared ? &router->group->agreement.permit : NULL;
+        link->backend->serves_clients = router->serves_clients;
     }
     backend_set_tls(link->backend, endpoint->tls);
 }
@@ -83,6 +87,19 @@ static void begin_draining(struct router_link *link, const struct snapshot *snap
     }
 }
 
+/* The whole cluster would wait for these calls to time out. */
+static void give_up_calls(struct router *router)
+{
+    const struct snapshot *previous = router->previous;
+    for (size_t i = 0; previous && previous->is_shared && i < previous->endpoint_count; i++) {
+        const struct endpoint *before = &previous->endpoints[i];
+        const struct endpoint *after = &router->current->endpoints[i];
+        if (before->server && !before->is_out && !before->is_down &&
+            (after->is_out || after->is_down))
+            backend_give_up(router->links[i].backend);
+    }
+}
+
 void router_install(struct router *router, struct snapshot *snapshot)
 {
     assert(!router->previous);
@@ -104,6 +121,7 @@ void router_install(struct router *router, struct snapshot *snapshot)
         if (snapshot->endpoints[i].server)
             link_server(router, &router->links[i], &snapshot->endpoints[i]);
     }
+    give_up_calls(router);
     router_wake(router);
     router->group->report(router, ROUTER_INSTALLED);
 }
@@ -160,21 +178,10 @@ __attribute__((noinline)) static bool
 may_be_in_flight_elsewhere(const struct router *router, int listener, struct slice key,
                            const struct destination *destination)
 {
-    int pool =
-        server_map_earlier_listener_pool(&router->previous->map, &router->current->map, listener);
-    if (pool == SERVER_MAP_POOL_GONE)
-        return false;
-    if (router->current->config->has_zones || router->previous->config->has_zones) {
-        const struct server_map *earlier = &router->previous->map;
-        pool = server_map_counterpart(
-            &router->current->map, destination->pool, earlier,
-            pool == CONFIG_NO_POOL ? ring_set_route(earlier->ring_set, key) : pool);
-        if (pool == CONFIG_NO_POOL)
-            return false;
-    }
     struct destination before;
-    destination_find(&before, router->previous, listener, pool, key);
-    return before.home != SERVER_MAP_NO_ENDPOINT && !destination_equal(&before, destination) &&
+    return destination_find_earlier(&before, router->previous, router->current, listener,
+                                    destination->pool, key) &&
+           before.home != SERVER_MAP_NO_ENDPOINT && !destination_equal(&before, destination) &&
            atomic_load(&router->current->endpoints[before.home].undrained) > 0;
 }
 

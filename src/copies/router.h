@@ -27,6 +27,17 @@ enum router_report {
     ROUTER_COMPLAINT, /* it has added to a server's `complaints` */
 };
 
+/* See agreement.h. The control thread changes it, and then wakes the routers. */
+struct agreement {
+    _Atomic int64_t permit;         /* by clock_now: when it runs out; INT64_MAX outside a cluster */
+    _Atomic uint64_t agreed_number; /* of the latest snapshot that is known to be agreed */
+    /* Requests have waited long enough for these, and now fail at once. */
+    _Atomic bool permit_is_overdue;
+    _Atomic bool commit_is_overdue;
+    _Atomic int64_t permit_length; /* the longest that any member's lasts */
+    bool leads; /* it is the coordinator, or in no cluster; the control thread only */
+};
+
 /* What the routers of one process share. Any thread. */
 struct router_group {
     struct key_locks *locks;
@@ -35,6 +46,7 @@ struct router_group {
     void (*report)(const struct router *router, enum router_report report);
     void (*wake_all)(struct router_group *group); /* has each thread call router_wake */
     _Atomic bool awaits_standings; /* at the start, until it is known which zones can be read */
+    struct agreement agreement;
 };
 
 /* Work that may be waiting for a lock or a timer when the router ends. */
@@ -66,6 +78,7 @@ struct router {
     struct key_queues queues;
     struct list work;
     struct zones *zones; /* its thread's */
+    bool serves_clients;
     bool is_ending;
     bool holds_jobs;   /* background jobs start no key */
     unsigned job_keys; /* that they have under way */

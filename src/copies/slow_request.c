@@ -15,7 +15,10 @@
  *
  * In a failover, only the first line is used. In a handover the key is moved home first. A key that
  * may not or cannot move is used where it is: the request is tried there, in a form that creates
- * nothing, so that it does no harm if another proxy has just moved the key. */
+ * nothing, so that it does no harm if another proxy has just moved the key.
+ *
+ * In a cluster, other members cannot see our marks. So SEND and TRY first delete each copy that only
+ * a mark would hide, by way of CLEARED, unless its server is out. */
 #include "copies/slow_request.h"
 
 #include <assert.h>
@@ -50,6 +53,7 @@ enum state {
     TRY,
     TRIED,
     CAUGHT_UP,
+    CLEARED,
     SEND,
     SENT,
     REPLACED,
@@ -65,6 +69,8 @@ struct slow_request {
     int listener;
     int server;   /* to which the request is sent */
     int replaces; /* a server whose copy the request replaces, or SERVER_MAP_NO_ENDPOINT */
+    unsigned cleared;   /* how many of the destination's others */
+    enum state resumes; /* after CLEARED */
     unsigned misses;
     bool is_in_company; /* it is sent on the strength of the steps of the request ahead of it */
     bool is_overtaken;  /* a later set of its caller may have run */
@@ -159,6 +165,7 @@ static int begin(struct key_op *op)
 {
     int home = op->destination.home;
     own(op)->is_in_company = false;
+    own(op)->cleared = 0;
     if (home == SERVER_MAP_NO_ENDPOINT || key_op_is_late(op) || own(op)->misses >= MISSES_MAX ||
         own(op)->is_overtaken)
         return fail(op, NULL);
@@ -201,6 +208,21 @@ static int decide(struct key_op *op)
 
 /* Moving the key home */
 
+/* The first of the destination's others, from number `from` on, that is in and may have a copy
+ * which no move would take. `other_count` if there is none. */
+static unsigned find_hidden_copy(struct key_op *op, unsigned from)
+{
+    for (; from < op->destination.other_count; from++) {
+        const struct other *other = &op->destination.others[from];
+        if (op->snapshot->endpoints[other->endpoint].is_out)
+            continue;
+        enum journal_verdict verdict = key_op_check(op, other->endpoint);
+        if (!other->is_readable || verdict == JOURNAL_STALE || verdict == JOURNAL_DOUBTFUL)
+            break;
+    }
+    return from;
+}
+
 /* It has the lock, for which it may have waited behind another mover of the key. */
 static int move(struct key_op *op)
 {
@@ -229,9 +251,12 @@ static int moved(struct key_op *op)
     /* Only a write marks the copies that it could not reach or may not read. */
     if (is_write(op))
         invalidation_write_begins(op->snapshot, destination, op->parent->key);
-    bool is_only_at_home = is_write(op) ? !stays
-                                        : result <= MOVE_DONE && destination->readable_count ==
-                                                                     destination->other_count;
+    bool is_only_at_home =
+        result <= MOVE_DONE && destination->readable_count == destination->other_count;
+    if (op->snapshot->is_shared)
+        is_only_at_home &= find_hidden_copy(op, 0) == destination->other_count;
+    else if (is_write(op))
+        is_only_at_home = !stays;
     /* For a disputed key, the note only spares others the attempt. */
     if (is_only_at_home || destination->is_disputed)
         add_note(op, NOTE_MOVED);
@@ -352,6 +377,11 @@ static void take_along_next(struct key_op *op, bool is_try)
 static int send_request(struct key_op *op, bool is_try, enum state next)
 {
     struct slow_request *slow = own(op);
+    if (op->snapshot->is_shared && is_write(op) &&
+        (slow->cleared = find_hidden_copy(op, slow->cleared)) < op->destination.other_count) {
+        slow->resumes = is_try ? TRY : SEND;
+        return key_op_delete(op, op->destination.others[slow->cleared].endpoint, CLEARED);
+    }
     struct request request = slow->request;
     key_op_unlock(op);
     if (is_write(op))
@@ -366,6 +396,16 @@ static int send_request(struct key_op *op, bool is_try, enum state next)
     else if (is_last_step)
         key_turn_leave(&op->router->queues, &op->turn);
     return key_op_send(op, slow->server, &request, next);
+}
+
+static int cleared(struct key_op *op)
+{
+    struct slow_request *slow = own(op);
+    if (key_op_has_failed(op))
+        return fail(op, NULL);
+    invalidation_delete_ended(key_op_server(op, op->destination.others[slow->cleared++].endpoint),
+                              op->parent->key, op->finding.ticket, false);
+    return (int)slow->resumes;
 }
 
 static int try_once(struct key_op *op)
@@ -450,7 +490,8 @@ static int sent(struct key_op *op)
 
 static int replaced(struct key_op *op)
 {
-    return end(op, &own(op)->reply);
+    return op->snapshot->is_shared && key_op_has_failed(op) ? fail(op, NULL)
+                                                            : end(op, &own(op)->reply);
 }
 
 static key_op_state *const states[] = {
@@ -460,7 +501,7 @@ static key_op_state *const states[] = {
     [HOME_READ] = home_read, [DISCARD] = discard,     [DISCARDED] = discarded,
     [LEASED] = leased,       [CREATE] = create,       [TRY] = try_once,
     [TRIED] = tried,         [CAUGHT_UP] = caught_up, [SEND] = send_home,
-    [SENT] = sent,           [REPLACED] = replaced,
+    [SENT] = sent,           [REPLACED] = replaced,   [CLEARED] = cleared,
 };
 
 bool slow_request_is_needed(struct router *router, const struct destination *destination,

@@ -120,7 +120,7 @@ void sweep_key_start(struct router *router, struct call *parent,
     own->clean.is_for_use = true;
     own->move.is_expected = true;
     /* Without `rollout`, a proxy that lacks the change may have written the newer of the two. */
-    own->move.conflict = key_op_pool(&own->op)->rollout > 0 ? MOVE_KEEPS_HOME : MOVE_KEEPS_NEITHER;
+    own->move.conflict = key_op_has_peers(&own->op) ? MOVE_KEEPS_HOME : MOVE_KEEPS_NEITHER;
     if (action != SWEEP_KEY_RESOLVE)
         own->move.conflict = MOVE_KEEPS_BOTH;
     key_op_start(&own->op, &own->machine, states);

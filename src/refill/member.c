@@ -38,6 +38,12 @@ static int64_t now_of(const struct member *member)
     return loop_now(member->router->loop);
 }
 
+/* A cluster's state does the work of notices. */
+static bool is_shared(const struct member *member)
+{
+    return member->router->current->is_shared;
+}
+
 static bool is_up(const struct member *member)
 {
     const struct snapshot *snapshot = member->router->current;
@@ -243,6 +249,10 @@ static void exchange_notices(struct member *member, bool needs_purge)
     int first = config_find_pool(snapshot->config, member->pool_name);
     if (member->notice_calls > 0 || now_of(member) < member->notices_due || first == CONFIG_NO_POOL)
         return;
+    if (is_shared(member)) {
+        member->notices_read_at = clock_now();
+        return;
+    }
     struct request request;
     describe_notice(member, &request, needs_purge);
     member->notices_sent_at = clock_now();
@@ -277,6 +287,12 @@ void member_place(struct member *member, uint32_t placement)
 
 /* Its standing */
 
+/* In a cluster, a journal that has overflowed says nothing until a purge has been ordered. */
+static bool needs_purge(const struct member *member, const struct journal_summary *journal)
+{
+    return journal->needs_purge && (!is_shared(member) || member->server->share.order != 0);
+}
+
 static void review_debt(struct member *member, const struct journal_summary *journal)
 {
     const struct server *server = member->server;
@@ -286,6 +302,9 @@ static void review_debt(struct member *member, const struct journal_summary *jou
     member->is_in_debt =
         server->is_out || journal->needs_purge ||
         ((was_in_debt || was_out || missed_writes != member->missed_writes) && journal->stale > 0);
+    if (is_shared(member))
+        member->is_in_debt =
+            server->is_out || snapshot_is_behind(member->router->current, member->endpoint);
     if (member->is_in_debt != was_in_debt)
         member->notices_due = 0;
     /* A refill passes over a server that is out. */
@@ -294,7 +313,7 @@ static void review_debt(struct member *member, const struct journal_summary *jou
         member->wish = WISH_NONE;
         member->mark_due = 0;
     }
-    if (!member->owes_forgetting && (journal->needs_purge || server->purges != member->purges)) {
+    if (!member->owes_forgetting && (needs_purge(member, journal) || server->purges != member->purges)) {
         member->owes_forgetting = true;
         member->mark_due = 0;
     }
@@ -303,27 +322,38 @@ static void review_debt(struct member *member, const struct journal_summary *jou
     member->missed_writes = missed_writes;
 }
 
+bool member_is_known(const struct member *member)
+{
+    return member->is_adopted || (member->mark_read_at > member->was_out_at &&
+                                  member->mark_read_at > member->server->replaced_at);
+}
+
+bool member_lacks_keys(const struct member *member)
+{
+    return !member->is_adopted && (member->mark.state <= FILL_FILLING || member->owes_forgetting);
+}
+
 static bool is_noticed(const struct member *member, enum standing standing)
 {
     int64_t noticed_at = member->noticed_at[standing];
     return noticed_at != 0 && member->notices_read_at < noticed_at + NOTICE_QUIET;
 }
 
-static enum standing find_standing(struct member *member, bool needs_purge)
+static enum standing find_standing(struct member *member, bool is_stale)
 {
     if (member->mark_read_at < member->server->replaced_at) {
         member->mark = (struct fill_mark){0};
         member->is_adopted &= member->server->replaced_at < member->created_at;
     }
-    if (needs_purge || is_noticed(member, STANDING_STALE))
+    if (is_stale || is_noticed(member, STANDING_STALE))
         return STANDING_STALE;
     if (member->is_in_debt || member->has_posted || is_noticed(member, STANDING_OWED) ||
         member->mark_read_at < member->was_out_at)
         return STANDING_OWED;
+    if (member_lacks_keys(member))
+        return STANDING_INCOMPLETE;
     if (member->is_adopted)
         return STANDING_COMPLETE;
-    if (member->mark.state <= FILL_FILLING || member->owes_forgetting)
-        return STANDING_INCOMPLETE;
     /* One that was adopted is read already, and goes on being read until a notice says not to. */
     bool awaits_notices = member->notices_read_at == 0 && member->standing != STANDING_COMPLETE;
     return awaits_notices ? STANDING_OWED : STANDING_COMPLETE;
@@ -334,7 +364,7 @@ void member_attend(struct member *member)
     struct journal_summary journal = journal_summarise(member->server->journal);
     if (member->left_at == 0) {
         review_debt(member, &journal);
-        member->standing = find_standing(member, journal.needs_purge);
+        member->standing = find_standing(member, needs_purge(member, &journal));
         read_mark(member);
     }
     if (member->left_at == 0 || member->warns_until != 0)
@@ -363,7 +393,7 @@ const char *member_explain(const struct member *member)
                                        : "a notice says that it is stale; if this lasts, another "
                                          "proxy has to purge it, or no longer has its zone";
     if (member->is_in_debt)
-        return "it has missed writes of this proxy";
+        return is_shared(member) ? "it has missed writes" : "it has missed writes of this proxy";
     if (member->mark.state == FILL_FILLING)
         return "it is being refilled";
     if (member->mark.state == FILL_NONE && member->refused_at != 0)

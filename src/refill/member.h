@@ -96,6 +96,9 @@ static inline bool member_is_claimed(const struct member *member, uint64_t claim
 
 /* Whether its mark has been read, and nothing else has to be done about it. */
 bool member_can_be_claimed(const struct member *member);
+/* Whether its mark, as last read, still holds, and whether that says it lacks keys. */
+bool member_is_known(const struct member *member);
+bool member_lacks_keys(const struct member *member);
 /* Why it is not complete, to follow "it is not read: ". */
 const char *member_explain(const struct member *member);
 

@@ -10,7 +10,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "copies/router.h"
+#include "copies/agreement.h"
 #include "refill/pass.h"
 #include "refill/sources.h"
 #include "server/server.h"
@@ -116,6 +116,8 @@ static void claim(struct refill *refill, struct member *member)
 /* Proxies list a pool's servers in the same order, but number them differently. */
 static enum state idle(struct refill *refill)
 {
+    if (!agreement_lets_lead(refill->router))
+        return IDLE;
     struct member *first = NULL;
     unsigned busy = UINT_MAX;
     MEMBERS_EACH (refill->members, member) {
@@ -296,6 +298,11 @@ void refill_review(struct refill *refill)
     if (refill->reviewed != snapshot_of(refill)->number)
         pass_review(&refill->pass);
     refill->reviewed = snapshot_of(refill)->number;
+    /* Its claims run out, and the next coordinator starts again. */
+    MEMBERS_EACH (refill->members, member) {
+        if (member->wish == WISH_CLAIM && !refill->router->group->agreement.leads)
+            member->wish = WISH_NONE;
+    }
     for (enum state next; (next = states[refill->state](refill)) != refill->state;)
         refill->state = next;
 }

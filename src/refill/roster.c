@@ -7,7 +7,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
-#include "copies/router.h"
+#include "copies/agreement.h"
 #include "refill/members.h"
 #include "refill/refill.h"
 #include "server/server.h"
@@ -49,6 +49,7 @@ static void publish_standings(const struct roster *roster, const struct snapshot
     }
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
+        worst[i] = MAX(worst[i], snapshot->endpoints[i].standing);
         if (server && snapshot->endpoints[i].is_listed && server->standing != worst[i])
             server->standing = worst[i];
         if (server && server->awaits_keys != awaits_keys[i])
@@ -188,6 +189,11 @@ static void review(struct task *task)
 {
     struct roster *roster = CONTAINER_OF(task, struct roster, task);
     struct router *router = roster->router;
+    /* Its pools may not be the cluster's. */
+    if (!agreement_permits(router)) {
+        loop_set_timer(roster->timer, TICK);
+        return;
+    }
     if (roster->is_new && has_heard_all(roster))
         end_start(roster);
     size_t kept = 0;
@@ -413,13 +419,23 @@ void roster_prepare(struct roster *roster, const struct snapshot *snapshot,
     if (!previous) {
         roster->started_at = clock_now();
         roster->is_new = config->has_zones;
-        roster->router->group->awaits_standings = config->has_zones;
+        roster->router->group->awaits_standings = config->has_zones && !snapshot->is_shared;
     }
     publish_standings(roster, snapshot);
     roster_settle(roster);
     free(zones_seen);
     free(change.next_pools);
     free(change.earlier.all);
+}
+
+bool roster_lacks_keys(const struct roster *roster, int endpoint, bool otherwise)
+{
+    bool lacks = false;
+    MEMBERS_EACH (&roster->members, member) {
+        if (member->endpoint == endpoint)
+            lacks |= !roster->is_new && member_is_known(member) ? member_lacks_keys(member) : otherwise;
+    }
+    return lacks;
 }
 
 const struct refill *roster_refill(const struct roster *roster)

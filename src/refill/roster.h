@@ -22,4 +22,7 @@ void roster_hurry(struct roster *roster);
 
 /* NULL unless that zone of the latest snapshot has the endpoint. */
 const struct member *roster_find(const struct roster *roster, unsigned pool, int endpoint);
+/* Whether the server is known to lack keys in some zone, or to have them all. `otherwise` if
+ * neither is. */
+bool roster_lacks_keys(const struct roster *roster, int endpoint, bool otherwise);
 const struct refill *roster_refill(const struct roster *roster);

@@ -33,7 +33,8 @@ static void add_other(struct destination *destination, const struct snapshot *sn
         *other = (struct other){.endpoint = endpoint};
         destination->other_count++;
     }
-    if (is_readable && !other->is_readable && !snapshot->endpoints[endpoint].is_out) {
+    if (is_readable && !other->is_readable && !snapshot->endpoints[endpoint].is_out &&
+        !snapshot_is_behind(snapshot, endpoint)) {
         other->is_readable = true;
         destination->readable_count++;
     }
@@ -149,6 +150,25 @@ void destination_find(struct destination *destination, const struct snapshot *sn
                          : snapshot->homes[location.pool][location.server]);
     if (destination->home == SERVER_MAP_NO_ENDPOINT || snapshot->handover_count > 0)
         find_others(destination, snapshot, listener, location, key);
+}
+
+bool destination_find_earlier(struct destination *destination, const struct snapshot *earlier,
+                              const struct snapshot *snapshot, int listener, unsigned pool,
+                              struct slice key)
+{
+    const struct server_map *map = &earlier->map;
+    int then = server_map_earlier_listener_pool(map, &snapshot->map, listener);
+    if (then == SERVER_MAP_POOL_GONE)
+        return false;
+    if (snapshot->config->has_zones || earlier->config->has_zones) {
+        then = server_map_counterpart(&snapshot->map, pool, map,
+                                      then == CONFIG_NO_POOL ? ring_set_route(map->ring_set, key)
+                                                             : then);
+        if (then == CONFIG_NO_POOL)
+            return false;
+    }
+    destination_find(destination, earlier, listener, then, key);
+    return true;
 }
 
 bool destination_equal(const struct destination *a, const struct destination *b)

@@ -36,6 +36,11 @@ static inline void destination_init(struct destination *destination, unsigned po
  * no lock and allocates nothing. */
 void destination_find(struct destination *destination, const struct snapshot *snapshot,
                       int listener, int listener_pool, struct slice key);
+/* Where an earlier snapshot sent a key that is in `pool` of `snapshot`. Returns false if it had no
+ * such pool or zone. */
+bool destination_find_earlier(struct destination *destination, const struct snapshot *earlier,
+                              const struct snapshot *snapshot, int listener, unsigned pool,
+                              struct slice key);
 /* Whether a key is handled in the same way under both. */
 bool destination_equal(const struct destination *a, const struct destination *b);
 

@@ -22,6 +22,7 @@ struct origin {
     struct config *config;
     struct route *routes; /* in bytewise order of prefix */
     bool is_outline;
+    struct origin *lender; /* or NULL */
     _Atomic unsigned references;
 };
 
@@ -136,14 +137,15 @@ static void release_part(struct pool_part *part)
 
 static void release_origin(struct origin *origin)
 {
-    if (!release(&origin->references))
-        return;
-    free(origin->routes);
-    if (origin->is_outline)
-        config_outline_free(origin->config);
-    else
-        config_free(origin->config);
-    free(origin);
+    for (struct origin *lender; origin && release(&origin->references); origin = lender) {
+        lender = origin->lender;
+        free(origin->routes);
+        if (origin->is_outline)
+            config_outline_free(origin->config);
+        else
+            config_free(origin->config);
+        free(origin);
+    }
 }
 
 /* Its pools have no parts yet. */
@@ -205,9 +207,15 @@ struct ring_set *ring_set_new(struct config *config, const struct ring_set *dono
     return build(config, false, donor);
 }
 
-struct ring_set *ring_set_new_outline(struct config *outline, const struct ring_set *donor)
+struct ring_set *ring_set_new_outline(struct config *outline, const struct ring_set *donor,
+                                      const struct ring_set *lender)
 {
-    return build(outline, true, donor);
+    struct ring_set *ring_set = build(outline, true, donor);
+    if (ring_set && lender) {
+        ring_set->origin->lender = lender->origin;
+        retain(&lender->origin->references);
+    }
+    return ring_set;
 }
 
 /* Takes the servers out of `change`. Returns false when out of memory. */

@@ -41,8 +41,10 @@ struct ring_set_changes {
  * the placement of its namesake in `donor` if it would be no different. `donor` may be NULL, and is
  * not kept. */
 struct ring_set *ring_set_new(struct config *config, const struct ring_set *donor);
-/* The same for a configuration that config_outline_free frees. */
-struct ring_set *ring_set_new_outline(struct config *outline, const struct ring_set *donor);
+/* The same for a configuration that config_outline_free frees. It may borrow from that of `lender`,
+ * which is then retained. That may be NULL. */
+struct ring_set *ring_set_new_outline(struct config *outline, const struct ring_set *donor,
+                                      const struct ring_set *lender);
 /* A ring set like `from`, but for these pools' servers and placements. It shares the rest. Finishes
  * `changes`, even on failure, and is otherwise like ring_set_new. */
 struct ring_set *ring_set_derive(const struct ring_set *from, struct ring_set_changes *changes,

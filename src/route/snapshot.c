@@ -65,6 +65,21 @@ static bool share_tls(struct endpoint *endpoint, struct tls_profile *tls)
     return can_share;
 }
 
+/* Takes `tls`. `known` is the previous snapshot's endpoint with the same number, or NULL. */
+static void occupy(struct snapshot *snapshot, const struct snapshot_plan *plan, size_t number,
+                   const struct endpoint *known, const struct socket_address *address,
+                   struct tls_profile *tls)
+{
+    endpoint_occupy(&snapshot->endpoints[number],
+                    known ? server_retain(known->server)
+                          : server_new(address, plan->router_count, plan->budget));
+    snapshot->endpoints[number].tls = tls;
+    if (plan->describe)
+        plan->describe(plan->context, &snapshot->endpoints[number]);
+    if (number >= snapshot->endpoint_count)
+        snapshot->endpoint_count = number + 1;
+}
+
 /* Takes `tls`. */
 static int number_endpoint(struct numbering *numbering, struct server *sought,
                            struct tls_profile *tls)
@@ -85,14 +100,8 @@ static int number_endpoint(struct numbering *numbering, struct server *sought,
             numbering->next_free++;
         number = numbering->next_free++;
     }
-    const struct snapshot_plan *plan = numbering->plan;
-    endpoint_occupy(&snapshot->endpoints[number],
-                    found ? server_retain((*found)->server)
-                          : server_new(&sought->address, plan->router_count, plan->budget));
-    snapshot->endpoints[number].tls = tls;
+    occupy(snapshot, numbering->plan, number, found ? *found : NULL, &sought->address, tls);
     must(tsearch(&snapshot->endpoints[number], &numbering->new_tree, compare_endpoints));
-    if (number >= snapshot->endpoint_count)
-        snapshot->endpoint_count = number + 1;
     return (int)number;
 }
 
@@ -118,7 +127,7 @@ static void build_endpoints(struct snapshot *snapshot, const struct snapshot_pla
     const struct config *config = snapshot->config;
     struct numbering numbering = {.snapshot = snapshot, .previous = plan->previous, .plan = plan};
     snapshot->endpoint_count = plan->previous ? plan->previous->endpoint_count : 0;
-    size_t most = snapshot->endpoint_count;
+    size_t most = snapshot->endpoint_count + plan->spare_count;
     for (size_t i = 0; i < config->pool_count; i++)
         most += config->pools[i].server_count;
     snapshot->endpoints = must_calloc(most, sizeof *snapshot->endpoints);
@@ -226,6 +235,41 @@ struct snapshot *snapshot_new(const struct snapshot_plan *plan)
     return complete(snapshot, plan->book);
 }
 
+int snapshot_find(const struct snapshot *snapshot, const struct socket_address *address)
+{
+    for (size_t i = 0; snapshot && i < snapshot->endpoint_count; i++) {
+        const struct server *server = snapshot->endpoints[i].server;
+        if (server && socket_address_compare(&server->address, address) == 0)
+            return (int)i;
+    }
+    return SERVER_MAP_NO_ENDPOINT;
+}
+
+int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *plan,
+                         const struct socket_address *address, struct tls_profile *tls,
+                         int64_t timeout)
+{
+    int number = snapshot_find(snapshot, address);
+    if (number != SERVER_MAP_NO_ENDPOINT) {
+        tls_profile_release(tls);
+        return number;
+    }
+    number = snapshot_find(plan->previous, address);
+    const struct endpoint *known =
+        number == SERVER_MAP_NO_ENDPOINT ? NULL : &plan->previous->endpoints[number];
+    if (known) {
+        tls_profile_release(tls);
+        tls = tls_profile_retain(known->tls);
+    }
+    for (number = known ? number : 0; !known && (snapshot_has_endpoint(snapshot, (size_t)number) ||
+                                                 snapshot_has_endpoint(plan->previous, (size_t)number));)
+        number++;
+    occupy(snapshot, plan, (size_t)number, known, address, tls);
+    snapshot->endpoints[number].is_removed = true;
+    snapshot->endpoints[number].timeout = timeout;
+    return number;
+}
+
 struct snapshot *snapshot_assemble(const struct server_map *map, struct endpoint *endpoints,
                                    size_t endpoint_count, struct stats_book *book)
 {
@@ -277,9 +321,16 @@ bool snapshot_next_reach(const struct snapshot *snapshot, struct slice key, stru
     return false;
 }
 
-void snapshot_free(struct snapshot *snapshot)
+void snapshot_hold_agreed(struct snapshot *snapshot, struct snapshot *agreed)
 {
-    if (!snapshot)
+    snapshot->agreed = agreed;
+    snapshot->has_conditions = true;
+    agreed->holders++;
+}
+
+static void release(struct snapshot *snapshot)
+{
+    if (!snapshot || snapshot->holders-- > 0)
         return;
     for (size_t i = 0; i < snapshot->handover_count; i++)
         handover_fini(&snapshot->handovers[i]);
@@ -298,4 +349,13 @@ void snapshot_free(struct snapshot *snapshot)
     free(snapshot->pool_stats);
     free(snapshot->endpoints);
     free(snapshot);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+    release(snapshot->agreed);
+    snapshot->agreed = NULL;
+    release(snapshot);
 }

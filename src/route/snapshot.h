@@ -8,6 +8,7 @@
 
 #include "base/address.h"
 #include "route/handover.h"
+#include "server/standing.h"
 
 struct journal_budget;
 struct stats_book;
@@ -35,6 +36,10 @@ struct endpoint {
     uint64_t cache;
     int64_t replaced_at;
     struct tls_profile *tls; /* NULL for plain text */
+
+    /* These two are for a cluster. */
+    bool is_down;           /* it is in, but this member cannot reach it */
+    enum standing standing; /* as agreed. Nobody reads one that is STANDING_OWED. */
 };
 
 struct snapshot {
@@ -50,6 +55,12 @@ struct snapshot {
     bool has_pending;
     bool *repeats; /* by listener: it routes every key as an earlier listener does */
     struct stats_book *book;
+
+    /* See copies/agreement.h. */
+    bool is_shared;          /* it follows a cluster's state */
+    bool has_conditions;     /* it has `agreed`, or an endpoint that is down */
+    struct snapshot *agreed; /* what other members may go by, if this was only proposed when built */
+    unsigned holders;        /* later snapshots that have this one there */
 };
 
 struct snapshot_plan {
@@ -62,10 +73,20 @@ struct snapshot_plan {
     size_t listener_count;
     /* Gives the socket address of a server. False if there is none yet. */
     bool (*resolve)(void *context, const struct address *server, struct socket_address *resolved);
+    /* May be NULL. It may change each endpoint before any other use of it. */
+    void (*describe)(void *context, struct endpoint *endpoint);
     void *context;
+    size_t spare_count; /* how often snapshot_add_removed may be called */
 };
 
 struct snapshot *snapshot_new(const struct snapshot_plan *plan);
+/* For a handover that the previous snapshot may not have had. Returns the number of the endpoint
+ * with that address, which is added if no pool lists it. Takes `tls`. */
+int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *plan,
+                         const struct socket_address *address, struct tls_profile *tls,
+                         int64_t timeout);
+/* The endpoint with that address, or SERVER_MAP_NO_ENDPOINT. `snapshot` may be NULL. */
+int snapshot_find(const struct snapshot *snapshot, const struct socket_address *address);
 /* From parts that were saved. Takes `map` and `endpoints`. */
 struct snapshot *snapshot_assemble(const struct server_map *map, struct endpoint *endpoints,
                                    size_t endpoint_count, struct stats_book *book);
@@ -94,6 +115,14 @@ struct reach {
     for (struct reach reach = {.listener = -1}; snapshot_next_reach(snapshot, key, &(reach));)
 bool snapshot_next_reach(const struct snapshot *snapshot, struct slice key, struct reach *reach);
 
+/* In a cluster, whether it takes writes but is not read, so that a journal may stand in for it. */
+static inline bool snapshot_is_behind(const struct snapshot *snapshot, int endpoint)
+{
+    return snapshot->endpoints[endpoint].standing == STANDING_OWED;
+}
+
+/* Sets its `agreed`, which then lasts as long as it does. */
+void snapshot_hold_agreed(struct snapshot *snapshot, struct snapshot *agreed);
 /* Freeing NULL does nothing. */
 void snapshot_free(struct snapshot *snapshot);
 /* Whether that endpoint number is in use. `snapshot` may be NULL. */

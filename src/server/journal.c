@@ -21,7 +21,7 @@ enum state {
 
 struct entry {
     struct entry *next;
-    struct list link;       /* among those of its state, unless it has doubts */
+    struct list link;       /* among those of its state, or among those with doubts */
     journal_ticket changed; /* or 0 while it only stands for a match of the bitmap */
     uint32_t hash;
     uint32_t doubts;
@@ -42,6 +42,7 @@ struct journal {
     struct entry **buckets;
     size_t bucket_count; /* a power of two */
     struct list lists[STATE_COUNT];
+    struct list doubted;
     size_t counts[STATE_COUNT];
     size_t doubts;
     size_t bytes;
@@ -51,6 +52,7 @@ struct journal {
     struct bitmap guests;
     struct bitmap former_guests;
     journal_ticket folded; /* when the first or the last of these last gained anything */
+    uint64_t folds;
     uint64_t cutoff;       /* or 0; see journal_set_cutoff */
     uint64_t pools;        /* of every key recorded since the journal was last empty */
     bool has_had_guests;   /* the same */
@@ -72,6 +74,7 @@ static bool is_suspect(const struct journal *journal, struct slice key, enum jou
 static void note_fold(struct journal *journal)
 {
     journal->folded = ++journal->clock;
+    journal->folds++;
     journal->cutoff = 0;
 }
 
@@ -151,8 +154,7 @@ static void set_state(struct journal *journal, struct entry *entry, enum state s
     entry->state = (uint8_t)state;
     entry->changed = ++journal->clock;
     list_remove(&entry->link);
-    if (entry->doubts == 0)
-        list_append(&journal->lists[state], &entry->link);
+    list_append(entry->doubts == 0 ? &journal->lists[state] : &journal->doubted, &entry->link);
 }
 
 static void remove_at(struct journal *journal, struct entry **place)
@@ -270,6 +272,7 @@ struct journal *journal_new(struct journal_budget *budget, _Atomic unsigned *rol
     resize(journal, BUCKETS_LEAST);
     for (size_t i = 0; i < STATE_COUNT; i++)
         list_init(&journal->lists[i]);
+    list_init(&journal->doubted);
     return journal;
 }
 
@@ -325,6 +328,7 @@ void journal_mark_strays(struct journal *journal)
     journal->former_guests.matches_all = true;
     journal->pools = JOURNAL_EVERY_POOL;
     note_fold(journal);
+    remove_all(journal, STATE_CLEAN);
     unlock(journal);
 }
 
@@ -464,7 +468,9 @@ struct journal_summary journal_summarise(struct journal *journal)
         .needs_purge = needs_purge(journal),
         .has_suspects = !bitmap_is_empty(&journal->stale),
         .has_guests = journal->has_had_guests || !bitmap_is_empty(&journal->former_guests),
+        .has_folded_guests = !bitmap_is_empty(&journal->guests),
         .cutoff = journal->cutoff,
+        .folds = journal->folds,
         .ticket = journal->clock,
     };
     unlock(journal);
@@ -486,6 +492,39 @@ size_t journal_each_stale(struct journal *journal, size_t limit,
         visit(context, key_of(entry));
     }
     list_take_all(stale, &shown);
+    unlock(journal);
+    return count;
+}
+
+size_t journal_each_doubt(struct journal *journal, size_t limit,
+                          void (*visit)(void *context, struct slice key), void *context)
+{
+    lock(journal);
+    size_t count = 0;
+    LIST_EACH (link, &journal->doubted) {
+        const struct entry *entry = CONTAINER_OF(link, struct entry, link);
+        if (entry->doubts == entry->has_restored_doubt)
+            continue;
+        visit(context, key_of(entry));
+        if (++count == limit)
+            break;
+    }
+    unlock(journal);
+    return count;
+}
+
+size_t journal_each_guest(struct journal *journal, size_t limit,
+                          void (*visit)(void *context, const struct journal_key *key),
+                          void *context)
+{
+    lock(journal);
+    size_t count = 0;
+    LIST_EACH (link, &journal->lists[STATE_GUEST]) {
+        const struct entry *entry = CONTAINER_OF(link, struct entry, link);
+        visit(context, &(struct journal_key){key_of(entry), JOURNAL_KEY_GUEST, entry->listener});
+        if (++count == limit)
+            break;
+    }
     unlock(journal);
     return count;
 }
@@ -634,13 +673,12 @@ static void end_restored_doubt(struct journal *journal, struct entry *entry)
 void journal_end_restored_doubts(struct journal *journal)
 {
     lock(journal);
-    for (size_t i = 0; i < journal->bucket_count; i++) {
-        for (struct entry *entry = journal->buckets[i]; entry; entry = entry->next) {
-            if (!entry->has_restored_doubt)
-                continue;
-            end_restored_doubt(journal, entry);
-            set_state(journal, entry, STATE_STALE);
-        }
+    LIST_EACH (link, &journal->doubted) {
+        struct entry *entry = CONTAINER_OF(link, struct entry, link);
+        if (!entry->has_restored_doubt)
+            continue;
+        end_restored_doubt(journal, entry);
+        set_state(journal, entry, STATE_STALE);
     }
     unlock(journal);
 }

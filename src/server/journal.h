@@ -65,8 +65,10 @@ struct journal_summary {
     bool is_empty;
     bool needs_purge;
     bool has_suspects; /* that purge is of its own keys, and not only of guests */
+    bool has_folded_guests;
     bool has_guests;   /* or has had, since it was last empty */
     uint64_t cutoff;   /* or 0 */
+    uint64_t folds;  /* how often a purge has become needed for more keys */
     journal_ticket ticket;
 };
 
@@ -106,3 +108,10 @@ void journal_each_key(const struct journal *journal, journal_ticket stopped,
  * journal is locked meanwhile. */
 size_t journal_each_stale(struct journal *journal, size_t limit,
                           void (*visit)(void *context, struct slice key), void *context);
+/* The same for the keys that this process's own writes have put in doubt. */
+size_t journal_each_doubt(struct journal *journal, size_t limit,
+                          void (*visit)(void *context, struct slice key), void *context);
+/* The same for guests, while no client is served. */
+size_t journal_each_guest(struct journal *journal, size_t limit,
+                          void (*visit)(void *context, const struct journal_key *key),
+                          void *context);

@@ -51,7 +51,7 @@ void journal_set_cutoff(struct journal *journal, journal_ticket ticket, uint64_t
 /* Every key that the bitmap matched at `ticket` is gone from the server. */
 void journal_note_purged(struct journal *journal, journal_ticket ticket);
 
-/* Every key there that is not its own may be stale. For a journal that no request has used. */
+/* Every key there that is not its own may be stale. */
 void journal_mark_strays(struct journal *journal);
 /* These two fill a new journal with what another process has saved. The first takes the bitmaps. */
 void journal_restore(struct journal *journal, const struct journal_image *image);

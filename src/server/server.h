@@ -24,6 +24,26 @@ struct witness {
     uint64_t identity;
 };
 
+/* Which of a server's items a cluster's order to purge it concerns. Each includes those before. */
+enum purge_scope {
+    PURGE_NONE,
+    PURGE_GUESTS,
+    PURGE_JOINED, /* all, unless it turns out to be empty, or a known memcached at a new address */
+    PURGE_ALL,
+};
+
+/* What a member of a cluster keeps about a server. The control thread only. */
+struct server_share {
+    uint64_t order;         /* the number of the purge that the state orders, or 0 */
+    enum purge_scope scope; /* of that */
+    bool is_marked;         /* the order's marker has been looked for; see background/marker.h */
+    uint64_t folds;         /* of its journal, that have been dealt with */
+    int64_t owed_since;     /* the keys marked stale before this hold up a commit; or 0 */
+    int64_t paid_at;        /* those marked before this are deleted or handed over */
+    bool has_handed_doubts;
+    int64_t doubts_since;   /* when writes first were in doubt with the server in, or 0 */
+};
+
 struct server {
     /* Any thread. */
     _Atomic unsigned journal_roles; /* of the keys that `journal` has anything to say about */
@@ -34,6 +54,7 @@ struct server {
     char name[SOCKET_ADDRESS_TEXT_SIZE];
     _Atomic unsigned complaints;  /* that the control thread has not read */
     _Atomic bool is_failing;      /* from a worker's failure until a probe is answered */
+    _Atomic int64_t failing_since; /* when that last began, or a probe first failed */
     _Atomic int64_t confirmed_at; /* when the last probe that it answered was sent */
     _Atomic int64_t
         identified_at; /* the same for a whole probe, or 0 once its connection has ended */
@@ -46,6 +67,7 @@ struct server {
     _Atomic bool awaits_keys;          /* the same: it is read, but a refill is to bring it more */
     _Atomic uint64_t missed_writes;    /* that another zone has taken */
     _Atomic bool owes_flush;           /* it has missed a client's flush_all */
+    _Atomic bool wants_purge;          /* for a cause that a cluster has yet to act on */
 
     /* The control thread only. */
     unsigned references;
@@ -55,7 +77,8 @@ struct server {
     bool has_joined; /* and the journal has yet to hear of its old items; see background/marker.h */
     struct witness witness;
     int64_t marked_at; /* the time in the marker of its join, or 0 */
-    bool is_out;
+    bool is_down; /* by this proxy's probes */
+    bool is_out;  /* the same or, in a cluster, as its state says */
     char problem[256]; /* why it last went out */
     uint64_t outages;
     uint64_t purges;        /* that have begun */
@@ -70,6 +93,8 @@ struct server {
     const struct server *heir_of; /* the alias whose journal it last copied, or NULL */
     uint64_t inherited_until;     /* a ticket of that journal */
     bool is_swept; /* it has left its pools, and holds none of their keys; by handover_manager.c */
+
+    struct server_share share;
 
     /* Between one process and the next. */
     journal_ticket

@@ -4,261 +4,67 @@
 
 #include "base/alloc.h"
 #include "config/config.h"
-#include "config/outline.h"
-#include "config/zones.h"
 #include "state/saved_value.h"
 
-static const char *const discovery_names[] = {
-    [DISCOVERY_ADDRESSES] = "discover",
-    [DISCOVERY_SRV] = "discover_srv",
-};
-
-/* Writing */
-
-static json_t *write_placement(const struct placement_options *options)
+static json_t *pool_at(const json_t *saved, size_t pool)
 {
-    json_t *saved = must(json_pack("{ss}", "scheme", placement_scheme_name(options->scheme)));
-    const struct placement_option *option;
-    for (size_t i = 0; (option = placement_option_at(options->scheme, i)); i++) {
-        char *text = placement_options_written(options, option);
-        if (text)
-            json_object_set_new(saved, option->name, saved_text(text));
-        free(text);
-    }
-    return saved;
+    return json_array_get(json_object_get(saved, "pools"), pool);
 }
 
-/* json_pack reads best with a member a line. */
-/* clang-format off */
-
-static json_t *write_server(const struct config_server *server, int endpoint, int64_t now)
+static json_t *server_at(const json_t *saved, size_t pool, size_t server)
 {
-    json_t *saved = must(json_pack("{so so si si so}",
-        "address", saved_text(server->address.text),
-        "name", saved_text(server->name),
-        "weight", (int)server->weight,
-        "server", endpoint,
-        "left", saved_time(server->left_at, now)));
-    if (server->found_by)
-        json_object_set_new(saved, discovery_names[server->found_by->discovery],
-                            saved_text(server->found_by->address.text));
-    return saved;
-}
-
-static json_t *write_pool(const struct server_map *map, unsigned index, int64_t now)
-{
-    const struct config_pool *pool = &map->config->pools[index];
-    json_t *servers = must(json_array());
-    for (size_t i = 0; i < pool->server_count; i++)
-        json_array_append_new(servers, write_server(&pool->servers[i], map->endpoints[index][i], now));
-    return must(json_pack("{so so sI si sI so so}",
-        "name", saved_text(pool->name),
-        "zone", saved_text(pool->zone),
-        "lineage", (json_int_t)map->lineages[index],
-        "stand_in_pool", config_stand_in_pool(map->config, index),
-        "previous_until", (json_int_t)(pool->previous.is_set ? pool->previous.until : 0),
-        "placement", write_placement(&pool->placement),
-        "servers", servers));
+    return json_array_get(json_object_get(pool_at(saved, pool), "servers"), server);
 }
 
 json_t *saved_map_write(const struct server_map *map, int64_t now)
 {
-    const struct config *config = map->config;
-    json_t *pools = must(json_array());
-    json_t *routes = must(json_array());
+    json_t *saved = saved_outline_write(map->config, now);
     json_t *listeners = must(json_array());
-    for (unsigned i = 0; i < config->pool_count; i++)
-        json_array_append_new(pools, write_pool(map, i, now));
-    for (size_t i = 0; i < config->route_count; i++)
-        json_array_append_new(routes, must(json_pack("{so si}",
-            "prefix", saved_text(config->routes[i].prefix),
-            "pool", config->routes[i].pool)));
+    for (size_t i = 0; i < map->config->pool_count; i++) {
+        json_object_set_new(pool_at(saved, i), "lineage", json_integer((json_int_t)map->lineages[i]));
+        for (size_t j = 0; j < map->config->pools[i].server_count; j++)
+            json_object_set_new(server_at(saved, i, j), "server", json_integer(map->endpoints[i][j]));
+    }
     for (size_t i = 0; i < map->listener_count; i++)
-        json_array_append_new(listeners, must(json_integer(map->listener_pools[i])));
-    return must(json_pack("{so so si so}",
-        "pools", pools,
-        "routes", routes,
-        "default_pool", config->default_pool,
-        "listener_pools", listeners));
+        json_array_append_new(listeners, json_integer(map->listener_pools[i]));
+    json_object_set_new(saved, "listener_pools", listeners);
+    return saved;
 }
 
-/* clang-format on */
-
-/* Reading. Each part is left fit for config_outline_free, whether or not it makes sense. */
-
-static bool read_placement(struct placement_options *options, const json_t *saved)
+static bool read_endpoints(struct server_map *map, const json_t *saved, size_t endpoint_count)
 {
-    const char *name = json_string_value(json_object_get(saved, "scheme"));
-    const struct placement_scheme *scheme = name ? placement_scheme_find(name) : NULL;
-    placement_options_init(options, scheme);
-    bool is_valid = scheme != NULL;
-    const struct placement_option *option;
-    for (size_t i = 0; is_valid && (option = placement_option_at(scheme, i)); i++) {
-        char *text = saved_read_text(saved, option->name);
-        is_valid = !text || placement_options_set(options, option, text);
-        free(text);
-    }
-    return is_valid;
-}
-
-static bool read_address(struct address *address, const json_t *saved, const char *member)
-{
-    char *text = saved_read_text(saved, member);
-    bool is_valid = text && !address_init(address, text, NULL);
-    free(text);
-    return is_valid;
-}
-
-static void read_entry(struct config_server *server, const json_t *saved,
-                       struct saved_map_reader *reader)
-{
-    struct config_server entry = {.discovery = DISCOVERY_ADDRESSES};
-    if (!json_object_get(saved, discovery_names[entry.discovery]))
-        entry.discovery = DISCOVERY_SRV;
-    if (!read_address(&entry.address, saved, discovery_names[entry.discovery]))
-        return;
-    reader->entries =
-        must_grow(reader->entries, reader->entry_count, sizeof(struct config_server *));
-    server->found_by = reader->entries[reader->entry_count++] =
-        memcpy(must(malloc(sizeof entry)), &entry, sizeof entry);
-}
-
-static bool read_server(struct config_server *server, const json_t *saved,
-                        struct saved_map_reader *reader)
-{
-    int64_t weight = saved_read_number(saved, "weight");
-    int64_t endpoint = saved_read_number(saved, "server");
-    server->name = saved_read_text(saved, "name");
-    server->weight = (unsigned)weight;
-    server->left_at = saved_read_time(saved, "left", reader->now);
-    read_entry(server, saved, reader);
-    return read_address(&server->address, saved, "address") && weight >= 1 &&
-           weight <= PLACEMENT_WEIGHT_MAX && endpoint >= SERVER_MAP_NO_ENDPOINT &&
-           endpoint < (int64_t)reader->endpoint_count;
-}
-
-static bool read_pool(struct config_pool *pool, const json_t *saved,
-                      struct saved_map_reader *reader)
-{
-    const json_t *servers = json_object_get(saved, "servers");
-    pool->name = saved_read_text(saved, "name");
-    pool->zone = saved_read_text(saved, "zone");
-    pool->title = config_title(pool->name ? pool->name : "", pool->zone);
-    pool->previous.until = saved_read_number(saved, "previous_until");
-    pool->previous.is_set = pool->previous.until != 0;
-    pool->failover.spare_pool = (int)saved_read_number(saved, "stand_in_pool");
-    pool->failover.kind = FAILOVER_SPARE;
-    bool is_valid = read_placement(&pool->placement, json_object_get(saved, "placement")) &&
-                    pool->name && json_array_size(servers) <= PLACEMENT_SERVERS_MAX;
-    pool->server_count = is_valid ? json_array_size(servers) : 0;
-    pool->servers = must_calloc(pool->server_count, sizeof *pool->servers);
-    for (size_t i = 0; i < pool->server_count; i++)
-        is_valid &= read_server(&pool->servers[i], json_array_get(servers, i), reader);
-    return is_valid;
-}
-
-/* A pool's zones follow one another. */
-static bool count_zones(struct config *config)
-{
-    struct config_pool *pools = config->pools;
-    for (size_t first = 0, end; first < config->pool_count; first = end) {
-        end = first + 1;
-        while (end < config->pool_count && pools[first].zone && pools[end].zone &&
-               strcmp(pools[end].name, pools[first].name) == 0)
-            end++;
-        for (size_t i = first; pools[first].zone && i < end; i++) {
-            pools[i].zone_index = (unsigned)(i - first);
-            pools[i].zone_count = end - first;
-            config->has_zones = true;
+    bool is_valid = true;
+    for (size_t i = 0; i < map->config->pool_count; i++) {
+        map->lineages[i] = (uint64_t)saved_read_number(pool_at(saved, i), "lineage");
+        for (size_t j = 0; j < map->config->pools[i].server_count; j++) {
+            int64_t endpoint = saved_read_number(server_at(saved, i, j), "server");
+            is_valid &= endpoint >= SERVER_MAP_NO_ENDPOINT && endpoint < (int64_t)endpoint_count;
+            map->endpoints[i][j] = (int)endpoint;
         }
-        if (end - first > CONFIG_ZONES_MAX)
-            return false;
-    }
-    return true;
-}
-
-/* `least` is the lowest of the numbers that stand for no pool. */
-static bool is_pool(const struct config *config, int64_t pool, int least)
-{
-    return pool >= least && pool < (int64_t)config->pool_count &&
-           (pool < 0 || config->pools[pool].zone_index == 0);
-}
-
-static bool has_fitting_rings(const struct config *config)
-{
-    uint64_t total = 0;
-    for (const struct config_pool *pool = config->pools; pool < config->pools + config->pool_count;
-         pool++) {
-        uint64_t points =
-            config_servers_points(pool->servers, pool->server_count, &pool->placement);
-        total += points;
-        if ((points == 0 && pool->server_count > 0 && placement_has_ring(&pool->placement)) ||
-            total > PLACEMENT_POINTS_MAX ||
-            !is_pool(config, pool->failover.spare_pool, CONFIG_NO_POOL))
-            return false;
-    }
-    return true;
-}
-
-static bool read_config(struct config *config, const json_t *saved, struct saved_map_reader *reader)
-{
-    const json_t *pools = json_object_get(saved, "pools");
-    const json_t *routes = json_object_get(saved, "routes");
-    const json_t *listeners = json_object_get(saved, "listener_pools");
-    config->pool_count = json_array_size(pools);
-    config->pools = must_calloc(config->pool_count, sizeof *config->pools);
-    bool is_valid = config->pool_count > 0;
-    for (size_t i = 0; i < config->pool_count; i++)
-        is_valid &= read_pool(&config->pools[i], json_array_get(pools, i), reader);
-    is_valid = is_valid && count_zones(config) && has_fitting_rings(config) &&
-               is_pool(config, saved_read_number(saved, "default_pool"), CONFIG_NO_POOL);
-    config->default_pool = (int)saved_read_number(saved, "default_pool");
-    config->route_count = json_array_size(routes);
-    config->routes = must_calloc(config->route_count, sizeof *config->routes);
-    for (size_t i = 0; i < config->route_count; i++) {
-        int64_t pool = saved_read_number(json_array_get(routes, i), "pool");
-        config->routes[i] =
-            (struct config_route){saved_read_text(json_array_get(routes, i), "prefix"), (int)pool};
-        is_valid = is_valid && config->routes[i].prefix && is_pool(config, pool, 0);
-    }
-    for (size_t i = 0; i < json_array_size(listeners); i++) {
-        int64_t pool = json_integer_value(json_array_get(listeners, i));
-        is_valid = is_valid && is_pool(config, pool, SERVER_MAP_POOL_GONE) &&
-                   (pool != CONFIG_NO_POOL || config->default_pool != CONFIG_NO_POOL);
     }
     return is_valid;
 }
 
 bool saved_map_read(struct server_map *map, const json_t *saved, struct saved_map_reader *reader)
 {
-    struct config *config = must_calloc(1, sizeof *config);
-    if (!read_config(config, saved, reader)) {
-        config_outline_free(config);
-        return false;
-    }
-    struct ring_set *ring_set = ring_set_new_outline(config, reader->donor);
+    struct config *config = saved_outline_read(saved, reader);
+    struct ring_set *ring_set = config ? ring_set_new_outline(config, reader->donor, NULL) : NULL;
     if (!ring_set)
         return false;
     const json_t *listeners = json_object_get(saved, "listener_pools");
     int *listener_pools = must_calloc(json_array_size(listeners), sizeof *listener_pools);
-    for (size_t i = 0; i < json_array_size(listeners); i++)
-        listener_pools[i] = (int)json_integer_value(json_array_get(listeners, i));
+    bool is_valid = true;
+    for (size_t i = 0; i < json_array_size(listeners); i++) {
+        int64_t pool = json_integer_value(json_array_get(listeners, i));
+        is_valid &= saved_outline_has_pool(config, pool, SERVER_MAP_POOL_GONE) &&
+                    (pool != CONFIG_NO_POOL || config->default_pool != CONFIG_NO_POOL);
+        listener_pools[i] = (int)pool;
+    }
     server_map_init(map, ring_set, listener_pools, json_array_size(listeners));
     ring_set_release(ring_set);
     free(listener_pools);
-    for (size_t i = 0; i < config->pool_count; i++) {
-        const json_t *pool = json_array_get(json_object_get(saved, "pools"), i);
-        map->lineages[i] = (uint64_t)saved_read_number(pool, "lineage");
-        for (size_t j = 0; j < config->pools[i].server_count; j++)
-            map->endpoints[i][j] = (int)saved_read_number(
-                json_array_get(json_object_get(pool, "servers"), j), "server");
-    }
-    return true;
-}
-
-void saved_map_reader_fini(struct saved_map_reader *reader)
-{
-    for (size_t i = 0; i < reader->entry_count; i++)
-        config_servers_free(reader->entries[i], 1);
-    free(reader->entries);
+    if (is_valid && read_endpoints(map, saved, reader->endpoint_count))
+        return true;
+    server_map_fini(map);
+    return false;
 }

@@ -101,6 +101,7 @@ static struct worker *worker_new(struct workers *workers)
     list_init(&worker->host.clients);
     list_init(&worker->host.lingering);
     router_init(&worker->router, &worker->loop, worker->mailbox, &workers->group, workers->count);
+    worker->router.serves_clients = true;
     zones_init(&worker->zones, &worker->router);
     return worker;
 }
@@ -432,7 +433,8 @@ struct workers *workers_new(struct loop *loop, unsigned count,
                                            .zone_locks = key_locks_new(),
                                            .notes = key_notes_new(),
                                            .report = on_router_report,
-                                           .wake_all = wake_all};
+                                           .wake_all = wake_all,
+                                           .agreement = {.permit = INT64_MAX, .leads = true}};
     stats_book_init(&workers->book, count + 1);
     workers->started = clock_now();
     workers->started_unix = time(NULL);

@@ -12,7 +12,8 @@ struct zone_part {
     enum standing standing;
     bool is_lost;     /* it is out, or a call to it has failed */
     bool was_out;     /* when the batch began */
-    bool is_cut_off;  /* see struct zone_rank */
+    bool is_cut_off;  /* see struct zone_rank for these two */
+    bool is_behind;
     bool has_refused; /* the item, for its size or for lack of room */
     bool is_current;  /* it has the leader's result */
     bool has_item;    /* these two are as last seen */
@@ -32,6 +33,7 @@ struct zone_batch {
     int state;
     void (*resume)(struct zone_batch *batch);
     const struct batch_step *step;
+    struct task waiter;  /* for the cluster */
     unsigned pending;    /* calls */
     struct list *unsent; /* the next write to send to the leader */
     uint64_t snapshot_number;
@@ -91,7 +93,7 @@ static inline bool has_followers(struct zone_batch *batch)
 static inline bool is_source(const struct zone_part *part)
 {
     const struct zone_part *leader = part->batch->leader;
-    return is_follower(part) &&
+    return is_follower(part) && !part->is_behind &&
            zone_is_source(part->standing,
                           zone_standing_of_miss(leader->standing, leader->is_cut_off));
 }

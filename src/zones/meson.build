@@ -1,5 +1,6 @@
 sources += files(
   'batch_calls.c',
+  'batch_consent.c',
   'zone_batch.c',
   'zone_check.c',
   'zone_key.c',

@@ -15,13 +15,16 @@
  * A follower is written by the CAS number that it had before the leader was read, so it never goes
  * back to an older value. Only a set skips that, to save a round trip, and is checked afterwards.
  *
- * Followers lose an item before the leader does, or another proxy could restore it from them. */
+ * Followers lose an item before the leader does, or another proxy could restore it from them.
+ *
+ * In a cluster, RANK, LEAD and END may have to wait; see batch_consent.h. */
 #include "zones/zone_batch.h"
 
 #include "base/log.h"
 #include "copies/item.h"
 #include "server/server.h"
 #include "zones/batch_calls.h"
+#include "zones/batch_consent.h"
 
 /* If a third copy finds the follower changed, whoever changed it has seen this batch's writes. */
 #define ATTEMPTS_MAX 3
@@ -72,6 +75,37 @@ static bool is_stale(const struct zone_part *part)
     return part->standing == STANDING_STALE && !part->was_out;
 }
 
+static int fail(struct zone_batch *batch)
+{
+    LIST_EACH (link, &batch->writes)
+        kept_reply_set(&write_at(link)->outcome, heap_of(batch), NULL);
+    batch->has_failed = true;
+    /* A client that could not replace or remove a value must not see it again. */
+    batch->has_changed |= batch->kind <= WRITE_DELETE;
+    return END;
+}
+
+static bool is_shared(const struct zone_batch *batch)
+{
+    return !batch->key.router->is_ending && batch->key.router->current->is_shared;
+}
+
+/* For a verdict that does not let it go on from `state`. */
+static int heed(struct zone_batch *batch, enum agreement_verdict verdict, enum state state)
+{
+    batch->state = state;
+    if (verdict == AGREEMENT_WAITS)
+        return PAUSED;
+    /* The server that it has lost may answer again. */
+    bool may_repeat = batch->kind == WRITE_SET || (!batch->has_changed && !batch->has_run);
+    return state != RANK && may_repeat && ++batch->restarts < ATTEMPTS_MAX ? RANK : fail(batch);
+}
+
+static enum agreement_verdict may_omit(struct zone_batch *batch)
+{
+    return is_shared(batch) && has_commands(batch) ? batch_may_omit(batch) : AGREEMENT_ALLOWS;
+}
+
 /* Choosing the leader, and giving it an item that only another zone has */
 
 static int rank(struct zone_batch *batch)
@@ -89,34 +123,27 @@ static int rank(struct zone_batch *batch)
         part->has_refused = part->is_current = part->has_item = false;
         part->cas = 0;
         part->is_cut_off = ranks[i].is_cut_off;
+        part->is_behind = ranks[i].is_behind;
         /* A touch would take a stale copy out of its journal, and leave the zone without one. */
         if (batch->kind == WRITE_TOUCH && is_stale(part))
             batch->kind = WRITE_UPDATE;
     }
     batch->has_looked = false;
-    return LEAD;
-}
-
-static int fail(struct zone_batch *batch)
-{
-    LIST_EACH (link, &batch->writes)
-        kept_reply_set(&write_at(link)->outcome, heap_of(batch), NULL);
-    batch->has_failed = true;
-    /* A client that could not replace or remove a value must not see it again. */
-    batch->has_changed |= batch->kind <= WRITE_DELETE;
-    return END;
+    enum agreement_verdict verdict = is_shared(batch) ? batch_may_begin(batch) : AGREEMENT_ALLOWS;
+    return verdict == AGREEMENT_ALLOWS ? LEAD : heed(batch, verdict, RANK);
 }
 
 static struct zone_part *find_leader(struct zone_batch *batch)
 {
     EACH_PART (batch, part) {
-        if (batch->kind == WRITE_RECOPY && !part->is_lost &&
+        if (batch->kind == WRITE_RECOPY && !part->is_lost && !part->is_behind &&
             part->standing == batch->parts[0].standing &&
             part->place.lineage == write_at(batch->writes.next)->leader)
             return part;
     }
     EACH_PART (batch, part) {
-        if (!part->is_lost && !part->has_refused)
+        if (!part->is_lost && !part->has_refused &&
+            (!part->is_behind || batch->kind <= WRITE_DELETE))
             return part;
     }
     return NULL;
@@ -124,6 +151,9 @@ static struct zone_part *find_leader(struct zone_batch *batch)
 
 static int lead(struct zone_batch *batch)
 {
+    enum agreement_verdict verdict = may_omit(batch);
+    if (verdict != AGREEMENT_ALLOWS)
+        return heed(batch, verdict, LEAD);
     batch->leader = find_leader(batch);
     batch->source = NULL;
     batch->has_run = false;
@@ -430,6 +460,10 @@ static const struct reply *result_of(struct zone_batch *batch)
 
 static int end(struct zone_batch *batch)
 {
+    enum agreement_verdict verdict =
+        batch->has_changed && !batch->has_failed ? may_omit(batch) : AGREEMENT_ALLOWS;
+    if (verdict != AGREEMENT_ALLOWS)
+        return heed(batch, verdict, END);
     if (batch->has_changed || batch->kind == WRITE_RECOPY)
         mark_those_behind(batch);
     EACH_PART (batch, part) {
@@ -474,17 +508,24 @@ static void run(struct zone_batch *batch)
         next = states[next](batch);
 }
 
+static void on_wake(struct task *task)
+{
+    run(CONTAINER_OF(task, struct zone_batch, waiter));
+}
+
 void zone_batch_start(struct zone_batch *batch)
 {
     memset(&batch->kind, 0, offsetof(struct zone_batch, parts) - offsetof(struct zone_batch, kind));
     batch->kind = write_at(batch->writes.next)->kind;
     batch->resume = run;
+    task_init(&batch->waiter, on_wake);
     run(batch);
 }
 
 void zone_batch_abandon(struct zone_batch *batch)
 {
     batch_stop_waiting(batch);
+    task_cancel(&batch->waiter);
     fail(batch);
     end(batch);
 }

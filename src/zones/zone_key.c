@@ -1,6 +1,7 @@
 #include "zones/zone_key.h"
 
 #include "backend/backend.h"
+#include "copies/agreement.h"
 #include "copies/invalidation.h"
 #include "route/zone_order.h"
 #include "server/server.h"
@@ -32,8 +33,7 @@ static int find_zone(struct zone_key *key, uint64_t lineage)
     return CONFIG_NO_POOL;
 }
 
-/* Returns false if the zone has gone. */
-static bool find_destination(struct zone_key *key, uint64_t lineage,
+bool zone_key_find(struct zone_key *key, uint64_t lineage,
                              struct destination *destination)
 {
     int pool = find_zone(key, lineage);
@@ -57,6 +57,12 @@ struct pool_stats *zone_key_stats(struct zone_key *key)
 
 /* Ranking */
 
+enum standing zone_standing(const struct snapshot *snapshot, int endpoint)
+{
+    return snapshot->is_shared ? snapshot->endpoints[endpoint].standing
+                               : snapshot->endpoints[endpoint].server->standing;
+}
+
 bool zone_is_cut_off(const struct server *server, const struct destination *destination)
 {
     return server->awaits_keys || destination->other_count > destination->readable_count;
@@ -67,7 +73,7 @@ static struct zone_rank judge(struct zone_key *key, const struct destination *de
     struct router *router = key->router;
     const struct snapshot *snapshot = router->current;
     const struct config_pool *zone = &snapshot->config->pools[destination->pool];
-    bool is_plain = destination->other_count == 0 && !router->previous && !snapshot->has_pending;
+    bool is_plain = destination->other_count == 0 && !router->previous && !snapshot->has_pending && !snapshot->has_conditions;
     struct zone_rank rank = {
         .place = {snapshot->map.lineages[destination->pool],
                   is_plain ? snapshot->number : UINT64_MAX, destination->pool, destination->home},
@@ -82,7 +88,8 @@ static struct zone_rank judge(struct zone_key *key, const struct destination *de
     int64_t lags_until = router->links[destination->home].lags_until;
     rank.is_out = false;
     rank.is_lagging = lags_until != 0 && lags_until > loop_now(router->loop);
-    rank.standing = server->standing;
+    rank.is_behind = snapshot_is_behind(snapshot, destination->home);
+    rank.standing = zone_standing(snapshot, destination->home);
     rank.is_cut_off = zone_is_cut_off(server, destination);
     rank.may_lack = server->awaits_keys || destination->other_count > 0;
     if ((server->journal_roles & JOURNAL_AS_OWN) &&
@@ -140,7 +147,7 @@ enum zone_sending zone_key_send(struct zone_key *key, const struct zone_place *p
     bool is_known = !router->is_ending && place->snapshot_number == router->current->number;
     int pool = is_known ? (int)place->pool : find_zone(key, place->lineage);
     call->request.call.verb = request->verb;
-    if (pool == CONFIG_NO_POOL)
+    if (pool == CONFIG_NO_POOL || !agreement_permits(router))
         return ZONE_UNSENT;
     struct pool_target target;
     switch (is_known
@@ -160,7 +167,7 @@ enum zone_sending zone_key_send(struct zone_key *key, const struct zone_place *p
 struct server *zone_key_server(struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
-    if (!find_destination(key, lineage, &destination) || destination.home == SERVER_MAP_NO_ENDPOINT)
+    if (!zone_key_find(key, lineage, &destination) || destination.home == SERVER_MAP_NO_ENDPOINT)
         return NULL;
     return key->router->current->endpoints[destination.home].server;
 }
@@ -168,7 +175,7 @@ struct server *zone_key_server(struct zone_key *key, uint64_t lineage)
 void zone_key_mark(struct zone_key *key, uint64_t lineage)
 {
     struct destination destination;
-    if (find_destination(key, lineage, &destination))
+    if (zone_key_find(key, lineage, &destination))
         invalidation_zone_missed_write(key->router->current, &destination, key->key);
 }
 

@@ -31,6 +31,7 @@ struct zone_rank {
     unsigned index;         /* among its pool's zones, in the present snapshot */
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
+    bool is_behind;  /* see snapshot_is_behind */
     bool may_lack;   /* a resize may have left it without this key, even if it is complete */
     bool is_cut_off; /* from an earlier owner of the key, whose copy it cannot read */
     bool is_own;     /* the proxy runs in it */
@@ -58,6 +59,8 @@ struct pool_stats *zone_key_stats(struct zone_key *key);
 /* Ranks the zones by their standing, and then in the key's order. The leader is the first that is
  * not out. `ranks` has room for CONFIG_ZONES_MAX. Returns how many there are. */
 unsigned zone_key_rank(struct zone_key *key, struct zone_rank *ranks);
+/* As the cluster has agreed, or else as the roster has found. */
+enum standing zone_standing(const struct snapshot *snapshot, int endpoint);
 /* See struct zone_rank. `server` is the destination's home. */
 bool zone_is_cut_off(const struct server *server, const struct destination *destination);
 /* Whether a zone's copy counts when a zone of the standing `best` lacks the key. */
@@ -90,6 +93,8 @@ enum zone_sending zone_key_send(struct zone_key *key, const struct zone_place *p
 /* The same, where pool_target_find has said POOL_READY. */
 enum zone_sending zone_key_send_to(struct zone_key *key, const struct pool_target *target,
                                    struct zone_call *call, const struct request *request);
+/* Returns false if the zone has gone. */
+bool zone_key_find(struct zone_key *key, uint64_t lineage, struct destination *destination);
 /* The server that the zone has for the key, or NULL. */
 struct server *zone_key_server(struct zone_key *key, uint64_t lineage);
 /* The zone has missed a write, so its copy must not be used. */

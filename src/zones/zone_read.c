@@ -111,7 +111,7 @@ static bool was_asked(const struct zone_read *read, uint64_t lineage)
 
 static bool may_ask(const struct zone_read *read, const struct zone_rank *rank, enum standing best)
 {
-    if (rank->is_out || was_asked(read, rank->place.lineage) ||
+    if (rank->is_out || rank->is_behind || was_asked(read, rank->place.lineage) ||
         (rank->standing == STANDING_STALE && best != STANDING_STALE))
         return false;
     if (read->is_miss_firm && rank->is_lagging)
@@ -347,7 +347,7 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
         return false;
     }
     const struct server *server = target.backend ? target.backend->server : NULL;
-    if (!server || server->standing != STANDING_COMPLETE || server->journal_roles != 0 ||
+    if (!server || zone_standing(router->current, target.destination.home) != STANDING_COMPLETE || server->journal_roles != 0 ||
         router->links[target.destination.home].lags_until != 0)
         return false;
     attempt->standing = STANDING_COMPLETE;

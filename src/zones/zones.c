@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/alloc.h"
+#include "copies/agreement.h"
 #include "zones/zone_batch.h"
 
 /* One key's requests on this thread. It lasts while there are any. */
@@ -242,7 +243,7 @@ bool zones_admit(struct zone_key *key, struct task *waiter)
 {
     struct router *router = key->router;
     if (!router->group->awaits_standings && (!router->previous || had_zones(key)))
-        return true;
+        return agreement_permits(router) || agreement_await(router, false, waiter) != AGREEMENT_WAITS;
     list_append(&router->waiters, &waiter->link);
     return false;
 }

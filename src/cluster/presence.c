@@ -1,0 +1,384 @@
+/*   look --> on_looked --+-------------> on_granted --> on_joined --> keep_alive <-> on_kept_alive
+ *     ^                  +-> on_surveyed -^
+ *     +------------------------ any failure */
+#include "cluster/presence.h"
+
+#include <event2/event.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "config/config.h"
+#include "net/loop.h"
+
+#define RETRY (200 * MILLISECOND)
+#define RETRY_REFUSED (2 * SECOND)
+/* etcd grants none that is shorter. */
+#define LEASE_SECONDS_LEAST 2
+#define EXPIRED "its lease has ended"
+
+static int64_t keep_alive_period(const struct presence *presence)
+{
+    return presence->validity / 3;
+}
+
+static void go_offline(struct presence *presence, const char *reason, int64_t retry)
+{
+    bool is_news = !presence->problem || presence->is_online || retry == RETRY_REFUSED;
+    if (is_news && (presence->is_online || !presence->problem || strcmp(presence->problem, reason) != 0))
+        LOG_LIMITED(retry == RETRY_REFUSED ? LOG_ERROR : LOG_WARNING, "%s: %s",
+                    presence->is_online ? "lost touch with the cluster" : "cannot join the cluster",
+                    reason);
+    char *problem = must(strdup(reason));
+    free(presence->problem);
+    presence->problem = problem;
+    loop_set_timer(presence->timer, presence->is_online ? 0 : retry / 2 + arc4random_uniform((uint32_t)retry));
+    if (presence->is_online)
+        presence->changed_at = clock_now();
+    presence->is_online = presence->is_reading = presence->directory.is_whole = false;
+    presence->sent_at = 0;
+    etcd_cancel(presence->etcd);
+    while (!list_is_empty(&presence->calls)) {
+        struct presence_call *call = CONTAINER_OF(presence->calls.next, struct presence_call, link);
+        list_remove(&call->link);
+        call->is_pending = false;
+        call->revision = 0;
+        if (call->finish)
+            call->finish(call, false);
+    }
+    presence->on_news(presence);
+}
+
+void presence_rejoin(struct presence *presence, const char *reason)
+{
+    go_offline(presence, reason, RETRY);
+}
+
+/* Returns true if it has. */
+static bool fails(struct presence *presence, const struct etcd_reply *reply)
+{
+    if (reply->error)
+        go_offline(presence, reply->error, reply->is_refusal ? RETRY_REFUSED : RETRY);
+    return reply->error != NULL;
+}
+
+/* Requests of others */
+
+static void on_call_end(void *context, const struct etcd_reply *reply)
+{
+    struct presence_call *call = context;
+    struct presence *presence = call->presence;
+    if (fails(presence, reply))
+        return;
+    list_remove(&call->link);
+    call->is_pending = false;
+    call->revision = reply->revision;
+    if (call->finish)
+        call->finish(call, reply->has_succeeded);
+    presence->on_news(presence);
+}
+
+static void begin_call(struct presence *presence, struct presence_call *call)
+{
+    call->presence = presence;
+    call->is_pending = true;
+    list_init(&call->link);
+    list_append(&presence->calls, &call->link);
+}
+
+void presence_commit(struct presence *presence, struct presence_call *call, struct etcd_txn *txn)
+{
+    begin_call(presence, call);
+    etcd_commit(presence->etcd, txn, presence->validity, on_call_end, call);
+}
+
+void presence_revoke(struct presence *presence, struct presence_call *call, int64_t lease)
+{
+    begin_call(presence, call);
+    etcd_revoke(presence->etcd, lease, presence->validity, on_call_end, call);
+}
+
+/* Runs one of etcd.h's functions on a key. */
+static void add(const struct presence *presence, struct etcd_txn *txn,
+                void (*operation)(struct etcd_txn *txn, const char *key), const char *kind,
+                const char *rest)
+{
+    char *key = directory_key(&presence->directory, kind, rest);
+    operation(txn, key);
+    free(key);
+}
+
+void presence_put(const struct presence *presence, struct etcd_txn *txn, const char *kind,
+                  const char *rest, const json_t *value)
+{
+    char *key = directory_key(&presence->directory, kind, rest);
+    char *text = document_text(value);
+    etcd_put(txn, key, slice_of(text), 0);
+    free(text);
+    free(key);
+}
+
+void presence_delete(const struct presence *presence, struct etcd_txn *txn, const char *kind,
+                     const char *rest)
+{
+    add(presence, txn, etcd_delete, kind, rest);
+}
+
+struct etcd_txn *presence_txn_new(const struct presence *presence)
+{
+    struct etcd_txn *txn = etcd_txn_new();
+    add(presence, txn, etcd_if_exists, KEY_ALIVE, presence->id);
+    return txn;
+}
+
+void presence_put_state(const struct presence *presence, struct etcd_txn *txn, const json_t *state)
+{
+    char *key = directory_key(&presence->directory, KEY_STATE, "");
+    etcd_if_modified_at(txn, key, presence->directory.state_revision);
+    free(key);
+    presence_put(presence, txn, KEY_STATE, "", state);
+}
+
+/* The record */
+
+static void put_record(struct presence *presence, struct etcd_txn *txn)
+{
+    json_decref(presence->written);
+    presence->written = json_incref(presence->record);
+    json_t *record = must(json_copy(presence->record));
+    field_set_number(record, "lease", presence->lease);
+    presence_put(presence, txn, KEY_RECORDS, presence->id, record);
+    json_decref(record);
+}
+
+static void on_reported(struct presence_call *call, bool has_succeeded)
+{
+    if (!has_succeeded && call->presence->is_online)
+        presence_rejoin(call->presence, EXPIRED);
+}
+
+bool presence_has_reported(const struct presence *presence)
+{
+    return presence->is_online && !presence->report.is_pending &&
+           json_equal(presence->record, presence->written);
+}
+
+/* The directory */
+
+static void on_events(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    directory_update(&presence->directory, reply);
+    presence->on_news(presence);
+}
+
+static void take_directory(struct presence *presence, const struct etcd_reply *reply, bool is_whole,
+                           bool is_anew)
+{
+    directory_fill(&presence->directory, reply, is_whole, is_anew);
+    char *prefix = directory_key(&presence->directory, is_whole ? "" : KEY_SHARED, "");
+    etcd_watch(presence->etcd, prefix, reply->revision, on_events, presence);
+    free(prefix);
+}
+
+static void on_read(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    presence->is_reading = false;
+    if (!reply->has_succeeded) {
+        presence_rejoin(presence, EXPIRED);
+        return;
+    }
+    take_directory(presence, reply, !presence->directory.is_whole, false);
+    presence->on_news(presence);
+}
+
+void presence_report(struct presence *presence, json_t *record)
+{
+    json_decref(presence->record);
+    presence->record = record;
+    if (!presence->is_online)
+        return;
+    if (!presence->report.is_pending && !json_equal(record, presence->written)) {
+        struct etcd_txn *txn = presence_txn_new(presence);
+        put_record(presence, txn);
+        presence_commit(presence, &presence->report, txn);
+    }
+    if (!presence->is_reading && presence->wants_whole != presence->directory.is_whole) {
+        struct etcd_txn *txn = presence_txn_new(presence);
+        add(presence, txn, etcd_get_prefix, presence->wants_whole ? "" : KEY_SHARED, "");
+        presence->is_reading = true;
+        etcd_commit(presence->etcd, txn, presence->validity, on_read, presence);
+    }
+}
+
+/* Joining */
+
+static void vouch(struct presence *presence)
+{
+    presence->vouched_until = presence->sent_at + presence->validity;
+    loop_set_timer(presence->timer, presence->sent_at + keep_alive_period(presence) - clock_now());
+    presence->sent_at = 0;
+    presence->on_news(presence);
+}
+
+static void on_joined(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    if (!reply->has_succeeded) {
+        presence_rejoin(presence, "its record has changed meanwhile");
+        return;
+    }
+    if (presence->problem)
+        LOG_LIMITED(LOG_INFO, "in touch with the cluster again, through %s", etcd_endpoint(presence->etcd));
+    presence->is_online = true;
+    presence->changed_at = clock_now();
+    presence->joins++;
+    take_directory(presence, reply, false, true);
+    presence->on_news(presence);
+    if (presence->is_online)
+        vouch(presence);
+}
+
+static void on_granted(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    presence->lease = reply->lease;
+    struct etcd_txn *txn = etcd_txn_new();
+    char *alive = directory_key(&presence->directory, KEY_ALIVE, presence->id);
+    if (presence->had_record)
+        add(presence, txn, etcd_if_exists, KEY_RECORDS, presence->id);
+    etcd_put(txn, alive, SLICE("true"), presence->lease);
+    put_record(presence, txn);
+    add(presence, txn, etcd_get_prefix, KEY_SHARED, "");
+    presence->sent_at = clock_now();
+    etcd_commit(presence->etcd, txn, presence->validity, on_joined, presence);
+    free(alive);
+}
+
+static void ask_for_lease(struct presence *presence)
+{
+    etcd_grant(presence->etcd, MAX(presence->validity / SECOND, LEASE_SECONDS_LEAST),
+               presence->validity, on_granted, presence);
+}
+
+/* A login that may see only its own cluster finds no rival. */
+static void on_surveyed(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (!reply->is_refusal && fails(presence, reply))
+        return;
+    char *rival = reply->error ? NULL : directory_find_rival(&presence->directory, reply, presence->own_layout);
+    if (rival)
+        go_offline(presence, rival, RETRY_REFUSED);
+    else
+        ask_for_lease(presence);
+    free(rival);
+}
+
+static void on_looked(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    struct directory found;
+    directory_init(&found, presence->directory.name);
+    directory_fill(&found, reply, true, true);
+    presence->had_record = json_object_size(found.records) > 0;
+    presence->has_gone_back |= reply->revision < presence->directory.revision;
+    if (field_number(found.state, "format") > CLUSTER_FORMAT) {
+        go_offline(presence, "a newer release of mcring has changed its format; upgrade this one",
+                   RETRY_REFUSED);
+    } else if (presence->own_layout && !found.coordinator[0]) {
+        struct etcd_txn *txn = etcd_txn_new();
+        etcd_get_prefix(txn, DIRECTORY_ROOT);
+        etcd_commit(presence->etcd, txn, presence->validity, on_surveyed, presence);
+    } else {
+        ask_for_lease(presence);
+    }
+    directory_fini(&found);
+}
+
+static void look(struct presence *presence)
+{
+    if (presence->is_held || !presence->record) {
+        loop_set_timer(presence->timer, RETRY / 10);
+        return;
+    }
+    struct etcd_txn *txn = etcd_txn_new();
+    add(presence, txn, etcd_get, KEY_RECORDS, presence->id);
+    add(presence, txn, etcd_get_prefix, KEY_SHARED, "");
+    etcd_commit(presence->etcd, txn, presence->validity / 2, on_looked, presence);
+}
+
+/* Staying */
+
+static void on_kept_alive(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    if (!reply->has_succeeded)
+        presence_rejoin(presence, EXPIRED);
+    else
+        vouch(presence);
+}
+
+/* A leader of etcd that has been deposed still renews leases for a moment. That cannot mislead a
+ * member that has been in touch all along, but any other has to join again. */
+static void keep_alive(struct presence *presence)
+{
+    presence->sent_at = clock_now();
+    if (presence->sent_at > presence->vouched_until)
+        presence_rejoin(presence, "this proxy was paused");
+    else
+        etcd_keep_alive(presence->etcd, presence->lease, presence->validity / 2, on_kept_alive,
+                        presence);
+}
+
+bool presence_is_in_doubt(const struct presence *presence)
+{
+    return !presence->is_online || presence->vouched_until - clock_now() < presence->validity / 2;
+}
+
+static void on_timer(evutil_socket_t socket, short events, void *argument)
+{
+    (void)socket, (void)events;
+    struct presence *presence = argument;
+    if (presence->is_online)
+        keep_alive(presence);
+    else
+        look(presence);
+}
+
+void presence_init(struct presence *presence, struct loop *loop, const struct config *config)
+{
+    directory_init(&presence->directory, config->cluster.name);
+    presence->loop = loop;
+    presence->etcd = etcd_new(loop, config);
+    presence->timer = must(evtimer_new(loop->base, on_timer, presence));
+    presence->report.finish = on_reported;
+    presence->changed_at = clock_now();
+    list_init(&presence->calls);
+    loop_set_timer(presence->timer, 0);
+}
+
+void presence_fini(struct presence *presence)
+{
+    etcd_free(presence->etcd);
+    event_free(presence->timer);
+    directory_fini(&presence->directory);
+    json_decref(presence->record);
+    json_decref(presence->written);
+    free(presence->problem);
+}
