@@ -25,6 +25,16 @@ watch: false                          # true also reloads when this file's conte
 allow_flush: true                     # false refuses flush_all
 log_format: text                      # or json, one object a line
 
+# Proxies that share servers can agree through etcd. Default: off.
+# cluster:                            # the same on each of them
+#   name: production
+#   etcd: [https://etcd-1.example:2379, https://etcd-2.example:2379]
+#   lease: 5s                         # how long a silent member is waited for
+#   tls: {ca: ca.pem}                 # as for a pool; default: the system's CAs, for https://
+#   login:                            # default: none
+#     user: mcring
+#     password_file: etcd.secret      # or password: "${ETCD_PASSWORD}"
+
 limits:
   clients: 50000                      # connections at once
   value: 32MB                         # the largest value

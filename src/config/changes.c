@@ -49,6 +49,15 @@ static char *describe(const struct setting *setting, const void *parent,
     return type->describe ? type->describe(value) : type->describe_in(value, config);
 }
 
+static bool has_new_password(const struct setting *setting, const void *before, const void *after)
+{
+    if (!setting->type->password)
+        return false;
+    const char *was = setting->type->password((const char *)before + setting->offset);
+    const char *is = setting->type->password((const char *)after + setting->offset);
+    return was && is && strcmp(was, is) != 0;
+}
+
 static void compare_values(struct summary *summary, const struct setting *setting,
                            const char *prefix, const void *before, const void *after)
 {
@@ -57,6 +66,8 @@ static void compare_values(struct summary *summary, const struct setting *settin
     if (strcmp(was, is) != 0)
         say(summary, "%s%s %s -> %s", prefix, setting->key, *was ? was : "unset",
             *is ? is : "unset");
+    else if (has_new_password(setting, before, after))
+        say(summary, "%s%s has a new password", prefix, setting->key);
     free(was);
     free(is);
 }
@@ -229,11 +240,18 @@ static bool concerns_zones(const struct setting *member, const void *before, con
            setting_count(zones, before) + setting_count(zones, after) > 0;
 }
 
+/* Whether `member` is a `cluster` that one side lacks. Turning that on or off takes a restart. */
+static bool is_half_a_cluster(const struct summary *summary, const struct setting *member)
+{
+    return member == setting_find(schema, "cluster") &&
+           !(summary->before->cluster.name && summary->after->cluster.name);
+}
+
 static void compare_members(struct summary *summary, const struct setting *members,
                             const char *prefix, const void *before, const void *after)
 {
     for (const struct setting *member = members; member->key; member++) {
-        if (member->needs_restart)
+        if (member->needs_restart || is_half_a_cluster(summary, member))
             continue;
         if (member->type->shape != SETTING_TEXT && concerns_zones(member, before, after)) {
             if (member == pool_setting("servers"))

@@ -46,6 +46,19 @@ static void record_reload(struct status_history *history, bool has_failed, char 
     history->last_reload_text = text;
 }
 
+static void warn_of_cluster(const struct announcer *announcer, const struct config_cluster *cluster)
+{
+    if (!cluster->name != !announcer->cluster_name)
+        log_line(LOG_WARNING, "turning `cluster` %s takes a restart", cluster->name ? "on" : "off");
+    if (!cluster->name || !announcer->cluster_name)
+        return;
+    if (strcmp(cluster->name, announcer->cluster_name) != 0)
+        log_line(LOG_WARNING, "a change of `cluster.name` takes a restart; this proxy stays in %s",
+                 announcer->cluster_name);
+    if (cluster->lease != announcer->cluster_lease)
+        log_line(LOG_WARNING, "a change of `cluster.lease` takes a restart");
+}
+
 static char *describe_reload(struct announcer *announcer, const struct config *before,
                              const struct config *config)
 {
@@ -55,6 +68,7 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
     if (strcmp(config->state_dir ? config->state_dir : "",
                announcer->state_dir ? announcer->state_dir : "") != 0)
         log_line(LOG_WARNING, "a change of `state_dir` takes a restart or SIGUSR2");
+    warn_of_cluster(announcer, &config->cluster);
     previous_warn_of_changes(before, config);
     char *changes = config_changes(before, config);
     const char *nothing = announcer->source->path ? "nothing changed"
@@ -69,6 +83,11 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
 void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
                          const struct ring_set *ring_set)
 {
+    const struct config_cluster *cluster = &ring_set_written(ring_set)->cluster;
+    if (!before && cluster->name) {
+        announcer->cluster_name = must(strdup(cluster->name));
+        announcer->cluster_lease = cluster->lease;
+    }
     announcer->load =
         before ? describe_reload(announcer, ring_set_written(before), ring_set_written(ring_set))
                : describe_start(ring_set_config(ring_set), announcer->threads);
@@ -131,6 +150,7 @@ void announcer_drop_load(const struct announcer *announcer)
 void announcer_fini(struct announcer *announcer)
 {
     free(announcer->state_dir);
+    free(announcer->cluster_name);
     free(announcer->history.upgrade_problem);
     free(announcer->load);
     free(announcer->discoveries);

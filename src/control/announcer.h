@@ -12,6 +12,8 @@ struct announcer {
     unsigned threads;
     unsigned threads_setting; /* as it was at the start */
     char *state_dir;          /* the same; owned */
+    char *cluster_name;       /* the same */
+    int64_t cluster_lease;
     struct status_history history;
     char *load; /* these two wait to be said */
     char *discoveries;

@@ -71,6 +71,7 @@ def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check, tm
     authority = Authority(tmp_path, "ca")
     authority.issue("server")
     authority.issue("client")
+    (tmp_path / "etcd.secret").write_text("secret\n")
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
     result = check(text + "  sessions: {servers: b.example}\n")
@@ -96,6 +97,8 @@ def test_a_file_in_the_manual_is_valid(check, text):
     [
         POOL + "zzzzz: 1",
         POOL + "limits: {zzzzz: 1}",
+        POOL + "cluster: {zzzzz: 1}",
+        POOL + "cluster: {login: {zzzzz: 1}}",
         POOL + "listen: {address: /a, zzzzz: 1}",
         POOL + "listen: {address: /a, tls: {zzzzz: 1}}",
         POOL + "routes: {prefix: a, pool: main, zzzzz: 1}",

@@ -11,6 +11,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/tls_profile.h"
 #include "config/changes.h"
 #include "config/config.h"
 
@@ -309,6 +310,45 @@ static void many_changes_end_in_a_count(void **state)
     config_free(after);
 }
 
+#define CLUSTER POOL "cluster:\n  name: a.B_1-\n"
+
+static void a_cluster_has_urls_and_trusts_the_systems_cas(void **state)
+{
+    (void)state;
+    struct config *config = load(CLUSTER "  etcd: http://127.0.0.1/, HTTPS://b, http://[::1]:5");
+    const struct config_cluster *cluster = &config->cluster;
+    assert_string_equal(cluster->name, "a.B_1-");
+    assert_int_equal(cluster->lease, 5 * SECOND);
+    assert_int_equal(cluster->etcd_count, 3);
+    assert_socket(&cluster->etcd[0].address.socket, "127.0.0.1:2379");
+    assert_string_equal(cluster->etcd[1].address.host, "b");
+    assert_int_equal(cluster->etcd[1].address.port, 2379);
+    assert_socket(&cluster->etcd[2].address.socket, "[::1]:5");
+    assert_true(!cluster->etcd[0].is_https && cluster->etcd[1].is_https);
+    assert_true(tls_profile_verifies(cluster->tls.profile));
+    config_free(config);
+    assert_same(POOL "cluster: off", POOL);
+}
+
+static void a_password_file_loses_its_mark_and_line_end(void **state)
+{
+    (void)state;
+    static const char *const contents[] = {" a b", " a b\n", " a b\r\n", "\ufeff a b\r\n"};
+    for (size_t i = 0; i < COUNT_OF(contents); i++) {
+        char path[] = "/tmp/mcring-test-XXXXXX";
+        int file = mkstemp(path);
+        assert_true(write(file, contents[i], strlen(contents[i])) > 0);
+        close(file);
+        char *text = must_format(CLUSTER "  etcd: http://a\n  login: {user: u, password_file: %s}",
+                                 path + strlen("/tmp/"));
+        struct config *config = load(text);
+        unlink(path);
+        assert_string_equal(config->cluster.login.password, " a b");
+        config_free(config);
+        free(text);
+    }
+}
+
 int main(void)
 {
     unsetenv("MCRING_LISTEN");
@@ -323,6 +363,8 @@ int main(void)
         cmocka_unit_test(a_cut_or_mistyped_file_loads_or_says_why),
         cmocka_unit_test(a_change_is_named_with_its_old_and_new_value),
         cmocka_unit_test(many_changes_end_in_a_count),
+        cmocka_unit_test(a_cluster_has_urls_and_trusts_the_systems_cas),
+        cmocka_unit_test(a_password_file_loses_its_mark_and_line_end),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -25,6 +25,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
     rules_complete_zones(config, root, report);
     rules_check_tls(config, node_find(root, "pools"), report);
     rules_complete_routes(config, root, report);
+    rules_complete_cluster(config, root, report);
     warn_above_memory(config, root, "value", config->limits.value, report);
     warn_above_memory(config, root, "line", config->limits.line, report);
 }

@@ -14,6 +14,7 @@ void rules_check_listeners(const struct config *config, const struct node *root,
 void rules_complete_pools(struct config *config, const struct node *pools, struct report *report);
 void rules_check_tls(const struct config *config, const struct node *pools, struct report *report);
 void rules_complete_zones(struct config *config, const struct node *root, struct report *report);
+void rules_complete_cluster(struct config *config, const struct node *root, struct report *report);
 void rules_complete_routes(struct config *config, const struct node *root, struct report *report);
 
 /* The list that the servers of a pool or a zone were read from. `pools` is that setting's node. */

@@ -88,7 +88,8 @@ static void check_pools(const struct config *config, const struct node *pools,
         const struct node *list = rules_servers_node(pools, &config->pools[i]);
         rules_check_servers(config, &config->pools[i], list, report);
         check_drained(&config->pools[i], node, list, report);
-        warn_of_rollout(&config->pools[i], node, report);
+        if (!config->cluster.name)
+            warn_of_rollout(&config->pools[i], node, report);
         if (points > PLACEMENT_POINTS_MAX)
             continue;
         points += check_points(&config->pools[i], list, node_find(node, "placement"), report);

@@ -9,8 +9,10 @@
 #include "base/clock.h"
 #include "config/config.h"
 #include "config/schema/addresses.h"
+#include "config/schema/cluster_setting.h"
 #include "config/schema/discover_setting.h"
 #include "config/schema/failover_setting.h"
+#include "config/schema/login_setting.h"
 #include "config/schema/moment.h"
 #include "config/schema/scheme_setting.h"
 #include "config/schema/tls_setting.h"
@@ -205,6 +207,23 @@ static const struct setting limit_settings[] = {
 
 static const struct setting_type limits = {SETTING_SECTION, .members = limit_settings};
 
+static const struct setting cluster_settings[] = {
+    {"name", &cluster_name_setting, offsetof(struct config_cluster, name),
+     .example = "production", .required = true, .needs_restart = true, .max = NAME_SIZE_MAX},
+    {"etcd", &cluster_etcd_setting,
+     .example = "[http://etcd-1.example:2379]", .required = true, .max = 100},
+    {"lease", VALUE_DURATION(config_cluster, lease),
+     .fallback = "5s", .needs_restart = true, .min = 2 * SECOND, .max = 300 * SECOND},
+    {"tls", &pool_tls_setting, offsetof(struct config_cluster, tls),
+     .example = "{ca: ca.pem}"},
+    {"login", &login_setting, offsetof(struct config_cluster, login),
+     .example = "{user: mcring, password_file: etcd.secret}"},
+    {0},
+};
+
+static const struct setting_type cluster = {
+    SETTING_SECTION, .members = cluster_settings, .is_optional = true, .may_be_off = true};
+
 /* Pools come first because other settings name them. */
 const struct setting schema[] = {
     {"pools", &pools, offsetof(struct config, listed_pools),
@@ -227,6 +246,7 @@ const struct setting schema[] = {
      .example = "/run/mcring/control.sock"},
     {"state_dir", VALUE_PATH_OR_OFF(config, state_dir),
      .example = "/var/lib/mcring", .needs_restart = true, .max = PATH_MAX},
+    {"cluster", &cluster, .offset = offsetof(struct config, cluster)},
     {"resolver", &address_of_dns, offsetof(struct config, resolver),
      .example = "127.0.0.1:53"},
     {"watch", VALUE_FLAG(config, watch),

@@ -5,6 +5,7 @@
 
 #include "base/alloc.h"
 #include "config/schema/slips.h"
+#include "config/schema/values.h"
 
 static void read_members(struct reader *reader, const struct setting *members, struct node *node,
                          const char *subject, void *parent);
@@ -114,6 +115,8 @@ void setting_read(struct reader *reader, const struct setting *setting, struct n
                   void *parent)
 {
     const struct setting_type *type = setting->type;
+    if (type->may_be_off && node->kind == NODE_TEXT && value_is_off(node->text))
+        return;
     if (type->shape == SETTING_SECTION) {
         char *subject = must_format("'%s'", setting->key);
         read_members(reader, type->members, node, subject, value_of(setting, parent));

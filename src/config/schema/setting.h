@@ -56,6 +56,8 @@ struct setting_type {
     char *(*describe)(const void *value);
     /* In its place, for a value that refers to another part of the outermost struct. */
     char *(*describe_in)(const void *value, const void *root);
+    /* The password in a value, or NULL. `describe` leaves it out. */
+    const char *(*password)(const void *value);
     void (*fini)(void *value);
     /* For a custom type that reads a mapping: lets a misplaced key be pointed here. */
     bool (*has_key)(const char *key);
@@ -72,6 +74,7 @@ struct setting_type {
     const char *noun;   /* what one item is called */
     bool has_shorthand; /* text stands for the first member, and commas separate items */
     bool is_optional;   /* a section that is left out stays zeroed, without its defaults */
+    bool may_be_off;    /* so does one that is `off` */
     bool is_ordered;    /* a new order is a change */
 };
 

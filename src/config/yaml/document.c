@@ -85,13 +85,21 @@ static const char *find_bad_text(const yaml_node_t *scalar, const char *text)
     return find_lookalike(text);
 }
 
+/* For a value that may have a password in it. */
+static bool is_secret(const struct node *node)
+{
+    return node->key &&
+           (strcasecmp(node->key, "password") == 0 || strcasecmp(node->key, "login") == 0);
+}
+
 static void copy_scalar(struct copier *copier, const yaml_node_t *from, struct node *to)
 {
     const char *text = is_plain(from, "~") || is_plain(from, "null") ? "" : text_of(from);
     char *expanded = NULL;
     count_value(copier, from, text);
     if (copier->dialect == SYNTAX_MCRING && strstr(text, "${")) {
-        text = expanded = variables_expand(text, copier->report, to->position);
+        text = expanded = (is_secret(to) ? variables_expand_secret
+                                         : variables_expand)(text, copier->report, to->position);
         count_value(copier, from, expanded ? expanded : "");
     }
     const char *problem = text ? find_bad_text(from, text) : NULL;

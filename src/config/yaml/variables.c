@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "config/config.h"
 
 #define EXPANDED_SIZE_MAX (4L * 1024 * 1024)
 
@@ -98,4 +99,20 @@ char *variables_expand(const char *text, struct report *report, struct position 
         return expanded;
     free(expanded);
     return NULL;
+}
+
+char *variables_expand_secret(const char *text, struct report *report, struct position position)
+{
+    if (strncmp(text, "${", 2) == 0 && strcmp(text + 2 + measure_name(text + 2), "}") == 0)
+        return variables_expand(text, report, position);
+    struct report unshown = {0};
+    struct config_notes notes = {0};
+    char *expanded = variables_expand(text, &unshown, position);
+    report_finish(&unshown, &notes);
+    config_notes_fini(&notes);
+    if (!expanded)
+        report_error(report, position,
+                     "a '${' here is not a variable that is set; set it, or write $${ for a "
+                     "plain ${");
+    return expanded;
 }
