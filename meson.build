@@ -45,6 +45,7 @@ libraries = [
   dependency('threads'),
   dependency('libevent_core'),
   dependency('libevent_extra'),
+  dependency('libevent_openssl'),
   dependency('yaml-0.1'),
   dependency('libcares'),
   dependency('libxxhash'),

@@ -1,6 +1,7 @@
 #include "net/socket.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -33,6 +34,13 @@ static int open_socket(const struct socket_address *address)
         keep_alive(result);
     }
     return result;
+}
+
+void socket_adopt(int socket)
+{
+    fcntl(socket, F_SETFD, FD_CLOEXEC);
+    switch_on(socket, IPPROTO_TCP, TCP_NODELAY);
+    keep_alive(socket);
 }
 
 static int give_up(int socket)

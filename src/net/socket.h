@@ -5,6 +5,8 @@
 
 /* The connection may still be under way: a failure then shows in the first read or write. */
 int socket_connect(const struct socket_address *address);
+/* Gives a TCP socket that a library has opened the options of our own, close-on-exec among them. */
+void socket_adopt(int socket);
 
 /* A unix socket's file gets `mode`, unless that is -1, and replaces one that nobody listens on. */
 int socket_listen(const struct socket_address *address, int mode);

@@ -333,7 +333,7 @@ size_t tls_unsent(const struct tls *tls)
 
 /* Starting and ending */
 
-static bool expect_name(SSL *ssl, const char *name)
+bool tls_expect_name(SSL *ssl, const char *name)
 {
     /* An IP address is never sent as SNI. */
     if (!*name || X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(ssl), name))
@@ -361,7 +361,7 @@ void tls_start(struct stream *stream, const struct tls_profile *profile)
         return;
     }
     SSL_set_connect_state(tls->ssl);
-    if (expect_name(tls->ssl, profile->name))
+    if (tls_expect_name(tls->ssl, profile->name))
         loop_watch(&stream->writable);
     else
         fail_for_openssl(tls);

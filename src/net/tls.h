@@ -7,6 +7,8 @@
 
 #include "net/stream.h"
 
+struct ssl_st;
+
 /* Sets stream->tls. */
 void tls_start(struct stream *stream, const struct tls_profile *profile);
 /* Says goodbye to the peer if nothing is left unsent. */
@@ -28,6 +30,10 @@ size_t tls_unsent(const struct tls *tls);
 /* Why TLS failed, or NULL if it has not. */
 const char *tls_problem(const struct tls *tls);
 bool tls_is_established(const struct tls *tls);
+
+/* For any client's connection: the host name or IP address that its peer must prove, if `name` is
+ * not empty. Returns false if OpenSSL refuses it. */
+bool tls_expect_name(struct ssl_st *ssl, const char *name);
 
 /* Before any other thread makes a loop. */
 void tls_init(void);
