@@ -49,3 +49,5 @@ executable(
 
 shared_module('faulty_disk', 'integration/faulty_disk.c', name_prefix: '', build_by_default: false)
 shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)
+
+executable('etcd_driver', 'integration/etcd_driver.c', dependencies: core, build_by_default: false)
