@@ -44,7 +44,7 @@ static void go_offline(struct presence *presence, const char *reason, int64_t re
         struct presence_call *call = CONTAINER_OF(presence->calls.next, struct presence_call, link);
         list_remove(&call->link);
         call->is_pending = false;
-        call->revision = 0;
+        call->has_succeeded = false;
         if (call->finish)
             call->finish(call, false);
     }
@@ -74,6 +74,7 @@ static void on_call_end(void *context, const struct etcd_reply *reply)
         return;
     list_remove(&call->link);
     call->is_pending = false;
+    call->has_succeeded = reply->has_succeeded;
     call->revision = reply->revision;
     if (call->finish)
         call->finish(call, reply->has_succeeded);

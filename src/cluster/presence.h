@@ -13,7 +13,8 @@ struct presence_call {
     /* May be NULL. `has_succeeded` is false if a condition failed, or if the outcome is unknown. */
     void (*finish)(struct presence_call *call, bool has_succeeded);
     bool is_pending;
-    int64_t revision; /* at which it last ended */
+    bool has_succeeded; /* these two are of its last end */
+    int64_t revision;
     struct presence *presence;
     struct list link;
 };

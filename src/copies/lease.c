@@ -35,14 +35,14 @@ static int32_t lifetime_of(const struct key_op *op)
     return op->snapshot->is_shared ? (int32_t)((needed + SECOND - 1) / SECOND) + 1 : LIFETIME;
 }
 
-static int64_t age_of(const struct key_op *op, const struct lease *lease)
+static int64_t age_of(const struct lease *lease)
 {
-    return loop_now(op->router->loop) - lease->taken_at;
+    return clock_now() - lease->taken_at;
 }
 
 bool lease_is_old(const struct key_op *op, const struct lease *lease)
 {
-    return op->snapshot->is_shared && age_of(op, lease) > time_to_use(op);
+    return op->snapshot->is_shared && age_of(lease) > time_to_use(op);
 }
 
 /* All proxies take the servers in one order, so the first that two of them share decides. */
@@ -124,7 +124,7 @@ void lease_release(struct key_op *op, struct lease *lease)
 {
     struct heap *heap = &op->router->loop->heap;
     /* It may be another proxy's by now. */
-    if (lease->reached != 0 && age_of(op, lease) > (lifetime_of(op) - 1) * SECOND)
+    if (lease->reached != 0 && age_of(lease) > (lifetime_of(op) - 1) * SECOND)
         lease->reached = 0;
     for (uint64_t rank = 0; rank < lease->reached;) {
         int endpoint = next_server(op, lease, rank);

@@ -235,8 +235,11 @@ static int move(struct key_op *op)
 
 static int move_cleaned(struct key_op *op)
 {
-    /* Only a search lets a disputed key get here. */
-    own(op)->move.is_expected = op->destination.is_disputed;
+    /* Only a search lets a disputed key get here. And a delete must wait for another member's move
+     * even if the source has evicted the key since, or that would bring it back. */
+    own(op)->move.is_expected =
+        op->destination.is_disputed ||
+        (op->snapshot->is_shared && op->parent->effect == EFFECT_OVERWRITE && !is_set(op));
     return own(op)->clean.is_clean ? move_home(op, &own(op)->move, MOVED) : CLEANED;
 }
 
