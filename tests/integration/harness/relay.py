@@ -157,6 +157,9 @@ class Relay(Peer):
         with contextlib.suppress(OSError):
             sink.shutdown(socket.SHUT_WR)
 
+    def _is_held(self, source: socket.socket, direction: str) -> bool:
+        return self._holds[direction] or source in self._stalled
+
     def _admit(self, source: socket.socket, piece: bytes, direction: str) -> bool:
         """Waits out a hold. False if the connection has been cut."""
         with self._changed:
@@ -164,7 +167,7 @@ class Relay(Peer):
             if self._trigger and self._trigger in piece and source in self._callers:
                 self._trigger = None
                 self._stalled.add(source)
-            while (self._holds[direction] or source in self._stalled) and source in self._sockets:
+            while self._is_held(source, direction) and source in self._sockets:
                 self._changed.wait()
             del self._held[source]
             return source in self._sockets

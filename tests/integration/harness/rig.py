@@ -7,13 +7,16 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from .cluster import Members
 from .dialect import Dialect
 from .dns import Dns
+from .etcd import Etcd
 from .memcached import Memcached
 from .ports import Ports
 from .proxy import Config, Proxy, pool
 from .relay import Relay
 from .scripted import Scripted
+from .shared_relay import SharedRelay
 from .wire import Peer
 
 
@@ -64,6 +67,18 @@ class Rig:
         self._cleanup.callback(relay.close)
         return relay
 
+    def shared_relay(self, server: Peer) -> SharedRelay:
+        relay = SharedRelay(self.address(), server)
+        self._cleanup.callback(relay.close)
+        return relay
+
+    def etcd(self, nodes: int = 1, **options: Any) -> Etcd:
+        """One that is serving. See `Etcd` for the options."""
+        etcd = Etcd(self.address, self.directory, nodes, **options)
+        self._cleanup.callback(etcd.close)
+        etcd.start()
+        return etcd
+
     def dialect(self, version: str, server: Peer | None = None) -> Dialect:
         """Plays that version of memcached in front of `server`, or else of a new one."""
         dialect = Dialect(self.address(), version, server or self.memcached())
@@ -98,3 +113,28 @@ class Rig:
     def cluster(self, count: int = 3, **config: Any) -> Cluster:
         servers = self.servers(count)
         return Cluster(self.proxy(servers, **config), servers)
+
+    def members(
+        self,
+        etcd: Etcd | None,
+        servers: Iterable[Peer | str | Config] = (),
+        count: int = 3,
+        settings: Config | None = None,
+        cluster: Config | None = None,
+        relayed: bool = False,
+        zones: Sequence[str] = (),
+        **config: Any,
+    ) -> Members:
+        """Proxies in one cluster, for each of which `mcring wait` has succeeded.
+
+        Their pools are given as for `proxy`. `cluster` changes settings such as `name` and
+        `lease`. They are in each of `zones` in turn.
+        """
+        config = {"pools": {"main": pool(servers, **settings or {})}, **config}
+        members = Members(self, etcd, cluster or {}, relayed, config)
+        for number in range(count):
+            members.launch(**{"zone": zones[number % len(zones)]} if zones else {})
+        for proxy in members:
+            proxy.wait_for_log("ready: ")
+        members.settle()
+        return members
