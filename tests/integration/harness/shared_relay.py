@@ -4,11 +4,15 @@ import contextlib
 import os
 import socket
 import struct
-from pathlib import Path
+from collections.abc import Iterable
 
 from .proxy import Proxy
 from .relay import Relay
 from .wire import Peer
+
+NETLINK_SOCK_DIAG, SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST = 4, 20, 1
+HEADER_SIZE, INODE_OFFSET = 16, 68
+ANY = -1  # state, or cookie
 
 
 def sockets_of(pid: int) -> set[str]:
@@ -21,19 +25,24 @@ def sockets_of(pid: int) -> set[str]:
 
 
 def far_end(near: socket.socket) -> str | None:
-    """The other socket of an IPv4 connection on this machine, as /proc/PID/fd names it."""
+    """The other socket of an IPv4 connection on this machine, as /proc/PID/fd names it.
+
+    It asks the kernel as `ss` does, since /proc/net/tcp is slow to read. See sock_diag(7).
+    """
     try:
-        ends = near.getpeername(), near.getsockname()
+        (host, port), (own_host, own_port) = near.getpeername(), near.getsockname()
     except OSError:
         return None
-    entry = " ".join(
-        "%08X:%04X" % (*struct.unpack("=I", socket.inet_aton(host)), port) for host, port in ends
-    )
-    # The table is read in pieces, and a change between two of them can hide a line.
-    for _ in range(3):
-        if rest := Path("/proc/net/tcp").read_text().partition(entry)[2]:
-            return f"socket:[{rest.split(maxsplit=7)[6]}]"
-    return None
+    query = struct.pack("=BBxxi", socket.AF_INET, socket.IPPROTO_TCP, ANY)
+    hosts = socket.inet_aton(host), socket.inet_aton(own_host)
+    query += struct.pack("!HH16s16sIq", port, own_port, *hosts, 0, ANY)
+    header = struct.pack("=IHH8x", HEADER_SIZE + len(query), SOCK_DIAG_BY_FAMILY, NLM_F_REQUEST)
+    with socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, NETLINK_SOCK_DIAG) as kernel:
+        kernel.send(header + query)
+        reply = kernel.recv(1024)
+    if struct.unpack_from("=H", reply, 4) != (SOCK_DIAG_BY_FAMILY,):
+        return None
+    return "socket:[%d]" % struct.unpack_from("=I", reply, HEADER_SIZE + INODE_OFFSET)
 
 
 class SharedRelay(Relay):
@@ -49,34 +58,41 @@ class SharedRelay(Relay):
         self._faults: dict[int, set[str]] = {}
         self._near: dict[socket.socket, socket.socket] = {}  # by either end
         self._owners: dict[socket.socket, int] = {}  # of near ends, as far as anyone has asked
-        self._far_ends: dict[socket.socket, str | None] = {}
         super().__init__(address, server)
 
     def of(self, proxy: Proxy) -> "Link":
         """Its present process. An upgrade keeps that, and a restart does not."""
         return Link(self, proxy.process.pid)
 
-    def _claim(self, pid: int, callers: set[socket.socket]) -> set[socket.socket]:
-        """Those that are that process's. Nobody looks until some process has a fault."""
-        own = sockets_of(pid)
-        for near in callers - self._owners.keys():
-            if near not in self._far_ends:
-                self._far_ends[near] = far_end(near)
-            if self._far_ends[near] in own:
-                self._owners[near] = pid
-        return {near for near in callers if self._owners.get(near) == pid}
+    def _claim(self, pids: Iterable[int], callers: set[socket.socket]) -> None:
+        """Finds which of them those processes own. It takes the lock only for a moment, since
+        other processes' traffic needs that."""
+        unknown = {far_end(near): near for near in callers if near not in self._owners}
+        for pid in pids if unknown else ():
+            own = sockets_of(pid)
+            with self._changed:
+                for name, near in unknown.items():
+                    if name in own and near in self._callers:
+                        self._owners[near] = pid
+
+    def _claim_all(self, pid: int) -> None:
+        with self._changed:
+            callers = set(self._callers)
+        self._claim([pid], callers)
 
     def _set_faults(self, pid: int, faults: set[str]) -> None:
         with self._changed:
             self._faults.pop(pid, None)
             if faults:
                 self._faults[pid] = faults
-                self._claim(pid, self._callers)
             self._changed.notify_all()
+        if faults:
+            self._claim_all(pid)
 
     def _cut_process(self, pid: int) -> None:
+        self._claim_all(pid)
         with self._changed:
-            own = self._claim(pid, self._callers)
+            own = {near for near, owner in self._owners.items() if owner == pid}
             for end in own | {end for end, near in self._near.items() if near in own}:
                 with contextlib.suppress(OSError):
                     end.shutdown(socket.SHUT_RDWR)
@@ -87,9 +103,9 @@ class SharedRelay(Relay):
         return fault in self._faults.get(self._owners.get(near, 0), ())
 
     def _join(self, near: socket.socket) -> None:
+        if pids := list(self._faults):
+            self._claim(pids, {near})
         with self._changed:
-            for pid in self._faults:
-                self._claim(pid, {near})
             if self._has_fault(near, "refused"):
                 near.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 self._sockets.discard(near)
@@ -99,7 +115,6 @@ class SharedRelay(Relay):
             super()._join(near)
         with self._changed:
             self._owners.pop(near, None)
-            self._far_ends.pop(near, None)
 
     def _carry(self, source: socket.socket, sink: socket.socket, direction: str) -> None:
         with self._changed:
@@ -126,9 +141,8 @@ class Link:
 
     def refuse(self) -> None:
         """Closes its connections. The listener is shared, so a new one is accepted, then reset."""
-        with self._relay._changed:
-            self._relay._set_faults(self._pid, {"refused"})
-            self.cut()
+        self._relay._set_faults(self._pid, {"refused"})
+        self.cut()
 
     def cut(self) -> None:
         """Closes its connections at both ends and drops what was held. A hold stays on."""
