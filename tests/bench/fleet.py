@@ -1,7 +1,8 @@
 #!/usr/bin/python3
 """Counts misses and stale reads while several proxies go through outages and resizes.
 
-A scenario whose name starts with z- has a pool with zones.
+A scenario whose name starts with z- has a pool with zones. With --cluster, the proxies agree
+through an etcd.
 
 Each proxy's clients read and write random keys, and refill those that miss. A value is its key's
 version number.
@@ -26,6 +27,7 @@ from run import choose, find_program, run_as_main
 sys.path.append(str(Path(__file__).parents[1] / "integration"))
 from harness import PATIENCE, Client, Ports, Proxy, Rig, in_background, storage  # noqa: E402
 from harness.proxy import Config  # noqa: E402
+from harness.relay import Relay  # noqa: E402
 from harness.zones import settle  # noqa: E402
 
 KEYS = [b"key:%d" % number for number in range(3000)]
@@ -143,10 +145,12 @@ class Shape:
     servers: int = 3  # in the pool at the start
     keys: int = len(KEYS)  # that the clients use
     zones: int = 0  # at the start, each with that many servers
+    is_cluster: bool = False
 
 
 class Fleet:
-    """Warm servers, and proxies under load. Each reaches the first server by a link of its own."""
+    """Warm servers, and proxies under load. Each reaches the first server by a link of its own,
+    except that the members of a cluster must share one."""
 
     def __init__(self, rig: Rig, shape: Shape, settings: dict[str, str], seed: int) -> None:
         self.rig = rig
@@ -156,9 +160,11 @@ class Fleet:
         is_zoned = shape.zones > 0
         self.servers = rig.servers(max(shape.servers + 1, shape.servers * len(ZONES) * is_zoned))
         numbers = range(shape.proxies)
-        self.links = [rig.relay(self.servers[0]) for _ in numbers]
+        self.cluster = rig.etcd().settings() if shape.is_cluster else None
+        self.shared = rig.shared_relay(self.servers[0]) if shape.is_cluster else None
+        self.links: list[Relay] = [self.shared or rig.relay(self.servers[0]) for _ in numbers]
         self.proxies = [self._start(n) for n in numbers]
-        if is_zoned:
+        if is_zoned or shape.is_cluster:
             settle(*self.proxies)
         self.proxies[0].store(dict.fromkeys(KEYS, b"0"))
         self._seeds = random.Random(seed)
@@ -177,12 +183,18 @@ class Fleet:
         parts = {zone: {"servers": listed[ZONES.index(zone) * size:][:size]} for zone in zones}
         return {"main": {"zones": parts, **self.settings}}
 
+    def _membership(self) -> Config:
+        if not self.cluster:
+            return {}
+        return {"cluster": self.cluster, "control": self.rig.address("unix")}
+
     def _start(self, number: int) -> Proxy:
+        own = self._membership()
         if not self.shape.zones:
-            return self.rig.proxy(pools=self._pools(number, self.shape.servers))
+            return self.rig.proxy(pools=self._pools(number, self.shape.servers), **own)
         pools = self._zoned_pools(number, ZONES[: self.shape.zones])
-        zone = ZONES[number % len(ZONES)]
-        return self.rig.proxy(pools=pools, zone=zone, control=self.rig.address("unix"))
+        own = own or {"control": self.rig.address("unix")}
+        return self.rig.proxy(pools=pools, zone=ZONES[number % len(ZONES)], **own)
 
     def _load(self, number: int) -> list[Load]:
         keys = KEYS[: self.shape.keys]
@@ -230,20 +242,30 @@ class Fleet:
             link.hold()
 
     def cut_off_first(self) -> None:
-        self.links[0].hold()
+        if self.shared:
+            self.shared.of(self.proxies[0]).hold()
+        else:
+            self.links[0].hold()
 
     def heal_first(self) -> None:
+        if self.shared:
+            for proxy in self.proxies[1:]:
+                self.shared.of(proxy).hold()
         self.links[0].release()
 
     def heal(self) -> None:
         for link in self.links:
             link.release()
+        if self.shared:
+            for proxy in self.proxies:
+                self.shared.of(proxy).release()
 
     def restart_first(self) -> None:
         self._unload(0)
         self.proxies[0].process.terminate()
         self.proxies[0].wait()
-        self.proxies[0] = self.rig.proxy(pools=self.proxies[0].config["pools"])
+        pools = self.proxies[0].config["pools"]
+        self.proxies[0] = self.rig.proxy(pools=pools, **self._membership())
         self._loads[0] = self._load(0)
 
     def kill_first(self) -> None:
@@ -328,6 +350,17 @@ SCENARIOS = {
     "z-remove": rezone("a", TWO_ZONES),
 }
 
+
+def in_cluster(scenario: Scenario) -> Scenario:
+    """A cluster has no use for `rollout`, so only the failover settings are left to vary."""
+    kept = {name: s for name, s in scenario.variants.items() if name in CLUSTER_VARIANTS}
+    shape = replace(scenario.shape, proxies=max(3, scenario.shape.proxies), is_cluster=True)
+    return replace(scenario, variants=kept or {"on": HANDOVERS["on"]}, shape=shape)
+
+
+CLUSTER_VARIANTS = (*FAILOVERS, "on", "zones", "default")
+CLUSTER_SCENARIOS = {name: in_cluster(s) for name, s in SCENARIOS.items() if name != "previous"}
+
 ROW = "{:<11}{:<9}{:>8}{:>8}{:>15}{:>7}{:>10}{:>8}{:>6}"
 HEADING = ROW.format(
     "scenario", "variant", "reads", "misses", "failed writes", "stale", "oldest s", "behind", "left"
@@ -369,19 +402,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
-    add("--scenarios", metavar="A,B", default=",".join(SCENARIOS), help="default: %(default)s")
+    add("--scenarios", metavar="A,B", help=f"default: {','.join(SCENARIOS)}")
+    add("--cluster", action="store_true", help="at least 3 proxies, as members; no `previous`")
     add("--proxies", metavar="N", type=int, help="default: 2 for a plain pool's outage, else 3")
     add("--seed", metavar="N", type=int, default=1, help="of the load; default: %(default)s")
     add("--scale", metavar="X", type=float, default=1, help="stretches each scenario's times")
     arguments = parser.parse_args()
     if arguments.proxies not in (None, *range(1, 17)) or not 0.01 <= arguments.scale <= 100:
         parser.error("--proxies must be from 1 to 16, and --scale from 0.01 to 100")
-    names = choose("scenario", arguments.scenarios, SCENARIOS)
+    if arguments.cluster and arguments.proxies in (1, 2):
+        parser.error("with --cluster, --proxies must be at least 3")
+    scenarios = CLUSTER_SCENARIOS if arguments.cluster else SCENARIOS
+    names = choose("scenario", arguments.scenarios or ",".join(scenarios), scenarios)
 
     print(HEADING, flush=True)
     for name in names:
-        for variant, settings in SCENARIOS[name].variants.items():
-            print(format_row(name, variant, play(SCENARIOS[name], settings, arguments)), flush=True)
+        for variant, settings in scenarios[name].variants.items():
+            print(format_row(name, variant, play(scenarios[name], settings, arguments)), flush=True)
 
 
 if __name__ == "__main__":
