@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "admin/findings_cluster.h"
 #include "admin/remarks.h"
 #include "admin/status.h"
 #include "base/alloc.h"
@@ -221,6 +222,8 @@ void findings_init(struct findings *findings, const struct status *status)
     for (size_t i = 0; i < status->pool_count; i++)
         judge_pool(findings, status, &status->pools[i]);
     judge_sweep(findings, &status->handover);
+    if (status->cluster)
+        findings_judge_cluster(findings, status);
 }
 
 static void free_sentences(struct sentences *sentences)

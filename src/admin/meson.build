@@ -3,6 +3,7 @@ sources += files(
   'caller.c',
   'control_socket.c',
   'findings.c',
+  'findings_cluster.c',
   'metrics.c',
   'pages.c',
   'remarks.c',

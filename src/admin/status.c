@@ -114,5 +114,6 @@ void status_free(struct status *status)
     }
     free(status->pools);
     free(status->handover.owners);
+    json_decref(status->cluster);
     free(status);
 }

@@ -2,6 +2,7 @@
  * the snapshot, so it lasts no longer than the turn. The control thread only. */
 #pragma once
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <time.h>
@@ -55,6 +56,8 @@ struct status_source {
     void (*probe_afresh)(void *context);
     /* Apart from `gather`, so that /healthz and /metrics never wait for a disk. */
     enum file_state (*check_file)(void *context);
+    /* Has later statuses list the cluster's members. */
+    void (*look_at_members)(void *context);
     void *context;
 };
 
@@ -126,9 +129,10 @@ struct status {
     size_t pool_count;
     struct status_handover handover;
     struct refill_totals refills;
+    json_t *cluster; /* from cluster_describe, or NULL; owned */
 };
 
-/* `snapshot` may be NULL. The caller sets `source` and `shares`. */
+/* `snapshot` may be NULL. The caller sets `source`, `shares` and `cluster`. */
 struct status *status_new(const struct workers *workers, const struct snapshot *snapshot,
                           const struct handover_manager *manager, const struct roster *roster,
                           const struct status_history *history);

@@ -122,7 +122,7 @@ static json_t *status_json(const struct status *status, const struct findings *f
     const struct config *config = status->config;
     /* Read before status_json_pools may wait, so that it is the time of the counts. */
     double clock = (double)(clock_now() - CLOCK_ORIGIN) / SECOND;
-    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so so so so}",
+    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so so so sO? so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "problems", sentences_json(&findings->problems),
@@ -148,6 +148,7 @@ static json_t *status_json(const struct status *status, const struct findings *f
         "latency_bounds_seconds", bounds_json(),
         "zone", json_of_text(config ? config->zone : NULL),
         "refills", refills_json(&status->refills),
+        "cluster", status->cluster,
         "pools", status_json_pools(status)));
 }
 

@@ -264,8 +264,8 @@ static void take_replies(struct connection *connection, struct slice input)
             break;
         }
         reply.cas_offset = backend->server->cas_offset;
-        bool is_void = is_late && first && !connection->calls.awaits_end &&
-                       effect_is_write(first->effect);
+        bool is_void =
+            is_late && first && !connection->calls.awaits_end && effect_is_write(first->effect);
         if (is_void)
             backend->on_unanswered(backend->server, first, CALL_FAILED);
         if (!call_queue_answer(&connection->calls, &reply, sent, usable && !is_void)) {

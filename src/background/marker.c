@@ -104,8 +104,8 @@ static void on_join_stored(struct probe *probe, const struct reply *reply)
 }
 
 /* Stores the marker's value, unless the item has changed since it was `found`. */
-static void store(struct probe *probe, struct slice key, int32_t lifetime, const struct reply *found,
-                  probe_handler *handler)
+static void store(struct probe *probe, struct slice key, int32_t lifetime,
+                  const struct reply *found, probe_handler *handler)
 {
     struct request request;
     uint64_t cas = reply_cas(found);
@@ -199,14 +199,16 @@ static void on_order_read(struct probe *probe, const struct reply *reply)
     }
     uint64_t order = 0;
     struct slice rest = reply_value(reply);
-    bool is_found = slice_to_number(slice_next_word(&rest), UINT64_MAX, &order) && order >= marker->order;
+    bool is_found =
+        slice_to_number(slice_next_word(&rest), UINT64_MAX, &order) && order >= marker->order;
     if (!is_found && !marker->has_stored) {
         (void)snprintf(marker->value, sizeof marker->value, "%" PRIu64 " %d", marker->order,
                        server->is_pending && marker->is_server_empty);
         store(probe, ORDER_KEY, 0, reply, on_order_stored);
         return;
     }
-    uint64_t cutoff = is_found && dialect_has(&server->dialect, HAS_CAS_ORDER) ? reply_cas(reply) : 0;
+    uint64_t cutoff =
+        is_found && dialect_has(&server->dialect, HAS_CAS_ORDER) ? reply_cas(reply) : 0;
     bool was_empty = is_found && slice_equal(slice_next_word(&rest), SLICE("1"));
     if (server->has_joined && !was_empty)
         invalidation_server_joined(server, cutoff);
@@ -223,10 +225,13 @@ static void attend_order(struct marker *marker, struct probe *probe)
     struct journal_summary journal = journal_summarise(server->journal);
     marker->ticket = journal.ticket;
     marker->order = server->share.order;
-    if (marker->order != 0 && (server->has_joined || (journal.needs_purge && journal.cutoff == 0)))
+    if (marker->order != 0 &&
+        (server->has_joined || (journal.needs_purge && journal.cutoff == 0))) {
         send_one(probe, VERB_GETS, ORDER_KEY, on_order_read);
-    else
-        marker->then(probe, true);
+        return;
+    }
+    server->share.is_marked = true;
+    marker->then(probe, true);
 }
 
 void marker_attend(struct marker *marker, struct probe *probe, bool is_server_empty,

@@ -22,7 +22,7 @@ struct marker {
     bool is_server_empty;
     bool has_stored; /* or tried to, in this probe */
     journal_ticket ticket;
-    uint64_t order; /* that it is looking for */
+    uint64_t order;     /* that it is looking for */
     int64_t kept_until; /* the marker of a join is kept alive for proxies that come late; or 0 */
     int64_t touched_at;
     char value[MARKER_VALUE_MAX];

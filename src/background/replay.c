@@ -243,7 +243,8 @@ static void purge(struct replay *replay)
         return;
     /* Without the order's marker, a purge would delete what other members have just stored. */
     if (replay->router->current->is_shared &&
-        !(agreement_lets_lead(replay->router) && server->share.order != 0 && server->share.is_marked))
+        !(agreement_lets_lead(replay->router) && server->share.order != 0 &&
+          server->share.is_marked))
         return;
     bool flushes = has_to_flush(server);
     if (!flushes && loop_now(replay->router->loop) < replay->purge_due)

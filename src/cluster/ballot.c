@@ -53,7 +53,8 @@ static const json_t *find_majority(const struct ballot *ballot, const struct dir
         if (!layout && field_number(record, "digest") == digest)
             layout = json_object_get(record, "layout");
     }
-    return 2 * votes > ballot->voters && digest != field_number(directory->state, "digest") ? layout : NULL;
+    return 2 * votes > ballot->voters && digest != field_number(directory->state, "digest") ? layout
+                                                                                            : NULL;
 }
 
 void ballot_init(struct ballot *ballot, const struct directory *directory)
@@ -104,6 +105,7 @@ bool record_is_fit(const json_t *record, const json_t *state)
                   !field_flag(record, "is_leaving");
     json_t *report;
     SERVERS_EACH (record, address, report)
-        is_fit &= !json_object_get(report, "down") || json_object_get(document_server(state, address), "out");
+        is_fit &= !json_object_get(report, "down") ||
+                  json_object_get(document_server(state, address), "out");
     return is_fit;
 }

@@ -18,7 +18,8 @@
 #include "cluster/resize.h"
 #include "cluster/witnesses.h"
 
-/* A commit shows for this long that no member is dead, and so that keys would be held only briefly. */
+/* A commit shows for this long that no member is dead, and so that keys would be held only briefly.
+ */
 #define ROLL_CALL_VALIDITY (250 * MILLISECOND)
 /* A vote that stays open for this long may be waiting for members that are dead. */
 #define UNDECIDED (250 * MILLISECOND)
@@ -57,13 +58,6 @@ static struct etcd_txn *begin_txn(const struct presence *presence)
     return txn;
 }
 
-static bool is_waiting(const struct coordinator *coordinator)
-{
-    return coordinator->call.is_pending ||
-           (coordinator->call.has_succeeded &&
-            coordinator->call.revision > coordinator->presence->directory.revision);
-}
-
 static void campaign(struct coordinator *coordinator)
 {
     struct presence *presence = coordinator->presence;
@@ -92,13 +86,15 @@ bool coordinator_attend_election(struct coordinator *coordinator, const json_t *
     bool holds_key = strcmp(directory->coordinator, presence->id) == 0;
     bool is_fit = record_is_fit(record, directory->state);
     bool is_leaving = field_flag(record, "is_leaving");
-    bool is_due = has_lasted(&coordinator->vacant_since, !directory->coordinator[0], is_fit ? 0 : UNFIT_DELAY);
-    bool gives_way = has_lasted(&coordinator->unfit_since, holds_key && !is_fit && has_fit_member(directory),
-                                is_leaving ? 0 : UNFIT_PATIENCE);
+    bool is_due = has_lasted(&coordinator->vacant_since, !directory->coordinator[0],
+                             is_fit ? 0 : UNFIT_DELAY);
+    bool gives_way =
+        has_lasted(&coordinator->unfit_since, holds_key && !is_fit && has_fit_member(directory),
+                   is_leaving ? 0 : UNFIT_PATIENCE);
     coordinator->is_busy = !directory->coordinator[0];
     if (!holds_key)
         coordinator_fini(coordinator);
-    if (coordinator->call.is_pending)
+    if (presence_awaits(presence, &coordinator->call))
         return holds_key;
     if (gives_way) {
         struct etcd_txn *txn = begin_txn(presence);
@@ -128,17 +124,19 @@ static const char *judge_member(const struct step *step, const char *id, const j
     int64_t epoch = field_number(record, "epoch");
     int64_t lags_since = field_number(lag, "epoch") == epoch ? field_number(lag, "since") : 0;
     int64_t absent_since = field_number(coordinator->absent, id);
-    bool lags = has_lasted(&lags_since, epoch != field_number(step->state, "epoch"), coordinator->lease / 2);
-    bool is_gone = has_lasted(&absent_since, !field_flag(step->directory->alive, id), patience_with_absence(step));
+    bool lags = has_lasted(&lags_since, epoch != field_number(step->state, "epoch"),
+                           coordinator->lease / 2);
+    bool is_gone = has_lasted(&absent_since, !field_flag(step->directory->alive, id),
+                              patience_with_absence(step));
     if (lags_since != 0)
         json_object_set_new(lagging, id, json_pack("{sI sI}", "epoch", epoch, "since", lags_since));
     field_set_number(absent, id, absent_since);
     /* If etcd has been away, the others may still be finding their way back. */
     if (step->now - step->presence->changed_at < coordinator->lease)
         return NULL;
-    if (is_gone)
-        return "its lease has ended";
-    return lags ? "it has not applied a change in time" : NULL;
+    if (lags)
+        return "it has not applied a change in time";
+    return is_gone ? "its lease has ended" : NULL;
 }
 
 static void raise_fence(struct step *step, bool has_lost_debts)
@@ -150,8 +148,10 @@ static void raise_fence(struct step *step, bool has_lost_debts)
     json_object_set_new(state, "fencing", fencing);
     /* By the clock, it is also above those of a history that etcd has lost. */
     field_set_number(state, "fence", MAX(highest + 1, clock_unix() / MILLISECOND));
-    field_set_number(fencing, "validity", MAX(field_number(fencing, "validity"), step->ballot.validity));
-    field_set_flag(fencing, "has_lost_debts", has_lost_debts || field_flag(fencing, "has_lost_debts"));
+    field_set_number(fencing, "validity",
+                     MAX(field_number(fencing, "validity"), step->ballot.validity));
+    field_set_flag(fencing, "has_lost_debts",
+                   has_lost_debts || field_flag(fencing, "has_lost_debts"));
     step->draft.is_proposal = true;
 }
 
@@ -170,8 +170,8 @@ static void expel(struct step *step, const char *id, const json_t *record, const
     struct coordinator *coordinator = step->coordinator;
     int64_t lease = field_number(record, "lease");
     if (field_flag(step->directory->alive, id)) {
-        if (!coordinator->call.is_pending)
-            presence_revoke(step->presence, &coordinator->call, lease);
+        if (!coordinator->revoking.is_pending)
+            presence_revoke(step->presence, &coordinator->revoking, lease);
         return;
     }
     LOG_LIMITED(LOG_WARNING, "expelling member %s: %s", field_text(record, "name"), reason);
@@ -210,7 +210,8 @@ static void end_fence(struct step *step)
     int64_t validity = field_number(fencing, "validity");
     /* Clocks do not run at quite the same rate. */
     if (!fencing || !(step->ballot.is_vouched_for ||
-                      witnesses_have_held(step->coordinator->witnesses, (uint64_t)field_number(step->state, "fence"),
+                      witnesses_have_held(step->coordinator->witnesses,
+                                          (uint64_t)field_number(step->state, "fence"),
                                           validity + validity / 50)))
         return;
     json_t *server;
@@ -224,7 +225,8 @@ static void end_fence(struct step *step)
 static bool holds_up_commit(const struct step *step, const char *address, const json_t *server)
 {
     return ballot_count(&step->ballot, address, "owes") > 0 && state_server_has_debts(server) &&
-           !json_object_get(server, "out") && !field_flag(server, "behind") && !draft_forgives(&step->draft, address);
+           !json_object_get(server, "out") && !field_flag(server, "behind") &&
+           !draft_forgives(&step->draft, address);
 }
 
 /* Returns whether debts are still to be paid before a commit. */
@@ -243,7 +245,8 @@ static bool order_purges(struct step *step)
     SERVERS_EACH (step->state, address, server) {
         if (!holds_up_commit(step, address, server))
             continue;
-        LOG_LIMITED(LOG_WARNING, "a member has not deleted its stale keys on server %s in time", address);
+        LOG_LIMITED(LOG_WARNING, "a member has not deleted its stale keys on server %s in time",
+                    address);
         draft_order_purge_of_debts(&step->draft, address);
     }
     return true;
@@ -281,7 +284,8 @@ static void commit(struct step *step)
 static void choose_witnesses(struct draft *draft)
 {
     json_t *chosen = witnesses_choose(draft->state);
-    if (json_array_size(chosen) > 0 && !json_equal(chosen, json_object_get(draft->state, "witnesses"))) {
+    if (json_array_size(chosen) > 0 &&
+        !json_equal(chosen, json_object_get(draft->state, "witnesses"))) {
         json_object_set(draft->state, "earlier_witnesses", field_array(draft->state, "witnesses"));
         json_object_set(draft->state, "witnesses", chosen);
         draft->is_proposal = true;
@@ -294,7 +298,8 @@ static bool has_open_vote(const struct step *step)
     bool is_open = false;
     json_t *server;
     SERVERS_EACH (step->state, address, server)
-        is_open |= !json_object_get(server, "out") && ballot_count(&step->ballot, address, "down") > 0;
+        is_open |=
+            !json_object_get(server, "out") && ballot_count(&step->ballot, address, "down") > 0;
     return is_open;
 }
 
@@ -309,7 +314,9 @@ static void make_changes(struct step *step, const struct snapshot *settled)
                    field_number(step->state, "epoch") != coordinator->refused_at;
     bool is_undecided = has_lasted(&coordinator->undecided_since, has_open_vote(step), UNDECIDED) &&
                         coordinator->roll_called_at < coordinator->undecided_since;
-    if (((trial.moves_keys || resizes) && step->now - coordinator->roll_called_at > ROLL_CALL_VALIDITY) || is_undecided) {
+    if (((trial.moves_keys || resizes) &&
+         step->now - coordinator->roll_called_at > ROLL_CALL_VALIDITY) ||
+        is_undecided) {
         step->draft.is_proposal = true;
         draft_fini(&trial);
         return;
@@ -334,9 +341,11 @@ static bool review_fence(struct step *step)
     } else if (is_restored) {
         return false;
     } else if (step->ballot.has_permitted ||
-               (int64_t)witnesses_latest(coordinator->witnesses).fence > field_number(step->state, "fence")) {
+               (int64_t)witnesses_latest(coordinator->witnesses).fence >
+                   field_number(step->state, "fence")) {
         /* A fence would stop the members that are still finding their way back. */
-        if (step->now - step->presence->changed_at < coordinator->lease && json_object_size(coordinator->absent) > 0)
+        if (step->now - step->presence->changed_at < coordinator->lease &&
+            json_object_size(coordinator->absent) > 0)
             return false;
         raise_fence(step, false);
     }
@@ -348,7 +357,7 @@ static void decide(struct step *step, const json_t *record, const struct snapsho
     struct draft *draft = &step->draft;
     if (!field_flag(step->state, "restored"))
         review_members(step);
-    if (step->coordinator->call.is_pending || !review_fence(step) || draft->is_proposal)
+    if (!review_fence(step) || draft->is_proposal)
         return;
     draft_put_out(draft, &step->ballot, record);
     if (draft->is_proposal)
@@ -360,7 +369,8 @@ static void decide(struct step *step, const json_t *record, const struct snapsho
     end_fence(step);
     bool is_owing = order_purges(step);
     remove_leavers(step);
-    if (draft->is_proposal || step->has_deleted || is_owing || json_object_get(draft->state, "fencing"))
+    if (draft->is_proposal || step->has_deleted || is_owing ||
+        json_object_get(draft->state, "fencing"))
         return;
     if (!state_is_committed(step->state))
         commit(step);
@@ -368,13 +378,16 @@ static void decide(struct step *step, const json_t *record, const struct snapsho
         make_changes(step, settled);
 }
 
-void coordinator_step(struct coordinator *coordinator, const json_t *record, const struct snapshot *settled)
+void coordinator_step(struct coordinator *coordinator, const json_t *record,
+                      const struct snapshot *settled)
 {
     struct presence *presence = coordinator->presence;
     const struct directory *directory = &presence->directory;
-    if (is_waiting(coordinator) || !directory->is_whole)
+    if (presence_awaits(presence, &coordinator->call) || !directory->is_whole)
         return;
-    struct step step = {coordinator, presence, directory, directory->state, .txn = begin_txn(presence), .now = clock_now()};
+    struct step step = {
+        coordinator,       presence, directory, directory->state, .txn = begin_txn(presence),
+        .now = clock_now()};
     ballot_init(&step.ballot, directory);
     draft_init(&step.draft, step.state);
     decide(&step, record, settled);
@@ -382,7 +395,7 @@ void coordinator_step(struct coordinator *coordinator, const json_t *record, con
     draft_conclude(&step.draft);
     coordinator->may_stamp = step.ballot.behind == 0 && !step.draft.is_proposal;
     coordinator->is_busy = !state_is_committed(step.state) || coordinator->undecided_since != 0;
-    if (!coordinator->call.is_pending && (step.has_deleted || !json_equal(step.draft.state, step.state))) {
+    if (step.has_deleted || !json_equal(step.draft.state, step.state)) {
         presence_put_state(presence, step.txn, step.draft.state);
         presence_commit(presence, &coordinator->call, step.txn);
     } else {

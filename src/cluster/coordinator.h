@@ -1,6 +1,6 @@
-/* The member that holds the election key writes the state. It takes each change through two steps: it
- * proposes a new epoch, and commits that once every member has acknowledged it. It expels a member
- * that keeps the others waiting. The control thread only. */
+/* The member that holds the election key writes the state. It takes each change through two steps:
+ * it proposes a new epoch, and commits that once every member has acknowledged it. It expels a
+ * member that keeps the others waiting. The control thread only. */
 #pragma once
 
 #include "cluster/follower.h"
@@ -24,6 +24,7 @@ struct coordinator {
 
     /* This module's own. */
     struct presence_call call;
+    struct presence_call revoking;
     json_t *lagging; /* by id: since when, and at which epoch */
     json_t *absent;  /* by id: since when */
     int64_t restored_at;
@@ -42,5 +43,6 @@ struct coordinator {
 bool coordinator_attend_election(struct coordinator *coordinator, const json_t *record);
 /* Takes the next step, if there is one. `settled` is a snapshot of the present epoch that has
  * settled, or NULL. */
-void coordinator_step(struct coordinator *coordinator, const json_t *record, const struct snapshot *settled);
+void coordinator_step(struct coordinator *coordinator, const json_t *record,
+                      const struct snapshot *settled);
 void coordinator_fini(struct coordinator *coordinator);

@@ -17,17 +17,19 @@ void debts_count(const struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
         if (server)
-            server->share.owed_since = journal_summarise(server->journal).stale > 0 ? clock_now() : 0;
+            server->share.owed_since =
+                journal_summarise(server->journal).stale > 0 ? clock_now() : 0;
     }
 }
 
 /* A journal that has overflowed with nothing but failed writes is not worth every member's keys. */
-static enum purge_scope find_need(const struct server *server, const struct journal_summary *journal,
-                                  const json_t *entry)
+static enum purge_scope find_need(const struct server *server,
+                                  const struct journal_summary *journal, const json_t *entry)
 {
     if (server->wants_purge)
         return PURGE_ALL;
-    if (journal->folds == server->share.folds || !journal->needs_purge || !state_server_has_debts(entry))
+    if (journal->folds == server->share.folds || !journal->needs_purge ||
+        !state_server_has_debts(entry))
         return PURGE_NONE;
     return field_flag(entry, "owed") ? PURGE_ALL : PURGE_GUESTS;
 }
@@ -48,7 +50,8 @@ bool debts_attend(const struct snapshot *snapshot, const json_t *state, struct h
         }
         bool needs_marker = share->order != 0 && !share->is_marked && !server->is_down &&
                             (journal.needs_purge || server->has_joined) && !server->is_pending;
-        bool is_busy = journal.stale > 0 || journal.needs_purge || share->paid_at < share->owed_since;
+        bool is_busy =
+            journal.stale > 0 || journal.needs_purge || share->paid_at < share->owed_since;
         if (is_busy || needs_marker)
             health_attend(health, (int)i, needs_marker);
         has_work |= (journal.stale > 0 && !server->is_down) || server->is_failing;
@@ -61,10 +64,12 @@ static void add_key(void *keys, struct slice key)
     json_array_append_new(keys, saved_bytes(key));
 }
 
-static void report_doubts(json_t *report, struct server *server, const struct journal_summary *journal)
+static void report_doubts(json_t *report, struct server *server,
+                          const struct journal_summary *journal)
 {
     json_t *keys = must(json_array());
-    bool has_any = journal->doubts > 0 && journal_each_doubt(server->journal, DOUBTS_MAX, add_key, keys) > 0;
+    bool has_any =
+        journal->doubts > 0 && journal_each_doubt(server->journal, DOUBTS_MAX, add_key, keys) > 0;
     if (!has_any)
         server->share.doubts_since = 0;
     else if (server->share.doubts_since == 0)
@@ -74,7 +79,8 @@ static void report_doubts(json_t *report, struct server *server, const struct jo
     json_decref(keys);
 }
 
-static void report_server(json_t *report, struct server *server, const json_t *entry, bool is_leaving)
+static void report_server(json_t *report, struct server *server, const json_t *entry,
+                          bool is_leaving)
 {
     const struct server_share *share = &server->share;
     struct journal_summary journal = journal_summarise(server->journal);
@@ -84,7 +90,8 @@ static void report_server(json_t *report, struct server *server, const json_t *e
     field_set_text(report, "purge", need == PURGE_NONE ? NULL : purge_scope_name(need));
     field_set_text(report, "down", server->is_down ? server->problem : NULL);
     field_set_flag(report, "failing", server->is_failing && !server->is_down && !server->is_out);
-    field_set_flag(report, "owes", share->paid_at < share->owed_since && state_server_has_debts(entry));
+    field_set_flag(report, "owes",
+                   share->paid_at < share->owed_since && state_server_has_debts(entry));
     field_set_flag(report, "lags", journal.stale > 0 && clock_now() - share->paid_at > LAG);
     /* A return is committed only after this member has reported with the server in. */
     if (!server->is_out)
@@ -93,7 +100,8 @@ static void report_server(json_t *report, struct server *server, const json_t *e
         server->share.doubts_since = 0;
 }
 
-void debts_report(json_t *record, const struct snapshot *snapshot, const json_t *state, bool is_leaving)
+void debts_report(json_t *record, const struct snapshot *snapshot, const json_t *state,
+                  bool is_leaving)
 {
     json_t *report = must(json_object());
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {

@@ -1,6 +1,6 @@
-/* What a member's journals mean for the cluster. A debt is a stale key that an acknowledged write has
- * left on a server: other members cannot see it, so it has to be deleted before they read there. The
- * control thread only. */
+/* What a member's journals mean for the cluster. A debt is a stale key that an acknowledged write
+ * has left on a server: other members cannot see it, so it has to be deleted before they read
+ * there. The control thread only. */
 #pragma once
 
 #include "cluster/document.h"

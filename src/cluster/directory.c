@@ -44,7 +44,8 @@ static const char *after(const char *text, const char *prefix)
 /* NULL for a key that was deleted. */
 static json_t *parse(const struct etcd_pair *pair)
 {
-    json_t *value = pair->value.data ? json_loadb(pair->value.data, pair->value.size, 0, NULL) : NULL;
+    json_t *value =
+        pair->value.data ? json_loadb(pair->value.data, pair->value.size, 0, NULL) : NULL;
     return value || !pair->value.data ? value : json_null();
 }
 
@@ -145,15 +146,17 @@ char *directory_find_rival(const struct directory *directory, const struct etcd_
         const char *end = name ? strchr(name, '/') : NULL;
         const char *before = reply->pairs[i - 1].key;
         size_t size = end ? (size_t)(end + 1 - reply->pairs[i].key) : 0;
-        if (!end || strcmp(end + 1, KEY_STATE) != 0 || strncmp(before, reply->pairs[i].key, size) != 0 ||
+        if (!end || strcmp(end + 1, KEY_STATE) != 0 ||
+            strncmp(before, reply->pairs[i].key, size) != 0 ||
             strcmp(before + size, KEY_COORDINATOR) != 0 || after(before, directory->prefix))
             continue;
         json_t *state = parse(&reply->pairs[i]);
         const char *common = find_common(state, layout);
         if (common)
-            sentence = must_format("the cluster \"%.*s\" is running on server %s, so \"%s\" cannot; "
-                                   "correct `cluster.name`",
-                                   (int)(end - name), name, common, directory->name);
+            sentence =
+                must_format("the cluster \"%.*s\" is running on server %s, so \"%s\" cannot; "
+                            "correct `cluster.name`",
+                            (int)(end - name), name, common, directory->name);
         json_decref(state);
     }
     return sentence;

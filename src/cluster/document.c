@@ -85,7 +85,8 @@ json_t *document_draft(const json_t *document)
     return draft;
 }
 
-void document_each_key(const json_t *keys, void (*visit)(void *context, struct slice key), void *context)
+void document_each_key(const json_t *keys, void (*visit)(void *context, struct slice key),
+                       void *context)
 {
     for (size_t i = 0; i < json_array_size(keys); i++) {
         struct slice key = {0};

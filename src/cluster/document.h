@@ -1,6 +1,7 @@
-/* The JSON that a cluster keeps in etcd: its state, and its members' records. docs/cluster-format.md
- * describes both, and they are a stored format. A field that is missing reads as false, 0 or empty,
- * and one that this release does not know is left as it is. The control thread only. */
+/* The JSON that a cluster keeps in etcd: its state, and its members' records.
+ * docs/cluster-format.md describes both, and they are a stored format. A field that is missing
+ * reads as false, 0 or empty, and one that this release does not know is left as it is. The control
+ * thread only. */
 #pragma once
 
 #include <jansson.h>
@@ -26,10 +27,11 @@ json_t *field_array(json_t *object, const char *name);
 
 /* Visits each `address` and `entry` of the field "servers". The body may change the entry. */
 #define SERVERS_EACH(document, address, entry)                                                     \
-    for (const char *address = json_object_iter_key(json_object_iter(json_object_get(document, "servers"))); \
-         (address) && ((entry) = json_object_iter_value(json_object_key_to_iter(address)));       \
-         (address) = json_object_iter_key(json_object_iter_next(json_object_get(document, "servers"), \
-                                                                json_object_key_to_iter(address))))
+    for (const char *address =                                                                     \
+             json_object_iter_key(json_object_iter(json_object_get(document, "servers")));         \
+         (address) && ((entry) = json_object_iter_value(json_object_key_to_iter(address)));        \
+         (address) = json_object_iter_key(json_object_iter_next(                                   \
+             json_object_get(document, "servers"), json_object_key_to_iter(address))))
 
 /* What a state or a record says of one server, or NULL. */
 json_t *document_server(const json_t *document, const char *address);
@@ -39,7 +41,8 @@ char *document_text(const json_t *document);
 json_t *document_draft(const json_t *document);
 
 /* Visits each cache key of an array that can be one. */
-void document_each_key(const json_t *keys, void (*visit)(void *context, struct slice key), void *context);
+void document_each_key(const json_t *keys, void (*visit)(void *context, struct slice key),
+                       void *context);
 
 const char *purge_scope_name(enum purge_scope scope);
 /* A name from a later release gives PURGE_ALL. */

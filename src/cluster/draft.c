@@ -7,8 +7,8 @@
 #include "refill/roster.h"
 #include "route/snapshot.h"
 
-/* A server's "guests": it stands in for another, or has until the last commit. Its former guests are
- * deleted before the next. */
+/* A server's "guests": it stands in for another, or has until the last commit. Its former guests
+ * are deleted before the next. */
 enum {
     GUESTS_FORMER = 1,
     GUESTS_PRESENT,
@@ -74,8 +74,9 @@ static void mark_earlier_owners(struct draft *draft, const char *zone)
             const char *then = field_text(
                 layout_pool(layout, (size_t)json_integer_value(json_array_get(member, 0))), "zone");
             if (strcmp(then, zone) == 0 || !has_zone(layout_of(draft), then))
-                field_set_flag(document_server(draft->state, json_string_value(json_array_get(member, 2))),
-                               "owed", true);
+                field_set_flag(
+                    document_server(draft->state, json_string_value(json_array_get(member, 2))),
+                    "owed", true);
         }
     }
 }
@@ -151,7 +152,8 @@ void draft_order_purge(struct draft *draft, const char *address, enum purge_scop
     field_set_number(order, "epoch", field_number(draft->state, "epoch") + 1);
     field_set_text(order, "scope", purge_scope_name(scope));
     draft->is_proposal = true;
-    if (scope != PURGE_GUESTS && !field_flag(server, "lacks_keys") && draft_is_replicated(draft, address)) {
+    if (scope != PURGE_GUESTS && !field_flag(server, "lacks_keys") &&
+        draft_is_replicated(draft, address)) {
         field_set_flag(server, "lacks_keys", true);
         move_keys(draft);
     }
@@ -165,7 +167,8 @@ void draft_order_purge_of_debts(struct draft *draft, const char *address)
 bool draft_forgives(const struct draft *draft, const char *address)
 {
     const json_t *server = document_server(draft->state, address);
-    return field_number(json_object_get(server, "purge"), "epoch") > field_number(draft->state, "agreed") &&
+    return field_number(json_object_get(server, "purge"), "epoch") >
+               field_number(draft->state, "agreed") &&
            scope_of(server) != PURGE_JOINED && scope_of(server) >= scope_of_debts(server);
 }
 
@@ -198,11 +201,14 @@ void draft_advise(struct draft *draft, const struct ballot *ballot)
 {
     json_t *server;
     SERVERS_EACH (draft->state, address, server) {
-        size_t suspects = ballot_count(ballot, address, "failing") + ballot_count(ballot, address, "down");
+        size_t suspects =
+            ballot_count(ballot, address, "failing") + ballot_count(ballot, address, "down");
         json_t *doubts = is_out(server) ? NULL : ballot_doubts(ballot, address);
-        field_set_number(server, "suspects", is_out(server) ? 0 : (int64_t)MIN(suspects, SUSPECTS_MAX));
+        field_set_number(server, "suspects",
+                         is_out(server) ? 0 : (int64_t)MIN(suspects, SUSPECTS_MAX));
         if (ballot->behind == 0 || !is_out(server))
-            field_set_flag(server, "returning", is_out(server) && is_reached_by_most(ballot, address));
+            field_set_flag(server, "returning",
+                           is_out(server) && is_reached_by_most(ballot, address));
         if (doubts)
             json_object_set(server, "doubts", doubts);
         else

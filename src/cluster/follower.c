@@ -49,7 +49,8 @@ static bool open_earlier(struct follower *follower, const json_t *handover)
     int64_t began = clock_now() - MIN(MAX(clock_unix() - id, 0), CLOCK_ORIGIN / 2);
     for (size_t i = 0; i < follower->earlier_count; i++)
         began = MAX(began, follower->earlier[i].began + 1);
-    follower->earlier = must_grow(follower->earlier, follower->earlier_count, sizeof *follower->earlier);
+    follower->earlier =
+        must_grow(follower->earlier, follower->earlier_count, sizeof *follower->earlier);
     follower->earlier[follower->earlier_count++] = (struct earlier_layout){id, began, ring_set};
     return true;
 }
@@ -63,7 +64,8 @@ bool follower_open(struct follower *follower, const json_t *state)
         is_valid = open_earlier(follower, json_array_get(handovers, i));
     if (!is_valid || digest == follower->digest)
         return is_valid;
-    follower->reader.donor = follower->ring_set && follower->digest == 0 ? follower->ring_set : follower->own;
+    follower->reader.donor =
+        follower->ring_set && follower->digest == 0 ? follower->ring_set : follower->own;
     struct ring_set *ring_set =
         layout_open(json_object_get(state, "layout"), follower->own, &follower->reader);
     if (!ring_set)
@@ -80,7 +82,8 @@ static void forget_ended(struct follower *follower, const json_t *handovers)
     for (size_t i = 0; i < follower->earlier_count; i++) {
         bool is_needed = false;
         for (size_t j = 0; j < json_array_size(handovers); j++)
-            is_needed |= field_number(json_array_get(handovers, j), "began") == follower->earlier[i].id;
+            is_needed |=
+                field_number(json_array_get(handovers, j), "began") == follower->earlier[i].id;
         if (is_needed)
             follower->earlier[kept++] = follower->earlier[i];
         else
@@ -94,8 +97,8 @@ static void forget_ended(struct follower *follower, const json_t *handovers)
 static bool resolve(void *context, const struct address *server, struct socket_address *resolved)
 {
     const struct follower *follower = context;
-    return layout_parse_address(layout_address_of(json_object_get(follower->building, "layout"), server),
-                                resolved);
+    return layout_parse_address(
+        layout_address_of(json_object_get(follower->building, "layout"), server), resolved);
 }
 
 static void follow_health(struct server *server, const json_t *entry)
@@ -119,15 +122,15 @@ static void follow_order(struct server *server, const json_t *order)
     if (number == share->order)
         return;
     share->order = number;
-    share->scope = purge_scope_named(field_text(order, "scope"));
+    enum purge_scope scope = purge_scope_named(field_text(order, "scope"));
     share->is_marked = false;
     uint64_t folds = journal_summarise(server->journal).folds;
     /* Its cause goes on being reported unless the order covers it. */
-    if (share->scope == PURGE_ALL)
+    if (scope == PURGE_ALL)
         server->wants_purge = false;
-    invalidation_purge_ordered(server, share->scope);
-    if (share->scope == PURGE_ALL || share->scope == PURGE_GUESTS)
-        share->folds = folds + (share->scope == PURGE_GUESTS);
+    invalidation_purge_ordered(server, scope);
+    if (scope == PURGE_ALL || scope == PURGE_GUESTS)
+        share->folds = folds + (scope == PURGE_GUESTS);
 }
 
 static void describe(void *context, struct endpoint *endpoint)
@@ -159,13 +162,14 @@ static void read_member(struct snapshot *snapshot, const struct snapshot_plan *p
 {
     size_t pool = (size_t)json_integer_value(json_array_get(member, 0));
     size_t index = (size_t)json_integer_value(json_array_get(member, 1));
-    const struct config_pool *config = pool < map->config->pool_count ? &map->config->pools[pool] : NULL;
+    const struct config_pool *config =
+        pool < map->config->pool_count ? &map->config->pools[pool] : NULL;
     struct socket_address address;
     if (config && index < config->server_count &&
         layout_parse_address(json_string_value(json_array_get(member, 2)), &address))
-        map->endpoints[pool][index] =
-            snapshot_add_removed(snapshot, plan, &address,
-                                 config_server_tls(config, &config->servers[index]), config->timeout);
+        map->endpoints[pool][index] = snapshot_add_removed(
+            snapshot, plan, &address, config_server_tls(config, &config->servers[index]),
+            config->timeout);
 }
 
 /* A phase from a later release is taken for one in which old copies are only kept from use. */
@@ -193,7 +197,8 @@ static void add_handover(const struct follower *follower, struct snapshot *snaps
     enum handover_phase *phases = must_calloc(pools, sizeof *phases);
     for (unsigned i = 0; i < pools; i++) {
         if (handover_concerns(&handover, &snapshot->map, i))
-            phases[i] = phase_named(json_string_value(json_array_get(json_object_get(saved, "phases"), i)));
+            phases[i] =
+                phase_named(json_string_value(json_array_get(json_object_get(saved, "phases"), i)));
     }
     snapshot_add_handover(snapshot, snapshot, &handover, phases, must_calloc(pools, sizeof(bool)));
     handover_fini(&handover);
@@ -233,7 +238,8 @@ struct snapshot *follower_build(struct follower *follower, json_t *state, struct
     plan.describe = describe;
     plan.context = follower;
     for (size_t i = 0; i < json_array_size(handovers); i++)
-        plan.spare_count += json_array_size(json_object_get(json_array_get(handovers, i), "members"));
+        plan.spare_count +=
+            json_array_size(json_object_get(json_array_get(handovers, i), "members"));
     struct snapshot *snapshot = snapshot_new(&plan);
     snapshot->is_shared = true;
     read_lineages(&snapshot->map, state);
@@ -271,7 +277,8 @@ void follower_share_doubts(struct follower *follower, const struct snapshot *sna
     json_t *shared = must(json_object());
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
-        json_t *doubts = server ? json_object_get(document_server(state, server->name), "doubts") : NULL;
+        json_t *doubts =
+            server ? json_object_get(document_server(state, server->name), "doubts") : NULL;
         json_t *before = server ? json_object_get(follower->doubts, server->name) : NULL;
         if (doubts)
             json_object_set(shared, server->name, doubts);

@@ -1,5 +1,5 @@
-/* Builds a member's snapshots from the cluster's state, and from its own file for all that the state
- * does not say. The control thread only. */
+/* Builds a member's snapshots from the cluster's state, and from its own file for all that the
+ * state does not say. The control thread only. */
 #pragma once
 
 #include "cluster/layout.h"

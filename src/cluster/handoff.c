@@ -63,7 +63,8 @@ static void add_guest(void *context, const struct journal_key *guest)
     struct guest_list *list = context;
     int pool = server_map_listener_pool(list->map, guest->listener);
     const char *name = pool >= 0 ? list->map->config->pools[pool].name : "";
-    json_array_append_new(field_array(field_object(list->batch, "guests"), name), saved_bytes(guest->key));
+    json_array_append_new(field_array(field_object(list->batch, "guests"), name),
+                          saved_bytes(guest->key));
 }
 
 static void begin_batch(struct handoff *handoff, struct server *server)
@@ -72,7 +73,8 @@ static void begin_batch(struct handoff *handoff, struct server *server)
     handoff->batch = must(json_object());
     handoff->ticket = journal_summarise(server->journal).ticket;
     handoff->began = clock_now();
-    handoff->is_full = journal_each_stale(server->journal, BATCH_KEYS, add_stale, handoff->batch) == BATCH_KEYS;
+    handoff->is_full =
+        journal_each_stale(server->journal, BATCH_KEYS, add_stale, handoff->batch) == BATCH_KEYS;
 }
 
 /* Returns false if the batch was empty. */
@@ -92,8 +94,8 @@ static bool send_batch(struct handoff *handoff, struct presence *presence)
     return true;
 }
 
-void handoff_send(struct handoff *handoff, struct presence *presence, const struct snapshot *snapshot,
-                  const json_t *state)
+void handoff_send(struct handoff *handoff, struct presence *presence,
+                  const struct snapshot *snapshot, const json_t *state)
 {
     /* The one that has waited longest goes first, and none more often than this. */
     int64_t oldest = clock_now() - 20 * MILLISECOND;
@@ -112,9 +114,11 @@ void handoff_send(struct handoff *handoff, struct presence *presence, const stru
     send_batch(handoff, presence);
 }
 
-bool handoff_send_all(struct handoff *handoff, struct presence *presence, const struct snapshot *snapshot)
+bool handoff_send_all(struct handoff *handoff, struct presence *presence,
+                      const struct snapshot *snapshot)
 {
-    for (; !handoff->sending.is_pending && handoff->emptied < snapshot->endpoint_count; handoff->emptied++) {
+    for (; !handoff->sending.is_pending && handoff->emptied < snapshot->endpoint_count;
+         handoff->emptied++) {
         struct server *server = snapshot->endpoints[handoff->emptied].server;
         if (!server)
             continue;
@@ -171,7 +175,8 @@ static void take_batch(const struct snapshot *snapshot, const json_t *batch)
                        : SERVER_MAP_NO_ENDPOINT;
     if (endpoint == SERVER_MAP_NO_ENDPOINT)
         return;
-    struct arrival arrival = {snapshot->endpoints[endpoint].server, snapshot->endpoints[endpoint].pool, 0};
+    struct arrival arrival = {snapshot->endpoints[endpoint].server,
+                              snapshot->endpoints[endpoint].pool, 0};
     document_each_key(json_object_get(batch, "stale"), take_stale, &arrival);
     const char *pool;
     json_t *keys;
@@ -184,7 +189,8 @@ static void take_batch(const struct snapshot *snapshot, const json_t *batch)
     arrival.server->share.owed_since = clock_now();
 }
 
-void handoff_take(struct handoff *handoff, const struct presence *presence, const struct snapshot *snapshot)
+void handoff_take(struct handoff *handoff, const struct presence *presence,
+                  const struct snapshot *snapshot)
 {
     json_t *taken = must(json_object());
     const char *name;
@@ -200,8 +206,8 @@ void handoff_take(struct handoff *handoff, const struct presence *presence, cons
 
 void handoff_confirm(struct handoff *handoff, struct presence *presence)
 {
-    if (json_object_size(handoff->taken) == 0 || handoff->deleting.is_pending ||
-        handoff->deleting.revision > presence->directory.revision || !presence_has_reported(presence))
+    if (json_object_size(handoff->taken) == 0 || presence_awaits(presence, &handoff->deleting) ||
+        !presence_has_reported(presence))
         return;
     struct etcd_txn *txn = presence_txn_new(presence);
     size_t count = 0;

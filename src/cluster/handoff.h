@@ -1,5 +1,5 @@
-/* Passes a journal's keys to the coordinator through etcd, a batch at a time: those for a server that
- * this member cannot reach and, when it stops, all of them. The control thread only. */
+/* Passes a journal's keys to the coordinator through etcd, a batch at a time: those for a server
+ * that this member cannot reach and, when it stops, all of them. The control thread only. */
 #pragma once
 
 #include "cluster/presence.h"

@@ -85,8 +85,8 @@ json_t *layout_write(const struct config *config, const json_t *agreed, layout_r
     json_t *reached = field_object(layout, "listeners");
     for (size_t i = 0; i < config->listener_count; i++) {
         int pool = config->listeners[i].pool;
-        field_set_flag(reached, pool < 0 ? "" : field_text(layout_pool(layout, (size_t)pool), "name"),
-                       true);
+        field_set_flag(reached,
+                       pool < 0 ? "" : field_text(layout_pool(layout, (size_t)pool), "name"), true);
     }
     return layout;
 }
@@ -102,7 +102,8 @@ int64_t layout_digest(const json_t *layout)
 
 /* Reading */
 
-static void borrow_settings(struct config *config, struct config_pool *pool, const struct config *own)
+static void borrow_settings(struct config *config, struct config_pool *pool,
+                            const struct config *own)
 {
     int same = config_find_namesake(own, pool);
     int like = same != CONFIG_NO_POOL ? same : config_find_pool(own, pool->name);

@@ -27,14 +27,16 @@ static int64_t keep_alive_period(const struct presence *presence)
 static void go_offline(struct presence *presence, const char *reason, int64_t retry)
 {
     bool is_news = !presence->problem || presence->is_online || retry == RETRY_REFUSED;
-    if (is_news && (presence->is_online || !presence->problem || strcmp(presence->problem, reason) != 0))
+    if (is_news &&
+        (presence->is_online || !presence->problem || strcmp(presence->problem, reason) != 0))
         LOG_LIMITED(retry == RETRY_REFUSED ? LOG_ERROR : LOG_WARNING, "%s: %s",
                     presence->is_online ? "lost touch with the cluster" : "cannot join the cluster",
                     reason);
     char *problem = must(strdup(reason));
     free(presence->problem);
     presence->problem = problem;
-    loop_set_timer(presence->timer, presence->is_online ? 0 : retry / 2 + arc4random_uniform((uint32_t)retry));
+    loop_set_timer(presence->timer,
+                   presence->is_online ? 0 : retry / 2 + arc4random_uniform((uint32_t)retry));
     if (presence->is_online)
         presence->changed_at = clock_now();
     presence->is_online = presence->is_reading = presence->directory.is_whole = false;
@@ -44,7 +46,6 @@ static void go_offline(struct presence *presence, const char *reason, int64_t re
         struct presence_call *call = CONTAINER_OF(presence->calls.next, struct presence_call, link);
         list_remove(&call->link);
         call->is_pending = false;
-        call->has_succeeded = false;
         if (call->finish)
             call->finish(call, false);
     }
@@ -74,11 +75,17 @@ static void on_call_end(void *context, const struct etcd_reply *reply)
         return;
     list_remove(&call->link);
     call->is_pending = false;
-    call->has_succeeded = reply->has_succeeded;
-    call->revision = reply->revision;
+    call->revision = reply->has_succeeded ? reply->revision : 0;
+    call->join = presence->joins;
     if (call->finish)
         call->finish(call, reply->has_succeeded);
     presence->on_news(presence);
+}
+
+bool presence_awaits(const struct presence *presence, const struct presence_call *call)
+{
+    return call->is_pending ||
+           (call->join == presence->joins && call->revision > presence->directory.revision);
 }
 
 static void begin_call(struct presence *presence, struct presence_call *call)
@@ -239,7 +246,8 @@ static void on_joined(void *context, const struct etcd_reply *reply)
         return;
     }
     if (presence->problem)
-        LOG_LIMITED(LOG_INFO, "in touch with the cluster again, through %s", etcd_endpoint(presence->etcd));
+        LOG_LIMITED(LOG_INFO, "in touch with the cluster again, through %s",
+                    etcd_endpoint(presence->etcd));
     presence->is_online = true;
     presence->changed_at = clock_now();
     presence->joins++;
@@ -279,7 +287,9 @@ static void on_surveyed(void *context, const struct etcd_reply *reply)
     struct presence *presence = context;
     if (!reply->is_refusal && fails(presence, reply))
         return;
-    char *rival = reply->error ? NULL : directory_find_rival(&presence->directory, reply, presence->own_layout);
+    char *rival = reply->error
+                      ? NULL
+                      : directory_find_rival(&presence->directory, reply, presence->own_layout);
     if (rival)
         go_offline(presence, rival, RETRY_REFUSED);
     else

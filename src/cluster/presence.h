@@ -1,5 +1,5 @@
-/* A member's dealings with etcd: it joins, keeps its lease alive, keeps its record written, and keeps
- * the directory up to date. After any failure it joins again. The control thread only. */
+/* A member's dealings with etcd: it joins, keeps its lease alive, keeps its record written, and
+ * keeps the directory up to date. After any failure it joins again. The control thread only. */
 #pragma once
 
 #include "base/list.h"
@@ -13,8 +13,8 @@ struct presence_call {
     /* May be NULL. `has_succeeded` is false if a condition failed, or if the outcome is unknown. */
     void (*finish)(struct presence_call *call, bool has_succeeded);
     bool is_pending;
-    bool has_succeeded; /* these two are of its last end */
-    int64_t revision;
+    int64_t revision; /* of its last change, or 0 */
+    uint64_t join;    /* in which that was */
     struct presence *presence;
     struct list link;
 };
@@ -61,6 +61,8 @@ void presence_report(struct presence *presence, json_t *record);
 bool presence_has_reported(const struct presence *presence);
 void presence_rejoin(struct presence *presence, const char *reason);
 
+/* Whether the call is pending, or the directory does not show its change yet. */
+bool presence_awaits(const struct presence *presence, const struct presence_call *call);
 /* Only while it is online, and the call is not pending. The first takes `txn`. */
 void presence_commit(struct presence *presence, struct presence_call *call, struct etcd_txn *txn);
 void presence_revoke(struct presence *presence, struct presence_call *call, int64_t lease);

@@ -19,13 +19,15 @@
 /* Phases and members */
 
 /* `*is_any` says whether some pool cares for the handover. */
-static json_t *write_phases(const struct handover *handover, const struct server_map *map, bool *is_any)
+static json_t *write_phases(const struct handover *handover, const struct server_map *map,
+                            bool *is_any)
 {
     json_t *phases = must(json_array());
     *is_any = false;
     for (unsigned i = 0; i < map->config->pool_count; i++) {
         struct config_pool terms = handover_terms(handover, map, i);
-        enum handover_phase phase = handover_phase_at(&terms, clock_now() - handover->began, &(int64_t){0});
+        enum handover_phase phase =
+            handover_phase_at(&terms, clock_now() - handover->began, &(int64_t){0});
         json_array_append_new(phases, json_string(handover_phase_names[phase]));
         *is_any |= phase != HANDOVER_IGNORED;
     }
@@ -102,9 +104,11 @@ void resize_advance(struct draft *draft, const struct follower *follower,
     json_t *kept = must(json_array());
     for (size_t i = 0; i < json_array_size(handovers) && i < snapshot->handover_count; i++) {
         const json_t *saved = json_array_get(handovers, i);
-        const struct handover *remainder = handover_manager_remainder(manager, follower_began(follower, saved));
+        const struct handover *remainder =
+            handover_manager_remainder(manager, follower_began(follower, saved));
         if (remainder)
-            json_array_append_new(kept, advance(draft, saved, remainder, snapshot, &snapshot->handovers[i]));
+            json_array_append_new(
+                kept, advance(draft, saved, remainder, snapshot, &snapshot->handovers[i]));
     }
     if (json_array_size(handovers) > 0 && !json_equal(kept, handovers)) {
         json_object_set(draft->state, "handovers", kept);
@@ -118,7 +122,8 @@ void resize_advance(struct draft *draft, const struct follower *follower,
 /* A new layout */
 
 /* `numbers` gives each address an endpoint. */
-static void open_map(struct server_map *map, struct ring_set *ring_set, const json_t *layout, json_t *numbers)
+static void open_map(struct server_map *map, struct ring_set *ring_set, const json_t *layout,
+                     json_t *numbers)
 {
     server_map_init(map, ring_set, NULL, 0);
     for (size_t pool = 0; pool < map->config->pool_count; pool++) {
@@ -141,7 +146,8 @@ static json_t *write_lineages(const struct server_map *map)
 }
 
 /* NULL if the change moves no key that anybody cares for. */
-static json_t *write_handover(const json_t *state, const struct server_map *before, const struct server_map *after)
+static json_t *write_handover(const json_t *state, const struct server_map *before,
+                              const struct server_map *after)
 {
     struct handover handover;
     handover_init(&handover, before, after, clock_now());
@@ -156,10 +162,11 @@ static json_t *write_handover(const json_t *state, const struct server_map *befo
     }
     json_object_del(layout, "addresses");
     bool is_any;
-    json_t *saved = must(json_pack("{sI so so so so}", "began",
-                                   (json_int_t)MAX(clock_unix(), field_number(latest, "began") + 1),
-                                   "layout", layout, "members", members, "lineages", write_lineages(before),
-                                   "phases", write_phases(&handover, after, &is_any)));
+    json_t *saved =
+        must(json_pack("{sI so so so so}", "began",
+                       (json_int_t)MAX(clock_unix(), field_number(latest, "began") + 1), "layout",
+                       layout, "members", members, "lineages", write_lineages(before), "phases",
+                       write_phases(&handover, after, &is_any)));
     is_any &= !handover_is_empty(&handover);
     handover_fini(&handover);
     if (is_any)
@@ -169,7 +176,8 @@ static json_t *write_handover(const json_t *state, const struct server_map *befo
 }
 
 /* A new pool that no route leads to is taken as it is, as at a start. */
-static bool is_adopted(const struct server_map *before, const struct server_map *after, unsigned pool)
+static bool is_adopted(const struct server_map *before, const struct server_map *after,
+                       unsigned pool)
 {
     return config_find_pool(before->config, after->config->pools[pool].name) == CONFIG_NO_POOL &&
            !server_map_reaches(after, CONFIG_NO_POOL, pool);
@@ -182,7 +190,8 @@ static void greet_servers(struct draft *draft, const json_t *known, const struct
     for (unsigned pool = 0; pool < after->config->pool_count; pool++) {
         LAYOUT_EACH (layout, pool, address) {
             json_t *server = document_server(draft->state, address);
-            if (json_object_get(known, address) || is_adopted(before, after, pool) || field_flag(server, "owed"))
+            if (json_object_get(known, address) || is_adopted(before, after, pool) ||
+                field_flag(server, "owed"))
                 continue;
             /* It may be a server with debts, at another address. */
             field_set_flag(server, "owed", true);
@@ -193,7 +202,8 @@ static void greet_servers(struct draft *draft, const json_t *known, const struct
     SERVERS_EACH (draft->state, address, server) {
         if (field_flag(server, "behind") && !draft_is_replicated(draft, address))
             field_set_flag(server, "behind", false);
-        if (purge_scope_named(field_text(json_object_get(server, "purge"), "scope")) == PURGE_GUESTS)
+        if (purge_scope_named(field_text(json_object_get(server, "purge"), "scope")) ==
+            PURGE_GUESTS)
             draft_order_purge(draft, address, PURGE_ALL);
     }
 }
@@ -203,14 +213,16 @@ static void change(struct draft *draft, const struct follower *follower, const j
 {
     json_t *state = draft->state;
     for (size_t i = 0; i < before->config->pool_count; i++)
-        before->lineages[i] = (uint64_t)json_integer_value(json_array_get(json_object_get(state, "lineages"), i));
+        before->lineages[i] =
+            (uint64_t)json_integer_value(json_array_get(json_object_get(state, "lineages"), i));
     server_map_trace_lineages(after, before, (uint64_t)field_number(state, "epoch") + 1);
     json_t *handovers = must(json_array());
     json_array_append_new(handovers, write_handover(state, before, after));
     const json_t *earlier = json_object_get(state, "handovers");
     for (size_t i = 0; i < json_array_size(earlier); i++) {
         json_t *saved = must(json_copy(json_array_get(earlier, i)));
-        struct handover handover = {.began = follower_began(follower, saved), .swept_at = clock_now()};
+        struct handover handover = {.began = follower_began(follower, saved),
+                                    .swept_at = clock_now()};
         json_object_set_new(saved, "phases", write_phases(&handover, after, &(bool){0}));
         json_array_append_new(handovers, saved);
     }
@@ -227,7 +239,8 @@ static void change(struct draft *draft, const struct follower *follower, const j
 }
 
 /* Returns false, having changed nothing, if the rings cannot be built. */
-static bool change_layout(struct draft *draft, struct follower *follower, const json_t *layout, bool has_newcomers)
+static bool change_layout(struct draft *draft, struct follower *follower, const json_t *layout,
+                          bool has_newcomers)
 {
     const json_t *present = json_object_get(draft->state, "layout");
     follower->reader.donor = follower->ring_set;
@@ -284,8 +297,10 @@ bool resize_begin(struct draft *draft, struct follower *follower, const json_t *
 
 json_t *resize_found(struct follower *follower, json_t *layout, json_t *previous)
 {
-    struct draft draft = {must(json_pack("{si si sO s[] s[]}", "format", CLUSTER_FORMAT, "fence", 1, "layout",
-                                         previous ? previous : layout, "handovers", "lineages")), false, false};
+    struct draft draft = {
+        must(json_pack("{si si sO s[] s[]}", "format", CLUSTER_FORMAT, "fence", 1, "layout",
+                       previous ? previous : layout, "handovers", "lineages")),
+        false, false};
     for (size_t i = 0; i < layout_pool_count(layout); i++)
         json_array_append_new(field_array(draft.state, "lineages"), json_integer((json_int_t)i));
     field_set_number(draft.state, "digest", layout_digest(layout));

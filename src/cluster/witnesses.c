@@ -29,7 +29,7 @@ struct witness_link {
 
     struct call call;
     bool is_calling;
-    bool has_written; /* in this round */
+    bool has_written;   /* in this round */
     struct stamp tried; /* what it would have written in its latest round */
     int64_t sent_at;
     int64_t ended_at;
@@ -194,7 +194,8 @@ static void ignore_hang_up(struct backend *backend)
     (void)backend;
 }
 
-static struct witness_link *link_new(struct witnesses *witnesses, const struct socket_address *address)
+static struct witness_link *link_new(struct witnesses *witnesses,
+                                     const struct socket_address *address)
 {
     static struct journal_budget unused;
     struct witness_link *link = must_calloc(1, sizeof *link);
@@ -221,7 +222,8 @@ static void link_free(struct witness_link *link)
 
 static void add_links(struct witnesses *witnesses, const json_t *addresses)
 {
-    for (size_t i = 0; i < json_array_size(addresses) && witnesses->count < COUNT_OF(witnesses->links); i++) {
+    for (size_t i = 0;
+         i < json_array_size(addresses) && witnesses->count < COUNT_OF(witnesses->links); i++) {
         const char *text = json_string_value(json_array_get(addresses, i));
         struct socket_address address;
         bool is_known = false;
@@ -265,7 +267,7 @@ void witnesses_attend(struct witnesses *witnesses, const struct witness_plan *pl
         if (endpoint != SERVER_MAP_NO_ENDPOINT)
             backend_set_tls(link->backend, snapshot->endpoints[endpoint].tls);
         if (plan->period == 0 || link->is_calling ||
-            (!has_news && link->sent_at != 0 && now < link->sent_at + plan->period))
+            (!has_news && link->sent_at > plan->since && now < link->sent_at + plan->period))
             continue;
         link->has_written = false;
         if (now < plan->writes_until)
@@ -284,7 +286,8 @@ static size_t count_present(const struct witnesses *witnesses)
 
 static bool vouches(const struct witness_link *link, uint64_t fence, int64_t since)
 {
-    return link->is_present && link->has_stamp && link->stamp.fence <= fence && link->read_at >= since;
+    return link->is_present && link->has_stamp && link->stamp.fence <= fence &&
+           link->read_at >= since;
 }
 
 int64_t witnesses_vouched_at(const struct witnesses *witnesses, uint64_t fence)

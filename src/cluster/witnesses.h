@@ -1,6 +1,7 @@
-/* The few servers by which a member that has lost etcd tells whether the others have gone on without
- * it. Each holds a stamp. Before the coordinator passes a member by, it raises the stamps' fence on
- * half of them, so a member that sees no higher fence on more than half has not been passed by.
+/* The few servers by which a member that has lost etcd tells whether the others have gone on
+ * without it. Each holds a stamp. Before the coordinator passes a member by, it raises the stamps'
+ * fence on half of them, so a member that sees no higher fence on more than half has not been
+ * passed by.
  *
  * They have connections of their own, which hold up no snapshot. The control thread only. */
 #pragma once
@@ -29,8 +30,9 @@ void witnesses_free(struct witnesses *witnesses);
 struct witness_plan {
     const json_t *state;
     int64_t period; /* between two reads of one; 0 for none */
+    int64_t since;  /* a read from before this is due again at once */
     int64_t timeout;
-    struct stamp own;      /* replaces a stamp that is missing or older, */
+    struct stamp own;     /* replaces a stamp that is missing or older, */
     int64_t writes_until; /* up to this time */
 };
 

@@ -49,14 +49,15 @@ static void record_reload(struct status_history *history, bool has_failed, char 
 static void warn_of_cluster(const struct announcer *announcer, const struct config_cluster *cluster)
 {
     if (!cluster->name != !announcer->cluster_name)
-        log_line(LOG_WARNING, "turning `cluster` %s takes a restart", cluster->name ? "on" : "off");
+        log_line(LOG_WARNING, "turning `cluster` %s takes a restart or SIGUSR2",
+                 cluster->name ? "on" : "off");
     if (!cluster->name || !announcer->cluster_name)
         return;
     if (strcmp(cluster->name, announcer->cluster_name) != 0)
         log_line(LOG_WARNING, "a change of `cluster.name` takes a restart; this proxy stays in %s",
                  announcer->cluster_name);
     if (cluster->lease != announcer->cluster_lease)
-        log_line(LOG_WARNING, "a change of `cluster.lease` takes a restart");
+        log_line(LOG_WARNING, "a change of `cluster.lease` takes a restart or SIGUSR2");
 }
 
 static char *describe_reload(struct announcer *announcer, const struct config *before,

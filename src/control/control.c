@@ -16,6 +16,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/cluster.h"
 #include "config/config.h"
 #include "control/announcer.h"
 #include "control/cpus.h"
@@ -94,6 +95,17 @@ static bool listen_for(struct reload *reload, const struct config *config)
     return are_open;
 }
 
+static void retire(struct control *control)
+{
+    struct cluster *cluster = control->reload.publisher->cluster;
+    control->is_retired = true;
+    if (!cluster)
+        return;
+    /* Leaving has a deadline of its own. */
+    evtimer_del(control->drain_timer);
+    cluster_leave(cluster);
+}
+
 static void on_workers_report(void *context, enum workers_report report)
 {
     struct control *control = context;
@@ -104,7 +116,8 @@ static void on_workers_report(void *context, enum workers_report report)
     if (report == WORKERS_INSTALLED)
         announcer_speak(&control->announcer);
     publisher_hear(control->reload.publisher, report);
-    control->is_retired |= report == WORKERS_RETIRED;
+    if (report == WORKERS_RETIRED)
+        retire(control);
     reload_advance(&control->reload);
 }
 
@@ -114,7 +127,8 @@ static void on_drain_timer(evutil_socket_t socket, short events, void *argument)
     struct control *control = argument;
     log_line(LOG_WARNING, "closing %zu clients that have not finished",
              workers_client_count(control->workers));
-    control->has_ended = true;
+    control->has_ended = !control->reload.publisher->cluster;
+    retire(control);
 }
 
 static void on_signal(evutil_socket_t descriptor, short events, void *argument)
@@ -197,6 +211,8 @@ static struct status *gather_status(void *context)
                                        publisher->handover_manager, publisher->roster, history);
     status->source = &control->status_source;
     status->shares = control->shares;
+    status->cluster = publisher->cluster ? cluster_describe(publisher->cluster) : NULL;
+    status->is_ready &= !publisher->cluster || cluster_is_ready(publisher->cluster);
     return status;
 }
 
@@ -208,6 +224,11 @@ static void probe_afresh(void *context)
     dns_cache_ask_again(control->reload.dns_cache);
     health_probe_afresh(control->reload.publisher->health);
     roster_hurry(control->reload.publisher->roster);
+}
+
+static void look_at_members(void *context)
+{
+    cluster_look(((struct control *)context)->reload.publisher->cluster);
 }
 
 static enum file_state check_file(void *context)
@@ -224,6 +245,7 @@ static void assemble(struct control *control)
     control->status_source = (struct status_source){.gather = gather_status,
                                                     .probe_afresh = probe_afresh,
                                                     .check_file = check_file,
+                                                    .look_at_members = look_at_members,
                                                     .context = control};
     control->shares = share_cache_new();
     control->admin = admin_new(loop, gather_status, control);
@@ -253,14 +275,18 @@ static bool recover(struct control *control, struct ring_set *ring_set)
         return false;
     recovery_begin(&control->recovery, &control->loop, control->announcer.source, ring_set,
                    publisher, control->recorder);
+    if (ring_set_config(ring_set)->cluster.name)
+        publisher_join(publisher, ring_set_config(ring_set));
     return true;
 }
 
 static bool is_over(const struct control *control)
 {
+    const struct cluster *cluster = control->reload.publisher->cluster;
     return control->has_ended || control->reload.has_failed_start ||
            control->upgrade.stage == UPGRADE_READY ||
-           (control->is_retired && control->workers->router.job_keys == 0);
+           (control->is_retired &&
+            (cluster ? cluster_has_left(cluster) : control->workers->router.job_keys == 0));
 }
 
 /* Returns only if no program can be run. */
@@ -273,6 +299,9 @@ static void replace_program(struct control *control)
             json_array_append_new(sockets, must(json_integer(others[i])));
     }
     json_t *document = recorder_describe_end(control->recorder);
+    const struct cluster *cluster = control->reload.publisher->cluster;
+    if (cluster)
+        json_object_set_new(document, "membership", cluster_save(cluster));
     upgrade_exec(&control->upgrade, document, sockets);
     json_decref(document);
     json_decref(sockets);

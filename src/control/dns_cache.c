@@ -380,6 +380,20 @@ bool dns_cache_take_change(struct dns_cache *cache)
     return has_changed;
 }
 
+bool dns_cache_gives(const struct dns_cache *cache, const struct address *server,
+                     const struct socket_address *address)
+{
+    const struct name *name =
+        server->kind == ADDRESS_NAME ? find(cache, server->host, false) : NULL;
+    for (size_t i = 0; name && i < name->records.address_count; i++) {
+        struct socket_address given = name->records.addresses[i];
+        socket_address_set_port(&given, server->port);
+        if (socket_address_compare(&given, address) == 0)
+            return true;
+    }
+    return false;
+}
+
 bool dns_cache_resolve(const struct dns_cache *cache, const struct address *server,
                        struct socket_address *resolved)
 {

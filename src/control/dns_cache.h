@@ -36,6 +36,9 @@ bool dns_cache_take_change(struct dns_cache *cache);
 /* For any kind of address. False if it is a name that has not resolved. */
 bool dns_cache_resolve(const struct dns_cache *cache, const struct address *server,
                        struct socket_address *resolved);
+/* Whether `address` is one of those that the server's name has. */
+bool dns_cache_gives(const struct dns_cache *cache, const struct address *server,
+                     const struct socket_address *address);
 
 /* Whether the records of a name to discover by have changed since the last time this was asked. */
 bool dns_cache_take_discovery(struct dns_cache *cache);

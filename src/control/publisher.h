@@ -2,6 +2,8 @@
  * workers, which take one at a time. The control thread only. */
 #pragma once
 
+#include <jansson.h>
+
 #include "control/write_pause.h"
 #include "worker/workers.h"
 
@@ -17,12 +19,15 @@ struct past {
     bool distrusts_servers; /* its state could not be read; this lasts until every name has resolved
                              */
     bool is_upgrade;        /* clients are waiting */
+    json_t *membership;     /* see cluster_new; owned */
 };
 
 struct publisher {
     struct past past; /* the caller sets these two before the first snapshot */
     struct recorder *recorder;
     struct snapshot *snapshot; /* the latest that the workers were given, or NULL */
+    struct ring_set *ring_set; /* of the file; in a cluster, the snapshot has another */
+    struct cluster *cluster;   /* or NULL */
     struct handover_manager *handover_manager;
     struct roster *roster;
     struct write_pause pause;
@@ -32,6 +37,9 @@ struct publisher {
     struct listeners *listeners;
     struct dns_cache *dns_cache;
     struct health *health;
+    struct ring_set *offered; /* to the cluster */
+    void (*on_news)(void *context);
+    void *context;
 };
 
 /* `on_news` runs when publisher_refresh may have something to do. */
@@ -41,9 +49,16 @@ struct publisher *publisher_new(struct workers *workers, struct listeners *liste
 /* After workers_stop. */
 void publisher_free(struct publisher *publisher);
 
+/* For the start, if the file has `cluster`. */
+void publisher_join(struct publisher *publisher, const struct config *config);
+
 /* What is being served or, before that, what was in a recent past. NULL if there is neither. */
 const struct config *publisher_config(const struct publisher *publisher);
-/* Only while the workers are settled. Returns what handover will do, for the log, or NULL. The
+/* Whether that ring set can be published now. If not, `on_news` runs when it may be. */
+bool publisher_admits(struct publisher *publisher, struct ring_set *ring_set);
+/* Whether writes to zones have to stay paused for the next snapshot. */
+bool publisher_needs_pause(const struct publisher *publisher);
+/* Only after publisher_admits. Returns what handover will do, for the log, or NULL. The
  * caller frees it. */
 char *publisher_publish(struct publisher *publisher, struct ring_set *ring_set);
 /* Publishes the same ring set again, if the workers are settled and an address, a server's health

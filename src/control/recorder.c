@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/cluster.h"
 #include "config/config.h"
 #include "control/dns_cache.h"
 #include "control/listeners.h"
@@ -41,8 +42,9 @@ struct recorder {
 static json_t *describe(const struct recorder *recorder, const struct server_risk *risks)
 {
     const struct publisher *publisher = recorder->publisher;
-    return must(json_pack("{sI sb sI so so so}", "written_at", (json_int_t)clock_unix(), "is_exact",
-                          risks == NULL, "members_known_since",
+    return must(json_pack("{sI ss* sb sI so so so}", "written_at", (json_int_t)clock_unix(),
+                          "cluster", publisher->cluster ? cluster_name(publisher->cluster) : NULL,
+                          "is_exact", risks == NULL, "members_known_since",
                           (json_int_t)health_members_known_since(publisher->health), "listeners",
                           listeners_save(publisher->listeners), "names",
                           dns_cache_save(publisher->dns_cache), "snapshot",
@@ -197,7 +199,8 @@ void recorder_note_snapshot(struct recorder *recorder, bool may_block)
         return;
     if (is_first && may_block)
         state_dir_await(recorder->dir, CHANGE_PATIENCE);
-    if (is_first)
+    /* A cluster keeps its own record of each change. */
+    if (is_first || recorder->publisher->cluster)
         return;
     workers_withhold(workers);
     loop_set_timer(recorder->patience, CHANGE_PATIENCE);

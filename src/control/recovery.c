@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "client/parcel.h"
+#include "cluster/document.h"
 #include "config/config.h"
 #include "config/name_index.h"
 #include "control/dns_cache.h"
@@ -205,6 +206,16 @@ static void announce(const struct state_file *file, const struct past *past, int
                  downtime / (60 * SECOND));
 }
 
+/* A cluster's state says where keys are. Only a member that is upgraded goes on with its snapshot,
+ * and a proxy that moves in brings just its journals. */
+static void adapt_to_cluster(struct past *past, const json_t *document, const struct config *config)
+{
+    json_t *membership = json_object_get(document, "membership");
+    past->is_recent = strcmp(field_text(membership, "name"), config->cluster.name) == 0;
+    past->may_be_recent = false;
+    past->membership = past->is_recent ? json_incref(membership) : NULL;
+}
+
 static void take_over(struct recovery *recovery, struct state_file *file, int64_t downtime,
                       struct ring_set *ring_set, struct publisher *publisher, struct state_dir *dir)
 {
@@ -242,7 +253,9 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
     /* A journal is found by its server's address, which DNS may not give yet. */
     if (past->is_recent || file->is_unfinished)
         dns_cache_restore(publisher->dns_cache, json_object_get(file->document, "names"), !dir);
-    if (dir)
+    if (config->cluster.name)
+        adapt_to_cluster(past, file->document, config);
+    else if (dir)
         announce(file, past, downtime);
 }
 
@@ -257,10 +270,14 @@ void recovery_begin(struct recovery *recovery, struct loop *loop,
     struct state_file file = dir ? state_dir_read(dir) : read_passed(recovery->state);
     if (!dir)
         inherit_sockets(loop, json_object_get(file.document, "sockets"), config);
-    if (file.document)
+    /* The cluster has the journals of a member that stopped, and has made up for one that was
+     * killed. */
+    bool is_needless = dir && config->cluster.name &&
+                       strcmp(field_text(file.document, "cluster"), config->cluster.name) == 0;
+    if (file.document && !is_needless)
         take_over(recovery, &file, dir ? find_downtime(&file, source) : 0, ring_set, publisher,
                   dir);
-    else if (file.name)
+    else if (file.name && !file.document)
         refuse(&file, config, publisher, dir, file.is_unfinished);
     publisher->past.is_upgrade = !dir;
     json_decref(file.document);

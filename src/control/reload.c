@@ -18,8 +18,7 @@
 /* NULL until the start has worked. */
 static struct ring_set *served(const struct reload *reload)
 {
-    const struct snapshot *snapshot = reload->publisher->snapshot;
-    return snapshot ? snapshot->map.ring_set : NULL;
+    return reload->publisher->ring_set;
 }
 
 static void give_up(struct reload *reload)
@@ -108,26 +107,29 @@ static void load(struct reload *reload)
 
 static bool can_apply(struct reload *reload)
 {
-    return reload->stage == STAGE_READY && workers_are_settled(reload->publisher->workers) &&
-           (!served(reload) ||
-            write_pause_admits(&reload->publisher->pause, ring_set_config(served(reload)),
-                               ring_set_config(reload->candidate)));
+    return reload->stage == STAGE_READY && publisher_admits(reload->publisher, reload->candidate);
 }
 
 /* Writes go on once every worker has the change, or it is not to be made. */
 static void review_pause(struct reload *reload)
 {
-    if (reload->announcer->history.is_draining ||
-        (reload->stage != STAGE_READY && workers_are_settled(reload->publisher->workers)))
-        write_pause_end(&reload->publisher->pause);
+    struct publisher *publisher = reload->publisher;
+    bool is_draining = reload->announcer->history.is_draining;
+    bool is_done = workers_are_settled(publisher->workers) && !publisher_needs_pause(publisher);
+    if (publisher->cluster ? is_done : is_draining || (reload->stage != STAGE_READY && is_done))
+        write_pause_end(&publisher->pause);
 }
 
 void reload_advance(void *context)
 {
     struct reload *reload = context;
     review_pause(reload);
-    if (reload->announcer->history.is_draining)
+    if (reload->announcer->history.is_draining) {
+        /* The other members would wait for this one. */
+        if (reload->publisher->cluster && served(reload))
+            publisher_refresh(reload->publisher);
         return;
+    }
     if (reload->stage == STAGE_RESOLVING && dns_cache_is_ready(reload->dns_cache))
         discover(reload, reload->candidate);
     if (can_apply(reload)) {

@@ -80,10 +80,14 @@ static void on_granted(struct claim *claim)
 bool write_pause_admits(struct write_pause *pause, const struct config *served,
                         const struct config *next)
 {
-    if (!served->has_zones ||
-        (keys_keep_their_pools(served, next) && pools_keep_zones(served, next) &&
-         servers_keep_their_zones(served, next)))
-        return true;
+    return !served->has_zones ||
+           (keys_keep_their_pools(served, next) && pools_keep_zones(served, next) &&
+            servers_keep_their_zones(served, next)) ||
+           write_pause_begin(pause);
+}
+
+bool write_pause_begin(struct write_pause *pause)
+{
     if (pause->state == PAUSE_NONE) {
         pause->claim = (struct claim){.mailbox = pause->router->mailbox, .on_granted = on_granted};
         bool is_granted = key_locks_claim_all(pause->router->group->zone_locks, &pause->claim);

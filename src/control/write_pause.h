@@ -24,5 +24,7 @@ struct write_pause {
 /* Whether the file `next` may replace `served` now. If not, `on_begun` runs once it may. */
 bool write_pause_admits(struct write_pause *pause, const struct config *served,
                         const struct config *next);
+/* The same for any change. */
+bool write_pause_begin(struct write_pause *pause);
 /* Lets writes go on, if they have been stopped. */
 void write_pause_end(struct write_pause *pause);

@@ -12,8 +12,8 @@
 #include "protocol/reply.h"
 #include "server/server.h"
 
-/* In seconds. It only matters if the holder dies, and outside a cluster nobody waits for a lease for
- * longer than one second. A server counts whole seconds, so it may end one early. */
+/* In seconds. It only matters if the holder dies, and outside a cluster nobody waits for a lease
+ * for longer than one second. A server counts whole seconds, so it may end one early. */
 #define LIFETIME 3
 
 enum state {

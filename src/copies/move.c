@@ -211,18 +211,10 @@ static int next_source(struct key_op *op)
 int move_home(struct key_op *op, struct move *move, int next)
 {
     static key_op_state *const states[] = {
-        [FETCH] = fetch,
-        [LEASED] = leased,
-        [MAY_COPY] = may_copy,
-        [GIVE_WAY] = give_way,
-        [FETCHED] = fetched,
-        [ADDED] = added,
-        [COMPARED] = compared,
-        [REMOVED] = removed,
-        [UNDONE] = undone,
-        [DISCARD] = discard,
-        [DISCARDED] = discarded,
-        [NEXT_SOURCE] = next_source,
+        [FETCH] = fetch,       [LEASED] = leased,       [MAY_COPY] = may_copy,
+        [GIVE_WAY] = give_way, [FETCHED] = fetched,     [ADDED] = added,
+        [COMPARED] = compared, [REMOVED] = removed,     [UNDONE] = undone,
+        [DISCARD] = discard,   [DISCARDED] = discarded, [NEXT_SOURCE] = next_source,
     };
     move->other = 0;
     move->lease.reached = 0;

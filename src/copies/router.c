@@ -50,7 +50,8 @@ static void link_server(struct router *router, struct router_link *link,
         link->backend->on_unanswered = invalidation_call_ended;
         link->backend->on_fault = on_fault;
         link->backend->context = router;
-        link->backend->permit = router->current->is_shared ? &router->group->agreement.permit : NULL;
+        link->backend->permit =
+            router->current->is_shared ? &router->group->agreement.permit : NULL;
         link->backend->serves_clients = router->serves_clients;
     }
     backend_set_tls(link->backend, endpoint->tls);

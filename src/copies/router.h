@@ -29,7 +29,7 @@ enum router_report {
 
 /* See agreement.h. The control thread changes it, and then wakes the routers. */
 struct agreement {
-    _Atomic int64_t permit;         /* by clock_now: when it runs out; INT64_MAX outside a cluster */
+    _Atomic int64_t permit; /* by clock_now: when it runs out; INT64_MAX outside a cluster */
     _Atomic uint64_t agreed_number; /* of the latest snapshot that is known to be agreed */
     /* Requests have waited long enough for these, and now fail at once. */
     _Atomic bool permit_is_overdue;

@@ -17,8 +17,8 @@
  * may not or cannot move is used where it is: the request is tried there, in a form that creates
  * nothing, so that it does no harm if another proxy has just moved the key.
  *
- * In a cluster, other members cannot see our marks. So SEND and TRY first delete each copy that only
- * a mark would hide, by way of CLEARED, unless its server is out. */
+ * In a cluster, other members cannot see our marks. So SEND and TRY first delete each copy that
+ * only a mark would hide, by way of CLEARED, unless its server is out. */
 #include "copies/slow_request.h"
 
 #include <assert.h>
@@ -67,8 +67,8 @@ struct slow_request {
     struct move move;
     struct lease lease;
     int listener;
-    int server;   /* to which the request is sent */
-    int replaces; /* a server whose copy the request replaces, or SERVER_MAP_NO_ENDPOINT */
+    int server;         /* to which the request is sent */
+    int replaces;       /* a server whose copy the request replaces, or SERVER_MAP_NO_ENDPOINT */
     unsigned cleared;   /* how many of the destination's others */
     enum state resumes; /* after CLEARED */
     unsigned misses;

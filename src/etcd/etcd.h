@@ -49,6 +49,8 @@ typedef void etcd_callback(void *context, const struct etcd_reply *reply);
 
 /* A transaction runs its operations in order if all its conditions hold, and otherwise none. */
 struct etcd_txn *etcd_txn_new(void);
+/* For one that is not committed after all. */
+void etcd_txn_free(struct etcd_txn *txn);
 /* 0 stands for a key that does not exist. */
 void etcd_if_created_at(struct etcd_txn *txn, const char *key, int64_t revision);
 void etcd_if_modified_at(struct etcd_txn *txn, const char *key, int64_t revision);

@@ -26,6 +26,11 @@ json_t *etcd_txn_finish(struct etcd_txn *txn)
     return request;
 }
 
+void etcd_txn_free(struct etcd_txn *txn)
+{
+    json_decref(etcd_txn_finish(txn));
+}
+
 static json_t *one_key(const char *key)
 {
     return must(json_pack("{so}", "key", etcd_encode_bytes(slice_of(key))));

@@ -313,7 +313,8 @@ static void review_debt(struct member *member, const struct journal_summary *jou
         member->wish = WISH_NONE;
         member->mark_due = 0;
     }
-    if (!member->owes_forgetting && (needs_purge(member, journal) || server->purges != member->purges)) {
+    if (!member->owes_forgetting &&
+        (needs_purge(member, journal) || server->purges != member->purges)) {
         member->owes_forgetting = true;
         member->mark_due = 0;
     }

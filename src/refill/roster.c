@@ -433,7 +433,8 @@ bool roster_lacks_keys(const struct roster *roster, int endpoint, bool otherwise
     bool lacks = false;
     MEMBERS_EACH (&roster->members, member) {
         if (member->endpoint == endpoint)
-            lacks |= !roster->is_new && member_is_known(member) ? member_lacks_keys(member) : otherwise;
+            lacks |=
+                !roster->is_new && member_is_known(member) ? member_lacks_keys(member) : otherwise;
     }
     return lacks;
 }

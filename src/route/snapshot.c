@@ -261,8 +261,9 @@ int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *
         tls_profile_release(tls);
         tls = tls_profile_retain(known->tls);
     }
-    for (number = known ? number : 0; !known && (snapshot_has_endpoint(snapshot, (size_t)number) ||
-                                                 snapshot_has_endpoint(plan->previous, (size_t)number));)
+    for (number = known ? number : 0;
+         !known && (snapshot_has_endpoint(snapshot, (size_t)number) ||
+                    snapshot_has_endpoint(plan->previous, (size_t)number));)
         number++;
     occupy(snapshot, plan, (size_t)number, known, address, tls);
     snapshot->endpoints[number].is_removed = true;

@@ -57,10 +57,11 @@ struct snapshot {
     struct stats_book *book;
 
     /* See copies/agreement.h. */
-    bool is_shared;          /* it follows a cluster's state */
-    bool has_conditions;     /* it has `agreed`, or an endpoint that is down */
-    struct snapshot *agreed; /* what other members may go by, if this was only proposed when built */
-    unsigned holders;        /* later snapshots that have this one there */
+    bool is_shared;      /* it follows a cluster's state */
+    bool has_conditions; /* it has `agreed`, or an endpoint that is down */
+    struct snapshot
+        *agreed;      /* what other members may go by, if this was only proposed when built */
+    unsigned holders; /* later snapshots that have this one there */
 };
 
 struct snapshot_plan {

@@ -53,9 +53,9 @@ struct journal {
     struct bitmap former_guests;
     journal_ticket folded; /* when the first or the last of these last gained anything */
     uint64_t folds;
-    uint64_t cutoff;       /* or 0; see journal_set_cutoff */
-    uint64_t pools;        /* of every key recorded since the journal was last empty */
-    bool has_had_guests;   /* the same */
+    uint64_t cutoff;     /* or 0; see journal_set_cutoff */
+    uint64_t pools;      /* of every key recorded since the journal was last empty */
+    bool has_had_guests; /* the same */
 };
 
 /* The bitmaps */

@@ -66,8 +66,8 @@ struct journal_summary {
     bool needs_purge;
     bool has_suspects; /* that purge is of its own keys, and not only of guests */
     bool has_folded_guests;
-    bool has_guests;   /* or has had, since it was last empty */
-    uint64_t cutoff;   /* or 0 */
+    bool has_guests; /* or has had, since it was last empty */
+    uint64_t cutoff; /* or 0 */
     uint64_t folds;  /* how often a purge has become needed for more keys */
     journal_ticket ticket;
 };

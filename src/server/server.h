@@ -34,14 +34,14 @@ enum purge_scope {
 
 /* What a member of a cluster keeps about a server. The control thread only. */
 struct server_share {
-    uint64_t order;         /* the number of the purge that the state orders, or 0 */
-    enum purge_scope scope; /* of that */
-    bool is_marked;         /* the order's marker has been looked for; see background/marker.h */
-    uint64_t folds;         /* of its journal, that have been dealt with */
-    int64_t owed_since;     /* the keys marked stale before this hold up a commit; or 0 */
-    int64_t paid_at;        /* those marked before this are deleted or handed over */
+    uint64_t order;     /* the number of the purge that the state orders, or 0 */
+    bool is_marked;     /* the order's marker has been looked for; see background/marker.h */
+    uint64_t folds;     /* of its journal, that have been dealt with */
+    int64_t owed_since; /* the keys marked stale before this hold up a commit; or 0 */
+    int64_t paid_at;    /* those marked before this are deleted or handed over */
     bool has_handed_doubts;
-    int64_t doubts_since;   /* when writes first were in doubt with the server in, or 0 */
+    int64_t suspects;     /* members that see it fail, as the state last had it */
+    int64_t doubts_since; /* when writes first were in doubt with the server in, or 0 */
 };
 
 struct server {
@@ -52,10 +52,10 @@ struct server {
     uint64_t cas_offset; /* see protocol/cas.h */
     struct socket_address address;
     char name[SOCKET_ADDRESS_TEXT_SIZE];
-    _Atomic unsigned complaints;  /* that the control thread has not read */
-    _Atomic bool is_failing;      /* from a worker's failure until a probe is answered */
+    _Atomic unsigned complaints;   /* that the control thread has not read */
+    _Atomic bool is_failing;       /* from a worker's failure until a probe is answered */
     _Atomic int64_t failing_since; /* when that last began, or a probe first failed */
-    _Atomic int64_t confirmed_at; /* when the last probe that it answered was sent */
+    _Atomic int64_t confirmed_at;  /* when the last probe that it answered was sent */
     _Atomic int64_t
         identified_at; /* the same for a whole probe, or 0 once its connection has ended */
     _Atomic uint64_t identified_as;  /* `identity`, as of then */
@@ -77,8 +77,8 @@ struct server {
     bool has_joined; /* and the journal has yet to hear of its old items; see background/marker.h */
     struct witness witness;
     int64_t marked_at; /* the time in the marker of its join, or 0 */
-    bool is_down; /* by this proxy's probes */
-    bool is_out;  /* the same or, in a cluster, as its state says */
+    bool is_down;      /* by this proxy's probes */
+    bool is_out;       /* the same or, in a cluster, as its state says */
     char problem[256]; /* why it last went out */
     uint64_t outages;
     uint64_t purges;        /* that have begun */

@@ -21,9 +21,11 @@ json_t *saved_map_write(const struct server_map *map, int64_t now)
     json_t *saved = saved_outline_write(map->config, now);
     json_t *listeners = must(json_array());
     for (size_t i = 0; i < map->config->pool_count; i++) {
-        json_object_set_new(pool_at(saved, i), "lineage", json_integer((json_int_t)map->lineages[i]));
+        json_object_set_new(pool_at(saved, i), "lineage",
+                            json_integer((json_int_t)map->lineages[i]));
         for (size_t j = 0; j < map->config->pools[i].server_count; j++)
-            json_object_set_new(server_at(saved, i, j), "server", json_integer(map->endpoints[i][j]));
+            json_object_set_new(server_at(saved, i, j), "server",
+                                json_integer(map->endpoints[i][j]));
     }
     for (size_t i = 0; i < map->listener_count; i++)
         json_array_append_new(listeners, json_integer(map->listener_pools[i]));

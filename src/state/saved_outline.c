@@ -208,8 +208,9 @@ static bool read_config(struct config *config, const json_t *saved, struct saved
     bool is_valid = config->pool_count > 0;
     for (size_t i = 0; i < config->pool_count; i++)
         is_valid &= read_pool(&config->pools[i], json_array_get(pools, i), reader);
-    is_valid = is_valid && count_zones(config) && has_fitting_rings(config) &&
-               saved_outline_has_pool(config, saved_read_number(saved, "default_pool"), CONFIG_NO_POOL);
+    is_valid =
+        is_valid && count_zones(config) && has_fitting_rings(config) &&
+        saved_outline_has_pool(config, saved_read_number(saved, "default_pool"), CONFIG_NO_POOL);
     config->default_pool = (int)saved_read_number(saved, "default_pool");
     config->route_count = json_array_size(routes);
     config->routes = must_calloc(config->route_count, sizeof *config->routes);

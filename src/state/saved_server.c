@@ -136,7 +136,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI so}",
+    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sI so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -152,6 +152,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "flush_due", (json_int_t)server->flush_due,
         "swept", server->is_swept,
         "keys_given_up", (json_int_t)server->keys_given_up,
+        "order", (json_int_t)server->share.order,
         "journal", write_journal(server, risk)));
 }
 
@@ -184,6 +185,8 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
         return false;
     }
     invalidation_memory_is_whole(server);
+    server->share.order = (uint64_t)saved_read_number(saved, "order");
+    server->share.folds = server->share.order != 0 ? journal_summarise(server->journal).folds : 0;
     endpoint_occupy(endpoint, server);
     endpoint->timeout = MIN(MAX(saved_read_number(saved, "timeout"), MILLISECOND), 3600 * SECOND);
     return true;

@@ -53,7 +53,8 @@ static bool has_lost_a_zone(struct zone_batch *batch)
         return false;
     const struct snapshot *agreed = router->current->agreed;
     int before = config_find_pool(agreed->config, pool->name);
-    return before == CONFIG_NO_POOL || agreed->config->pools[before].zone_count != pool->zone_count ||
+    return before == CONFIG_NO_POOL ||
+           agreed->config->pools[before].zone_count != pool->zone_count ||
            !server_map_routes_alike(&agreed->map, &router->current->map);
 }
 
@@ -104,7 +105,8 @@ enum agreement_verdict batch_may_omit(struct zone_batch *batch)
         }
         awaits_commit |= is_held(batch, &destination);
         if (!is_unread(batch, &destination) && worst != TROUBLE_OURS)
-            worst = find_trouble(batch, &destination) == TROUBLE_FRESH ? TROUBLE_FRESH : TROUBLE_OURS;
+            worst =
+                find_trouble(batch, &destination) == TROUBLE_FRESH ? TROUBLE_FRESH : TROUBLE_OURS;
     }
     return conclude(batch, awaits_commit, worst);
 }

@@ -10,9 +10,9 @@ struct zone_part {
     struct zone_batch *batch;
     struct zone_place place;
     enum standing standing;
-    bool is_lost;     /* it is out, or a call to it has failed */
-    bool was_out;     /* when the batch began */
-    bool is_cut_off;  /* see struct zone_rank for these two */
+    bool is_lost;    /* it is out, or a call to it has failed */
+    bool was_out;    /* when the batch began */
+    bool is_cut_off; /* see struct zone_rank for these two */
     bool is_behind;
     bool has_refused; /* the item, for its size or for lack of room */
     bool is_current;  /* it has the leader's result */

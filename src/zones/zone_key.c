@@ -33,8 +33,7 @@ static int find_zone(struct zone_key *key, uint64_t lineage)
     return CONFIG_NO_POOL;
 }
 
-bool zone_key_find(struct zone_key *key, uint64_t lineage,
-                             struct destination *destination)
+bool zone_key_find(struct zone_key *key, uint64_t lineage, struct destination *destination)
 {
     int pool = find_zone(key, lineage);
     if (pool != CONFIG_NO_POOL)
@@ -73,7 +72,8 @@ static struct zone_rank judge(struct zone_key *key, const struct destination *de
     struct router *router = key->router;
     const struct snapshot *snapshot = router->current;
     const struct config_pool *zone = &snapshot->config->pools[destination->pool];
-    bool is_plain = destination->other_count == 0 && !router->previous && !snapshot->has_pending && !snapshot->has_conditions;
+    bool is_plain = destination->other_count == 0 && !router->previous && !snapshot->has_pending &&
+                    !snapshot->has_conditions;
     struct zone_rank rank = {
         .place = {snapshot->map.lineages[destination->pool],
                   is_plain ? snapshot->number : UINT64_MAX, destination->pool, destination->home},

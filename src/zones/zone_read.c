@@ -347,8 +347,8 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
         return false;
     }
     const struct server *server = target.backend ? target.backend->server : NULL;
-    if (!server || zone_standing(router->current, target.destination.home) != STANDING_COMPLETE || server->journal_roles != 0 ||
-        router->links[target.destination.home].lags_until != 0)
+    if (!server || zone_standing(router->current, target.destination.home) != STANDING_COMPLETE ||
+        server->journal_roles != 0 || router->links[target.destination.home].lags_until != 0)
         return false;
     attempt->standing = STANDING_COMPLETE;
     attempt->may_lack = server->awaits_keys || target.destination.other_count > 0;

@@ -243,7 +243,8 @@ bool zones_admit(struct zone_key *key, struct task *waiter)
 {
     struct router *router = key->router;
     if (!router->group->awaits_standings && (!router->previous || had_zones(key)))
-        return agreement_permits(router) || agreement_await(router, false, waiter) != AGREEMENT_WAITS;
+        return agreement_permits(router) ||
+               agreement_await(router, false, waiter) != AGREEMENT_WAITS;
     list_append(&router->waiters, &waiter->link);
     return false;
 }

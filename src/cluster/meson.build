@@ -1,0 +1,17 @@
+sources += files(
+  'admission.c',
+  'ballot.c',
+  'cluster.c',
+  'coordinator.c',
+  'debts.c',
+  'directory.c',
+  'document.c',
+  'draft.c',
+  'follower.c',
+  'handoff.c',
+  'layout.c',
+  'presence.c',
+  'report.c',
+  'resize.c',
+  'witnesses.c',
+)
