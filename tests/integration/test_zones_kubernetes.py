@@ -50,7 +50,8 @@ class Cluster:
         self.proxies = {
             f"pod/mcring-{zone}": rig.proxy(
                 wrapper=["env", "LOCALDOMAIN=test", "RES_OPTIONS=ndots:5", f"MCRING_ZONE={zone}"],
-                **config | {"control": rig.address("unix")},
+                # Each pod has its own /dev/shm and its own volume.
+                **config | {"control": rig.address("unix"), "state_dir": f"{rig.directory}/{zone}"},
             )
             for zone in proxy_zones
         }
