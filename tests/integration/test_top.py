@@ -228,22 +228,25 @@ def test_only_the_control_setting_has_to_be_valid(rig):
 
 
 @pytest.mark.parametrize(
-    "answer, message",
+    "answers, message",
     [
-        (b"", "the proxy closed"),
-        (b"ERROR\r\n", "is not mcring's control socket"),
-        (b"workers 1\ncut short", "the proxy closed"),
+        # After a close with no answer it asks once more, as an upgrade may be the cause.
+        ([b"", b""], "the proxy closed"),
+        ([b"ERROR\r\n"], "is not mcring's control socket"),
+        ([b"", b"ERROR\r\n"], "is not mcring's control socket"),
+        ([b"workers 1\ncut short"], "the proxy closed"),
     ],
 )
-def test_a_socket_that_gives_no_sample_is_named(rig, answer, message):
+def test_a_socket_that_gives_no_sample_is_named(rig, answers, message):
     control, path = rig.address("unix"), rig.directory / "top.yaml"
     path.write_text(f"control: {control}")
     with socket.create_server(control, family=socket.AF_UNIX) as listener:
         listener.settimeout(PATIENCE)
         with viewing(SimpleNamespace(binary=rig.binary, path=path)) as viewer:
-            with listener.accept()[0] as connection:
-                connection.recv(100)
-                connection.sendall(answer)
+            for answer in answers:
+                with listener.accept()[0] as connection:
+                    connection.recv(100)
+                    connection.sendall(answer)
             assert message in viewer.communicate(timeout=PATIENCE)[1]
             assert viewer.returncode == 1
 
