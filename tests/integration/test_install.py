@@ -1,7 +1,6 @@
-"""`meson setup` and `meson install` with no help from ./dev."""
+"""`meson install` of the build under test."""
 
-import os
-import shutil
+import re
 import subprocess
 from pathlib import Path
 
@@ -12,20 +11,19 @@ from harness import SANITIZER, Rig
 ROOT = Path(__file__).parents[2]
 
 
-@pytest.mark.skipif(SANITIZER is not None, reason="it builds a program of its own")
-def test_the_installed_program_serves_once_its_checkout_is_gone(ports, tmp_path):
-    checkout = tmp_path / "checkout"
-    checkout.mkdir()
-    shutil.copy(ROOT / "meson.build", checkout)
-    for folder in ("src", "conf", "tests"):
-        shutil.copytree(ROOT / folder, checkout / folder, ignore=lambda *_: ["__pycache__"])
-    prefix = tmp_path / "prefix"
-    quickly = ["--buildtype=plain", "-Db_lto=false"]
-    for words in (["setup", "build", f"--prefix={prefix}", *quickly], ["install", "-C", "build"]):
-        subprocess.run(["meson", *words], cwd=checkout, env={"PATH": os.defpath}, check=True)
-    shutil.rmtree(checkout)
+@pytest.mark.skipif(SANITIZER is not None, reason="a sanitizer's build is not for installing")
+def test_the_installed_program_serves_and_needs_nothing_of_its_checkout(binary, ports, tmp_path):
+    build, destination = binary.parents[1], tmp_path / "installed"
+    # Debugging information names the checkout, so it is stripped.
+    options = ["--no-rebuild", "--strip", f"--destdir={destination}"]
+    subprocess.run(["meson", "install", "-C", build, *options], check=True)
+    [program] = (path for path in destination.rglob("*") if path.is_file())
+    assert program.match("bin/mcring")
+    for folder in (ROOT / "src", ROOT / "conf", build):
+        # An assertion names its file by a relative path, which may end in the same way.
+        assert not re.findall(rb"(?<![\w.])" + re.escape(bytes(folder)), program.read_bytes())
 
-    with Rig(prefix / "bin" / "mcring", ports, tmp_path) as rig:
-        client = rig.cluster().proxy.connect()
+    with Rig(program, ports, tmp_path) as rig:
+        client = rig.proxy(rig.servers(3), wrapper=["env", f"--chdir={tmp_path}"]).connect()
         client.set(b"key", b"value")
         assert client.get(b"key") == b"value"
