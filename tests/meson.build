@@ -1,12 +1,12 @@
 subdir('bench')
 
-# Optimising each of the programs below as a whole would take minutes.
+# Optimising each of the programs below as a whole would take minutes, and none needs speed.
 if get_option('b_lto')
   core = declare_dependency(
     link_with: static_library(
       'core-without-lto',
       sources,
-      override_options: ['b_lto=false'],
+      override_options: ['b_lto=false', 'optimization=g'],
       dependencies: core.partial_dependency(compile_args: true, includes: true),
       build_by_default: false,
     ),
