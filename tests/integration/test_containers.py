@@ -137,7 +137,7 @@ def test_the_file_in_the_environment_is_the_last_resort(mcring, tmp_path):
 
 
 def manifests(name, kind):
-    documents = yaml.safe_load_all((DOCKER / "kubernetes" / name).read_text())
+    documents = yaml.load_all((DOCKER / "kubernetes" / name).read_text(), yaml.CSafeLoader)
     return {each["metadata"]["name"]: each for each in documents if each["kind"] == kind}
 
 

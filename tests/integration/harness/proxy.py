@@ -106,7 +106,9 @@ class Proxy(Peer):
     def write(self, text: str | None = None) -> None:
         """Replaces the file in one step, with `text` or else with `config`."""
         draft = self.path.with_suffix(".new")
-        draft.write_text(yaml.safe_dump(self.config, sort_keys=False) if text is None else text)
+        if text is None:
+            text = yaml.dump(self.config, Dumper=yaml.CSafeDumper, sort_keys=False)
+        draft.write_text(text)
         draft.replace(self.path)
 
     def hang_up(self) -> str:
