@@ -42,6 +42,12 @@ bool admission_assume(struct admission *admission, const json_t *founding)
     return true;
 }
 
+void admission_fini(struct admission *admission)
+{
+    json_decref(admission->state);
+    json_decref(admission->considered);
+}
+
 /* The state in etcd */
 
 static bool is_named(const struct admission *admission, const json_t *state)
@@ -70,10 +76,10 @@ void admission_consider(struct admission *admission)
     struct presence *presence = admission->presence;
     json_t *state = presence->directory.state;
     bool has_joined = admission->join != presence->joins;
-    if (!presence->is_online ||
-        (!has_joined && admission->revision == presence->directory.state_revision))
+    if (!presence->is_online || (!has_joined && state == admission->considered))
         return;
-    admission->revision = presence->directory.state_revision;
+    json_decref(admission->considered);
+    admission->considered = json_incref(state);
     admission->join = presence->joins;
     admission->problem = NULL;
     bool is_entitled = clock_now() < admission_permit(admission);

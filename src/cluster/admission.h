@@ -29,7 +29,7 @@ struct admission {
 
     /* This module's own. */
     struct presence_call call;
-    int64_t revision; /* of the state that it last considered, and in which join */
+    json_t *considered; /* the directory's state when it last looked, and in which join */
     uint64_t join;
     bool must_restore;
     int64_t waiting_since; /* to be admitted */
@@ -37,6 +37,7 @@ struct admission {
     int64_t outdated_since;
 };
 
+void admission_fini(struct admission *admission);
 /* The directory may have changed. */
 void admission_consider(struct admission *admission);
 /* `founding` is what its own file would found. `is_settled` says that its workers have the latest

@@ -516,7 +516,7 @@ void cluster_free(struct cluster *cluster)
     follower_fini(&cluster->follower);
     task_cancel(&cluster->review);
     event_free(cluster->timer);
-    json_decref(cluster->admission.state);
+    admission_fini(&cluster->admission);
     json_decref(cluster->layout);
     json_decref(cluster->previous);
     json_decref(cluster->founding);
