@@ -53,7 +53,7 @@ static bool apply_settings(struct reload *reload, const struct ring_set *ring_se
 static void apply_candidate(struct reload *reload)
 {
     struct ring_set *ring_set = reload->candidate;
-    const struct ring_set *before = served(reload);
+    struct ring_set *before = served(reload) ? ring_set_retain(served(reload)) : NULL;
     reload->candidate = NULL;
     reload->stage = STAGE_NONE;
     if (reload->cause == CAUSE_DNS)
@@ -63,6 +63,7 @@ static void apply_candidate(struct reload *reload)
                               publisher_publish(reload->publisher, ring_set));
     else
         give_up(reload);
+    ring_set_release(before);
     ring_set_release(ring_set);
 }
 
