@@ -47,6 +47,21 @@ executable(
   build_by_default: false,
 )
 
+# mcring with a coordinator that orders no purge for the debts of a member that has vanished.
+executable(
+  'mcring-forgiving',
+  files('../src/main.c', 'history/forgiving_coordinator.c'),
+  link_whole: static_library(
+    'draft-without-purge',
+    files('../src/cluster/draft.c'),
+    c_args: '-Ddraft_order_purge_of_debts=draft_order_purge_of_debts_unused',
+    dependencies: core.partial_dependency(compile_args: true, includes: true),
+    build_by_default: false,
+  ),
+  dependencies: core,
+  build_by_default: false,
+)
+
 shared_module('faulty_disk', 'integration/faulty_disk.c', name_prefix: '', build_by_default: false)
 shared_module('leak', 'history/leak.c', name_prefix: '', build_by_default: false)
 

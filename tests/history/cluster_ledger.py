@@ -27,6 +27,7 @@ class Key:
     ceiling: int = 0  # the highest that it can have reached
     deleted: int = 0  # the number of the last delete that was sent
     is_safe: bool = False  # nothing since its last set excuses a miss
+    is_owed: bool = False  # a write failed in this round, so its member may yet delete the key
     writers: int = 0
     is_exclusive: bool = False  # a set or a delete is in flight
     doubts: int = 0  # increments that may yet run
@@ -91,9 +92,9 @@ class Ledger:
     def set_weather(self, weather: Weather) -> None:
         """While no request is in flight."""
         self.weather = weather
-        if weather is Weather.FAULTS:
-            for key in self.readable:
-                key.is_safe = False
+        for key in self.readable + self.locks:
+            key.is_safe &= weather is not Weather.FAULTS
+            key.is_owed = False
 
     def begin(self, verb: str, key: Key, through: str) -> Operation | None:
         """None if a set or a delete would overlap another write of the key."""
@@ -136,6 +137,7 @@ class Ledger:
                 self._found(op, word)
             elif (op.verb, word) == ("set", b"STORED"):
                 key.floor, key.is_safe = op.number, self.weather is not Weather.FAULTS
+                key.is_safe &= not key.is_owed
                 key.counted.clear()
             elif op.verb == "delete" and word in (b"DELETED", b"NOT_FOUND"):
                 if word == b"NOT_FOUND" and op.was_safe and not is_excused:
@@ -145,7 +147,7 @@ class Ledger:
             elif op.verb == "add" and word in (b"STORED", b"NOT_STORED"):
                 self._added(op, word == b"STORED")
             elif op.verb == "unlock" and word in (b"DELETED", b"NOT_FOUND"):
-                if word == b"NOT_FOUND" and self.weather is Weather.CALM and not is_excused:
+                if word == b"NOT_FOUND" and self._is_calm(key) and not is_excused:
                     raise self._failure(op, "a lock vanished while it was held")
                 key.claims -= {op.releases}
             else:
@@ -163,10 +165,13 @@ class Ledger:
             if not (is_excused or may_fail):
                 raise self._failure(op, "an error that no fault explains")
             if not is_read:
-                op.key.is_safe, op.key.suspect = False, None
+                op.key.is_safe, op.key.is_owed, op.key.suspect = False, True, None
                 op.key.doubts += op.verb == "incr"
                 for other in op.key.history:
                     other.was_safe = False
+
+    def _is_calm(self, key: Key) -> bool:
+        return self.weather is Weather.CALM and not key.is_owed
 
     def _end(self, op: Operation, reply: str) -> None:
         op.end, op.reply = self.now(), reply
@@ -191,7 +196,7 @@ class Ledger:
             raise self._failure(op, f"a stale reply, since {op.floor} had been acknowledged")
         self.tally[f"hits in {self.weather.value}"] += 1
         if op.verb == "incr":
-            if number in key.counted and self.weather is Weather.CALM:
+            if number in key.counted and self._is_calm(key):
                 raise self._failure(op, "a lost increment")
             key.counted.add(number)
             key.floor = max(key.floor, number)
@@ -199,7 +204,7 @@ class Ledger:
     def _added(self, op: Operation, is_stored: bool) -> None:
         key = op.key
         if is_stored:
-            if key.holder and self.weather is Weather.CALM:
+            if key.holder and self._is_calm(key):
                 raise self._failure(op, f"a lock with two holders, the first being\n{key.holder}\n")
             key.holder = op
         else:

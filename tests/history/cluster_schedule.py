@@ -261,6 +261,27 @@ class Schedule:
     def stop_and_start_member(self) -> Steps:
         return self._on_member(lambda seat: self._replace(seat, signal.SIGTERM))
 
+    def _replace_in_outage(self, signal_: signal.Signals) -> Steps:
+        """The member ends with stale keys in its journal, for a server that keeps its items."""
+
+        def replace(number: int) -> Steps:
+            self.note(f"{self._name([number])} is frozen")
+            self.stage.servers[number].freeze()
+            relay = self.stage.relays[number]
+            yield from self._until(lambda: "out" in self.stage.members.flags(relay), "a failover")
+            yield self.random.uniform(0.5, 1.5)
+            yield from self._on_member(lambda seat: self._replace(seat, signal_))
+            self.stage.servers[number].thaw()
+            self.note(f"{self._name([number])} is thawed")
+
+        return self._on_server(replace)
+
+    def kill_member_in_outage(self) -> Steps:
+        return self._replace_in_outage(signal.SIGKILL)
+
+    def stop_member_in_outage(self) -> Steps:
+        return self._replace_in_outage(signal.SIGTERM)
+
     def upgrade_member(self) -> Steps:
         def upgrade(seat: Seat) -> Steps:
             self.note(f"{seat} gets SIGUSR2")
@@ -384,6 +405,7 @@ DECKS: dict[str, list[list[Action]]] = {
     "cuts": [CUTS],
     "pauses": [PAUSES],
     "kills": [KILLS],
+    "debts": [[S.kill_member_in_outage, S.stop_member_in_outage]],
     "successions": [SUCCESSIONS],
     "resizes": [RESIZES],
     "etcd": [ETCD],

@@ -1,0 +1,173 @@
+"""No member of a cluster serves a stale value, whatever happens to servers and to other members."""
+
+import signal
+
+import pytest
+from harness import storage, wait_until
+from harness.fleet import Fleet
+from harness.zones import held, problems
+
+pytestmark = pytest.mark.needs("dump")
+
+ZONES = pytest.mark.parametrize("has_zones", [False, True], ids=["plain", "zones"])
+
+
+@ZONES
+@pytest.mark.threaded
+def test_a_server_returns_only_when_every_members_stale_keys_are_gone(rig, has_zones):
+    fleet = Fleet(rig, has_zones=has_zones, threads=2)
+    fleet.cut_off()
+    written, untouched = fleet.keys[:30], fleet.keys[30:]
+    for number, proxy in enumerate(fleet.members):
+        fleet.overwrite(proxy, written[number::3])
+    assert fleet.stale(written, b"new") == set(written)
+    fleet.heal()
+    assert fleet.stale(written) == set()
+    fleet.members.settle()
+    assert fleet.missing(untouched + written * has_zones) == set()
+    assert b"old" not in fleet.servers[0].fetch(written).values()
+
+
+def test_a_second_outage_does_not_bring_another_members_guests_back(rig):
+    fleet = Fleet(rig)
+    fleet.cut_off()
+    fleet.overwrite(fleet.members[0], fleet.keys, b"guest")
+    fleet.heal()
+    fleet.overwrite(fleet.members[1], fleet.keys)
+    fleet.cut_off()
+    assert fleet.stale(fleet.keys, b"guest") == set()
+
+
+@ZONES
+def test_a_member_that_alone_loses_a_server_ejects_nothing_and_hands_its_deletes_on(rig, has_zones):
+    fleet = Fleet(rig, has_zones=has_zones, is_brief=True)
+    sick = fleet.members.coordinator()
+    healthy = fleet.members.followers()[0]
+    fleet.relay.of(sick).refuse()
+    sick.wait_for_log("cannot reach server")
+    first, second, *others = fleet.keys
+    assert sick.exchange(b"delete %s\r\n" % first).startswith(b"SERVER_ERROR")
+    assert sick.exchange(storage(second, b"new")).startswith(b"SERVER_ERROR")
+    wait_until(lambda: not held(fleet.servers, [first, second]), "another member to delete them")
+    assert healthy.fetch(others).keys() == set(others)
+    assert sick.fetch(others).keys() == (set(others) if has_zones else set())
+    assert fleet.members.coordinator() is not sick
+    wait_until(lambda: f"{sick.address} cannot reach" in problems(healthy), "it to be named")
+    assert not any("is out" in line for proxy in fleet.members for line in proxy.log())
+
+
+def test_a_write_that_is_held_up_cannot_undo_another_members(rig):
+    fleet = Fleet(rig, is_brief=True)
+    sick, healthy = fleet.members.followers()
+    key = fleet.keys[0]
+    assert sick.fetch([key])
+    fleet.relay.of(sick).hold()
+    assert sick.exchange(storage(key, b"late")).startswith(b"SERVER_ERROR")
+    wait_until(lambda: not healthy.fetch([key]), "the doubt to be shared")
+    fleet.overwrite(healthy, [key])
+    fleet.relay.of(sick).hold(requests=False)
+    wait_until(lambda: fleet.servers[0].fetch([key]).get(key) != b"new", "the late write")
+    assert healthy.fetch([key]) == {}
+
+
+@ZONES
+def test_the_debts_of_a_member_that_is_killed_become_a_purge(rig, has_zones):
+    fleet = Fleet(rig, has_zones=has_zones, is_brief=True)
+    victim = fleet.members.coordinator()
+    fleet.cut_off()
+    fleet.overwrite(victim, fleet.keys)
+    victim.end(signal.SIGKILL)
+    fleet.heal()
+    assert fleet.stale(fleet.keys) == set()
+    fleet.members.settle()
+    assert b"old" not in fleet.servers[0].fetch(fleet.keys).values()
+    others = [key for key in fleet.items if has_zones or key not in fleet.keys]
+    assert fleet.missing(others) == set()
+    assert has_zones or held(fleet.servers, fleet.keys) == {}
+    assert sum("purging server" in "".join(proxy.log()) for proxy in fleet.members) == 1
+
+
+def test_a_journal_that_overflows_becomes_a_purge(rig):
+    fleet = Fleet(rig, limits={"journal": "1KB"})
+    fleet.cut_off()
+    fleet.overwrite(fleet.members.followers()[0], fleet.keys)
+    fleet.heal()
+    assert fleet.stale(fleet.keys) == set()
+    fleet.members.settle()
+    assert held(fleet.servers, fleet.keys) == {}
+    assert fleet.missing() == set(fleet.keys)
+
+
+@pytest.mark.parametrize("who", ["the coordinator", "everybody", "an upgrade"])
+def test_a_stop_or_an_upgrade_keeps_debts_and_guests_and_purges_nothing(rig, who):
+    fleet = Fleet(rig)
+    writer = fleet.members.coordinator()
+    fleet.cut_off()
+    written, untouched = fleet.keys[:30], fleet.keys[30:]
+    fleet.overwrite(writer, written)
+    if who == "an upgrade":
+        members = fleet.members.records().keys()
+        assert "upgraded to" in writer.upgrade()
+        assert fleet.members.records().keys() == members
+    else:
+        for proxy in fleet.members if who == "everybody" else [writer]:
+            proxy.end()
+        fleet.members.add()
+    wait_until(lambda: fleet.stale(written, b"new") == set(written), "the guests to be served")
+    fleet.heal()
+    assert fleet.stale(written) == set()
+    fleet.members.settle()
+    assert fleet.missing(untouched) == set()
+    assert held(fleet.servers, written) == {}
+    assert not any("purging" in line for proxy in fleet.members for line in proxy.log())
+
+
+def test_a_member_that_was_paused_past_its_lease_serves_nothing_from_before(rig):
+    fleet = Fleet(rig, is_brief=True)
+    sleeper, healthy = fleet.members.followers()
+    client = sleeper.connect()
+    assert client.get(fleet.keys[0]) == b"old"
+    sleeper.freeze()
+    for proxy in set(fleet.members) - {sleeper}:
+        fleet.relay.of(proxy).refuse()
+    fleet.overwrite(healthy, fleet.keys)
+    client.send(b"get %s\r\n" % b" ".join(fleet.keys))
+    sleeper.thaw()
+    assert b"old" not in client.reply()
+    wait_until(lambda: sleeper.fetch(fleet.keys[:1]) == {fleet.keys[0]: b"new"}, "it to rejoin")
+
+
+def test_a_member_that_alone_loses_etcd_stops_before_the_others_go_on(rig):
+    fleet = Fleet(rig, is_brief=True, relayed=True)
+    lonely, healthy = fleet.members.followers()
+    fleet.members.etcd_links(lonely)[0].hold()
+    for proxy in set(fleet.members) - {lonely}:
+        fleet.relay.of(proxy).refuse()
+    fleet.overwrite(healthy, fleet.keys[:1])
+    assert lonely.fetch(fleet.keys) == {}
+    lonely.wait_for_log("not serving")
+    fleet.members.etcd_links(lonely)[0].release()
+    wait_until(lambda: lonely.fetch(fleet.keys[:1]) == {fleet.keys[0]: b"new"}, "it to rejoin")
+
+
+def test_a_flush_that_one_member_cannot_deliver_is_made_up_for(rig):
+    fleet = Fleet(rig)
+    sick, healthy = fleet.members.followers()
+    fleet.relay.of(sick).refuse()
+    assert sick.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
+    wait_until(lambda: not healthy.fetch(fleet.keys), "the purge")
+    fleet.overwrite(healthy, fleet.keys)
+    fleet.relay.of(sick).release()
+    fleet.members.settle()
+    assert fleet.stale(fleet.keys, b"new") == set(fleet.keys)
+
+
+def test_a_zone_takes_every_write_while_its_server_fails_and_one_member_refills_it(rig):
+    fleet = Fleet(rig, has_zones=True)
+    fleet.servers[0].kill()
+    new = dict.fromkeys(fleet.items, b"new")
+    fleet.members[0].store(new)
+    fleet.servers[0].start()
+    fleet.members.settle()
+    assert held(fleet.servers[:2], list(new)) == new
+    assert sum("refilling server" in "".join(proxy.log()) for proxy in fleet.members) == 1
