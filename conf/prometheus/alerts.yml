@@ -128,6 +128,56 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} gave up the keys of a server that it could not sweep."
 
+      - alert: McringClusterNotServing
+        expr: mcring_cluster_serving == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is not in step with its cluster, so reads miss and writes fail."
+
+      # A lapse is often over before the next scrape.
+      - alert: McringClusterLapsed
+        expr: increase(mcring_cluster_lapses_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} stopped serving for a while, out of step with its cluster."
+
+      # A restart of each of three nodes of etcd can cost a lease.
+      - alert: McringClusterLeaseLost
+        expr: increase(mcring_cluster_leases_lost_total[15m]) > 4
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing its lease."
+
+      - alert: McringClusterEtcdAway
+        expr: mcring_cluster_etcd_away_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is out of touch with etcd, so it can take part in no failover."
+
+      - alert: McringClusterNoCoordinator
+        expr: mcring_cluster_has_coordinator == 0 and mcring_cluster_has_lease == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} reaches etcd, but its cluster has no coordinator."
+
+      # Expelling a member and fencing it takes about one lease.
+      - alert: McringClusterChangeStuck
+        expr: mcring_cluster_change_seconds > 2 * mcring_cluster_lease_seconds
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is waiting for a change that its cluster cannot agree on."
+
+      # Files differ for as long as an edit takes to reach most members.
+      - alert: McringClusterFileDiffers
+        expr: mcring_cluster_file_differs == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The file or DNS of {{ $labels.instance }} gives other servers or routes than its cluster has."
+
       - alert: McringJournalNearLimit
         expr: mcring_journal_bytes / mcring_journal_limit_bytes > 0.8
         labels: {severity: warning}

@@ -278,3 +278,60 @@ tests:
           - exp_labels: {severity: warning, instance: a, pool: p}
             exp_annotations: {summary: A zone of pool p refuses values from a that another takes.}
       - {alertname: McringZoneRefusesValues, eval_time: 20m, exp_alerts: []}
+
+  - interval: 1m
+    input_series:
+      - {series: 'mcring_cluster_serving{instance="a"}', values: 1 0x19}
+      - {series: 'mcring_cluster_serving{instance="b"}', values: 1 1 1 0 1x16}
+      - {series: 'mcring_cluster_lapses_total{instance="a"}', values: 0 1x19}
+      - {series: 'mcring_cluster_lapses_total{instance="b"}', values: 4x20}
+      - {series: 'mcring_cluster_leases_lost_total{instance="a"}', values: 0+1x20}
+      - {series: 'mcring_cluster_leases_lost_total{instance="b"}', values: 0 1 2 3x17}
+      - {series: 'mcring_cluster_etcd_away_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'mcring_cluster_etcd_away_seconds{instance="b"}', values: 0 0 0 50 0x16}
+      - {series: 'mcring_cluster_has_coordinator{instance="a"}', values: 1 0x19}
+      - {series: 'mcring_cluster_has_coordinator{instance="b"}', values: 1 0x19}
+      - {series: 'mcring_cluster_has_lease{instance="a"}', values: 1x20}
+      - {series: 'mcring_cluster_has_lease{instance="b"}', values: 1 0x19}
+      - {series: 'mcring_cluster_change_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'mcring_cluster_change_seconds{instance="b"}', values: 9x20}
+      - {series: 'mcring_cluster_lease_seconds{instance="a"}', values: 5x20}
+      - {series: 'mcring_cluster_lease_seconds{instance="b"}', values: 5x20}
+      - {series: 'mcring_cluster_file_differs{instance="a"}', values: 1x20}
+      - {series: 'mcring_cluster_file_differs{instance="b"}', values: 0x5 1x14}
+    alert_rule_test:
+      - alertname: McringClusterNotServing
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a is not in step with its cluster, so reads miss and writes fail."}
+      - alertname: McringClusterLapsed
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a stopped serving for a while, out of step with its cluster."}
+      - alertname: McringClusterLeaseLost
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "a keeps losing its lease."}
+      - alertname: McringClusterEtcdAway
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a is out of touch with etcd, so it can take part in no failover."}
+      - alertname: McringClusterNoCoordinator
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a reaches etcd, but its cluster has no coordinator."}
+      - alertname: McringClusterChangeStuck
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a is waiting for a change that its cluster cannot agree on."}
+      - alertname: McringClusterFileDiffers
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: "The file or DNS of a gives other servers or routes than its cluster has."}

@@ -7,6 +7,7 @@
 #include "admin/status.h"
 #include "base/clock.h"
 #include "base/escape.h"
+#include "cluster/document.h"
 #include "config/config.h"
 
 #define LABELS_MAX 6
@@ -37,6 +38,7 @@ struct metric {
     const char *label;
     const char *const *values;
     size_t value_count;
+    const char *key; /* of a field of the status's `cluster` */
 };
 
 /* The format */
@@ -224,6 +226,21 @@ static void of_removed(struct series series)
     }
 }
 
+static void of_cluster(struct series series)
+{
+    const json_t *cluster = series.status->cluster;
+    if (cluster)
+        write_of(series, json_object_get(cluster, series.metric->key));
+}
+
+/* Other members know of these only while somebody is looking at their status. */
+static void of_coordinator(struct series series)
+{
+    const json_t *cluster = series.status->cluster;
+    if (field_flag(cluster, "coordinator") && json_is_array(json_object_get(cluster, "members")))
+        of_cluster(series);
+}
+
 /* Fields, by their type */
 
 #define FIELD_WRITER(function, type)                                                               \
@@ -300,6 +317,28 @@ static void as_commands(struct series series)
     }
 }
 
+static void as_json(struct series series)
+{
+    const json_t *value = series.field;
+    put_name(&series, "");
+    fprintf(series.out, "%.15g\n", json_is_true(value) ? 1 : json_number_value(value));
+}
+
+static void as_json_presence(struct series series)
+{
+    put_sample(series, "", !json_is_null((const json_t *)series.field));
+}
+
+static void as_json_size(struct series series)
+{
+    put_sample(series, "", json_array_size(series.field));
+}
+
+static void as_cluster_name(struct series series)
+{
+    put_sample(labelled(series, "cluster_name", json_string_value(series.field)), "", 1);
+}
+
 static void as_version(struct series series)
 {
     put_sample(labelled(series, "version", MCRING_VERSION), "", 1);
@@ -319,7 +358,8 @@ static void as_version(struct series series)
 #define ZONE(field) of_zones, offsetof(struct config_pool, field)
 #define MEMBER(field) of_members, offsetof(struct status_server, member.field)
 #define DRAINED(field) of_drained, offsetof(struct status_drained, field)
-#define BY(label, names) label, names, COUNT_OF(names)
+#define CLUSTER(field) of_cluster, .key = (field)
+#define BY(name, names) .label = (name), .values = (names), .value_count = COUNT_OF(names)
 
 static const struct metric metrics[] = {
     {"requests_total", "counter", "Keys that clients asked about, by what became of each.",
@@ -402,6 +442,39 @@ static const struct metric metrics[] = {
     {"refill_keys_without_room_total", "counter", "Keys that they left out for lack of room.",
      PROCESS(refills.keys_without_room), .write = as_uint64},
 
+    {"cluster_info", "gauge", "Always 1, with the cluster's name as a label.",
+     CLUSTER("name"), .write = as_cluster_name},
+    {"cluster_serving", "gauge", "1 while the proxy can tell that it is in step with the cluster.",
+     CLUSTER("serving"), .write = as_json},
+    {"cluster_lapses_total", "counter", "Times that it has stopped serving, as it could not tell.",
+     CLUSTER("permits_lost"), .write = as_json},
+    {"cluster_has_lease", "gauge", "1 while the proxy is in touch with etcd, and has a lease.",
+     CLUSTER("has_lease"), .write = as_json},
+    {"cluster_leases_lost_total", "counter", "Times that it has lost touch, and had to join again.",
+     CLUSTER("leases_lost"), .write = as_json},
+    {"cluster_lease_seconds", "gauge", "The setting cluster.lease.",
+     CLUSTER("lease_seconds"), .write = as_json},
+    {"cluster_etcd_away_seconds", "gauge", "How long the proxy has been out of touch, or 0.",
+     CLUSTER("etcd_away_seconds"), .write = as_json},
+    {"cluster_coordinator", "gauge", "1 while this proxy is the coordinator.",
+     CLUSTER("coordinator"), .write = as_json},
+    {"cluster_has_coordinator", "gauge", "1 while the proxy knows of a coordinator.",
+     CLUSTER("has_coordinator"), .write = as_json},
+    {"cluster_members", "gauge", "The cluster's members. Only the coordinator has this.",
+     of_coordinator, .key = "members", .write = as_json_size},
+    {"cluster_epoch", "gauge", "The latest change that the proxy knows to be proposed.",
+     CLUSTER("epoch"), .write = as_json},
+    {"cluster_agreed_epoch", "gauge", "The latest change that it knows to be agreed.",
+     CLUSTER("agreed_epoch"), .write = as_json},
+    {"cluster_change_seconds", "gauge", "How long a change has waited for agreement, or 0.",
+     CLUSTER("change_seconds"), .write = as_json},
+    {"cluster_fencing", "gauge", "1 while a change waits for a fence.",
+     CLUSTER("fencing"), .write = as_json_presence},
+    {"cluster_file_differs", "gauge", "1 while its file or DNS gives other servers or routes.",
+     CLUSTER("file_differs"), .write = as_json},
+    {"cluster_keys_handed_over_total", "counter", "Journal keys that it has given the coordinator.",
+     CLUSTER("keys_handed_over"), .write = as_json},
+
     {"clients", "gauge", "Clients that are connected.",
      PROCESS(clients), .write = as_size},
     {"clients_limit", "gauge", "The setting limits.clients.",
@@ -440,7 +513,7 @@ static const struct metric metrics[] = {
 
     {"healthy", "gauge", "1 while every worker thread is turning.",
      PROCESS(workers_are_turning), .write = as_bool},
-    {"ready", "gauge", "1 while the proxy listens and is not draining.",
+    {"ready", "gauge", "1 while /readyz answers 200.",
      PROCESS(is_ready), .write = as_bool},
     {"worker_threads", "gauge", "Threads that serve clients.",
      PROCESS(threads), .write = as_unsigned},

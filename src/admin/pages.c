@@ -5,6 +5,7 @@
 #include "admin/status_json.h"
 #include "admin/status_page.h"
 #include "base/slice.h"
+#include "cluster/document.h"
 
 static bool is_healthy(const struct status *status)
 {
@@ -25,8 +26,14 @@ static void write_readiness(FILE *out, const struct status *status)
 {
     if (is_ready(status))
         fputs("ok\n", out);
+    else if (status->history->is_draining)
+        fputs("draining\n", out);
+    else if (!status->config || !status->cluster)
+        fputs("starting\n", out);
+    else if (field_flag(status->cluster, "has_served"))
+        fputs("joining: the cluster has gone on without this proxy\n", out);
     else
-        fputs(status->history->is_draining ? "draining\n" : "starting\n", out);
+        fputs("joining: this proxy has yet to get in step with the cluster\n", out);
 }
 
 static const struct page pages[] = {

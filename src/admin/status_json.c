@@ -48,7 +48,9 @@ static const char *state_name(const struct status *status)
         return "stalled";
     if (status->history->is_draining)
         return "draining";
-    return status->is_ready ? "ready" : "starting";
+    if (status->is_ready)
+        return "ready";
+    return status->config && status->cluster ? "joining" : "starting";
 }
 
 /* json_pack reads best with a member a line. */

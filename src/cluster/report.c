@@ -102,6 +102,10 @@ json_t *cluster_describe(const struct cluster *cluster)
         "keys_handed_over", (json_int_t)cluster->handoff.keys_sent,
         "members", describe_members(cluster)));
     /* clang-format on */
+    json_object_set_new(status, "has_served", json_boolean(cluster->has_served));
+    json_object_set_new(status, "fence", json_integer(field_number(state, "fence")));
+    json_object_set_new(status, "leases_lost",
+                        json_integer((json_int_t)presence->joins - presence->is_online));
     field_set_text(status, "member", cluster->name);
     field_set_text(status, "etcd", etcd_endpoint(presence->etcd));
     field_set_text(status, "etcd_problem", presence->is_online ? NULL : presence->problem);

@@ -415,13 +415,15 @@ def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
     def named_in(path):
         return set(re.findall(r"\bmcring_\w+", path.read_text()))
 
-    # Some have samples only during a handover, or for zones.
+    # Some have samples only during a handover, for zones, or in a cluster.
     proxy = start(rig, pools={"main": zoned({"a": [rig.address()]})})
     proxy.reload(pools={"main": zoned({"a": [rig.address()]})})
-    page = scrape(proxy).text
-    promtool("check", "metrics", text=page)
-    families = set(re.findall(r"^# TYPE (\w+)", page, re.M))
-    samples = set(re.findall(r"^\w+", page, re.M))
+    [member] = rig.members(rig.etcd(), rig.servers(1), count=1, admin=rig.address())
+    pages = [scrape(proxy).text, scrape(member).text]
+    for page in pages:
+        promtool("check", "metrics", text=page)
+    families = set(re.findall(r"^# TYPE (\w+)", pages[0], re.M))
+    samples = set(re.findall(r"^\w+", "".join(pages), re.M))
     for path in RULES, DASHBOARD:
         assert named_in(path) and named_in(path) <= samples, path
     assert families <= named_in(MANUAL) <= families | samples
