@@ -14,6 +14,7 @@
 #include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "cluster/document.h"
 #include "net/loop.h"
 
 #define CALLERS_MAX 64
@@ -96,6 +97,20 @@ static void answer_wait(struct caller *caller)
     answer_status(caller);
 }
 
+static void answer_proceed(struct caller *caller, int64_t fence)
+{
+    const struct status_source *source = caller->callers->source;
+    struct status *status = source->gather(source->context);
+    bool is_same = status->cluster && field_number(status->cluster, "fence") == fence;
+    status_free(status);
+    if (is_same && source->vouch(source->context))
+        evbuffer_add_printf(bufferevent_get_output(caller->connection),
+                            CONTROL_SOCKET_VOUCHED "\n");
+    else
+        refuse(detach(caller), "the cluster has changed meanwhile, so your word was not passed on; "
+                               "run `mcring status`");
+}
+
 static void answer_top(struct caller *caller, int64_t duration)
 {
     struct callers *callers = caller->callers;
@@ -109,11 +124,16 @@ static void answer_top(struct caller *caller, int64_t duration)
 static void answer(struct caller *caller, struct slice request)
 {
     struct slice top = SLICE(CONTROL_SOCKET_REQUEST);
+    struct slice proceed = SLICE(CONTROL_SOCKET_PROCEED);
     uint64_t milliseconds;
+    uint64_t fence;
     if (slice_equal(request, SLICE(CONTROL_SOCKET_STATUS)))
         answer_status(caller);
     else if (slice_equal(request, SLICE(CONTROL_SOCKET_WAIT)))
         answer_wait(caller);
+    else if (slice_starts_with(request, proceed) &&
+             slice_to_number(slice_after(request, proceed.size), INT64_MAX, &fence))
+        answer_proceed(caller, (int64_t)fence);
     else if (slice_starts_with(request, top) &&
              slice_to_number(slice_after(request, top.size),
                              CONTROL_SOCKET_SECONDS_MAX * SECOND / MILLISECOND, &milliseconds))

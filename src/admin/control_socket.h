@@ -12,7 +12,10 @@
  * CONTROL_SOCKET_REJECTED if the file on disk has failed to load, and then /status.json.
  *
  * `mcring wait` sends CONTROL_SOCKET_WAIT, which has the same answer, again and again on one
- * connection. The first has every server probed afresh, and is the `asked_at` of all. */
+ * connection. The first has every server probed afresh, and is the `asked_at` of all.
+ *
+ * `mcring proceed` sends CONTROL_SOCKET_PROCEED and the number of the fence that it has shown to
+ * the operator, whose word covers no later one. The answer is a line of CONTROL_SOCKET_VOUCHED. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,6 +31,8 @@ struct workers;
 #define CONTROL_SOCKET_ANSWER "workers "
 #define CONTROL_SOCKET_STATUS "status/1"
 #define CONTROL_SOCKET_WAIT "wait/1"
+#define CONTROL_SOCKET_PROCEED "proceed/1 "
+#define CONTROL_SOCKET_VOUCHED "vouched"
 #define CONTROL_SOCKET_DOCUMENT "status"
 #define CONTROL_SOCKET_REJECTED "status rejected"
 #define CONTROL_SOCKET_REFUSAL "refused "

@@ -58,6 +58,8 @@ struct status_source {
     enum file_state (*check_file)(void *context);
     /* Has later statuses list the cluster's members. */
     void (*look_at_members)(void *context);
+    /* See cluster_vouch. Only for a member of a cluster. */
+    bool (*vouch)(void *context);
     void *context;
 };
 
@@ -116,7 +118,7 @@ struct status {
     unsigned threads;
     bool workers_are_turning; /* each has answered a call within the last few seconds */
     bool is_settled;          /* no worker has a request left under an earlier snapshot */
-    bool is_ready;            /* listening, and not draining */
+    bool is_ready;            /* listening, not draining, and in step with any cluster */
 
     size_t clients;
     uint64_t clients_accepted;

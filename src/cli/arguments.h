@@ -14,7 +14,7 @@
       "with -s, where to listen (default 127.0.0.1:11211)")                                        \
     X(OPTION_TLS, 0, "tls", NULL, "with -s, reach the servers over TLS")                           \
     X(OPTION_TLS_CA, 0, "tls-ca", "FILE", "the same, trusting these CAs and not the system's")     \
-    X(OPTION_CONNECT, 0, "connect", NULL, "also ask each server for its version")                  \
+    X(OPTION_CONNECT, 0, "connect", NULL, "also try each server, and a cluster's etcd")            \
     X(OPTION_STATE_VERSION, 0, "state-version", "N", "also check that this release can read such a state") \
     X(OPTION_POOL, 0, "pool", "NAME", "use this pool, whatever the routes say")                    \
     X(OPTION_KEYS, 0, "keys", "FILE", "your keys, one a line or a metadump; - is standard input")  \

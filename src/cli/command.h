@@ -34,6 +34,7 @@ struct command {
     X(command_health)                                                                              \
     X(command_status)                                                                              \
     X(command_wait)                                                                                \
+    X(command_proceed)                                                                             \
     X(command_top)
 
 #define COMMAND_DECLARATION(name) extern const struct command name;

@@ -1,6 +1,7 @@
 sources += files(
   'arguments.c',
   'cli.c',
+  'cluster_check.c',
   'command.c',
   'commands/check.c',
   'commands/detect.c',
@@ -8,6 +9,7 @@ sources += files(
   'commands/import.c',
   'commands/locate.c',
   'commands/plan.c',
+  'commands/proceed.c',
   'commands/ring.c',
   'commands/serve.c',
   'commands/status.c',
@@ -24,6 +26,7 @@ sources += files(
   'preview.c',
   'status/fetch.c',
   'status/print.c',
+  'status/print_cluster.c',
   'top/counts.c',
   'top/fetch.c',
   'top/print.c',

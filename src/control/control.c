@@ -231,6 +231,11 @@ static void look_at_members(void *context)
     cluster_look(((struct control *)context)->reload.publisher->cluster);
 }
 
+static bool vouch(void *context)
+{
+    return cluster_vouch(((struct control *)context)->reload.publisher->cluster);
+}
+
 static enum file_state check_file(void *context)
 {
     const struct control *control = context;
@@ -246,6 +251,7 @@ static void assemble(struct control *control)
                                                     .probe_afresh = probe_afresh,
                                                     .check_file = check_file,
                                                     .look_at_members = look_at_members,
+                                                    .vouch = vouch,
                                                     .context = control};
     control->shares = share_cache_new();
     control->admin = admin_new(loop, gather_status, control);

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "cli/cluster_check.h"
 #include "cli/command.h"
 #include "cli/discover.h"
 #include "cli/version_query.h"
@@ -71,7 +72,25 @@ static void add_queries(struct version_query **next, const struct config_pool *p
 
 /* Prints a line for each server. Returns true if all answered. A drained one need not, as it is
  * there to be switched off. */
-static bool try_servers(const struct config *config)
+static bool report_servers(const struct version_query *queries, size_t count, size_t server_count)
+{
+    size_t failed = 0;
+    for (const struct version_query *query = queries; query < queries + count; query++) {
+        bool is_drained = query->server->drain;
+        const char *failure = is_drained ? "no answer:" : "FAILED:";
+        command_print("pool %s, server %s%s: %s %s", query->pool->title,
+                      query->server->address.text, is_drained ? " (drained)" : "",
+                      query->answered ? "version" : failure, query->outcome);
+        warn_of_limits(query);
+        failed += !query->answered && !is_drained;
+    }
+    if (failed > 0)
+        command_complain("%zu of %zu server%s did not answer", failed, server_count,
+                         plural(server_count));
+    return failed == 0;
+}
+
+static bool try_servers_and_etcd(const struct config *config)
 {
     size_t server_count = count_entries(config, false);
     struct version_query *queries =
@@ -82,27 +101,16 @@ static bool try_servers(const struct config *config)
         add_queries(&next, pool, pool->servers, pool->server_count);
         add_queries(&next, pool, pool->drained, pool->drained_count);
     }
-    if (!version_query_all(queries, (size_t)(next - queries), &config->resolver)) {
-        free(queries);
-        return false;
+    size_t count = (size_t)(next - queries);
+    bool is_well = version_query_all(queries, count, &config->resolver);
+    if (is_well) {
+        is_well = report_servers(queries, count, server_count);
+        is_well &= !config->cluster.name || cluster_check(config, queries, count);
     }
-
-    size_t failed = 0;
-    for (const struct version_query *query = queries; query < next; query++) {
-        bool is_drained = query->server->drain;
-        const char *failure = is_drained ? "no answer:" : "FAILED:";
-        command_print("pool %s, server %s%s: %s %s", query->pool->title,
-                      query->server->address.text, is_drained ? " (drained)" : "",
-                      query->answered ? "version" : failure, query->outcome);
-        warn_of_limits(query);
-        failed += !query->answered && !is_drained;
-        free(query->outcome);
-    }
+    for (size_t i = 0; i < count; i++)
+        free(queries[i].outcome);
     free(queries);
-    if (failed > 0)
-        command_complain("%zu of %zu server%s did not answer", failed, server_count,
-                         plural(server_count));
-    return failed == 0;
+    return is_well;
 }
 
 /* Takes `config`. */
@@ -112,7 +120,7 @@ static bool discover_and_try(struct config *config)
     if (!ring_set)
         return false;
     bool found = discover_servers(&ring_set, CONFIG_NO_POOL);
-    bool answered = try_servers(ring_set_config(ring_set));
+    bool answered = try_servers_and_etcd(ring_set_config(ring_set));
     ring_set_release(ring_set);
     return found && answered;
 }

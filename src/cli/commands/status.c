@@ -1,11 +1,29 @@
 /* `mcring status`: what is wrong with a running proxy, and how its pools are. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "admin/control_socket.h"
 #include "cli/command.h"
 #include "cli/status/fetch.h"
 #include "cli/status/print.h"
+#include "cluster/document.h"
 #include "report/json.h"
+
+#define MEMBERS_PERIOD (10 * MILLISECOND)
+#define MEMBERS_PATIENCE SECOND
+
+/* A member begins to read the others' records when it is first asked for its status. */
+static json_t *fetch_with_members(struct control_link *link)
+{
+    for (int64_t deadline = clock_now() + MEMBERS_PATIENCE;; usleep(MEMBERS_PERIOD)) {
+        json_t *document = status_fetch(link, CONTROL_SOCKET_STATUS, CONTROL_LINK_PATIENCE);
+        const json_t *cluster = json_object_get(document, "cluster");
+        if (!json_is_null(json_object_get(cluster, "members")) ||
+            !field_flag(cluster, "has_lease") || clock_now() > deadline)
+            return document;
+        json_decref(document);
+    }
+}
 
 static int status(const struct arguments *arguments)
 {
@@ -16,7 +34,7 @@ static int status(const struct arguments *arguments)
     struct control_link link;
     if (!control_link_open(&link, &control))
         return EXIT_FAILURE;
-    json_t *document = status_fetch(&link, CONTROL_SOCKET_STATUS, CONTROL_LINK_PATIENCE);
+    json_t *document = fetch_with_members(&link);
     control_link_close(&link);
     if (!document)
         return EXIT_FAILURE;
@@ -36,8 +54,8 @@ const struct command command_status = {
     .usage = "Usage: mcring status -c FILE [--json]\n"
              "\n"
              "Asks the running proxy through the file's `control` socket. Shows what is wrong,\n"
-             "and then the pools, servers and handovers. Exits 1 if something is wrong.\n"
-             "MCRING_CONFIG can stand for -c.\n",
+             "and then the pools, servers, handovers and a cluster's members. Exits 1 if\n"
+             "something is wrong. MCRING_CONFIG can stand for -c.\n",
     .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_JSON),
     .run = status,
 };

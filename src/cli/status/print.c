@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/command.h"
+#include "cli/status/print_cluster.h"
 #include "report/table.h"
 
 /* With more servers than this in all, the healthy ones are only counted. */
@@ -312,6 +313,7 @@ void status_print_screen(json_t *document)
     print_proxy(document);
     print_pools(json_object_get(document, "pools"));
     print_refills(json_object_get(document, "refills"));
+    status_print_cluster(json_object_get(document, "cluster"));
     print_owners(json_object_get(document, "earlier_owners"));
     print_releases(json_object_get(document, "can_switch_off"));
 }
