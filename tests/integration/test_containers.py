@@ -17,7 +17,8 @@ ROOT = Path(__file__).parents[2]
 DOCKER = ROOT / "docker"
 DOCKERFILE = (DOCKER / "Dockerfile").read_text()
 IMAGE_VARIABLES = dict(re.findall(r"(MCRING_\w+)=(\S+)", DOCKERFILE))
-COMPOSE_FILES = ["compose.yaml", "compose.zones.yaml"]
+SECONDS_TO_LEAVE = 10
+COMPOSE_FILES = ["compose.yaml", "compose.zones.yaml", "compose.cluster.yaml"]
 
 
 @pytest.fixture
@@ -154,10 +155,17 @@ def server_entries(pool):
     return [entry for zone in pool.get("zones", {"": pool}).values() for entry in zone["servers"]]
 
 
+def proxies_among(services):
+    proxies = [service for name, service in services.items() if name.startswith("mcring")]
+    assert proxies
+    return proxies
+
+
 @pytest.mark.parametrize("name", COMPOSE_FILES)
 def test_a_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring, name):
     services = yaml.safe_load((DOCKER / name).read_text())["services"]
-    source, target, _ = services["mcring"]["volumes"][0].split(":")
+    [mount] = {proxy["volumes"][0] for proxy in proxies_among(services)}
+    source, target, _ = mount.split(":")
     file = Path(IMAGE_VARIABLES["MCRING_CONFIG"]).relative_to(target)
     assert set(server_entries(check_config(mcring, DOCKER / source / file))) <= set(services)
     published = [port for service in services.values() for port in service.get("ports", [])]
@@ -167,18 +175,19 @@ def test_a_compose_file_mounts_a_valid_folder_and_keeps_to_loopback(mcring, name
 @pytest.mark.parametrize("name", COMPOSE_FILES)
 def test_a_compose_file_keeps_the_state_on_a_volume(name):
     project = yaml.safe_load((DOCKER / name).read_text())
-    proxy = project["services"]["mcring"]
-    volume, target = proxy["volumes"][-1].split(":")
-    assert volume in project["volumes"]
-    assert proxy["environment"] == {"STATE_DIRECTORY": target}
-    # A new volume takes its owner from the image's folder.
-    assert target in DOCKERFILE
+    unused = set(project["volumes"])
+    for proxy in proxies_among(project["services"]):
+        volume, target = proxy["volumes"][-1].split(":")
+        unused.remove(volume)
+        assert proxy["environment"] == {"STATE_DIRECTORY": target}
+        # A new volume takes its owner from the image's folder.
+        assert target in DOCKERFILE
 
 
 @pytest.mark.parametrize("name", COMPOSE_FILES)
 def test_sighup_leaves_the_restart_policy_in_force(name):
     services = yaml.safe_load((DOCKER / name).read_text())["services"]
-    assert services["mcring"]["restart"] == "always"
+    assert {proxy["restart"] for proxy in proxies_among(services)} == {"always"}
     assert "STOPSIGNAL SIGTERM" in DOCKERFILE.splitlines()
 
 
@@ -186,6 +195,7 @@ def test_sighup_leaves_the_restart_policy_in_force(name):
     "name, deployment, servers_file",
     [
         ("deployment.yaml", "mcring", "memcached.yaml"),
+        ("cluster.yaml", "mcring-cluster", "memcached.yaml"),
         ("sidecar.yaml", "application", "memcached.yaml"),
         ("zones.yaml", "mcring-a", "zones.yaml"),
         ("zones.yaml", "mcring-b", "zones.yaml"),
@@ -217,6 +227,43 @@ def test_a_manifest_mounts_valid_folders_and_probes_the_admin_port(
         request = proxy[probe]["httpGet"]
         assert request["path"] == path
         assert f"0.0.0.0:{ports[request['port']]}" == IMAGE_VARIABLES["MCRING_ADMIN"]
+
+
+def etcd_options(command):
+    return dict(word.removeprefix("--").split("=", 1) for word in command[1:])
+
+
+def test_the_members_in_compose_find_etcd_and_have_time_to_leave():
+    services = yaml.safe_load((DOCKER / "compose.cluster.yaml").read_text())["services"]
+    cluster = yaml.safe_load((DOCKER / "cluster/mcring.yaml").read_text())["cluster"]
+    assert cluster["etcd"] == etcd_options(services["etcd"]["command"])["advertise-client-urls"]
+    assert "ports" not in services["etcd"]
+    for proxy in proxies_among(services):
+        assert int(proxy["stop_grace_period"].removesuffix("s")) > SECONDS_TO_LEAVE
+
+
+def test_the_members_in_kubernetes_find_etcd_and_have_time_to_leave():
+    [(name, etcd)] = manifests("etcd.yaml", "StatefulSet").items()
+    options = etcd_options(etcd["spec"]["template"]["spec"]["containers"][0]["command"])
+    pods = [f"{name}-{number}" for number in range(etcd["spec"]["replicas"])]
+
+    def urls(option):
+        return [options[option].replace("$(POD)", pod) for pod in pods]
+
+    peers = zip(pods, urls("initial-advertise-peer-urls"))
+    assert options["initial-cluster"] == ",".join(map("=".join, peers))
+    service = etcd["spec"]["serviceName"]
+    assert manifests("etcd.yaml", "Service")[service]["spec"]["publishNotReadyAddresses"] is True
+    [files] = manifests("cluster.yaml", "ConfigMap").values()
+    endpoints = yaml.safe_load(files["data"]["mcring.yaml"])["cluster"]["etcd"]
+    assert endpoints == urls("advertise-client-urls")
+    assert endpoints == [f"http://{pod}.{service}:2379" for pod in pods]
+
+    pod = manifests("cluster.yaml", "Deployment")["mcring-cluster"]["spec"]["template"]
+    [clients] = manifests("etcd.yaml", "NetworkPolicy")[name]["spec"]["ingress"][0]["from"]
+    assert clients["podSelector"]["matchLabels"] == pod["metadata"]["labels"]
+    pause = pod["spec"]["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"]
+    assert pod["spec"]["terminationGracePeriodSeconds"] > pause + SECONDS_TO_LEAVE
 
 
 def zoned_pods():
