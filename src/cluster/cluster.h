@@ -50,7 +50,7 @@ bool cluster_has_left(const struct cluster *cluster);
 
 /* False until it has served, and while the others are known to have gone on without it. */
 bool cluster_is_ready(const struct cluster *cluster);
-/* For the status; docs/cluster.md has its fields. */
+/* For the status; docs/cluster-format.md has its fields. */
 json_t *cluster_describe(const struct cluster *cluster);
 /* Somebody wants to see the members, so it keeps track of them for a while. */
 void cluster_look(struct cluster *cluster);
