@@ -67,6 +67,7 @@ struct connection {
     uint64_t idle_end; /* end_of when the timer last found no call */
     int64_t abandoned_at;
     bool was_paused;
+    bool needs_permit; /* for a request that has not been sent yet */
     bool has_reported; /* that its oldest call is overdue */
 
     /* Its own requests. Each has a verb while it is awaited, or has been answered for good. */
@@ -330,10 +331,32 @@ static void write_request(struct connection *connection, struct call *call,
     call_queue_add(&connection->calls, call);
 }
 
+/* What names no key makes nothing stale, and neither does a delete of the proxy's own. */
+static bool needs_permit(const struct backend *backend, const struct call *call,
+                         const struct request *request)
+{
+    if (backend->serves_clients)
+        return call->key.size > 0;
+    return call->effect != EFFECT_NONE && request->verb->id != VERB_DELETE &&
+           request->verb->id != VERB_MD;
+}
+
+/* It reads the clock, since the process may have been paused after the request was admitted. */
+static bool lacks_permit(const struct connection *connection)
+{
+    return connection->needs_permit && clock_now() > *connection->backend->permit;
+}
+
 /* Returns false once the stream has failed. */
 static bool submit(struct connection *connection, struct call *call, const struct request *request,
                    int64_t timeout)
 {
+    if (connection->backend->permit) {
+        connection->needs_permit |= needs_permit(connection->backend, call, request);
+        /* A large value is sent at once, with all that waits before it. */
+        if (request->value.size > VALUE_SMALL && lacks_permit(connection))
+            return false;
+    }
     if (connection->stream.error != 0)
         return false;
     call->tag = request->verb->is_tagged ? (connection->tag++ % TAG_MAX) + 1 : 0;
@@ -361,13 +384,6 @@ static void free_connection(struct connection *connection)
     free(connection);
 }
 
-/* The process may have been paused since the turn began. */
-static bool has_lost_permit(struct backend *backend)
-{
-    int64_t permit = backend->permit ? *backend->permit : INT64_MAX;
-    return permit != INT64_MAX && loop_now(backend->loop) <= permit && clock_now() > permit;
-}
-
 /* At the end of a turn. */
 static void attend(struct task *task)
 {
@@ -377,13 +393,14 @@ static void attend(struct task *task)
         free_connection(connection);
         return;
     }
-    if (connection->state < ABANDONED && has_lost_permit(connection->backend)) {
+    write_gets(connection);
+    task_cancel(task);
+    if (connection->state < ABANDONED && lacks_permit(connection)) {
         abandon(connection);
         return;
     }
-    write_gets(connection);
-    task_cancel(task);
     stream_flush(stream);
+    connection->needs_permit &= stream->output.size > 0;
     if (stream->error != 0)
         end_for_error(connection);
     else if (connection->state < ABANDONED && stream->output.size <= BACKLOG)

@@ -27,8 +27,8 @@ struct backend {
     bool is_checked; /* and it has been asked */
     struct list connections; /* those that have been abandoned too */
     struct list waiters;
-    /* In a cluster, when its permit runs out; otherwise NULL. Nothing that waited to be sent at
-     * that moment is sent, and if it `serves_clients`, no write counts as answered afterwards. */
+    /* In a cluster, when its permit runs out; otherwise NULL. No request that needs one is sent
+     * after that and, if it `serves_clients`, no write counts as answered. */
     const _Atomic int64_t *permit;
     bool serves_clients;
 

@@ -71,6 +71,17 @@ static void adopt(struct admission *admission, json_t *state)
         admission->fence = field_number(state, "fence");
 }
 
+const char *admission_judge(struct admission *admission, const json_t *state)
+{
+    admission->problem = NULL;
+    if (field_number(state, "format") > CLUSTER_FORMAT)
+        admission->problem = "a newer release of mcring has changed its format; upgrade this one";
+    else if (state && !follower_open(admission->follower, state))
+        admission->problem =
+            "its state is damaged, or has a placement that only a newer release knows";
+    return admission->problem;
+}
+
 void admission_consider(struct admission *admission)
 {
     struct presence *presence = admission->presence;
@@ -81,28 +92,20 @@ void admission_consider(struct admission *admission)
     json_decref(admission->considered);
     admission->considered = json_incref(state);
     admission->join = presence->joins;
-    admission->problem = NULL;
     bool is_entitled = clock_now() < admission_permit(admission);
     /* Only an expulsion takes a record away, and that raises the fence. */
     presence->has_gone_back |= has_joined && !presence->had_record && presence->joins > 1 &&
                                field_number(state, "fence") <= admission->fence;
     bool is_outdated = admission->state && state_is_later(admission->state, state);
     admission->must_restore = is_entitled && (is_outdated || presence->has_gone_back);
-    if (is_entitled && is_outdated)
-        return;
-    if (state && field_number(state, "format") <= CLUSTER_FORMAT &&
-        follower_open(admission->follower, state)) {
+    presence->has_gone_back &= is_entitled;
+    /* It then goes on as if it had lost etcd, until the others pass it by. */
+    if (admission_judge(admission, state))
+        admission->must_restore = false;
+    else if (state && !(is_entitled && is_outdated))
         adopt(admission, state);
-        return;
-    }
-    admission_withdraw(admission);
-    if (state)
-        admission->problem =
-            field_number(state, "format") > CLUSTER_FORMAT
-                ? "a newer release of mcring has changed its format; upgrade this one"
-                : "it is damaged; delete it, and the members will found the cluster again";
-    if (state)
-        LOG_LIMITED(LOG_ERROR, "cannot use the cluster's state: %s", admission->problem);
+    else if (!is_entitled)
+        admission_withdraw(admission);
 }
 
 /* Takes `state`. */
@@ -184,6 +187,7 @@ static struct witness_plan plan_stamps(struct admission *admission, bool leads, 
         plan.writes_until = presence->vouched_until;
     if (admission->doubt_since != 0)
         plan.writes_until = admission_permit(admission);
+    plan.keeps_fence = json_object_get(state, "fencing") && !(leads && may_stamp);
     /* A permit costs a fence later, so a hiccup gets none. */
     if (is_calm && !presence->is_online && now < plan.writes_until &&
         now - admission->doubt_since > presence->validity / 2) {

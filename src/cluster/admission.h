@@ -38,6 +38,8 @@ struct admission {
 };
 
 void admission_fini(struct admission *admission);
+/* See `judge` of struct presence. */
+const char *admission_judge(struct admission *admission, const json_t *state);
 /* The directory may have changed. */
 void admission_consider(struct admission *admission);
 /* `founding` is what its own file would found. `is_settled` says that its workers have the latest

@@ -47,12 +47,10 @@ static const json_t *find_majority(const struct ballot *ballot, const struct dir
         lead += field_number(record, "digest") == digest ? 1 : (size_t)-1;
     }
     size_t votes = 0;
-    const json_t *layout = NULL;
-    RECORDS_EACH (directory, id, record) {
+    RECORDS_EACH (directory, id, record)
         votes += field_number(record, "digest") == digest;
-        if (!layout && field_number(record, "digest") == digest)
-            layout = json_object_get(record, "layout");
-    }
+    char name[DIGEST_TEXT_SIZE];
+    const json_t *layout = json_object_get(directory->layouts, directory_name_digest(digest, name));
     return 2 * votes > ballot->voters && digest != field_number(directory->state, "digest") ? layout
                                                                                             : NULL;
 }
@@ -70,6 +68,12 @@ void ballot_init(struct ballot *ballot, const struct directory *directory)
         json_t *report;
         SERVERS_EACH (record, address, report)
             count_server(field_object(ballot->servers, address), id, report);
+    }
+    json_t *batch;
+    json_object_foreach (directory->batches, key, batch) {
+        json_t *tally = field_object(ballot->servers, field_text(batch, "server"));
+        field_set_number(tally, "owes",
+                         field_number(tally, "owes") + field_flag(batch, "has_debts"));
     }
     ballot->layout = find_majority(ballot, directory);
 }
@@ -102,10 +106,12 @@ json_t *ballot_doubts(const struct ballot *ballot, const char *address)
 bool record_is_fit(const json_t *record, const json_t *state)
 {
     bool is_fit = field_number(record, "digest") == field_number(state, "digest") &&
-                  !field_flag(record, "is_leaving");
+                  !field_flag(record, "is_leaving") && !field_flag(record, "is_flapping");
     json_t *report;
-    SERVERS_EACH (record, address, report)
+    SERVERS_EACH (record, address, report) {
+        const json_t *server = document_server(state, address);
         is_fit &= !json_object_get(report, "down") ||
-                  json_object_get(document_server(state, address), "out");
+                  (json_object_get(server, "out") && !field_number(server, "returning"));
+    }
     return is_fit;
 }

@@ -17,7 +17,7 @@ struct ballot {
 void ballot_init(struct ballot *ballot, const struct directory *directory);
 void ballot_fini(struct ballot *ballot);
 
-/* How many records have that field for the server. */
+/* How many records have that field for the server. A batch of debts counts for "owes" too. */
 size_t ballot_count(const struct ballot *ballot, const char *address, const char *field);
 /* Why some member cannot reach it. */
 const char *ballot_reason(const struct ballot *ballot, const char *address);
@@ -26,6 +26,6 @@ enum purge_scope ballot_purge(const struct ballot *ballot, const char *address);
 /* Members' keys in doubt there, by id, or NULL. */
 json_t *ballot_doubts(const struct ballot *ballot, const char *address);
 
-/* Whether the member can do the coordinator's work: it has the state's layout, and reaches every
- * server that is in. */
+/* Whether the member can do the coordinator's work: it has the state's layout, stays in touch
+ * with etcd, and reaches every server that most members do. */
 bool record_is_fit(const json_t *record, const json_t *state);

@@ -147,6 +147,9 @@ struct snapshot *cluster_build(struct cluster *cluster, struct snapshot_plan pla
 {
     json_t *state = cluster->admission.state;
     struct snapshot *snapshot = follower_build(&cluster->follower, state, plan, previous);
+    /* After an upgrade, its record may have acknowledged an epoch whose debts are still unpaid. */
+    if (!previous)
+        debts_count(snapshot);
     if (!follower_is_in_step(&cluster->follower, snapshot, state))
         admission_withdraw(&cluster->admission);
     follower_share_doubts(&cluster->follower, snapshot, state, cluster->presence.id);
@@ -160,6 +163,7 @@ void cluster_settle(struct cluster *cluster)
     const struct snapshot *snapshot = snapshot_of(cluster);
     int64_t epoch = field_number(cluster->follower.installed, "epoch");
     cluster->unsettled_since = 0;
+    debts_note_change(snapshot);
     /* A first probe may find that a server has the debts of another address. */
     if (!snapshot->has_pending &&
         (epoch != cluster->admission.acknowledged || !cluster->has_served)) {
@@ -201,14 +205,6 @@ static void report_permit(struct cluster *cluster, bool is_refusing)
         LOG_LIMITED(LOG_INFO, "serving, in step with the cluster");
 }
 
-/* It is leaving, and its background work has had time to end. A move that was cut short would leave
- * its lease behind. */
-static bool has_stopped(const struct cluster *cluster)
-{
-    return cluster->leaves_by != 0 && (cluster->host.router->job_keys == 0 ||
-                                       clock_now() > cluster->leaves_by - LEAVE_PATIENCE * 3 / 4);
-}
-
 /* Doubts go first, since a commit may rest on them. */
 static void publish(struct cluster *cluster)
 {
@@ -220,7 +216,7 @@ static void publish(struct cluster *cluster)
     follower_share_doubts(&cluster->follower, router->current, state, cluster->presence.id);
     if (field_number(state, "base") == field_number(cluster->follower.installed, "moved"))
         agreement->agreed_number = router->current->number;
-    agreement->permit = has_stopped(cluster) ? 0 : admission_permit(&cluster->admission);
+    agreement->permit = cluster->has_stopped ? 0 : admission_permit(&cluster->admission);
     bool is_refusing = is_overdue(cluster, &cluster->unpermitted_since, now > agreement->permit);
     report_permit(cluster, is_refusing);
     agreement->permit_is_overdue = is_refusing || cluster->leaves_by != 0;
@@ -273,6 +269,10 @@ static json_t *write_record(const struct cluster *cluster)
         json_object_set(record, "layout", cluster->layout);
     field_set_number(record, "permitted", admission->permitted);
     field_set_number(record, "vouches", cluster->vouches);
+    const struct presence *presence = &cluster->presence;
+    field_set_flag(record, "is_flapping",
+                   presence->rejoined_after < admission->lease &&
+                       clock_now() - presence->joined_at < admission->lease);
     field_set_flag(record, "is_leaving", cluster->leaves_by != 0);
     field_set_flag(record, "has_left", cluster->has_handed_all);
     if (snapshot_of(cluster) && !admission->is_provisional)
@@ -339,7 +339,9 @@ static void attend_others(struct cluster *cluster)
     else if (is_current && cluster->leaves_by == 0 && !leads)
         handoff_send(&cluster->handoff, presence, snapshot, admission->state);
     presence->wants_whole = leads || clock_now() < cluster->looked_at + LOOK_LENGTH;
-    presence_report(presence, write_record(cluster));
+    /* Its old record stands until it can say what it owes. */
+    if (snapshot || !admission->state || admission->acknowledged == 0)
+        presence_report(presence, write_record(cluster));
     if (snapshot)
         note_leading(cluster,
                      is_current && !cluster->has_handed_all &&
@@ -381,9 +383,15 @@ static void review(struct task *task)
                               clock_now() - cluster->unsettled_since > presence->validity);
     if (cluster->admission.is_expelled && presence->is_online)
         presence_rejoin(presence, "the coordinator has expelled this proxy");
+    if (cluster->admission.problem && presence->is_online)
+        presence_rejoin(presence, cluster->admission.problem);
     review_state(cluster);
+    /* A move that was cut short would leave its lease behind. */
+    cluster->has_stopped |=
+        cluster->leaves_by != 0 && (cluster->host.router->job_keys == 0 ||
+                                    clock_now() > cluster->leaves_by - LEAVE_PATIENCE * 3 / 4);
     bool is_busy = !snapshot_of(cluster) || attend_self(cluster);
-    if (has_stopped(cluster))
+    if (cluster->has_stopped)
         attend_leaving(cluster);
     if (!cluster->has_left && !cluster->farewell.is_pending)
         attend_others(cluster);
@@ -395,6 +403,11 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     cluster_nudge(argument);
+}
+
+static const char *judge_state(struct presence *presence, const json_t *state)
+{
+    return admission_judge(&CONTAINER_OF(presence, struct cluster, presence)->admission, state);
 }
 
 static void on_presence_news(struct presence *presence)
@@ -410,6 +423,7 @@ void cluster_leave(struct cluster *cluster)
 {
     if (cluster->leaves_by == 0)
         cluster->leaves_by = clock_now() + LEAVE_PATIENCE;
+    cluster->has_left |= !cluster->layout;
     cluster_nudge(cluster);
 }
 
@@ -487,7 +501,8 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
     cluster->farewell.finish = on_farewell;
     task_init(&cluster->review, review);
     /* Half of the lease is for a member to apply a change, and the rest for a fence. */
-    cluster->presence = (struct presence){.validity = lease * 2 / 5, .on_news = on_presence_news};
+    cluster->presence = (struct presence){
+        .validity = lease * 2 / 5, .on_news = on_presence_news, .judge = judge_state};
     (void)snprintf(cluster->presence.id, MEMBER_ID_SIZE, "%08" PRIx32 "%08" PRIx32, arc4random(),
                    arc4random());
     presence_init(&cluster->presence, router->loop, config);

@@ -155,10 +155,11 @@ static void raise_fence(struct step *step, bool has_lost_debts)
     step->draft.is_proposal = true;
 }
 
-static void remove_member(struct step *step, const char *id)
+/* The step fails if the key has been written meanwhile. */
+static void remove_key(struct step *step, const char *kind, const char *rest)
 {
-    char *key = directory_key(step->directory, KEY_RECORDS, id);
-    etcd_if_modified_at(step->txn, key, field_number(step->directory->record_revisions, id));
+    char *key = directory_key(step->directory, kind, rest);
+    etcd_if_modified_at(step->txn, key, field_number(step->directory->revisions, key));
     etcd_delete(step->txn, key);
     step->has_deleted = true;
     free(key);
@@ -178,7 +179,7 @@ static void expel(struct step *step, const char *id, const json_t *record, const
     raise_fence(step, true);
     json_object_set_new(field_object(field_object(step->draft.state, "fencing"), "members"), id,
                         json_pack("{ss sI}", "name", field_text(record, "name"), "lease", lease));
-    remove_member(step, id);
+    remove_key(step, KEY_RECORDS, id);
 }
 
 /* etcd takes 128 operations in a transaction. */
@@ -233,23 +234,35 @@ static bool holds_up_commit(const struct step *step, const char *address, const 
 static bool order_purges(struct step *step)
 {
     struct coordinator *coordinator = step->coordinator;
-    bool is_open = !state_is_committed(step->state);
-    bool is_owing = is_open && json_object_size(step->directory->batches) > 0;
+    json_t *owing = must(json_object());
     json_t *server;
     SERVERS_EACH (step->state, address, server) {
         draft_order_purge(&step->draft, address, ballot_purge(&step->ballot, address));
-        is_owing |= is_open && holds_up_commit(step, address, server);
+        int64_t since = field_number(coordinator->owing, address);
+        bool is_owed = !state_is_committed(step->state) && holds_up_commit(step, address, server);
+        if (has_lasted(&since, is_owed, coordinator->lease / 2)) {
+            LOG_LIMITED(LOG_WARNING, "a member has not deleted its stale keys on server %s in time",
+                        address);
+            draft_order_purge_of_debts(&step->draft, address);
+        }
+        field_set_number(owing, address, since);
     }
-    if (!has_lasted(&coordinator->owing_since, is_owing, coordinator->lease / 2))
-        return is_owing;
-    SERVERS_EACH (step->state, address, server) {
-        if (!holds_up_commit(step, address, server))
-            continue;
-        LOG_LIMITED(LOG_WARNING, "a member has not deleted its stale keys on server %s in time",
-                    address);
-        draft_order_purge_of_debts(&step->draft, address);
-    }
-    return true;
+    json_decref(coordinator->owing);
+    coordinator->owing = owing;
+    return json_object_size(owing) > 0;
+}
+
+static void remove_unused_layouts(struct step *step)
+{
+    json_t *unused = must(json_copy(step->directory->layouts));
+    char name[DIGEST_TEXT_SIZE];
+    const char *key;
+    json_t *value;
+    json_object_foreach (step->directory->records, key, value)
+        json_object_del(unused, directory_name_digest(field_number(value, "digest"), name));
+    if (json_object_size(unused) > 0)
+        remove_key(step, KEY_LAYOUTS, json_object_iter_key(json_object_iter(unused)));
+    json_decref(unused);
 }
 
 static void remove_leavers(struct step *step)
@@ -259,7 +272,7 @@ static void remove_leavers(struct step *step)
     json_t *record;
     json_object_foreach (step->directory->records, id, record) {
         if (field_flag(record, "has_left") && count++ < REMOVALS_MAX)
-            remove_member(step, id);
+            remove_key(step, KEY_RECORDS, id);
     }
 }
 
@@ -267,14 +280,12 @@ static void remove_leavers(struct step *step)
 
 static void commit(struct step *step)
 {
-    static const char *const kinds[] = {KEY_RECORDS, KEY_BATCHES};
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        char *prefix = directory_key(step->directory, kinds[i], "");
-        etcd_if_none_created_after(step->txn, prefix, step->directory->revision);
-        free(prefix);
-    }
+    char *prefix = directory_key(step->directory, KEY_RECORDS, "");
+    etcd_if_none_created_after(step->txn, prefix, step->directory->revision);
+    free(prefix);
     bool moves_keys = field_number(step->state, "moved") != field_number(step->state, "base");
-    step->coordinator->roll_called_at = moves_keys ? 0 : step->now;
+    step->coordinator->roll_call = moves_keys ? 0 : field_number(step->state, "epoch");
+    step->coordinator->roll_called_at = 0;
     draft_commit(&step->draft);
 }
 
@@ -306,6 +317,9 @@ static bool has_open_vote(const struct step *step)
 static void make_changes(struct step *step, const struct snapshot *settled)
 {
     struct coordinator *coordinator = step->coordinator;
+    if (coordinator->roll_called_at == 0 &&
+        coordinator->roll_call == field_number(step->state, "epoch"))
+        coordinator->roll_called_at = step->now;
     struct draft trial;
     draft_init(&trial, step->draft.state);
     draft_restore_servers(&trial, &step->ballot, settled, coordinator->roster);
@@ -363,18 +377,20 @@ static void decide(struct step *step, const json_t *record, const struct snapsho
     if (draft->is_proposal)
         return;
     if (step->ballot.behind > 0) {
-        step->coordinator->owing_since = 0;
+        json_object_clear(step->coordinator->owing);
         return;
     }
     end_fence(step);
     bool is_owing = order_purges(step);
     remove_leavers(step);
+    if (state_is_committed(step->state))
+        remove_unused_layouts(step);
     if (draft->is_proposal || step->has_deleted || is_owing ||
         json_object_get(draft->state, "fencing"))
         return;
     if (!state_is_committed(step->state))
         commit(step);
-    else if (settled && json_object_size(step->directory->batches) == 0)
+    else if (settled)
         make_changes(step, settled);
 }
 
@@ -409,8 +425,9 @@ void coordinator_fini(struct coordinator *coordinator)
 {
     json_decref(coordinator->lagging);
     json_decref(coordinator->absent);
-    coordinator->lagging = coordinator->absent = NULL;
-    coordinator->restored_at = coordinator->owing_since = coordinator->undecided_since = 0;
-    coordinator->roll_called_at = 0;
+    json_decref(coordinator->owing);
+    coordinator->lagging = coordinator->absent = coordinator->owing = NULL;
+    coordinator->restored_at = coordinator->undecided_since = 0;
+    coordinator->roll_call = coordinator->roll_called_at = 0;
     coordinator->may_stamp = false;
 }

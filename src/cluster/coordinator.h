@@ -27,10 +27,11 @@ struct coordinator {
     struct presence_call revoking;
     json_t *lagging; /* by id: since when, and at which epoch */
     json_t *absent;  /* by id: since when */
+    json_t *owing;   /* by server: since when debts there have held up a commit */
     int64_t restored_at;
-    int64_t owing_since;
     int64_t undecided_since;
-    int64_t roll_called_at; /* when an epoch that moved no key was committed */
+    int64_t roll_call;      /* the latest epoch that it has committed, if that moved no key */
+    int64_t roll_called_at; /* when it could first act on that */
     int64_t unfit_since;
     int64_t vacant_since;
     int64_t campaign_lease;

@@ -9,6 +9,7 @@
 /* A replay that has caught up within this time will not keep a commit waiting. */
 #define LAG (300 * MILLISECOND)
 #define DOUBTS_MAX 256
+#define DOUBTED_SERVERS_MAX 4
 /* As long as a backend waits for a server that answers probes. */
 #define DOUBT_PATIENCE (30 * SECOND)
 
@@ -19,6 +20,14 @@ void debts_count(const struct snapshot *snapshot)
         if (server)
             server->share.owed_since =
                 journal_summarise(server->journal).stale > 0 ? clock_now() : 0;
+    }
+}
+
+void debts_note_change(const struct snapshot *snapshot)
+{
+    for (size_t i = 0; i < snapshot->endpoint_count; i++) {
+        if (snapshot->endpoints[i].server)
+            snapshot->endpoints[i].server->share.settled_at = clock_now();
     }
 }
 
@@ -104,10 +113,13 @@ void debts_report(json_t *record, const struct snapshot *snapshot, const json_t 
                   bool is_leaving)
 {
     json_t *report = must(json_object());
+    size_t doubted = 0;
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
         if (server)
             report_server(report, server, document_server(state, server->name), is_leaving);
+        if (json_object_get(report, "doubts") && ++doubted > DOUBTED_SERVERS_MAX)
+            json_object_del(report, "doubts");
         if (json_object_size(report) == 0)
             continue;
         json_object_set_new(field_object(record, "servers"), server->name, report);

@@ -11,6 +11,8 @@ struct snapshot;
 /* The member has finished its requests from before a new epoch. What its journals have now holds up
  * the commit. Former guests are judged after this, and so hold up the next. */
 void debts_count(const struct snapshot *snapshot);
+/* A snapshot has settled, and may leave former guests. */
+void debts_note_change(const struct snapshot *snapshot);
 /* Has them paid without waiting for the next probe, and forgets what no longer needs a purge.
  * Returns whether some journal has work left. */
 bool debts_attend(const struct snapshot *snapshot, const json_t *state, struct health *health);

@@ -13,9 +13,10 @@ void directory_init(struct directory *directory, const char *cluster)
         .name = must(strdup(cluster)),
         .prefix = must_format(DIRECTORY_ROOT "%s/", cluster),
         .records = must(json_object()),
-        .record_revisions = must(json_object()),
+        .revisions = must(json_object()),
         .alive = must(json_object()),
         .batches = must(json_object()),
+        .layouts = must(json_object()),
     };
 }
 
@@ -25,14 +26,21 @@ void directory_fini(struct directory *directory)
     free(directory->prefix);
     json_decref(directory->state);
     json_decref(directory->records);
-    json_decref(directory->record_revisions);
+    json_decref(directory->revisions);
     json_decref(directory->alive);
     json_decref(directory->batches);
+    json_decref(directory->layouts);
 }
 
 char *directory_key(const struct directory *directory, const char *kind, const char *rest)
 {
     return must_format("%s%s%s", directory->prefix, kind, rest);
+}
+
+const char *directory_name_digest(int64_t digest, char text[DIGEST_TEXT_SIZE])
+{
+    *put_number(text, (uint64_t)digest) = '\0';
+    return text;
 }
 
 /* What follows `prefix`, or NULL. */
@@ -83,12 +91,14 @@ static void take(struct directory *directory, const struct etcd_pair *pair, int6
         return;
     } else if ((rest = after(key, KEY_RECORDS))) {
         put(directory->records, rest, parse(pair));
-        field_set_number(directory->record_revisions, rest, pair->value.data ? pair->modified : 0);
     } else if ((rest = after(key, KEY_ALIVE))) {
         field_set_flag(directory->alive, rest, pair->value.data != NULL);
     } else if ((rest = after(key, KEY_BATCHES))) {
         put(directory->batches, rest, parse(pair));
+    } else if ((rest = after(key, KEY_LAYOUTS))) {
+        put(directory->layouts, rest, parse(pair));
     }
+    field_set_number(directory->revisions, pair->key, pair->value.data ? pair->modified : 0);
 }
 
 void directory_fill(struct directory *directory, const struct etcd_reply *reply, bool is_whole,
@@ -102,9 +112,10 @@ void directory_fill(struct directory *directory, const struct etcd_reply *reply,
         directory->shared_revision = reply->revision;
     }
     json_object_clear(directory->records);
-    json_object_clear(directory->record_revisions);
+    json_object_clear(directory->revisions);
     json_object_clear(directory->alive);
     json_object_clear(directory->batches);
+    json_object_clear(directory->layouts);
     directory->is_whole = is_whole;
     directory->revision = reply->revision;
     for (size_t i = 0; i < reply->pair_count; i++)

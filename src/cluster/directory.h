@@ -11,9 +11,11 @@
 #define KEY_RECORDS "members/"
 #define KEY_ALIVE "alive/"
 #define KEY_BATCHES "keys/"
+#define KEY_LAYOUTS "layouts/"
 
 #define DIRECTORY_ROOT "/mcring/"
 #define MEMBER_ID_SIZE 17
+#define DIGEST_TEXT_SIZE (NUMBER_DIGITS_MAX + 1)
 
 struct directory {
     char *name;
@@ -25,12 +27,13 @@ struct directory {
     int64_t shared_revision;          /* of those */
 
     /* The rest is there only while it `is_whole`. These are objects, by what follows the key's
-     * prefix, which for all but the last is a member's id. */
+     * prefix, which for the first two is a member's id. */
     bool is_whole;
     json_t *records;
-    json_t *record_revisions;
     json_t *alive;
     json_t *batches;
+    json_t *layouts;
+    json_t *revisions; /* at which each was last written, by the whole key */
     int64_t revision;
 };
 
@@ -39,6 +42,8 @@ void directory_fini(struct directory *directory);
 
 /* `rest` may be empty. The caller frees it. */
 char *directory_key(const struct directory *directory, const char *kind, const char *rest);
+/* What follows KEY_LAYOUTS. Returns `text`. */
+const char *directory_name_digest(int64_t digest, char text[DIGEST_TEXT_SIZE]);
 /* Replaces its content with what a transaction has read. With `is_anew`, that may be older. */
 void directory_fill(struct directory *directory, const struct etcd_reply *reply, bool is_whole,
                     bool is_anew);
@@ -46,7 +51,7 @@ void directory_update(struct directory *directory, const struct etcd_reply *even
 
 /* Visits each `id` and `record` but those of members that have left. */
 #define RECORDS_EACH(directory, id, record)                                                        \
-    for (const char *id = json_object_iter_key(json_object_iter((directory)->records));            \
+    for (const char *(id) = json_object_iter_key(json_object_iter((directory)->records));          \
          (id) && ((record) = json_object_iter_value(json_object_key_to_iter(id)));                 \
          (id) = json_object_iter_key(                                                              \
              json_object_iter_next((directory)->records, json_object_key_to_iter(id))))            \

@@ -27,7 +27,7 @@ json_t *field_array(json_t *object, const char *name);
 
 /* Visits each `address` and `entry` of the field "servers". The body may change the entry. */
 #define SERVERS_EACH(document, address, entry)                                                     \
-    for (const char *address =                                                                     \
+    for (const char *(address) =                                                                   \
              json_object_iter_key(json_object_iter(json_object_get(document, "servers")));         \
          (address) && ((entry) = json_object_iter_value(json_object_key_to_iter(address)));        \
          (address) = json_object_iter_key(json_object_iter_next(                                   \

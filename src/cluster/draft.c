@@ -1,5 +1,6 @@
 #include "cluster/draft.h"
 
+#include <stdlib.h>
 #include <sys/param.h>
 
 #include "base/clock.h"
@@ -13,8 +14,13 @@ enum {
     GUESTS_FORMER = 1,
     GUESTS_PRESENT,
 };
+/* A return waits this long for the members that have yet to find the server answering. Their
+ * requests to it would fail. */
+#define RETURN_PATIENCE (500 * MILLISECOND)
 /* More members than this that suspect a server prompt no more probes. */
 #define SUSPECTS_MAX 3
+/* The bytes that keys in doubt may add to the state. */
+#define DOUBTS_SIZE_MAX (256U << 10)
 
 void draft_init(struct draft *draft, const json_t *state)
 {
@@ -199,6 +205,7 @@ static bool is_reached_by_most(const struct ballot *ballot, const char *address)
 
 void draft_advise(struct draft *draft, const struct ballot *ballot)
 {
+    size_t doubts_size = 0;
     json_t *server;
     SERVERS_EACH (draft->state, address, server) {
         size_t suspects =
@@ -206,10 +213,12 @@ void draft_advise(struct draft *draft, const struct ballot *ballot)
         json_t *doubts = is_out(server) ? NULL : ballot_doubts(ballot, address);
         field_set_number(server, "suspects",
                          is_out(server) ? 0 : (int64_t)MIN(suspects, SUSPECTS_MAX));
-        if (ballot->behind == 0 || !is_out(server))
-            field_set_flag(server, "returning",
-                           is_out(server) && is_reached_by_most(ballot, address));
-        if (doubts)
+        bool is_returning = is_out(server) && is_reached_by_most(ballot, address);
+        if ((ballot->behind == 0 || !is_out(server)) &&
+            is_returning != (field_number(server, "returning") != 0))
+            field_set_number(server, "returning", is_returning ? clock_unix() : 0);
+        doubts_size += doubts ? json_dumpb(doubts, NULL, 0, JSON_COMPACT) : 0;
+        if (doubts && doubts_size <= DOUBTS_SIZE_MAX)
             json_object_set(server, "doubts", doubts);
         else
             json_object_del(server, "doubts");
@@ -235,7 +244,11 @@ static void restore_health(struct draft *draft, const struct ballot *ballot, con
                            json_t *server, bool is_replicated)
 {
     bool is_paid = ballot_count(ballot, address, "lags") == 0;
-    if (is_out(server) && is_reached_by_most(ballot, address) && (is_paid || is_replicated)) {
+    int64_t since = field_number(server, "returning");
+    bool is_reached = ballot_count(ballot, address, "down") == 0 ||
+                      (since != 0 && llabs(clock_unix() - since) > RETURN_PATIENCE);
+    if (is_out(server) && is_reached_by_most(ballot, address) && is_reached &&
+        (is_paid || is_replicated)) {
         json_object_del(server, "out");
         field_set_flag(server, "behind", is_replicated);
         move_keys(draft);

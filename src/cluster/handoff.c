@@ -44,6 +44,7 @@ static void on_sent(struct presence_call *call, bool has_succeeded)
         if (!handoff->is_full)
             handoff->server->share.paid_at = handoff->began;
     }
+    handoff->server->share.has_handed_doubts &= has_succeeded;
     end_batch(handoff);
 }
 
@@ -78,7 +79,7 @@ static void begin_batch(struct handoff *handoff, struct server *server)
 }
 
 /* Returns false if the batch was empty. */
-static bool send_batch(struct handoff *handoff, struct presence *presence)
+static bool send_batch(struct handoff *handoff, struct presence *presence, bool has_debts)
 {
     handoff->sending.finish = on_sent;
     if (json_object_size(handoff->batch) == 0) {
@@ -88,6 +89,7 @@ static bool send_batch(struct handoff *handoff, struct presence *presence)
     char *name = must_format("%s/%" PRId64, presence->id, handoff->began);
     struct etcd_txn *txn = presence_txn_new(presence);
     field_set_text(handoff->batch, "server", handoff->server->name);
+    field_set_flag(handoff->batch, "has_debts", has_debts);
     presence_put(presence, txn, KEY_BATCHES, name, handoff->batch);
     presence_commit(presence, &handoff->sending, txn);
     free(name);
@@ -103,15 +105,20 @@ void handoff_send(struct handoff *handoff, struct presence *presence,
     for (size_t i = 0; !handoff->sending.is_pending && i < snapshot->endpoint_count; i++) {
         struct server *server = snapshot->endpoints[i].server;
         if (!server || !server->is_down || server->share.paid_at > oldest ||
-            (server->is_out && !field_flag(document_server(state, server->name), "returning")))
+            (server->is_out && !field_number(document_server(state, server->name), "returning")))
             continue;
         oldest = server->share.paid_at;
         chosen = server;
     }
     if (!chosen)
         return;
+    /* The keys of writes that have failed hold up no commit, as they may never stop coming. */
+    const json_t *entry = document_server(state, chosen->name);
+    bool has_debts =
+        state_server_has_debts(entry) && (chosen->is_out || field_flag(entry, "behind") ||
+                                          chosen->share.paid_at < chosen->share.settled_at);
     begin_batch(handoff, chosen);
-    send_batch(handoff, presence);
+    send_batch(handoff, presence, has_debts);
 }
 
 bool handoff_send_all(struct handoff *handoff, struct presence *presence,
@@ -131,7 +138,7 @@ bool handoff_send_all(struct handoff *handoff, struct presence *presence,
             server->share.has_handed_doubts = true;
             journal_each_doubt(server->journal, BATCH_KEYS, add_stale, handoff->batch);
         }
-        if (send_batch(handoff, presence))
+        if (send_batch(handoff, presence, true))
             break;
     }
     return !handoff->sending.is_pending && handoff->emptied >= snapshot->endpoint_count;
@@ -186,7 +193,8 @@ static void take_batch(const struct snapshot *snapshot, const json_t *batch)
     }
     if (json_object_get(batch, "guests"))
         invalidation_guests_inherited(snapshot, endpoint);
-    arrival.server->share.owed_since = clock_now();
+    if (field_flag(batch, "has_debts"))
+        arrival.server->share.owed_since = arrival.server->share.settled_at = clock_now();
 }
 
 void handoff_take(struct handoff *handoff, const struct presence *presence,

@@ -36,4 +36,5 @@ bool layout_parse_address(const char *text, struct socket_address *address);
 /* Visits each `address` that a pool has. */
 #define LAYOUT_EACH(layout, pool, address)                                                         \
     for (size_t at_ = 0; at_ < layout_server_count(layout, pool); at_++)                           \
-        for (const char *address = layout_address_at(layout, pool, at_); address; (address) = NULL)
+        for (const char *(address) = layout_address_at(layout, pool, at_); address;                \
+             (address) = NULL)

@@ -37,6 +37,7 @@ struct cluster {
     uint64_t permits_lost;
 
     int64_t leaves_by; /* or 0 */
+    bool has_stopped;  /* serving, and its background work */
     bool has_handed_all;
     bool has_left;
     struct presence_call farewell;

@@ -151,11 +151,18 @@ void presence_put_state(const struct presence *presence, struct etcd_txn *txn, c
 
 /* The record */
 
+/* Many members may have the same layout, and it may be large, so it has a key of its own. */
 static void put_record(struct presence *presence, struct etcd_txn *txn)
 {
+    const json_t *layout = json_object_get(presence->record, "layout");
+    char name[DIGEST_TEXT_SIZE];
+    if (layout && (!presence->is_online || layout != json_object_get(presence->written, "layout")))
+        presence_put(presence, txn, KEY_LAYOUTS,
+                     directory_name_digest(field_number(presence->record, "digest"), name), layout);
     json_decref(presence->written);
     presence->written = json_incref(presence->record);
     json_t *record = must(json_copy(presence->record));
+    json_object_del(record, "layout");
     field_set_number(record, "lease", presence->lease);
     presence_put(presence, txn, KEY_RECORDS, presence->id, record);
     json_decref(record);
@@ -248,6 +255,8 @@ static void on_joined(void *context, const struct etcd_reply *reply)
     if (presence->problem)
         LOG_LIMITED(LOG_INFO, "in touch with the cluster again, through %s",
                     etcd_endpoint(presence->etcd));
+    presence->rejoined_after = presence->joins > 0 ? clock_now() - presence->joined_at : INT64_MAX;
+    presence->joined_at = clock_now();
     presence->is_online = true;
     presence->changed_at = clock_now();
     presence->joins++;
@@ -307,9 +316,9 @@ static void on_looked(void *context, const struct etcd_reply *reply)
     directory_fill(&found, reply, true, true);
     presence->had_record = json_object_size(found.records) > 0;
     presence->has_gone_back |= reply->revision < presence->directory.revision;
-    if (field_number(found.state, "format") > CLUSTER_FORMAT) {
-        go_offline(presence, "a newer release of mcring has changed its format; upgrade this one",
-                   RETRY_REFUSED);
+    const char *objection = presence->judge(presence, found.state);
+    if (objection) {
+        go_offline(presence, objection, RETRY_REFUSED);
     } else if (presence->own_layout && !found.coordinator[0]) {
         struct etcd_txn *txn = etcd_txn_new();
         etcd_get_prefix(txn, DIRECTORY_ROOT);

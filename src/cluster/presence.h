@@ -25,6 +25,8 @@ struct presence {
     int64_t validity; /* of a keep-alive */
     /* Runs after each change. After a join, `vouched_until` moves only when it has returned. */
     void (*on_news)(struct presence *presence);
+    /* Why the member cannot join a cluster with that state, which may be NULL; or NULL. */
+    const char *(*judge)(struct presence *presence, const json_t *state);
     const json_t *own_layout; /* while it is set, no cluster is founded beside a rival */
     bool wants_whole;         /* directory */
     bool is_held;             /* it does not join */
@@ -38,6 +40,8 @@ struct presence {
     bool had_record;    /* before it last joined */
     bool has_gone_back; /* etcd's revision, since this was last cleared */
     uint64_t joins;
+    int64_t joined_at;
+    int64_t rejoined_after; /* the time between its last two joins */
 
     /* This module's own. */
     struct loop *loop;

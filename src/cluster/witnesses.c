@@ -50,7 +50,7 @@ struct witnesses {
 };
 
 #define LINKS_EACH(witnesses, link)                                                                \
-    for (struct witness_link *const *at_ = (witnesses)->links, *link;                              \
+    for (struct witness_link *const *at_ = (witnesses)->links, *(link);                            \
          at_ < (witnesses)->links + (witnesses)->count && ((link) = *at_); at_++)
 
 static bool lists(const json_t *array, const char *address)
@@ -163,7 +163,9 @@ static void on_read(struct call *call, const struct reply *reply)
     link->has_stamp = has_stamp;
     link->stamp = has_stamp ? stamp : (struct stamp){0};
     link->cas = reply_cas(reply);
-    if (!link->has_written && clock_now() < plan->writes_until && is_later(plan->own, link->stamp))
+    bool is_kept = plan->keeps_fence && has_stamp && stamp.fence < plan->own.fence;
+    if (!link->has_written && !is_kept && clock_now() < plan->writes_until &&
+        is_later(plan->own, link->stamp))
         write_stamp(link, reply);
     else
         end_round(link);
@@ -263,14 +265,15 @@ void witnesses_attend(struct witnesses *witnesses, const struct witness_plan *pl
     review_links(witnesses, plan->state);
     LINKS_EACH (witnesses, link) {
         int endpoint = snapshot_find(snapshot, &link->server->address);
-        bool has_news = now < plan->writes_until && is_later(plan->own, link->tried);
+        bool has_news =
+            now < plan->writes_until && !plan->keeps_fence && is_later(plan->own, link->tried);
         if (endpoint != SERVER_MAP_NO_ENDPOINT)
             backend_set_tls(link->backend, snapshot->endpoints[endpoint].tls);
         if (plan->period == 0 || link->is_calling ||
             (!has_news && link->sent_at > plan->since && now < link->sent_at + plan->period))
             continue;
         link->has_written = false;
-        if (now < plan->writes_until)
+        if (now < plan->writes_until && !plan->keeps_fence)
             link->tried = plan->own;
         read_stamp(link);
     }

@@ -34,6 +34,7 @@ struct witness_plan {
     int64_t timeout;
     struct stamp own;     /* replaces a stamp that is missing or older, */
     int64_t writes_until; /* up to this time */
+    bool keeps_fence;     /* but not one with a lower fence, which some member may still need */
 };
 
 /* Starts the reads that are due. The router must have a snapshot. */

@@ -14,6 +14,7 @@ struct flush {
     int32_t delay;
     size_t pending;
     bool has_failed;
+    bool is_repeated;
     /* A key that is between two servers would escape, so a flush waits for every key's lock. */
     struct claim zone_claim;
     struct claim claim;
@@ -28,8 +29,23 @@ struct flush {
     size_t parts_size;
 };
 
+static void flush_servers(struct flush *flush);
+
+/* Other members take no lock of ours, so one may have copied a key from a server that was yet to be
+ * flushed to one that had been. */
+static bool needs_second_round(const struct flush *flush)
+{
+    const struct snapshot *snapshot = flush->router->current;
+    return flush->parts && !flush->is_repeated && !flush->has_failed && !flush->router->is_ending &&
+           snapshot->is_shared && (snapshot->handover_count > 0 || snapshot->config->has_zones);
+}
+
 static void count_down(struct flush *flush)
 {
+    if (flush->pending == 1 && needs_second_round(flush)) {
+        flush->is_repeated = true;
+        flush_servers(flush);
+    }
     if (--flush->pending > 0)
         return;
     struct heap *heap = &flush->router->loop->heap;
@@ -112,8 +128,11 @@ static void flush_map(struct flush *flush, const struct server_map *map, int lis
     }
 }
 
-static void send_all(struct flush *flush)
+static void flush_servers(struct flush *flush)
 {
+    if (flush->parts)
+        heap_put(&flush->router->loop->heap, flush->parts, flush->parts_size);
+    flush->parts = NULL;
     const struct snapshot *snapshot = flush->router->current;
     int pool = server_map_listener_pool(&snapshot->map, flush->listener);
     flush->parts_size = snapshot->endpoint_count * sizeof(struct flush_part);
@@ -132,14 +151,14 @@ static void send_all(struct flush *flush)
                       server_map_earlier_listener_pool(map, &snapshot->map, flush->listener));
         }
     }
-    count_down(flush);
 }
 
 static void on_granted(struct claim *claim)
 {
     struct flush *flush = CONTAINER_OF(claim, struct flush, claim);
     flush->has_locks = true;
-    send_all(flush);
+    flush_servers(flush);
+    count_down(flush);
 }
 
 static void on_zones_granted(struct claim *claim)

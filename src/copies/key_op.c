@@ -6,7 +6,6 @@
 #include "backend/backend.h"
 #include "base/clock.h"
 #include "config/config.h"
-#include "copies/agreement.h"
 #include "copies/invalidation.h"
 #include "protocol/reply.h"
 #include "protocol/reserved.h"
@@ -98,10 +97,6 @@ int key_op_send(struct key_op *op, int endpoint, const struct request *request, 
     op->call.key = is_own ? request->key : op->parent->key;
     op->call.effect = is_own ? EFFECT_NONE : effect_of(request);
     op->reply = NULL;
-    /* Without a permit it may still clean up, since a delete makes nothing stale. */
-    if (op->call.effect != EFFECT_NONE && request->verb->id != VERB_DELETE &&
-        request->verb->id != VERB_MD && !agreement_permits(op->router))
-        return next;
     if (backend && backend_submit(backend, &op->call, request, key_op_pool(op)->timeout))
         return pause_until(op, next);
     return next;
@@ -136,8 +131,10 @@ int key_op_retry(struct key_op *op, int next, int too_late)
     if (op->waiting_in != state)
         op->first_retry = now;
     op->waiting_in = state;
-    if (!key_op_has_peers(op) || now - op->first_retry > MIN(pool->timeout / 2, SECOND) ||
-        key_op_is_late(op))
+    /* In a cluster, a write that is too late fails. */
+    bool is_patient = op->snapshot->is_shared && op->parent->effect != EFFECT_NONE;
+    int64_t patience = is_patient ? pool->timeout : MIN(pool->timeout / 2, SECOND);
+    if (!key_op_has_peers(op) || now - op->first_retry > patience || key_op_is_late(op))
         return too_late;
     if (op->retries++ == 0)
         evtimer_assign(&op->timer, op->router->loop->base, on_timer, op);

@@ -84,7 +84,7 @@ static int add(struct key_op *op)
 static int added(struct key_op *op)
 {
     struct lease *lease = CONTAINER_OF(op->machine, struct lease, machine);
-    if (op->reply && op->reply->kind == REPLY_NOT_STORED) {
+    if (op->reply ? op->reply->kind == REPLY_NOT_STORED : op->snapshot->is_shared) {
         lease_release(op, lease);
         return key_op_return(op);
     }

@@ -24,7 +24,8 @@ struct lease {
 };
 
 /* An action. `source` is SERVER_MAP_NO_ENDPOINT for the right to create the key. A server that
- * fails or is full is passed over. If another proxy has the lease, none of it is kept. */
+ * is full is passed over and, outside a cluster, so is one that fails. If another proxy has the
+ * lease, none of it is kept. */
 int lease_take(struct key_op *op, struct lease *lease, int source, int next);
 /* In a cluster, whether it may be gone before a request that is sent now has run. */
 bool lease_is_old(const struct key_op *op, const struct lease *lease);

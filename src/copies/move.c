@@ -97,10 +97,11 @@ static int leased(struct key_op *op)
     return key_op_retry(op, FETCH, op->snapshot->is_shared ? GIVE_WAY : MAY_COPY);
 }
 
-/* A read can use the key where it is. A write there could cross the other member's move. */
+/* A read can use the key where it is. A write or a touch there could cross the other member's move.
+ */
 static int give_way(struct key_op *op)
 {
-    return finish(op, effect_is_write(op->parent->effect) ? MOVE_HOME_FAILED : MOVE_STAYS);
+    return finish(op, op->parent->effect == EFFECT_NONE ? MOVE_STAYS : MOVE_HOME_FAILED);
 }
 
 static int may_copy(struct key_op *op)
@@ -136,6 +137,9 @@ static int fetched(struct key_op *op)
 static int added(struct key_op *op)
 {
     struct move *move = move_of(op);
+    /* The add may still run, so in a cluster the lease is left to run out. */
+    if (!op->reply && op->snapshot->is_shared)
+        move->lease.reached = 0;
     if (key_op_has_failed(op))
         return finish(op, op->reply ? MOVE_REFUSED : MOVE_HOME_FAILED);
     if (key_op_has_hit(op)) {

@@ -110,9 +110,17 @@ static bool is_set(const struct key_op *op)
     return op->parent->effect == EFFECT_OVERWRITE && effect_creates(&own(op)->request);
 }
 
+/* In a cluster, a delete has to wait for another member's move even if the source has evicted the
+ * key since, or that would bring it back. */
+static bool needs_lease(const struct snapshot *snapshot, const struct call *call)
+{
+    return snapshot->is_shared && (call->verb->id == VERB_DELETE || call->verb->id == VERB_MD);
+}
+
 static bool is_noted(const struct key_op *op, enum key_note note)
 {
-    return key_notes_has(op->router->group->notes, op->snapshot, &op->destination, op->parent->key,
+    return !needs_lease(op->snapshot, op->parent) &&
+           key_notes_has(op->router->group->notes, op->snapshot, &op->destination, op->parent->key,
                          note, loop_now(op->router->loop));
 }
 
@@ -235,11 +243,9 @@ static int move(struct key_op *op)
 
 static int move_cleaned(struct key_op *op)
 {
-    /* Only a search lets a disputed key get here. And a delete must wait for another member's move
-     * even if the source has evicted the key since, or that would bring it back. */
+    /* Only a search lets a disputed key get here. */
     own(op)->move.is_expected =
-        op->destination.is_disputed ||
-        (op->snapshot->is_shared && op->parent->effect == EFFECT_OVERWRITE && !is_set(op));
+        op->destination.is_disputed || needs_lease(op->snapshot, op->parent);
     return own(op)->clean.is_clean ? move_home(op, &own(op)->move, MOVED) : CLEANED;
 }
 
@@ -513,6 +519,7 @@ bool slow_request_is_needed(struct router *router, const struct destination *des
     if (destination->other_count > 0 &&
         (call->effect != EFFECT_NONE || destination->readable_count > 0) &&
         (destination->is_guest || destination->is_disputed || destination->readable_count == 0 ||
+         needs_lease(router->current, call) ||
          !key_notes_has(router->group->notes, router->current, destination, call->key, NOTE_MOVED,
                         loop_now(router->loop))))
         return true;

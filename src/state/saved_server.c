@@ -136,7 +136,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sI so}",
+    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sI sb so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -153,6 +153,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "swept", server->is_swept,
         "keys_given_up", (json_int_t)server->keys_given_up,
         "order", (json_int_t)server->share.order,
+        "wants_purge", (int)server->wants_purge,
         "journal", write_journal(server, risk)));
 }
 
@@ -185,6 +186,7 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
         return false;
     }
     invalidation_memory_is_whole(server);
+    server->wants_purge = saved_read_flag(saved, "wants_purge");
     server->share.order = (uint64_t)saved_read_number(saved, "order");
     server->share.folds = server->share.order != 0 ? journal_summarise(server->journal).folds : 0;
     endpoint_occupy(endpoint, server);

@@ -86,6 +86,9 @@ enum agreement_verdict batch_may_begin(struct zone_batch *batch)
                                    : TROUBLE_NONE;
         worst = trouble > worst ? trouble : worst;
     }
+    /* The commit may be waiting for the replay that this fill is part of. */
+    if (awaits_commit && batch->kind == WRITE_FILL)
+        return AGREEMENT_REFUSES;
     return conclude(batch, awaits_commit, worst);
 }
 

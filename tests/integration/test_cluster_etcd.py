@@ -1,13 +1,14 @@
 """A cluster goes on serving without etcd, and says what is wrong with the way to it."""
 
 import json
+import socket
 import threading
 import time
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from harness import RESERVED, in_background, storage, wait_until
+from harness import PATIENCE, RESERVED, in_background, storage, wait_until
 from harness.fleet import Fleet
 from harness.resize import numbered
 from harness.zones import problems
@@ -141,7 +142,7 @@ def test_a_wrong_name_founds_no_second_cluster_on_the_same_servers(rig):
 
 
 @pytest.mark.parametrize(
-    "state, message", [('{"format": 2}', "a newer release"), ("{oops", "it is damaged")]
+    "state, message", [('{"format": 2}', "a newer release"), ("{oops", "is damaged")]
 )
 def test_a_state_that_cannot_be_used_is_named_and_left_alone(rig, state, message):
     etcd = rig.etcd()
@@ -176,3 +177,15 @@ def test_a_state_of_format_1_is_followed_and_its_unknown_fields_are_kept(rig):
     second.start()
     proxy.wait_for_log("is back")
     assert members.state()["from_a_later_release"] == 7
+
+
+def test_a_member_stops_while_it_still_waits_for_its_names(rig):
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as resolver:
+        resolver.bind(("127.0.0.1", 0))
+        resolver.settimeout(PATIENCE)
+        address = "127.0.0.1:%d" % resolver.getsockname()[1]
+        cluster = {"name": "test", "etcd": f"http://{rig.address()}"}
+        pools = {"main": {"servers": ["cache.test"]}}
+        proxy = rig.launch({"pools": pools, "cluster": cluster, "resolver": address})
+        resolver.recv(512)
+        proxy.end()

@@ -1,9 +1,10 @@
 """No member of a cluster serves a stale value, whatever happens to servers and to other members."""
 
 import signal
+import threading
 
 import pytest
-from harness import storage, wait_until
+from harness import in_background, storage, wait_until
 from harness.fleet import Fleet
 from harness.zones import held, problems
 
@@ -171,3 +172,35 @@ def test_a_zone_takes_every_write_while_its_server_fails_and_one_member_refills_
     fleet.members.settle()
     assert held(fleet.servers[:2], list(new)) == new
     assert sum("refilling server" in "".join(proxy.log()) for proxy in fleet.members) == 1
+
+
+def test_a_coordinator_that_alone_cannot_reach_a_server_does_not_keep_it_out(rig):
+    fleet = Fleet(rig)
+    sick = fleet.members.coordinator()
+    fleet.cut_off()
+    fleet.overwrite(sick, fleet.keys)
+    fleet.relay.of(sick).refuse()
+    fleet.heal()
+    assert fleet.stale(fleet.keys) == set()
+    assert not any("purging" in line for proxy in fleet.members for line in proxy.log())
+
+
+def test_the_failed_writes_of_a_sick_member_hold_up_no_commit_and_purge_nothing(rig):
+    relays = [rig.shared_relay(server) for server in rig.servers(6)]
+    members = rig.members(rig.etcd(), [dying := rig.memcached(), *relays])
+    sick, done = members.followers()[0], threading.Event()
+    for relay in relays:
+        relay.of(sick).refuse()
+
+    def write():
+        while not done.is_set():
+            sick.exchange(b"".join(storage(b"k%d" % n, b"v") for n in range(200)))
+
+    writing = in_background(write)
+    wait_until(lambda: len(members.record(sick).get("servers", ())) == 6, "its complaints")
+    dying.kill()
+    wait_until(lambda: "out" in members.flags(dying), "a proposal")
+    members.wait_until_agreed()
+    done.set()
+    writing.result()
+    assert not any("in time" in line for proxy in members for line in proxy.log())

@@ -66,21 +66,6 @@ def test_one_member_sweeps_and_another_goes_on_when_it_dies(rig):
     assert fleet.missing() == set()
 
 
-def test_nobody_changes_a_key_while_another_member_moves_it(rig):
-    fleet = Fleet(rig, settings={"timeout": "1500ms"})
-    target = rig.shared_relay(rig.memcached())
-    fleet.members.reload_servers([target], **fleet.settings)
-    wait_for_handover(fleet)
-    wait_until(lambda: not fleet.members.flags(target), "the new server to be in use")
-    mover, writer = fleet.members.followers()
-    key, reader = fleet.keys[0], mover.connect()
-    target.stop_at(b"ms %s " % key, lambda: reader.send(b"get %s\r\n" % key))
-    assert writer.exchange(b"delete %s\r\n" % key).startswith(b"SERVER_ERROR")
-    target.release()
-    reader.reply()
-    wait_until(lambda: not fleet.stale([key]), "the failed delete to be made good")
-
-
 def test_a_key_whose_mover_has_stalled_is_read_where_it_is(rig):
     fleet = Fleet(rig, settings={"timeout": "200ms"})
     fleet.members.reload_servers([added := rig.memcached()], **fleet.settings)
@@ -90,6 +75,7 @@ def test_a_key_whose_mover_has_stalled_is_read_where_it_is(rig):
     assert fleet.servers[0].exchange(storage(lease, b"")) == b"STORED\r\n"
     assert fleet.members[0].fetch([key]) == {key: b"old"}
     assert fleet.members[0].exchange(storage(key, b"+", b"append")).startswith(b"SERVER_ERROR")
+    assert fleet.members[0].exchange(b"touch %s 9\r\n" % key).startswith(b"SERVER_ERROR")
     assert added.fetch([key]) == {}
 
 
@@ -196,3 +182,38 @@ def test_a_fleet_moves_in_and_out_one_proxy_at_a_time_and_stays_warm(rig):
             assert "upgraded to" in proxy.upgrade()
             assert all(client.get_many(list(items)) == items for client in clients)
         wait_until(lambda: len(etcd.keys("/mcring/test/alive/")) == members, "the members")
+
+
+@pytest.fixture
+def moving(rig):
+    """A fleet whose keys all move to `target`, which is a relay."""
+    fleet = Fleet(rig, settings={"timeout": "500ms"})
+    fleet.target = rig.shared_relay(rig.memcached())
+    fleet.members.reload_servers([fleet.target], **fleet.settings)
+    wait_for_handover(fleet)
+    wait_until(lambda: not fleet.members.flags(fleet.target), "the new server to be in use")
+    fleet.members.wait_until_agreed()
+    return fleet
+
+
+def test_a_flush_takes_a_key_that_another_member_moves_meanwhile(moving):
+    mover, flusher = moving.members.followers()
+    key, client = moving.keys[0], flusher.connect()
+    moving.target.server.store({b"witness": b"x"})
+    moving.relay.stop_at(b"flush_all", lambda: client.send(b"flush_all\r\n"))
+    wait_until(lambda: not moving.target.server.fetch([b"witness"]), "the new home to be flushed")
+    mover.fetch([key])
+    moving.relay.release()
+    client.reply()
+    wait_until(lambda: not moving.stale([key]), "the key to be gone")
+
+
+def test_a_lease_outlasts_an_add_that_has_timed_out(moving):
+    mover, writer = moving.members.followers()
+    key, reader = moving.keys[0], mover.connect()
+    moving.target.stop_at(b"ms %s " % key, lambda: reader.send(b"get %s\r\n" % key))
+    reader.reply()
+    assert any(b":move:" in name for name in moving.servers[0].keys(own=True))
+    writer.exchange(b"delete %s\r\n" % key)
+    moving.target.release()
+    wait_until(lambda: not moving.stale([key]), "the key to be gone")
