@@ -49,7 +49,8 @@ static void judge_members(struct findings *findings, const json_t *cluster)
 {
     const json_t *members = json_object_get(cluster, "members");
     add_list(findings, BOTH,
-             "these members follow the others, as their file or DNS gives other servers or routes",
+             "these members have other servers, routes or failover settings, and follow the others "
+             "until most have the same",
              list_members(cluster, "file_differs", true));
     add_list(findings, BOTH, "these members have lost their lease",
              list_members(cluster, "has_lease", false));

@@ -24,6 +24,7 @@ static bool is_ready(const struct status *status)
 
 static void write_readiness(FILE *out, const struct status *status)
 {
+    const char *problem = field_text(status->cluster, "etcd_problem");
     if (is_ready(status))
         fputs("ok\n", out);
     else if (status->history->is_draining)
@@ -33,7 +34,8 @@ static void write_readiness(FILE *out, const struct status *status)
     else if (field_flag(status->cluster, "has_served"))
         fputs("joining: the cluster has gone on without this proxy\n", out);
     else
-        fputs("joining: this proxy has yet to get in step with the cluster\n", out);
+        fprintf(out, "joining: this proxy has yet to get in step with the cluster%s%s\n",
+                *problem ? ": " : "", problem);
 }
 
 static const struct page pages[] = {

@@ -23,7 +23,7 @@ static enum server_state state_of(const struct config_server *config,
         return SERVER_UNRESOLVED;
     if (endpoint->is_out)
         return SERVER_OUT;
-    return endpoint->server->is_failing ? SERVER_FAILING : SERVER_UP;
+    return endpoint->server->is_failing || endpoint->is_down ? SERVER_FAILING : SERVER_UP;
 }
 
 /* A monitor changes the server first, and the snapshot follows. */

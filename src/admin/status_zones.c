@@ -26,8 +26,9 @@ static const char *explain(const struct status_server *server, const struct memb
         return "its name has not resolved";
     if (member->standing != STANDING_COMPLETE)
         return member_explain(member);
-    return member->server->standing == STANDING_COMPLETE ? NULL
-                                                         : "it has yet to catch up in another pool";
+    return member->server->standing == STANDING_COMPLETE
+               ? NULL
+               : "it has yet to catch up in another pool, or for the cluster";
 }
 
 static void gather_refill(struct status_member *status, const struct member *member)

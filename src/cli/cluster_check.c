@@ -45,15 +45,16 @@ static void end_trial(void *context, const struct etcd_reply *reply)
 {
     struct trial *trial = context;
     if (reply->error && strstr(reply->error, "permission denied"))
-        trial->problem = must_format("%s; let it read and write the keys under %s", reply->error,
-                                     trial->directory.prefix);
+        trial->problem =
+            must_format("%s; if `cluster.name` is right, let it read and write the keys under %s",
+                        reply->error, trial->directory.prefix);
     else if (reply->error)
         trial->problem = must(strdup(reply->error));
     trial->has_ended = true;
 }
 
-/* etcd checks the rights to a transaction's operations before its conditions, and no key both
- * exists and does not. So this tries the right to write, and never writes. */
+/* etcd checks the rights and the room for a transaction's operations before its conditions, and no
+ * key both exists and does not. So this tries whether it could write, and never writes. */
 static void rehearse(struct trial *trial)
 {
     char *key = directory_key(&trial->directory, KEY_ALIVE, "check");
@@ -61,7 +62,7 @@ static void rehearse(struct trial *trial)
     etcd_if_exists(txn, key);
     etcd_if_created_at(txn, key, 0);
     etcd_get_prefix(txn, trial->directory.prefix);
-    etcd_delete(txn, key);
+    etcd_put(txn, key, SLICE("true"), 0);
     etcd_commit(trial->etcd, txn, PATIENCE, end_trial, trial);
     free(key);
 }
@@ -190,6 +191,8 @@ static void on_surveyed(void *context, const struct etcd_reply *reply)
 static void print_absence(const char *name, const struct survey *survey)
 {
     command_print("cluster %s: it does not exist yet, and its first proxy will found it", name);
+    command_print("cluster %s: if it is running already, `cluster.etcd` or `cluster.name` is wrong",
+                  name);
     if (survey->others)
         command_print("cluster %s: etcd has these others: %s", name, survey->others);
     else if (!survey->problem)

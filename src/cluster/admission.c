@@ -138,7 +138,8 @@ static void found(struct admission *admission, const json_t *founding, struct st
         latest.fence == 0 || latest.digest == (uint64_t)field_number(founding, "digest");
     if (admission->outdated_since == 0)
         admission->outdated_since = clock_now();
-    if (!is_known && clock_now() - admission->outdated_since < admission->lease)
+    bool is_moving_in = admission->presence->is_moving_in && admission->is_provisional;
+    if (!is_known && !is_moving_in && clock_now() - admission->outdated_since < admission->lease)
         return;
     json_t *state = document_draft(founding);
     int64_t epoch = (int64_t)latest.epoch + (latest.fence == 0 || !is_known);
@@ -158,6 +159,11 @@ static void found(struct admission *admission, const json_t *founding, struct st
         LOG_LIMITED(LOG_WARNING,
                     "etcd has lost the cluster's state in an outage or a handover, and no "
                     "member has put it back; any server may hold stale keys, so all are purged");
+    else if (latest.fence != 0)
+        LOG_LIMITED(LOG_WARNING,
+                    "founding the cluster %s afresh: its servers know it, but etcd at %s does not; "
+                    "if it is still running, `cluster.etcd` is wrong",
+                    admission->presence->directory.name, etcd_endpoint(admission->presence->etcd));
     else
         LOG_LIMITED(LOG_INFO, "founding the cluster %s", admission->presence->directory.name);
     write_state(admission, state);
@@ -172,7 +178,6 @@ static struct witness_plan plan_stamps(struct admission *admission, bool leads, 
     int64_t now = clock_now();
     bool is_calm = state_is_calm(state);
     struct witness_plan plan = {
-        .state = state,
         .timeout = presence->validity / 2,
         .own = {(uint64_t)admission->fence, (uint64_t)field_number(state, "agreed"),
                 is_calm ? (uint64_t)field_number(state, "digest") : 0, 0},
@@ -252,6 +257,7 @@ void admission_attend(struct admission *admission, const json_t *founding, bool 
     if (admission->must_restore && presence->is_online &&
         !presence_awaits(presence, &admission->call))
         restore(admission);
+    witnesses_follow(admission->witnesses, admission->state);
     if (!admission->is_admitted)
         seek_admission(admission, founding, is_settled);
     struct witness_plan plan = plan_stamps(admission, leads, may_stamp);

@@ -64,10 +64,24 @@ static const json_t *founding_of(struct cluster *cluster)
     return cluster->founding;
 }
 
+/* In another etcd, it would put the state back, and lead a second cluster on the same servers. */
+static void follow_etcd_settings(struct cluster *cluster, const struct config *config)
+{
+    struct presence *presence = &cluster->presence;
+    if (presence->is_online && config->cluster.name &&
+        !etcd_shares_endpoint(presence->etcd, config))
+        LOG_LIMITED(LOG_WARNING,
+                    "`cluster.etcd` has none of the endpoints in use, so it may be another etcd; "
+                    "this proxy stays with %s until it restarts",
+                    etcd_endpoint(presence->etcd));
+    else
+        etcd_configure(presence->etcd, config);
+}
+
 void cluster_offer(struct cluster *cluster, struct ring_set *own, const struct ring_set *previous)
 {
     const struct config *config = ring_set_config(own);
-    etcd_configure(cluster->presence.etcd, config);
+    follow_etcd_settings(cluster, config);
     follower_set_own(&cluster->follower, own);
     if (previous)
         cluster->previous = layout_write(ring_set_config(previous), NULL, cluster->host.resolve,
@@ -501,8 +515,10 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
     cluster->farewell.finish = on_farewell;
     task_init(&cluster->review, review);
     /* Half of the lease is for a member to apply a change, and the rest for a fence. */
-    cluster->presence = (struct presence){
-        .validity = lease * 2 / 5, .on_news = on_presence_news, .judge = judge_state};
+    cluster->presence = (struct presence){.validity = lease * 2 / 5,
+                                          .is_moving_in = host->is_moving_in,
+                                          .on_news = on_presence_news,
+                                          .judge = judge_state};
     (void)snprintf(cluster->presence.id, MEMBER_ID_SIZE, "%08" PRIx32 "%08" PRIx32, arc4random(),
                    arc4random());
     presence_init(&cluster->presence, router->loop, config);

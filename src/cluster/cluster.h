@@ -15,6 +15,7 @@ struct cluster_host {
     layout_resolver *resolve;
     void (*on_news)(void *context); /* a snapshot may be due, or it may have left */
     void *context;
+    bool is_moving_in; /* the proxy has just been serving outside the cluster */
 };
 
 /* `saved` is from cluster_save in the program that this one has replaced, or NULL. */

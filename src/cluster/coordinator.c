@@ -361,6 +361,9 @@ static bool review_fence(struct step *step)
         if (step->now - step->presence->changed_at < coordinator->lease &&
             json_object_size(coordinator->absent) > 0)
             return false;
+        if (!step->ballot.has_permitted)
+            LOG_LIMITED(LOG_WARNING, "the servers have a fence that etcd does not know; does some "
+                                     "proxy have this `cluster.name` with another `cluster.etcd`?");
         raise_fence(step, false);
     }
     return true;

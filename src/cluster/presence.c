@@ -1,5 +1,6 @@
 /*   look --> on_looked --+-------------> on_granted --> on_joined --> keep_alive <-> on_kept_alive
  *     ^                  +-> on_surveyed -^
+ *     +-- on_discarded <-+
  *     +------------------------ any failure */
 #include "cluster/presence.h"
 
@@ -10,6 +11,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/layout.h"
 #include "config/config.h"
 #include "net/loop.h"
 
@@ -306,6 +308,32 @@ static void on_surveyed(void *context, const struct etcd_reply *reply)
     free(rival);
 }
 
+static void on_discarded(void *context, const struct etcd_reply *reply)
+{
+    struct presence *presence = context;
+    if (fails(presence, reply))
+        return;
+    if (reply->has_succeeded)
+        log_line(LOG_WARNING, "the cluster had no running member, and other servers or routes "
+                              "than this proxy has been using; discarding its state");
+    presence->has_discarded = true;
+    loop_set_timer(presence->timer, 0);
+}
+
+/* A fleet that moved out has left its state behind, and may have been resized since. */
+static void discard_if_abandoned(struct presence *presence, const struct directory *found)
+{
+    char *alive = directory_key(found, KEY_ALIVE, "");
+    char *state = directory_key(found, KEY_STATE, "");
+    struct etcd_txn *txn = etcd_txn_new();
+    etcd_if_none_created_after(txn, alive, 0);
+    etcd_if_modified_at(txn, state, found->state_revision);
+    etcd_delete(txn, state);
+    etcd_commit(presence->etcd, txn, presence->validity, on_discarded, presence);
+    free(state);
+    free(alive);
+}
+
 static void on_looked(void *context, const struct etcd_reply *reply)
 {
     struct presence *presence = context;
@@ -319,6 +347,10 @@ static void on_looked(void *context, const struct etcd_reply *reply)
     const char *objection = presence->judge(presence, found.state);
     if (objection) {
         go_offline(presence, objection, RETRY_REFUSED);
+    } else if (presence->is_moving_in && !presence->has_discarded && presence->own_layout &&
+               found.state &&
+               field_number(found.state, "digest") != layout_digest(presence->own_layout)) {
+        discard_if_abandoned(presence, &found);
     } else if (presence->own_layout && !found.coordinator[0]) {
         struct etcd_txn *txn = etcd_txn_new();
         etcd_get_prefix(txn, DIRECTORY_ROOT);

@@ -22,7 +22,8 @@ struct presence_call {
 struct presence {
     /* The caller sets these before presence_init, and may change the last three at any time. */
     char id[MEMBER_ID_SIZE];
-    int64_t validity; /* of a keep-alive */
+    int64_t validity;  /* of a keep-alive */
+    bool is_moving_in; /* the proxy has just been serving outside the cluster */
     /* Runs after each change. After a join, `vouched_until` moves only when it has returned. */
     void (*on_news)(struct presence *presence);
     /* Why the member cannot join a cluster with that state, which may be NULL; or NULL. */
@@ -53,6 +54,7 @@ struct presence {
     struct presence_call report;
     int64_t sent_at; /* of the join or the keep-alive that is under way, or 0 */
     bool is_reading;
+    bool has_discarded;
 };
 
 void presence_init(struct presence *presence, struct loop *loop, const struct config *config);

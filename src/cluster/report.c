@@ -62,14 +62,24 @@ static json_t *describe_members(const struct cluster *cluster)
     return members;
 }
 
-static json_t *describe_fence(const json_t *state)
+/* A proxy that restarts keeps its name. */
+static json_t *name_expelled(const struct directory *directory, const char *name)
+{
+    bool has_heir = false;
+    json_t *record;
+    RECORDS_EACH (directory, id, record)
+        has_heir |= field_flag(directory->alive, id) && strcmp(field_text(record, "name"), name) == 0;
+    return json_sprintf("%s%s", has_heir ? "an earlier process of " : "", name);
+}
+
+static json_t *describe_fence(const struct directory *directory, const json_t *state)
 {
     json_t *fencing = json_object_get(state, "fencing");
     json_t *names = fencing ? must(json_array()) : json_null();
     const char *id;
     json_t *member;
     json_object_foreach (json_object_get(fencing, "members"), id, member)
-        json_array_append_new(names, json_string(field_text(member, "name")));
+        json_array_append_new(names, name_expelled(directory, field_text(member, "name")));
     return names;
 }
 
@@ -91,7 +101,7 @@ json_t *cluster_describe(const struct cluster *cluster)
         "epoch", field_number(state, "epoch"),
         "agreed_epoch", field_number(state, "agreed"),
         "change_seconds", seconds_since(cluster->uncommitted_since),
-        "fencing", describe_fence(state),
+        "fencing", describe_fence(&presence->directory, state),
         "restored", field_flag(state, "restored"),
         "calm", state && state_is_calm(state) && json_object_size(presence->directory.batches) == 0,
         "resize_waits", resize_obstacle(state),

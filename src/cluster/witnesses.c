@@ -236,7 +236,7 @@ static void add_links(struct witnesses *witnesses, const json_t *addresses)
     }
 }
 
-static void review_links(struct witnesses *witnesses, const json_t *state)
+void witnesses_follow(struct witnesses *witnesses, const json_t *state)
 {
     const json_t *present = json_object_get(state, "witnesses");
     const json_t *earlier = json_object_get(state, "earlier_witnesses");
@@ -261,8 +261,6 @@ void witnesses_attend(struct witnesses *witnesses, const struct witness_plan *pl
     const struct snapshot *snapshot = witnesses->router->current;
     int64_t now = clock_now();
     witnesses->plan = *plan;
-    witnesses->plan.state = NULL;
-    review_links(witnesses, plan->state);
     LINKS_EACH (witnesses, link) {
         int endpoint = snapshot_find(snapshot, &link->server->address);
         bool has_news =

@@ -27,8 +27,10 @@ json_t *witnesses_choose(const json_t *state);
 struct witnesses *witnesses_new(struct router *router, const char *cluster, struct task *news);
 void witnesses_free(struct witnesses *witnesses);
 
+/* Takes that state's witnesses. It comes before any question about them. */
+void witnesses_follow(struct witnesses *witnesses, const json_t *state);
+
 struct witness_plan {
-    const json_t *state;
     int64_t period; /* between two reads of one; 0 for none */
     int64_t since;  /* a read from before this is due again at once */
     int64_t timeout;

@@ -196,7 +196,8 @@ void publisher_join(struct publisher *publisher, const struct config *config)
                                 publisher->roster,
                                 resolve_for_cluster,
                                 tell_news,
-                                publisher};
+                                publisher,
+                                publisher->past.is_moving_in};
     publisher->cluster = cluster_new(&host, config, publisher->past.membership);
     json_decref(publisher->past.membership);
     publisher->past.membership = NULL;

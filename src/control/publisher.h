@@ -19,6 +19,7 @@ struct past {
     bool distrusts_servers; /* its state could not be read; this lasts until every name has resolved
                              */
     bool is_upgrade;        /* clients are waiting */
+    bool is_moving_in;      /* it was recently serving, but not in the file's cluster */
     json_t *membership;     /* see cluster_new; owned */
 };
 

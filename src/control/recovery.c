@@ -211,7 +211,9 @@ static void announce(const struct state_file *file, const struct past *past, int
 static void adapt_to_cluster(struct past *past, const json_t *document, const struct config *config)
 {
     json_t *membership = json_object_get(document, "membership");
-    past->is_recent = strcmp(field_text(membership, "name"), config->cluster.name) == 0;
+    bool is_member = strcmp(field_text(membership, "name"), config->cluster.name) == 0;
+    past->is_moving_in = past->is_recent && !is_member;
+    past->is_recent = is_member;
     past->may_be_recent = false;
     past->membership = past->is_recent ? json_incref(membership) : NULL;
 }

@@ -1,9 +1,11 @@
 #include "etcd/etcd.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "config/config.h"
 #include "etcd/encoding.h"
 #include "etcd/exchange.h"
 #include "etcd/txn.h"
@@ -26,6 +28,16 @@ void etcd_configure(struct etcd *etcd, const struct config *config)
 {
     etcd_gateway_configure(&etcd->gateway, config);
     etcd_exchange_review_watch(&etcd->gateway);
+}
+
+bool etcd_shares_endpoint(const struct etcd *etcd, const struct config *config)
+{
+    bool shares = false;
+    for (size_t i = 0; i < etcd->gateway.host_count; i++) {
+        for (size_t j = 0; j < config->cluster.etcd_count; j++)
+            shares |= strcmp(etcd->gateway.hosts[i]->url, config->cluster.etcd[j].url) == 0;
+    }
+    return shares;
 }
 
 void etcd_free(struct etcd *etcd)

@@ -20,6 +20,7 @@ struct loop;
 struct etcd *etcd_new(struct loop *loop, const struct config *config);
 /* For a reload. If the endpoints, `tls` or `login` have changed, they hold for later requests. */
 void etcd_configure(struct etcd *etcd, const struct config *config);
+bool etcd_shares_endpoint(const struct etcd *etcd, const struct config *config);
 void etcd_free(struct etcd *etcd);
 /* Ends every request and the watch, without their callbacks. */
 void etcd_cancel(struct etcd *etcd);

@@ -64,7 +64,8 @@ static void end_for_connection(struct etcd_link *link, int error)
     if (describe_tls_failure(link, text))
         end(link, text);
     else if (link->has_closed && !link->host->tls && link->status == 0)
-        end(link, "it closed the connection with no reply, as it would if it expects https://");
+        end(link, "it closed the connection with no reply; perhaps it is not etcd, or it expects "
+                  "https://");
     else if (link->has_closed)
         end(link, "it closed the connection");
     else if (error == ECONNREFUSED)

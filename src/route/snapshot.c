@@ -255,16 +255,17 @@ int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *
         return number;
     }
     number = snapshot_find(plan->previous, address);
-    const struct endpoint *known =
-        number == SERVER_MAP_NO_ENDPOINT ? NULL : &plan->previous->endpoints[number];
-    if (known) {
+    const struct endpoint *known = NULL;
+    if (number != SERVER_MAP_NO_ENDPOINT) {
+        known = &plan->previous->endpoints[number];
         tls_profile_release(tls);
         tls = tls_profile_retain(known->tls);
+    } else {
+        number = 0;
+        while (snapshot_has_endpoint(plan->previous, (size_t)number) ||
+               ((size_t)number < snapshot->endpoint_count && snapshot->endpoints[number].server))
+            number++;
     }
-    for (number = known ? number : 0;
-         !known && (snapshot_has_endpoint(snapshot, (size_t)number) ||
-                    snapshot_has_endpoint(plan->previous, (size_t)number));)
-        number++;
     occupy(snapshot, plan, (size_t)number, known, address, tls);
     snapshot->endpoints[number].is_removed = true;
     snapshot->endpoints[number].timeout = timeout;

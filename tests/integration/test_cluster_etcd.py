@@ -1,6 +1,7 @@
 """A cluster goes on serving without etcd, and says what is wrong with the way to it."""
 
 import json
+import re
 import socket
 import threading
 import time
@@ -130,6 +131,27 @@ def test_a_wrong_password_is_named_and_a_reload_corrects_it(rig):
     assert proxy.exchange(storage(b"k", b"v")).startswith(b"SERVER_ERROR")
     proxy.reload(cluster=etcd.settings())
     wait_until(lambda: proxy.exchange(storage(b"k", b"v")) == b"STORED\r\n", "it to serve")
+
+
+def test_another_etcd_is_refused_in_a_reload_and_named_at_a_start(rig):
+    etcd, other, servers = rig.etcd(), rig.etcd(), rig.servers(1)
+    proxy = rig.members(etcd, servers, count=1)[0]
+    wait_until(lambda: stamps(servers[0]), "a stamp")
+    proxy.reload(cluster=other.settings())
+    proxy.wait_for_log(f"may be another etcd; this proxy stays with {etcd.urls[0]}")
+    assert other.keys("/mcring/") == []
+    twin = rig.proxy(servers, cluster=other.settings())
+    twin.wait_for_log(f"etcd at {other.urls[0]} does not; .* `cluster.etcd` is wrong")
+
+
+def test_a_server_that_dies_while_etcd_is_away_is_shown_as_failing(rig):
+    etcd, servers = rig.etcd(), rig.servers(3)
+    proxy = rig.members(etcd, servers, count=1)[0]
+    etcd.kill()
+    servers[0].kill()
+    proxy.fetch(numbered(100))
+    proxy.wait_for_log(f"cannot reach server {servers[0].address}")
+    wait_until(lambda: re.search(f"{servers[0].address}.* failing", problems(proxy)), "a problem")
 
 
 def test_a_wrong_name_founds_no_second_cluster_on_the_same_servers(rig):

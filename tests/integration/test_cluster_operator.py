@@ -51,9 +51,10 @@ def test_a_fence_that_cannot_complete_is_shown_and_ends_on_the_operators_word(ri
     os.close(terminal)
     assert declined.returncode == 1 and "nothing was changed" in declined.stderr
 
+    members.add(admin="off", listen=second.address)
     result = subprocess.run(command, stdin=subprocess.DEVNULL, **options)
     assert (result.returncode, result.stderr) == (0, "")
-    assert f"/{second.address}, which was expelled" in result.stdout
+    assert re.search(f"an earlier process of .*/{second.address}, which was", result.stdout)
     assert members.state().get("fencing") is None
 
 
@@ -63,7 +64,7 @@ def test_a_proxy_that_has_never_joined_says_so(rig):
         [rig.address()], cluster=cluster, admin=rig.address(), control=rig.address("unix")
     )
     page = fetch(proxy.config["admin"], "/readyz")
-    assert page.status == 503 and "has yet to get in step with the cluster" in page.text
+    assert page.status == 503 and re.search("has yet to get in step .*: etcd .*refused", page.text)
     screen = run(proxy, "status").stdout
     assert ": joining, up" in screen and "cluster test: out of touch" in screen
     assert "out of touch with cluster test" in run(proxy, "proceed").stderr
@@ -152,12 +153,18 @@ def test_check_compares_the_file_with_the_clusters_in_etcd(rig, check):
     for name, servers, code, words in [
         ("test", [used], 0, "exists, with 1 member\ncluster test: this file has the same"),
         ("test", [used, spare], 0, "warning: this file has other servers"),
-        ("tset", [spare], 0, "will found it\ncluster tset: etcd has these others: test\n"),
+        ("tset", [spare], 0, "name` is wrong\ncluster tset: etcd has these others: test\n"),
         ("tset", [used], 1, f'the cluster "test" is running on server {used.address}'),
     ]:
         result, text = check(etcd.settings(name), servers)
         assert result == code and words in text, text
     assert etcd.revision() == revision
+
+
+def test_check_fails_an_etcd_that_is_full(rig, check):
+    etcd = rig.etcd(options=["--quota-backend-bytes=1"])
+    result, text = check(etcd.settings(), rig.servers(1))
+    assert result == 1 and "its database is full" in text, text
 
 
 def test_check_names_what_keeps_a_proxy_out_of_etcd(rig, check):
@@ -179,4 +186,4 @@ def test_check_names_what_keeps_a_proxy_out_of_etcd(rig, check):
     etcd.call("auth/role/revoke", role="mcring", **span("/mcring/"))
     own = {"permType": "READWRITE", **span("/mcring/test/")}
     etcd.call("auth/role/grant", name="mcring", perm=own)
-    expect(0, "does not exist yet.*\n.*may not read all of /mcring/")
+    expect(0, "does not exist yet.*\n.*\n.*may not read all of /mcring/")

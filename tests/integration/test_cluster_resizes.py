@@ -184,6 +184,23 @@ def test_a_fleet_moves_in_and_out_one_proxy_at_a_time_and_stays_warm(rig):
         wait_until(lambda: len(etcd.keys("/mcring/test/alive/")) == members, "the members")
 
 
+def test_a_fleet_that_moves_in_again_does_not_go_back_to_the_servers_it_had(rig):
+    servers, etcd = rig.servers(2), rig.etcd()
+    proxy = rig.members(etcd, servers[:1], count=1)[0]
+    cluster = proxy.config.pop("cluster")
+    proxy.write()
+    proxy.upgrade()
+    wait_until(lambda: not etcd.keys("/mcring/test/alive/"), "its lease to end")
+    proxy.store({b"k": b"old"})
+    proxy.reload(pools={"main": pool(servers[1:], handover="off")})
+    proxy.store({b"k": b"new"})
+    proxy.config["cluster"] = cluster
+    proxy.write()
+    proxy.upgrade()
+    assert proxy.fetch([b"k"]) == {b"k": b"new"}
+    proxy.wait_for_log("discarding its state")
+
+
 @pytest.fixture
 def moving(rig):
     """A fleet whose keys all move to `target`, which is a relay."""

@@ -17,7 +17,7 @@
 /* The status's field "cluster", which the caller takes. NULL, having said why, if there is none. */
 static json_t *fetch_cluster(struct control_link *link)
 {
-    json_t *document = status_fetch(link, CONTROL_SOCKET_STATUS, CONTROL_LINK_PATIENCE);
+    json_t *document = status_fetch_with_members(link);
     json_t *cluster = json_object_get(document, "cluster");
     if (document && !json_is_object(cluster))
         command_complain("this proxy is in no cluster, so there is nothing to vouch for");

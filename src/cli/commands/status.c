@@ -1,29 +1,10 @@
 /* `mcring status`: what is wrong with a running proxy, and how its pools are. */
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "admin/control_socket.h"
 #include "cli/command.h"
 #include "cli/status/fetch.h"
 #include "cli/status/print.h"
-#include "cluster/document.h"
 #include "report/json.h"
-
-#define MEMBERS_PERIOD (10 * MILLISECOND)
-#define MEMBERS_PATIENCE SECOND
-
-/* A member begins to read the others' records when it is first asked for its status. */
-static json_t *fetch_with_members(struct control_link *link)
-{
-    for (int64_t deadline = clock_now() + MEMBERS_PATIENCE;; usleep(MEMBERS_PERIOD)) {
-        json_t *document = status_fetch(link, CONTROL_SOCKET_STATUS, CONTROL_LINK_PATIENCE);
-        const json_t *cluster = json_object_get(document, "cluster");
-        if (!json_is_null(json_object_get(cluster, "members")) ||
-            !field_flag(cluster, "has_lease") || clock_now() > deadline)
-            return document;
-        json_decref(document);
-    }
-}
 
 static int status(const struct arguments *arguments)
 {
@@ -34,7 +15,7 @@ static int status(const struct arguments *arguments)
     struct control_link link;
     if (!control_link_open(&link, &control))
         return EXIT_FAILURE;
-    json_t *document = fetch_with_members(&link);
+    json_t *document = status_fetch_with_members(&link);
     control_link_close(&link);
     if (!document)
         return EXIT_FAILURE;

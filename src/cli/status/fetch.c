@@ -2,8 +2,13 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "admin/control_socket.h"
+#include "cluster/document.h"
+
+#define MEMBERS_PERIOD (10 * MILLISECOND)
+#define MEMBERS_PATIENCE SECOND
 
 static bool has_sentences(const json_t *document, const char *member)
 {
@@ -41,4 +46,17 @@ json_t *status_fetch(struct control_link *link, const char *request, int64_t pat
     if (!document)
         control_link_explain(link);
     return document;
+}
+
+/* A member begins to read the others' records when it is first asked for its status. */
+json_t *status_fetch_with_members(struct control_link *link)
+{
+    for (int64_t deadline = clock_now() + MEMBERS_PATIENCE;; usleep(MEMBERS_PERIOD)) {
+        json_t *document = status_fetch(link, CONTROL_SOCKET_STATUS, CONTROL_LINK_PATIENCE);
+        const json_t *cluster = json_object_get(document, "cluster");
+        if (!json_is_null(json_object_get(cluster, "members")) ||
+            !field_flag(cluster, "has_lease") || clock_now() > deadline)
+            return document;
+        json_decref(document);
+    }
 }
