@@ -31,7 +31,6 @@ from history import Failure
 
 CLIENTS_EACH = 2
 PAUSE = 0.005  # the mean seconds between two turns of a client
-STALL_SECONDS = 0.3
 SNAPSHOT_ROUNDS = 5
 # The least share of hits among reads of stored keys, if there were enough to tell.
 HITS_LEAST = {Weather.CALM: 0.9, Weather.LOSS: 0.9, Weather.FAULTS: 0.2}
@@ -54,11 +53,9 @@ def visiting(stage: Stage, customers: list[Customer], stop: threading.Event) -> 
             stop.set()
 
     def watch_for_stalls() -> None:
-        before = time.monotonic()
         while not done.wait(0.05):
-            if (stall := time.monotonic() - before) > STALL_SECONDS:
-                stage.ledger.note(f"the checker itself, with its relays, stalled for {stall:.1f} s")
-            before = time.monotonic()
+            stage.ledger.wake()
+        stage.ledger.wake(is_watched=False)
 
     threads = [in_background(visit, customer) for customer in customers]
     threads.append(in_background(watch_for_stalls))

@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from history import Failure
 
 
+STALL_SECONDS = 0.7  # nearly the pool's timeout
+
+
 class Weather(enum.Enum):
     """A stale or wrong reply fails the run in any of them."""
 
@@ -80,6 +83,7 @@ class Ledger:
         self._is_verbose = is_verbose
         self._lock = threading.Lock()
         self._origin = time.monotonic()
+        self._awake_at: float | None = None
 
     def now(self) -> float:
         return time.monotonic() - self._origin
@@ -95,6 +99,24 @@ class Ledger:
         for key in self.readable + self.locks:
             key.is_safe &= weather is not Weather.FAULTS
             key.is_owed = False
+
+    def wake(self, is_watched: bool = True) -> None:
+        """Shows that the checker is running. While it `is_watched`, that has to be shown often."""
+        with self._lock:
+            self._notice_stall()
+            self._awake_at = self.now() if is_watched else None
+
+    def _notice_stall(self) -> None:
+        """The relays stall with the checker, so every server seems frozen."""
+        if self._awake_at is None or (stall := self.now() - self._awake_at) < STALL_SECONDS:
+            return
+        self.note(f"the checker itself, with its relays, stalled for {stall:.1f} s")
+        self.tally[f"stalls in {self.weather.value}"] += 1
+        self._awake_at, self.weather = self.now(), Weather.FAULTS
+        for key in self.readable + self.locks:
+            key.is_safe, key.suspect = False, None
+            for op in key.history:
+                op.was_safe = False
 
     def begin(self, verb: str, key: Key, through: str) -> Operation | None:
         """None if a set or a delete would overlap another write of the key."""
@@ -174,6 +196,7 @@ class Ledger:
         return self.weather is Weather.CALM and not key.is_owed
 
     def _end(self, op: Operation, reply: str) -> None:
+        self._notice_stall()
         op.end, op.reply = self.now(), reply
         self.tally[f"operations {op.verb}"] += 1
         if op.verb != "get":

@@ -2,6 +2,8 @@
 pass, so that several can overlap on one thread."""
 
 import argparse
+import contextlib
+import json
 import heapq
 import shutil
 import signal
@@ -246,7 +248,7 @@ class Schedule:
         yield self.random.choice([0, self._span()])
         # With etcd away, a newcomer may serve only if no change is under way.
         actions = set(self._round.actions)
-        seat.is_excused = bool(actions & set(ETCD)) and bool(actions & set(RESIZES))
+        seat.is_excused |= bool(actions & set(ETCD)) and bool(actions & set(RESIZES))
         seat.start()
         self.note(f"{seat} is started")
         yield from self._until(lambda: seat.is_serving, f"{seat} to be ready")
@@ -344,11 +346,29 @@ class Schedule:
 
     # etcd
 
+    def _excuse_an_open_change(self) -> None:
+        """The keys of a change that etcd's fault has left uncommitted miss, as the manual says."""
+        if self._round.weather is not Weather.CALM or not set(self._round.actions) & set(RESIZES):
+            return
+        asked = [(seat, self.stage.ask(seat, "status", "--json")) for seat in self.stage.seats]
+        epochs = set()
+        for seat, status in asked:
+            status.wait()
+            with contextlib.suppress(ValueError):  # It is not running.
+                cluster = json.loads(seat.proxy.path.with_suffix(".status").read_text())["cluster"]
+                epochs |= {cluster["epoch"], cluster["agreed_epoch"]}
+        if len(epochs) > 1:
+            self.note("a change is left open")
+            self.stage.ledger.tally["changes left open by etcd"] += 1
+            for seat in self.stage.seats:
+                seat.is_excused = True
+
     def _lose_nodes(self, count: int, freezes: bool) -> Steps:
         etcd = self.stage.etcd
         numbers = self.random.sample(range(len(etcd.nodes)), count)
         self.note(f"etcd's nodes {numbers} are {'frozen' if freezes else 'killed'}")
         (etcd.freeze if freezes else etcd.kill)(*numbers)
+        self._excuse_an_open_change()
         yield self._span()
         (etcd.thaw if freezes else etcd.start)(*numbers)
         etcd.wait_until_serving()
@@ -357,6 +377,7 @@ class Schedule:
     def _reset_etcd(self, what: str, reset: Callable[[], None]) -> Steps:
         self.note(f"etcd is killed, {what}")
         reset()
+        self._excuse_an_open_change()
         yield self.random.choice([0, self._span()])
         self.stage.etcd.start()
         self.note("etcd is whole")
