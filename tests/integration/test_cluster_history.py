@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.needs("dump")
+pytestmark = [pytest.mark.needs("dump"), pytest.mark.long]
 
 TESTS = Path(__file__).parents[1]
 

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.long
+
 MODELS = Path(__file__).parents[1] / "model"
 # For each model, the bounds that MCRING_DEEP_MODELS=1 uses in place of its own.
 DEEP_BOUNDS = {

@@ -366,10 +366,14 @@ def test_each_address_is_tried_and_a_watch_may_come_in_any_pieces(rig, connect, 
         ([b"ERROR\r\n"], "not etcd"),
         ([b"HTTP/1.1 404 Not Found\r\nContent-Length: 2\r\n\r\nno"], "not etcd"),
         ([b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}"], "not etcd"),
-        ([CHUNKED, *[chunk(b" " * (1 << 20))] * 65], "larger than 64MB"),
         ([CHUNKED, chunk(b'{"error": {"code": 14, "message": "odd"}}'), chunk(b"")], "'odd'"),
     ],
 )
 @pytest.mark.parametrize("call", [["grant", 5], ["watch", "k", 1]], ids=["grant", "watch"])
 def test_what_is_not_etcd_is_an_error(connect, impostor, pieces, words, call):
     assert words in connect(f"http://127.0.0.1:{impostor(*pieces)}").call(*call).error
+
+
+def test_an_endless_answer_is_an_error(connect, impostor):
+    port = impostor(CHUNKED, *[chunk(b" " * (1 << 20))] * 65)
+    assert "larger than 64MB" in connect(f"http://127.0.0.1:{port}").call("grant", 5).error

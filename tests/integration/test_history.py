@@ -46,6 +46,7 @@ def check(program, *arguments):
     ],
 )
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_no_reply_is_stale_through_outages_and_resizes(binary, options):
     result = check(binary, "--seconds=3", *options.split())
     assert result.returncode == 0, result.stdout
@@ -56,6 +57,7 @@ def test_no_reply_is_stale_through_outages_and_resizes(binary, options):
 
 @pytest.mark.threaded
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
     result = check(binary, "--seconds=0.1", "--actions=slowdowns", "--seed=1",
                    "--with=slow,unix,large")
@@ -65,6 +67,7 @@ def test_a_server_that_slows_down_causes_no_miss_and_no_error(binary):
 
 @pytest.mark.threaded
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
     result = check(binary, "--seconds=0.1", "--proxies=3", "--actions=resizes", "--seed=1",
                    "--with=unix")
@@ -82,6 +85,7 @@ def test_three_proxies_lose_nothing_while_a_change_rolls_out(binary):
     ],
 )
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_zones_keep_their_promises(binary, options, action):
     result = check(binary, "--seconds=0.1", *options.split())
     assert result.returncode == 0, result.stdout
@@ -94,6 +98,7 @@ SUCCESSIONS = "--seconds=0.1", "--actions=successions", "--seed=1", "--with=none
 
 @pytest.mark.threaded
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_a_handover_outlasts_a_restart_an_upgrade_and_a_kill(binary):
     result = check(binary, *SUCCESSIONS)
     assert result.returncode == 0, result.stdout
@@ -101,6 +106,7 @@ def test_a_handover_outlasts_a_restart_an_upgrade_and_a_kill(binary):
 
 
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_a_proxy_that_keeps_no_state_is_caught(binary):
     result = check(binary, *SUCCESSIONS, "--stateless")
     assert result.returncode == 1
@@ -108,6 +114,7 @@ def test_a_proxy_that_keeps_no_state_is_caught(binary):
 
 
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_a_zone_that_returns_with_old_values_is_caught(binary):
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"
     result = check(forgetful, "--seconds=60", "--seed=2", "--zones=2", "--actions=losses",
@@ -134,6 +141,7 @@ def test_an_audit_compares_the_zones(rig, held, may_lack, finding):
 
 
 @pytest.mark.needs("meta_echo")
+@pytest.mark.long
 def test_a_journal_that_forgets_is_caught(binary):
     """The run ends at its first finding, which is as soon as a server returns with its memory."""
     forgetful = binary.parents[1] / "tests" / "mcring-forgetful"

@@ -114,7 +114,7 @@ def test_a_reload_says_that_it_cannot_change_the_folder(rig, folder):
     assert "`state_dir` takes a restart" in rig.cluster(1).proxy.reload(state_dir=str(folder))
 
 
-@pytest.mark.parametrize("sample", sorted(SAMPLES.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.state")), ids=lambda path: path.name)
 def test_the_state_of_each_release_is_read(rig, folder, sample):
     """Server c had been removed. Then a went out, key:0 was deleted, and key:15 was replaced."""
     head, _, body = sample.read_bytes().partition(b"\n")
