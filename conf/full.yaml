@@ -9,6 +9,7 @@ listen:
   #   mode: "0660"                    # who may connect to the socket
   #   pool: main                      # serve only this pool, whatever the routes say
   # - address: 127.0.0.1:11212
+  #   advertise: cache.example:11211  # what `config get cluster` names; default: the address in use
   #   tls:                            # see docs/tls.md
   #     cert: server.pem              # with any intermediates after it
   #     key: server.key               # default: in the same file

@@ -178,6 +178,14 @@ groups:
         annotations:
           summary: "The file or DNS of {{ $labels.instance }} gives other servers or routes than its cluster has."
 
+      # Proxies differ for as long as a change takes to reach them all.
+      - alert: McringProxiesDisagree
+        expr: count by (job) (count_values by (job) ("fingerprint", mcring_placement_fingerprint)) > 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "The proxies of {{ $labels.job }} place keys in {{ $value }} different ways."
+
       - alert: McringJournalNearLimit
         expr: mcring_journal_bytes / mcring_journal_limit_bytes > 0.8
         labels: {severity: warning}

@@ -4,6 +4,19 @@ rule_files: [alerts.yml]
 tests:
   - interval: 1m
     input_series:
+      - {series: 'mcring_placement_fingerprint{job="a", instance="1"}', values: 9007199254740991x20}
+      - {series: 'mcring_placement_fingerprint{job="a", instance="2"}', values: 9007199254740989x20}
+      - {series: 'mcring_placement_fingerprint{job="b", instance="3"}', values: 5x20}
+      - {series: 'mcring_placement_fingerprint{job="b", instance="4"}', values: 7x10 5x9}
+    alert_rule_test:
+      - alertname: McringProxiesDisagree
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations: {summary: The proxies of a place keys in 2 different ways.}
+
+  - interval: 1m
+    input_series:
       - {series: 'up{job="mcring", instance="a"}', values: 1 0x9}
       - {series: 'up{job="mcring", instance="b"}', values: 1 1 0 0 1x6}
       - {series: 'up{job="node", instance="b"}', values: 0x10}

@@ -4,6 +4,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "admin/fingerprint.h"
+#include "admin/process_metrics.h"
 #include "admin/status.h"
 #include "base/clock.h"
 #include "base/escape.h"
@@ -169,6 +171,19 @@ static void of_servers(struct series series)
 {
     for (size_t i = 0; i < series.status->pool_count; i++)
         write_of_servers(series, &series.status->pools[i], false);
+}
+
+/* A server that is out, or that tells nothing of its memory, has no sample. */
+static void of_usages(struct series series)
+{
+    for (size_t i = 0; i < series.status->pool_count; i++) {
+        const struct status_pool *pool = &series.status->pools[i];
+        for (size_t j = 0; j < pool->server_count; j++) {
+            const struct status_server *server = &pool->servers[j];
+            if (!server->is_repeat && server->state != SERVER_OUT && usage_is_known(&server->usage))
+                write_of(at_entry(series, pool->config, server->config), &server->usage);
+        }
+    }
 }
 
 static void of_entries(struct series series)
@@ -339,6 +354,11 @@ static void as_cluster_name(struct series series)
     put_sample(labelled(series, "cluster_name", json_string_value(series.field)), "", 1);
 }
 
+static void as_fingerprint(struct series series)
+{
+    put_sample(series, "", fingerprint_of(series.field));
+}
+
 static void as_version(struct series series)
 {
     put_sample(labelled(series, "version", MCRING_VERSION), "", 1);
@@ -353,6 +373,7 @@ static void as_version(struct series series)
 #define POOL_OR_NONE(field) of_pools_and_none, offsetof(struct pool_stats, field)
 #define ENTRY(field) of_entries, offsetof(struct status_server, field)
 #define SERVER(field) of_servers, offsetof(struct status_server, field)
+#define USAGE(figure) of_usages, offsetof(struct usage, figures[figure])
 #define OWNER(field) of_owners, offsetof(struct status_owner, field)
 #define ZONED_POOL(field) of_zoned_pools, offsetof(struct status_pool, field)
 #define ZONE(field) of_zones, offsetof(struct config_pool, field)
@@ -393,6 +414,14 @@ static const struct metric metrics[] = {
      SERVER(stats.bytes_sent), .write = as_counter},
     {"server_received_bytes_total", "counter", "Bytes received from the server.",
      SERVER(stats.bytes_received), .write = as_counter},
+    {"server_items", "gauge", "Items that the server says it holds.",
+     USAGE(USAGE_ITEMS), .write = as_counter},
+    {"server_memory_bytes", "gauge", "Memory that those items take.",
+     USAGE(USAGE_BYTES), .write = as_counter},
+    {"server_memory_limit_bytes", "gauge", "Memory that the server may use for items.",
+     USAGE(USAGE_LIMIT), .write = as_counter},
+    {"server_evictions_total", "counter", "Items that the server has evicted since it started.",
+     USAGE(USAGE_EVICTIONS), .write = as_counter},
 
     {"handovers_total", "counter", "Changes of placement that began a handover.",
      PROCESS(handover.begun), .write = as_uint64},
@@ -519,6 +548,8 @@ static const struct metric metrics[] = {
      PROCESS(threads), .write = as_unsigned},
     {"start_time_seconds", "gauge", "When the process started.",
      HISTORY(started), .write = as_time},
+    {"placement_fingerprint", "gauge", "The same in proxies that have the same routes and servers.",
+     of_config, .write = as_fingerprint},
     {"build_info", "gauge", "Always 1, with the version as a label.",
      of_process, .write = as_version},
 };
@@ -532,4 +563,5 @@ void metrics_write(FILE *out, const struct status *status)
         fprintf(out, "# TYPE mcring_%s %s\n", metric->name, metric->type);
         metric->each((struct series){.out = out, .metric = metric, .status = status});
     }
+    process_metrics_write(out, status->history->started);
 }

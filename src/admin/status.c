@@ -43,6 +43,7 @@ static void gather_server(struct status_server *status, const struct endpoint *e
     status->is_returning = endpoint->is_out && server->answering_since != 0;
     status->probed_at = is_published(endpoint) ? server->identified_at : 0;
     status->dialect = server->dialect;
+    COUNTERS_ADD(&status->usage, &server->usage);
     status->outages = server->outages;
     status->journal = journal_summarise(server->journal);
     for (unsigned i = 0; i < worker_count; i++)

@@ -15,6 +15,7 @@
 #include "refill/refill.h"
 #include "route/handover.h"
 #include "server/journal.h"
+#include "server/usage.h"
 
 struct config;
 struct config_pool;
@@ -87,6 +88,7 @@ struct status_server {
      * ended since, or if the workers have yet to be told what that probe found. */
     int64_t probed_at;
     struct dialect dialect;
+    struct usage usage;
     struct server_stats stats;
     uint64_t outages;
     struct journal_summary journal;

@@ -105,6 +105,7 @@ static void on_stats(struct probe *probe, const struct reply *reply)
         found->then(probe, false);
         return;
     }
+    usage_read(&probe->server->usage, reply);
     uint64_t items = 1;
     uint64_t clock = 0;
     reply_stat(reply, "curr_items", &items);
@@ -141,5 +142,6 @@ void identify_without_stats(struct identification *identification, struct probe 
     identification->dialect = *dialect;
     identification->is_empty = false;
     probe->server->remembered = 0;
+    probe->server->usage.figures[USAGE_LIMIT] = 0;
     adopt_dialect(probe->server, dialect);
 }

@@ -35,6 +35,7 @@
 #define DOUBT (1500 * MILLISECOND)
 /* After this many, a server is known by its version alone, until it has been out. */
 #define STUMBLES_MAX 2
+#define USAGE_PERIOD (5 * SECOND)
 
 struct monitor {
     struct probe probe;
@@ -58,6 +59,7 @@ struct monitor {
     struct identification identification;
     struct marker marker;
     int64_t listed_at; /* when it was last seen in a pool */
+    int64_t usage_at;  /* when it was last asked for `stats` */
 
     int64_t out_at;
     int64_t back_at; /* or 0 */
@@ -296,6 +298,37 @@ static void note_answer(struct monitor *monitor)
         LOG_LIMITED(LOG_INFO, "server %s answers again", server->name);
 }
 
+static void limit_timeout(struct probe *probe)
+{
+    probe->timeout = clamp(probe->timeout, TIMEOUT_LEAST, TIMEOUT_OUT);
+}
+
+/* The server has answered `stats` on this connection before, so no answer is a failed probe. */
+static void on_usage(struct probe *probe, const struct reply *reply)
+{
+    if (!reply) {
+        conclude_failed(monitor_of(probe));
+        return;
+    }
+    usage_read(&probe->server->usage, reply);
+    limit_timeout(probe);
+    after_identifying(probe, true);
+}
+
+/* Only a server that gave figures when it was identified is asked again, and only if it is well. */
+static bool ask_for_usage(struct monitor *monitor)
+{
+    const struct server *server = monitor->server;
+    if (!monitor->knows_process || !usage_is_known(&server->usage) || server->is_down ||
+        server->is_pending || monitor->sent_at - monitor->usage_at < USAGE_PERIOD - PERIOD / 2)
+        return false;
+    monitor->usage_at = monitor->sent_at;
+    struct request request;
+    request_init(&request, &verbs[VERB_STATS], SLICE(""));
+    probe_send(&monitor->probe, &request, on_usage);
+    return true;
+}
+
 static void on_version(struct probe *probe, const struct reply *reply)
 {
     struct monitor *monitor = monitor_of(probe);
@@ -313,7 +346,9 @@ static void on_version(struct probe *probe, const struct reply *reply)
         return;
     }
     note_answer(monitor);
-    probe->timeout = clamp(probe->timeout, TIMEOUT_LEAST, TIMEOUT_OUT);
+    if (ask_for_usage(monitor))
+        return;
+    limit_timeout(probe);
     if (!dialect_has(&dialect, CAN_ADMIN) || monitor->stumbles >= STUMBLES_MAX) {
         /* twemproxy passes `version` on to a memcached, and hangs up on what it does not know. */
         if (monitor->hangs_up)
@@ -325,6 +360,7 @@ static void on_version(struct probe *probe, const struct reply *reply)
         after_identifying(probe, true);
     } else {
         monitor->knows_process = true;
+        monitor->usage_at = monitor->sent_at;
         identify(&monitor->identification, probe, &dialect, after_identifying);
     }
 }

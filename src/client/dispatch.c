@@ -1,5 +1,6 @@
 #include "client/dispatch.h"
 
+#include "client/advert.h"
 #include "client/dispatch_binary.h"
 #include "config/config.h"
 #include "net/stream.h"
@@ -48,8 +49,15 @@ static enum step flush_all(struct session *session, const struct request *reques
 static enum step stats(struct session *session, const struct request *request)
 {
     char text[STATS_SIZE_MAX];
-    if (!session_stats(session, text))
+    if (!session_stats(session, request->key, text))
         return STEP_HELD;
+    return say(session, request, text);
+}
+
+static enum step advertise(struct session *session, const struct request *request)
+{
+    char text[ADVERT_SIZE_MAX];
+    advert_write(text, session_config(session), session->replies.stream->socket);
     return say(session, request, text);
 }
 
@@ -69,6 +77,8 @@ static enum step run(struct session *session, const struct request *request)
         return stats(session, request);
     case VERB_FLUSH_ALL:
         return flush_all(session, request);
+    case VERB_CONFIG:
+        return advertise(session, request);
     case VERB_QUIT:
         return STEP_ENDED;
     }

@@ -27,23 +27,14 @@ static enum step say_error(struct session *session, const struct request *reques
     return say(session, room, binary_write_error(room, request->echo, status));
 }
 
-/* The proxy has nothing to list in these groups, but clients ask for them unbidden. */
-static enum step stat_group(struct session *session, const struct request *request)
-{
-    static const char *const groups[] = {"items", "settings", "sizes", "slabs"};
-    for (size_t i = 0; i < COUNT_OF(groups); i++) {
-        if (slice_equal(request->key, slice_of(groups[i])))
-            return say_text(session, request, SLICE(""));
-    }
-    return say_error(session, request, BINARY_NOT_FOUND);
-}
-
 /* It waits for the client's earlier requests, so as to count them. */
 static enum step stats(struct session *session, const struct request *request)
 {
     char text[STATS_SIZE_MAX];
     char room[BINARY_STATS_SIZE((size_t)STATS_SIZE_MAX)];
-    if (!session_stats(session, text))
+    if (!word_is_stats_group(request->key))
+        return say_error(session, request, BINARY_NOT_FOUND);
+    if (!session_stats(session, request->key, text))
         return STEP_HELD;
     return say(session, room, binary_write_stats(room, request->echo, slice_of(text)));
 }
@@ -52,7 +43,8 @@ static enum step run(struct session *session, const struct request *request)
 {
     switch (request->verb->id) {
         VERBS_WITH_KEYS(VERB_CASE)
-    case VERB_VERBOSITY: /* it has no opcode */
+    case VERB_VERBOSITY: /* these two have no opcode */
+    case VERB_CONFIG:
     case VERB_COUNT:
         break;
     case VERB_MN:
@@ -60,7 +52,7 @@ static enum step run(struct session *session, const struct request *request)
     case VERB_VERSION:
         return say_text(session, request, SLICE(STATS_VERSION));
     case VERB_STATS:
-        return request->key.size > 0 ? stat_group(session, request) : stats(session, request);
+        return stats(session, request);
     case VERB_FLUSH_ALL:
         if (!session_config(session)->allow_flush)
             return say_error(session, request, BINARY_FORBIDDEN);

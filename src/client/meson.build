@@ -1,4 +1,5 @@
 sources += files(
+  'advert.c',
   'client.c',
   'counters.c',
   'dispatch.c',
@@ -6,6 +7,7 @@ sources += files(
   'parcel.c',
   'reply_queue.c',
   'sampler.c',
+  'server_totals.c',
   'session.c',
   'stats_reply.c',
 )

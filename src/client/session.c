@@ -1,6 +1,7 @@
 #include "client/session.h"
 
 #include "base/log.h"
+#include "client/server_totals.h"
 #include "copies/agreement.h"
 #include "copies/flush.h"
 #include "net/socket.h"
@@ -123,13 +124,14 @@ enum step session_flush(struct session *session, const struct request *request)
     return STEP_DONE;
 }
 
-bool session_stats(struct session *session, char text[STATS_SIZE_MAX])
+bool session_stats(struct session *session, struct slice group, char text[STATS_SIZE_MAX])
 {
     if (session->replies.first)
         return false;
     struct totals totals;
     session->host->get_totals(session->host, &totals);
-    stats_reply_write(text, &totals);
+    server_totals_add(&totals.servers, session->host->router->current, session->listener);
+    stats_reply_write(text, group, &totals, session_config(session));
     return true;
 }
 

@@ -36,7 +36,7 @@ void session_expect(const struct session *session, struct slice key);
 enum step session_flush(struct session *session, const struct request *request);
 /* Writes the reply to `stats`. False while earlier requests, which it should count, are under way.
  */
-bool session_stats(struct session *session, char text[STATS_SIZE_MAX]);
+bool session_stats(struct session *session, struct slice group, char text[STATS_SIZE_MAX]);
 
 const struct config *session_config(const struct session *session);
 /* Counts and logs that the client is being closed, with its address and `reason`. */

@@ -1,9 +1,13 @@
 #include "client/stats_reply.h"
 
+#include <limits.h>
+#include <stdio.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/slice.h"
+#include "config/config.h"
 
 #define V(name) (1U << VERB_##name)
 #define READS (V(GET) | V(GETS) | V(MG))
@@ -58,11 +62,19 @@ static char *put_stat(char *to, const char *name, uint64_t value)
     return put_slice(put_number(to, value), SLICE("\r\n"));
 }
 
-void stats_reply_write(char text[STATS_SIZE_MAX], const struct totals *totals)
+static char *put_time(char *to, const char *name, struct timeval time)
+{
+    char line[64];
+    (void)snprintf(line, sizeof line, "STAT %s %lld.%06ld\r\n", name, (long long)time.tv_sec,
+                   (long)time.tv_usec);
+    return put_slice(to, slice_of(line));
+}
+
+static char *put_general(char *to, const struct totals *totals, const struct config *config)
 {
     const struct counters *all = &totals->counters;
     int64_t uptime = (clock_now() - totals->started) / SECOND;
-    char *to = put_stat(text, "pid", (uint64_t)getpid());
+    to = put_stat(to, "pid", (uint64_t)getpid());
     to = put_stat(to, "uptime", (uint64_t)uptime);
     /* As in memcached, the two always differ by the same amount, by which a peer knows the process.
      */
@@ -77,5 +89,37 @@ void stats_reply_write(char text[STATS_SIZE_MAX], const struct totals *totals)
     to = put_stat(to, "bytes_read", counter_read(&all->bytes_read));
     to = put_stat(to, "bytes_written", counter_read(&all->bytes_written));
     to = put_stat(to, "buffered_bytes", totals->buffered);
+    to = put_stat(to, "max_connections", config->limits.clients);
+    to = put_stat(to, "pointer_size", CHAR_BIT * sizeof(void *));
+    struct rusage used;
+    getrusage(RUSAGE_SELF, &used);
+    to = put_time(to, "rusage_user", used.ru_utime);
+    to = put_time(to, "rusage_system", used.ru_stime);
+    for (unsigned i = 0; i < USAGE_COUNT; i++)
+        to = put_stat(to, usage_names[i], counter_read(&totals->servers.figures[i]));
+    return to;
+}
+
+static char *put_settings(char *to, const struct totals *totals, const struct config *config)
+{
+    to = put_stat(to, "maxbytes", counter_read(&totals->servers.figures[USAGE_LIMIT]));
+    to = put_stat(to, "maxconns", config->limits.clients);
+    to = put_stat(to, "num_threads", totals->threads);
+    to = put_stat(to, "item_size_max", config->limits.value);
+    to = put_stat(to, "read_buf_mem_limit", config->limits.memory);
+    /* By this, an mcring in front knows that it has no cache here. */
+    to = put_slice(to, SLICE("STAT proxy_enabled yes\r\n"));
+    to = put_slice(to, SLICE("STAT flush_enabled "));
+    return put_slice(to, config->allow_flush ? SLICE("yes\r\n") : SLICE("no\r\n"));
+}
+
+void stats_reply_write(char text[STATS_SIZE_MAX], struct slice group, const struct totals *totals,
+                       const struct config *config)
+{
+    char *to = text;
+    if (group.size == 0)
+        to = put_general(to, totals, config);
+    else if (slice_equal(group, SLICE("settings")))
+        to = put_settings(to, totals, config);
     *put_slice(to, SLICE("END\r\n")) = '\0';
 }

@@ -35,12 +35,14 @@ struct config_listener {
     int mode;               /* of a unix socket; -1 leaves it to the umask */
     int pool; /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
     struct config_tls tls;
+    struct address advertise; /* without `text` unless it is set */
 };
 
 enum config_discovery {
     DISCOVERY_NONE,
     DISCOVERY_ADDRESSES,
     DISCOVERY_SRV,
+    DISCOVERY_ELASTICACHE,
 };
 
 /* A server or, in a configuration as it was written, an entry that stands for those that DNS has
@@ -220,7 +222,7 @@ void config_servers_free(struct config_server *servers, size_t count);
 /* How many points a ring of these servers would have. */
 uint64_t config_servers_points(const struct config_server *servers, size_t count,
                                const struct placement_options *placement);
-/* True if it has a `discover` or `discover_srv` entry. */
+/* True if it has an entry that discovers servers. */
 bool config_pool_discovers(const struct config_pool *pool);
 /* How to connect to one of the pool's servers: NULL for plain text. The caller releases it. */
 struct tls_profile *config_server_tls(const struct config_pool *pool,

@@ -159,16 +159,24 @@ static const char *read_verbosity(struct request *request, struct line *line)
     return word_to_number(line->words[0], UINT32_MAX, &request->number) ? NULL : ERROR_FORMAT;
 }
 
-static const char *read_bare(struct request *request, struct line *line)
+static const char *read_stats(struct request *request, struct line *line)
 {
-    return split(request, line, 0, 0) ? NULL : ERROR_UNKNOWN;
+    request->key = slice_next_word(&line->rest);
+    return split(request, line, 0, 0) && word_is_stats_group(request->key) ? NULL : ERROR_UNKNOWN;
+}
+
+static const char *read_config(struct request *request, struct line *line)
+{
+    bool is_known = slice_equal(slice_next_word(&line->rest), SLICE("get")) &&
+                    slice_equal(slice_next_word(&line->rest), SLICE("cluster"));
+    return is_known && split(request, line, 0, 0) ? NULL : ERROR_UNKNOWN;
 }
 
 static const char *(*const readers[])(struct request *, struct line *) = {
     [SYNTAX_KEYS] = read_keys,           [SYNTAX_STORE] = read_store,   [SYNTAX_DELTA] = read_delta,
     [SYNTAX_TOUCH] = read_touch,         [SYNTAX_DELETE] = read_delete, [SYNTAX_META] = read_meta,
-    [SYNTAX_DEBUG] = read_debug,         [SYNTAX_FLUSH] = read_flush,   [SYNTAX_BARE] = read_bare,
-    [SYNTAX_VERBOSITY] = read_verbosity, [SYNTAX_IGNORED] = NULL,
+    [SYNTAX_DEBUG] = read_debug,         [SYNTAX_FLUSH] = read_flush,   [SYNTAX_STATS] = read_stats,
+    [SYNTAX_VERBOSITY] = read_verbosity, [SYNTAX_CONFIG] = read_config, [SYNTAX_IGNORED] = NULL,
 };
 
 /* `line` may be unfinished. */

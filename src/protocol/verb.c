@@ -47,8 +47,9 @@ const struct verb verbs[VERB_COUNT] = {
     VERB(VERB_FLUSH_ALL, "flush_all", SYNTAX_FLUSH, .needs = CAN_ADMIN, .others = R(OK)),
     VERB(VERB_VERSION, "version", SYNTAX_IGNORED, .others = R(VERSION)),
     VERB(VERB_VERBOSITY, "verbosity", SYNTAX_VERBOSITY),
-    VERB(VERB_STATS, "stats", SYNTAX_BARE, .needs = CAN_ADMIN, .others = R(STATS) | R(END)),
+    VERB(VERB_STATS, "stats", SYNTAX_STATS, .needs = CAN_ADMIN, .others = R(STATS) | R(END)),
     VERB(VERB_QUIT, "quit", SYNTAX_IGNORED),
+    VERB(VERB_CONFIG, "config", SYNTAX_CONFIG),
 };
 
 /* The commonest verbs come first in enum verb_id. */

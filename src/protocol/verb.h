@@ -24,6 +24,7 @@ enum verb_id {
     VERB_VERBOSITY,
     VERB_STATS,
     VERB_QUIT,
+    VERB_CONFIG,
     VERB_COUNT,
 };
 /* clang-format on */
@@ -39,7 +40,8 @@ enum syntax {
     SYNTAX_DEBUG,     /* key [b] */
     SYNTAX_FLUSH,     /* [delay] [noreply] */
     SYNTAX_VERBOSITY, /* level [noreply] */
-    SYNTAX_BARE,      /* nothing */
+    SYNTAX_STATS,     /* [group], which is in `key` */
+    SYNTAX_CONFIG,    /* get cluster */
     SYNTAX_IGNORED,   /* anything */
 };
 

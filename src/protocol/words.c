@@ -24,3 +24,13 @@ bool word_to_lifetime(struct slice word, int32_t *lifetime)
     *lifetime = (int32_t)(negative ? -(int64_t)magnitude : (int64_t)magnitude);
     return true;
 }
+
+bool word_is_stats_group(struct slice word)
+{
+    static const char *const groups[] = {"", "conns", "items", "settings", "sizes", "slabs"};
+    for (size_t i = 0; i < COUNT_OF(groups); i++) {
+        if (slice_equal(word, slice_of(groups[i])))
+            return true;
+    }
+    return false;
+}

@@ -14,3 +14,5 @@ bool word_is_key(struct slice word);
 /* As in memcached, a number may have a plus sign and leading zeros. */
 bool word_to_number(struct slice word, uint64_t max, uint64_t *number);
 bool word_to_lifetime(struct slice word, int32_t *lifetime);
+/* Whether the proxy answers `stats` with this argument, which may be empty. */
+bool word_is_stats_group(struct slice word);

@@ -3,4 +3,5 @@ sources += files(
   'journal.c',
   'server.c',
   'stats.c',
+  'usage.c',
 )

@@ -9,6 +9,7 @@
 #include "server/journal.h"
 #include "server/standing.h"
 #include "server/stats.h"
+#include "server/usage.h"
 
 /* What workers have to tell the control thread about a server. */
 enum complaint {
@@ -69,6 +70,7 @@ struct server {
     _Atomic uint64_t missed_writes;    /* that another zone has taken */
     _Atomic bool owes_flush;           /* it has missed a client's flush_all */
     _Atomic bool wants_purge;          /* for a cause that a cluster has yet to act on */
+    struct usage usage;
 
     /* The control thread only. */
     unsigned references;

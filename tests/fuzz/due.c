@@ -62,10 +62,14 @@ static void expect_reply(struct audit *audit, struct request *request)
         if (!request->noreply && !(request->quiet && is_usual))
             expect(audit, bytes_all(&audit->answer));
     } else if (id == VERB_STATS) {
-        do
+        if (request->key.size == 0)
+            expect_line(audit, SLICE("STAT pid "));
+        while (slice_starts_with(audit->received, SLICE("STAT ")))
             expect_line(audit, SLICE("STAT "));
-        while (slice_starts_with(audit->received, SLICE("STAT ")));
         expect(audit, SLICE("END\r\n"));
+    } else if (id == VERB_CONFIG) {
+        /* The client is on a unix socket, so there is no address to give it. */
+        expect_line(audit, SLICE("SERVER_ERROR "));
     } else if (id == VERB_VERSION) {
         expect_line(audit, SLICE("VERSION "));
     } else if (!request->noreply) {

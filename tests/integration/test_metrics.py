@@ -413,7 +413,7 @@ def test_the_dashboards_queries_parse(tmp_path):
 
 def test_every_metric_that_is_named_exists_and_every_one_is_in_the_manual(rig):
     def named_in(path):
-        return set(re.findall(r"\bmcring_\w+", path.read_text()))
+        return set(re.findall(r"\b(?:mcring|process)_\w+", path.read_text()))
 
     # Some have samples only during a handover, for zones, or in a cluster.
     proxy = start(rig, pools={"main": zoned({"a": [rig.address()]})})

@@ -242,7 +242,8 @@ def test_noreply_writes_land_though_the_client_has_closed(cluster, key):
 @pytest.mark.parametrize(
     "command",
     [
-        b"shutdown", b"shutdown graceful", b"watch", b"watch mutations", b"stats items",
+        b"shutdown", b"shutdown graceful", b"watch", b"watch mutations", b"stats items 1",
+        b"stats noreply", b"config", b"config get other", b"config get cluster noreply",
         b"stats reset", b"slabs reassign 1 2", b"lru_crawler metadump all", b"lru tune",
         b"cache_memlimit 8", b"misbehave", b"SET", b"get\tk", b"bogus noreply", b"mx k", b"",
     ],
@@ -383,7 +384,8 @@ def test_stats_describe_the_proxy_in_words_that_clients_can_parse(cluster):
     assert abs(int(stats["time"]) - time.time()) < 60
     assert len(stats.pop("version")) < 24
     assert {"uptime", "rejected_connections", "buffered_bytes"} <= stats.keys()
-    assert all(value.isdigit() for value in stats.values())
+    assert all(value.replace(".", "", name.startswith("rusage_")).isdigit()
+               for name, value in stats.items())
 
 
 @pytest.mark.threaded

@@ -59,6 +59,20 @@ static void read_to_bind(struct reader *reader, const struct setting *setting, s
     }
 }
 
+static void read_to_advertise(struct reader *reader, const struct setting *setting,
+                              struct node *node, void *value)
+{
+    struct address *address = value;
+    read_to_connect(reader, setting, node, address);
+    struct socket_address destination = socket_address_destination(&address->socket);
+    if (address->kind == ADDRESS_UNIX)
+        refuse(reader, node, address, "clients can only be sent to a host and a port; write those");
+    else if (address->text && address->kind == ADDRESS_IP &&
+             socket_address_compare(&destination, &address->socket) != 0)
+        refuse(reader, node, address,
+               "clients cannot be sent there; write an address at which they reach this proxy");
+}
+
 static struct socket_address read_ip(struct reader *reader, const struct setting *setting,
                                      struct node *node, uint16_t default_port, const char *if_path)
 {
@@ -156,6 +170,10 @@ const struct setting_type address_to_connect = {.read = read_to_connect,
                                                 .part_keys = part_keys};
 const struct setting_type address_to_bind = {
     .read = read_to_bind, .describe = describe_bound, .fini = fini_address, .part_keys = part_keys};
+const struct setting_type address_to_advertise = {.read = read_to_advertise,
+                                                  .describe = describe_as_written,
+                                                  .fini = fini_address,
+                                                  .part_keys = part_keys};
 const struct setting_type address_of_dns = {.read = read_of_dns, .describe = describe_socket};
 const struct setting_type address_of_admin = {.read = read_of_admin, .describe = describe_socket};
 const struct setting_type address_of_control = {.read = read_of_control,

@@ -6,8 +6,9 @@
 
 #define ADMIN_PORT 9150
 
-extern const struct setting_type address_to_connect; /* struct address */
-extern const struct setting_type address_to_bind;    /* struct address, with a socket address */
+extern const struct setting_type address_to_connect;   /* struct address */
+extern const struct setting_type address_to_bind;      /* struct address, with a socket address */
+extern const struct setting_type address_to_advertise; /* struct address, and no unix socket */
 extern const struct setting_type address_of_dns;     /* struct socket_address; port 53 by default */
 extern const struct setting_type address_of_admin;   /* the same, empty for `off`; port 9150 */
 extern const struct setting_type address_of_control; /* the same, but a unix socket */

@@ -170,6 +170,8 @@ static const struct setting listener_settings[] = {
      .example = "main"},
     {"tls", &listener_tls_setting, offsetof(struct config_listener, tls),
      .example = "{cert: server.pem, key: server.key}"},
+    {"advertise", &address_to_advertise, offsetof(struct config_listener, advertise),
+     .example = "cache.example:11211"},
     {0},
 };
 

@@ -35,7 +35,7 @@ class Metrics:
         self._samples: list[tuple[str, dict[str, str], float]] = []
         for line in self.text.split("\n")[:-1]:
             if not line.startswith("#"):
-                sample = re.fullmatch(r"mcring_(\w+)(?:{(.*)})? (\S+)", line)
+                sample = re.fullmatch(r"(?:mcring_|(?=process_))(\w+)(?:{(.*)})? (\S+)", line)
                 assert sample, line
                 pairs = re.findall(r'(\w+)=("(?:[^"\\]|\\.)*")', sample[2] or "")
                 labels = {name: json.loads(quoted) for name, quoted in pairs}
