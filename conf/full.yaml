@@ -61,6 +61,7 @@ pools:
       # - {address: "127.0.0.1:11304", drain: true}        # listed, but hands all its keys over
       # - discover: memcached.example:11211                # a server for each A and AAAA record
       # - discover_srv: _memcache._tcp.memcached.example   # one for each target, placed by its name
+      # - discover_elasticache: main.cfg.example:11211     # one for each node that the endpoint lists
     discover_grace: 60s               # how long a server that has left DNS keeps its place
     timeout: 1s                       # then a read is a miss and a write is an error
     failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}

@@ -537,7 +537,7 @@ static const struct metric metrics[] = {
      HISTORY(upgrade_problem), .write = as_absence},
     {"state_write_successful", "gauge", "0 while state_dir cannot be written, otherwise 1.",
      HISTORY(state_problem), .write = as_absence},
-    {"dns_failures_total", "counter", "Lookups of a name that failed or gave no record.",
+    {"dns_failures_total", "counter", "Lookups in DNS or ElastiCache that failed or gave nothing.",
      HISTORY(lookups_failed), .write = as_uint64},
 
     {"healthy", "gauge", "1 while every worker thread is turning.",

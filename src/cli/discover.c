@@ -4,7 +4,9 @@
 
 #include "base/alloc.h"
 #include "cli/command.h"
+#include "config/config.h"
 #include "control/expansion.h"
+#include "net/elasticache.h"
 #include "net/loop.h"
 #include "net/resolver.h"
 
@@ -13,6 +15,8 @@ struct lookup {
     const struct config_server *entry; /* NULL ends an array */
     struct resolver_answer answer;
     bool is_answered;
+    struct elasticache *elasticache; /* or NULL */
+    char *error;                     /* a copy of the answer's */
 };
 
 static bool is_chosen(int pool, size_t index)
@@ -41,7 +45,15 @@ static void on_answer(void *context, struct resolver_answer *answer)
     struct lookup *lookup = context;
     lookup->answer = *answer;
     lookup->is_answered = true;
+    lookup->error = answer->error ? must(strdup(answer->error)) : NULL;
     *answer = (struct resolver_answer){0};
+}
+
+static void ask_elasticache(struct lookup *lookup, struct loop *loop, struct resolver *resolver)
+{
+    lookup->elasticache = elasticache_new(loop, &lookup->entry->address);
+    elasticache_set_tls(lookup->elasticache, config_server_tls(lookup->pool, lookup->entry));
+    elasticache_ask(lookup->elasticache, resolver, on_answer, lookup);
 }
 
 static void ask_all(struct lookup *lookups, const struct socket_address *dns)
@@ -51,7 +63,9 @@ static void ask_all(struct lookup *lookups, const struct socket_address *dns)
         return;
     struct resolver *resolver = resolver_new(&loop, dns);
     for (struct lookup *each = lookups; resolver && each->entry; each++) {
-        if (each->entry->discovery == DISCOVERY_SRV)
+        if (each->entry->discovery == DISCOVERY_ELASTICACHE)
+            ask_elasticache(each, &loop, resolver);
+        else if (each->entry->discovery == DISCOVERY_SRV)
             resolver_find_targets(resolver, each->entry->address.host, on_answer, each);
         else
             resolver_find(resolver, each->entry->address.host, NULL, on_answer, each);
@@ -59,6 +73,7 @@ static void ask_all(struct lookup *lookups, const struct socket_address *dns)
     for (struct lookup *each = lookups; resolver && each->entry; each++) {
         while (!each->is_answered)
             loop_turn(&loop);
+        elasticache_free(each->elasticache);
     }
     resolver_free(resolver);
     loop_fini(&loop);
@@ -68,7 +83,7 @@ static bool all_resolved(const struct lookup *lookups)
 {
     bool resolved = true;
     for (const struct lookup *each = lookups; each->entry; each++) {
-        const char *error = each->is_answered ? each->answer.error : "there is no resolver";
+        const char *error = each->is_answered ? each->error : "there is no resolver";
         if (error)
             command_complain("cannot discover the servers of pool %s at %s: %s", each->pool->title,
                              each->entry->address.host, error);
@@ -132,8 +147,10 @@ bool discover_servers(struct ring_set **ring_set, int pool)
         found = expand(ring_set, pool, lookups) && found &&
                 all_have_servers(ring_set_config(*ring_set), pool);
     }
-    for (struct lookup *each = lookups; each->entry; each++)
+    for (struct lookup *each = lookups; each->entry; each++) {
         resolver_answer_fini(&each->answer);
+        free(each->error);
+    }
     free(lookups);
     return found;
 }

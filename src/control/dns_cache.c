@@ -9,6 +9,8 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/config.h"
+#include "config/schema/addresses.h"
+#include "net/elasticache.h"
 #include "net/loop.h"
 #include "net/resolver.h"
 #include "route/ring_set.h"
@@ -31,9 +33,11 @@ enum use {
     USE_LEAVER = 4, /* a target that has left DNS: its address is kept, and not asked for */
 };
 
+/* An ElastiCache endpoint gives targets too, so it is kept as an SRV name that has a port. */
 struct name {
     char *host;
     bool is_srv;
+    struct elasticache *elasticache; /* or NULL */
     struct dns_cache *cache;
     struct list link;
     struct resolver_answer records; /* the last good answer */
@@ -84,6 +88,7 @@ static void forget(struct name *name)
     tdelete(name, &name->cache->by_host, compare_names);
     list_remove(&name->link);
     resolver_answer_fini(&name->records);
+    elasticache_free(name->elasticache);
     free(name->host);
     free(name);
 }
@@ -166,7 +171,8 @@ static void choose_address(struct name *name)
 static void take_records(struct name *name, struct resolver_answer *answer)
 {
     if (name->failures > 0)
-        LOG_LIMITED(LOG_INFO, "resolved %s", name->host);
+        LOG_LIMITED(LOG_INFO, "%s %s", name->elasticache ? "got the nodes of" : "resolved",
+                    name->host);
     name->failures = 0;
     ask_at(name, loop_now(name->cache->loop) + MAX(TTL_MIN, MIN(answer->ttl, TTL_MAX)));
     if (resolver_answers_agree(&name->records, answer))
@@ -181,18 +187,31 @@ static void take_records(struct name *name, struct resolver_answer *answer)
         each_target(name, follow);
 }
 
+/* Until DNS knows a node's name, it has the address that its endpoint gives. */
+static void suggest_address(void *context, char *host, const struct socket_address *address)
+{
+    struct dns_cache *cache = context;
+    struct name *name = find(cache, host, false);
+    if (!name || name->records.address_count > 0 ||
+        socket_address_compare(&name->address, address) == 0)
+        return;
+    name->address = *address;
+    cache->has_changed = true;
+}
+
 static const char *consequence_of_failure(const struct name *name)
 {
     bool is_known = name->records.address_count + name->records.target_count > 0;
     if (name->uses & USE_DISCOVERY)
         return is_known ? "it keeps its last servers" : "it gives no servers until it does";
-    return is_known ? "it keeps its last address" : "its keys miss until it does";
+    return name->address.size > 0 ? "it keeps its last address" : "its keys miss until it does";
 }
 
 static void take_failure(struct name *name, const char *error)
 {
     if (name->failures++ == 0)
-        LOG_LIMITED(LOG_WARNING, "cannot resolve %s: %s; %s", name->host, error,
+        LOG_LIMITED(LOG_WARNING, "cannot %s %s: %s; %s",
+                    name->elasticache ? "get the nodes of" : "resolve", name->host, error,
                     consequence_of_failure(name));
     name->cache->failures++;
     ask_at(name, loop_now(name->cache->loop) +
@@ -208,6 +227,8 @@ static void on_answer(void *context, struct resolver_answer *answer)
         take_failure(name, answer->error);
     else
         take_records(name, answer);
+    if (name->elasticache)
+        elasticache_each_named(name->elasticache, suggest_address, name->cache);
     loop_defer(name->cache->loop, PHASE_CLIENTS, &name->cache->news);
 }
 
@@ -223,6 +244,8 @@ static void ask(struct name *name)
         cache->resolver = resolver_new(cache->loop, &cache->server);
     if (!cache->resolver)
         on_answer(name, &(struct resolver_answer){.error = "there is no resolver"});
+    else if (name->elasticache)
+        elasticache_ask(name->elasticache, cache->resolver, on_answer, name);
     else if (name->is_srv)
         resolver_find_targets(cache->resolver, name->host, on_answer, name);
     else
@@ -309,12 +332,30 @@ static void use_server(struct dns_cache *cache, const struct socket_address *ser
     cache->server = *server;
 }
 
+static struct name *visit_endpoint(struct dns_cache *cache, const struct config_pool *pool,
+                                   const struct config_server *entry,
+                                   struct name *(*visit)(struct dns_cache *, char *, bool,
+                                                         enum use))
+{
+    char *key = address_identify(&entry->address);
+    struct name *name = visit(cache, key, true, USE_DISCOVERY);
+    free(key);
+    if (!name->elasticache)
+        name->elasticache = elasticache_new(cache->loop, &entry->address);
+    elasticache_set_tls(name->elasticache, config_server_tls(pool, entry));
+    return name;
+}
+
 static void each_host(struct dns_cache *cache, const struct config *config,
                       struct name *(*visit)(struct dns_cache *, char *, bool, enum use))
 {
     for (size_t p = 0; p < config->pool_count; p++) {
         for (size_t s = 0; s < config->pools[p].server_count; s++) {
             const struct config_server *server = &config->pools[p].servers[s];
+            if (server->discovery == DISCOVERY_ELASTICACHE) {
+                each_target(visit_endpoint(cache, &config->pools[p], server, visit), visit);
+                continue;
+            }
             if (server->address.kind != ADDRESS_NAME)
                 continue;
             enum use use = server->discovery != DISCOVERY_NONE ? USE_DISCOVERY : USE_SERVER;
@@ -419,7 +460,12 @@ bool dns_cache_take_discovery(struct dns_cache *cache)
 const struct resolver_answer *dns_cache_records(const struct dns_cache *cache,
                                                 const struct config_server *entry)
 {
-    return &find(cache, entry->address.host, entry->discovery == DISCOVERY_SRV)->records;
+    if (entry->discovery != DISCOVERY_ELASTICACHE)
+        return &find(cache, entry->address.host, entry->discovery == DISCOVERY_SRV)->records;
+    char *key = address_identify(&entry->address);
+    const struct name *name = find(cache, key, true);
+    free(key);
+    return &name->records;
 }
 
 uint64_t dns_cache_count_failures(const struct dns_cache *cache)

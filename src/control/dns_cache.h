@@ -1,6 +1,7 @@
 /* What DNS says of the names in a configuration: servers' host names, the names to discover servers
- * by, and the targets of their SRV records. Each is looked up at each load and whenever its TTL has
- * run out, and keeps its last good answer through a failure. The control thread only. */
+ * by, and the targets of their SRV records. ElastiCache's endpoints are kept in the same way. Each
+ * is looked up at each load and whenever its TTL has run out, and keeps its last good answer
+ * through a failure. The control thread only. */
 #pragma once
 
 #include <jansson.h>
@@ -42,7 +43,7 @@ bool dns_cache_gives(const struct dns_cache *cache, const struct address *server
 
 /* Whether the records of a name to discover by have changed since the last time this was asked. */
 bool dns_cache_take_discovery(struct dns_cache *cache);
-/* The last good answer for a `discover` or `discover_srv` entry. It is empty before the first. */
+/* The last good answer for an entry that discovers servers. It is empty before the first. */
 const struct resolver_answer *dns_cache_records(const struct dns_cache *cache,
                                                 const struct config_server *entry);
 

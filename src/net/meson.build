@@ -1,5 +1,6 @@
 sources += files(
   'acceptor.c',
+  'elasticache.c',
   'inquiry.c',
   'linger.c',
   'loop.c',

@@ -6,6 +6,7 @@ sources += files(
   'effect.c',
   'meta_parse.c',
   'metadump.c',
+  'node_list.c',
   'reply.c',
   'request.c',
   'request_parse.c',

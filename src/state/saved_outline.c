@@ -11,6 +11,7 @@
 static const char *const discovery_names[] = {
     [DISCOVERY_ADDRESSES] = "discover",
     [DISCOVERY_SRV] = "discover_srv",
+    [DISCOVERY_ELASTICACHE] = "discover_elasticache",
 };
 
 /* Writing */
@@ -106,8 +107,9 @@ static void read_entry(struct config_server *server, const json_t *saved,
                        struct saved_map_reader *reader)
 {
     struct config_server entry = {.discovery = DISCOVERY_ADDRESSES};
-    if (!json_object_get(saved, discovery_names[entry.discovery]))
-        entry.discovery = DISCOVERY_SRV;
+    while (entry.discovery + 1 < COUNT_OF(discovery_names) &&
+           !json_object_get(saved, discovery_names[entry.discovery]))
+        entry.discovery++;
     if (!read_address(&entry.address, saved, discovery_names[entry.discovery]))
         return;
     for (size_t i = 0; i < reader->entry_count; i++) {

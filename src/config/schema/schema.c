@@ -85,6 +85,9 @@ static const struct setting server_settings[] = {
      .example = "memcached.example:11211", .is_alternative = true},
     {"discover_srv", &discover_srv_setting, offsetof(struct config_server, discovery),
      .example = "_memcache._tcp.memcached.example", .is_alternative = true},
+    {"discover_elasticache", &discover_elasticache_setting,
+     offsetof(struct config_server, discovery),
+     .example = "main.cfg.example:11211", .is_alternative = true},
     {0},
 };
 
