@@ -23,8 +23,12 @@ void findings_add(struct findings *findings, unsigned lists, const char *format,
     va_start(values, format);
     char *text = must_vformat(format, values);
     va_end(values);
-    if (lists & PROBLEM)
+    if (lists & PROBLEM) {
+        size_t count = findings->problems.count;
+        findings->subjects = must_grow(findings->subjects, count, sizeof *findings->subjects);
+        findings->subjects[count] = findings->subject;
         append(&findings->problems, text);
+    }
     if (lists & UNFINISHED)
         append(&findings->unfinished, text);
     free(text);
@@ -62,6 +66,7 @@ static void judge_file(struct findings *findings, const struct status *status)
         [FILE_AWAITS_SIGNAL] = "the file has changed, but the proxy has not been told; send SIGHUP",
     };
     const char *errors = status->history->last_reload_text;
+    findings->subject = (struct subject){.part = "reload"};
     if (status->history->last_reload_failed)
         findings_add(findings, PROBLEM, "the last reload failed: %.*s", (int)strcspn(errors, "\n"),
                      errors);
@@ -167,6 +172,7 @@ static void judge_pool(struct findings *findings, const struct status *status,
                        const struct status_pool *pool)
 {
     const char *name = pool->config->title;
+    findings->subject = (struct subject){.part = "pools", .pool = pool->config};
     if (pool->config->zone_count > 1)
         judge_copies(findings, pool);
     if (pool->server_count == 0)
@@ -192,6 +198,7 @@ static void judge_sweep(struct findings *findings, const struct status_handover 
     uint64_t found = 0;
     uint64_t done = 0;
     struct remarks remarks = {0};
+    findings->subject = (struct subject){.part = "handover"};
     for (size_t i = 0; i < handover->owner_count; i++) {
         const struct status_owner *owner = &handover->owners[i];
         remarks.pool = owner->pool;
@@ -222,6 +229,7 @@ void findings_init(struct findings *findings, const struct status *status)
     for (size_t i = 0; i < status->pool_count; i++)
         judge_pool(findings, status, &status->pools[i]);
     judge_sweep(findings, &status->handover);
+    findings->subject = (struct subject){.part = "cluster"};
     if (status->cluster)
         findings_judge_cluster(findings, status);
 }
@@ -235,6 +243,7 @@ static void free_sentences(struct sentences *sentences)
 
 void findings_fini(struct findings *findings)
 {
+    free(findings->subjects);
     free_sentences(&findings->problems);
     free_sentences(&findings->unfinished);
 }

@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+struct config_pool;
 struct status;
 
 struct sentences {
@@ -12,8 +13,17 @@ struct sentences {
     size_t count;
 };
 
+/* What a problem is about. Any field may be NULL. */
+struct subject {
+    const char *part; /* of the status page */
+    const struct config_pool *pool;
+    const char *address;
+};
+
 struct findings {
+    struct subject subject; /* of the sentences that are added next */
     struct sentences problems;
+    struct subject *subjects; /* one for each problem */
     /* Figures that keep changing go last, in parentheses. `mcring wait` prints a sentence at once
      * only if the part before them is new. */
     struct sentences unfinished;

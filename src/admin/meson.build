@@ -13,7 +13,9 @@ sources += files(
   'status_handover.c',
   'status_json.c',
   'status_json_pools.c',
+  'status_json_traffic.c',
   'status_page.c',
+  'status_stand_ins.c',
   'status_zones.c',
   'viewer.c',
 )

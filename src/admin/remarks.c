@@ -34,8 +34,11 @@ static void say(struct findings *findings, const struct remark *remark, const ch
         (void)snprintf(end, sizeof end, " (%" PRIu64 "%%)", figure.value);
     else if (figure.kind == FIGURE_SECONDS_LEFT)
         (void)snprintf(end, sizeof end, " (%" PRIu64 "s more)", figure.value);
+    struct subject whole = findings->subject;
+    findings->subject = (struct subject){whole.part, remark->pool, remark->address};
     findings_add(findings, remark->lists, "pool %s: %s %s%s", remark->pool->title, who,
                  remark->text, end);
+    findings->subject = whole;
 }
 
 static void say_alone(struct findings *findings, const struct remark *remark)

@@ -40,6 +40,7 @@ static void gather_server(struct status_server *status, const struct endpoint *e
     const struct server *server = endpoint->server;
     status->resolved = server->name;
     status->problem = server->is_out ? server->problem : NULL;
+    status->out_since = server->is_out ? server->out_since : 0;
     status->is_returning = endpoint->is_out && server->answering_since != 0;
     status->probed_at = is_published(endpoint) ? server->identified_at : 0;
     status->dialect = server->dialect;
@@ -93,6 +94,7 @@ struct status *status_new(const struct workers *workers, const struct snapshot *
         return status;
 
     status->ring_set = snapshot->map.ring_set;
+    status->snapshot = snapshot;
     status->config = snapshot->config;
     status->pool_count = snapshot->config->pool_count;
     status->pools = must_calloc(status->pool_count, sizeof *status->pools);

@@ -34,6 +34,7 @@ struct status_history {
     time_t last_reload;      /* 0 if there has been none */
     bool last_reload_failed; /* false if there has been none */
     char *last_reload_text;  /* what it changed, or its errors, a line each; or NULL */
+    char *load_warnings;     /* of the file that is being served, a line each; or NULL */
     bool is_upgrading;
     char *upgrade_problem;     /* why the latest upgrade failed, until a reload; or NULL */
     const char *state_dir;     /* or NULL */
@@ -82,6 +83,7 @@ struct status_server {
     bool is_repeat;
     enum server_state state;
     const char *problem; /* why it is out, or NULL */
+    int64_t out_since;   /* by clock_now, or 0 */
     bool is_returning;   /* it is out, but answers */
     /* When the last probe was sent that it answered in full, by clock_now. 0 if its connection has
      * ended since, or if the workers have yet to be told what that probe found. */
@@ -112,7 +114,8 @@ struct status {
     /* By clock_now: what was learnt from a check that began earlier does not count as finished. It
      * is 0 unless `mcring wait` is asking. */
     int64_t asked_at;
-    struct ring_set *ring_set; /* NULL, with no pools, until the proxy listens */
+    struct ring_set *ring_set;       /* NULL, with no pools, until the proxy listens */
+    const struct snapshot *snapshot; /* NULL until then too */
     const struct config *config;
     struct share_cache *shares;
     unsigned threads;

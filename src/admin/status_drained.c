@@ -40,15 +40,18 @@ static struct status_drained gather_one(struct status *status, const struct conf
                                         const struct config_server *config)
 {
     bool is_draining = false;
+    bool is_out = false;
     for (size_t i = 0; i < status->handover.owner_count; i++) {
         struct status_owner *owner = &status->handover.owners[i];
         if (is_same(config, owner->config, owner->resolved)) {
             owner->is_draining = owner->is_removed;
             is_draining = true;
+            is_out |= owner->sweep.state == SWEEP_OUT;
         }
         is_draining |= may_have_found(pool, config, owner);
     }
-    return (struct status_drained){config, is_draining, is_draining || is_in_use(status, config)};
+    return (struct status_drained){config, is_draining, is_draining || is_in_use(status, config),
+                                   is_out};
 }
 
 void status_drained_gather(struct status *status)

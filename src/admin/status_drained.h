@@ -10,6 +10,7 @@ struct status_drained {
     const struct config_server *config;
     bool is_draining; /* a handover still has it */
     bool is_needed;   /* that, or another entry of the file uses it */
+    bool is_out;      /* it is draining, but does not answer */
 };
 
 /* After status_handover_gather, whose owners it marks. */

@@ -104,6 +104,8 @@ void status_handover_gather(struct status *status, const struct snapshot *snapsh
     struct status_handover *gathered = &status->handover;
     gathered->begun = history->begun;
     gathered->abandoned = history->abandoned;
+    gathered->tally = history->tally;
+    handover_tally_follow(&gathered->tally, snapshot);
     counters_add(gathered->losses, sweep_totals(handover_manager_sweep(manager))->losses,
                  SWEEP_LOSS_COUNT);
     for (unsigned i = 0; i < status->pool_count; i++)

@@ -23,6 +23,7 @@ struct status_handover {
     uint64_t begun;
     uint64_t abandoned;
     counter losses[SWEEP_LOSS_COUNT];
+    struct handover_tally tally;
     struct status_owner *owners;
     size_t owner_count;
     const struct released_server *releases[HANDOVER_RELEASES_MAX]; /* the latest first */

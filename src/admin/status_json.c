@@ -5,6 +5,7 @@
 #include "admin/findings.h"
 #include "admin/status.h"
 #include "admin/status_json_pools.h"
+#include "admin/status_json_traffic.h"
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "report/json.h"
@@ -108,6 +109,35 @@ static json_t *refills_json(const struct refill_totals *totals)
         "keys_without_room", (json_int_t)totals->keys_without_room));
 }
 
+static json_t *subjects_json(const struct findings *findings)
+{
+    json_t *subjects = must(json_array());
+    for (size_t i = 0; i < findings->problems.count; i++) {
+        const struct subject *subject = &findings->subjects[i];
+        json_array_append_new(subjects, must(json_pack("{ss? so so}",
+            "part", subject->part,
+            "pool", json_of_text(subject->pool ? subject->pool->name : NULL),
+            "address", json_of_text(subject->address))));
+    }
+    return subjects;
+}
+
+static json_t *tally_json(const struct status *status)
+{
+    const struct handover_tally *tally = &status->handover.tally;
+    if (tally->began == 0)
+        return json_null();
+    int64_t now = clock_now();
+    return must(json_pack("{sI so? sI sI sI sI sI}",
+        "seconds", (json_int_t)(((tally->ended ? tally->ended : now) - tally->began) / SECOND),
+        "ended_seconds_ago", tally->ended ? json_integer((now - tally->ended) / SECOND) : NULL,
+        "moved", (json_int_t)tally->keys[OLD_COPY_MOVED],
+        "discarded", (json_int_t)tally->keys[OLD_COPY_DISCARDED],
+        "owners", (json_int_t)tally->owners.ever,
+        "removed_owners", (json_int_t)tally->removed.ever,
+        "sweep_rate", (json_int_t)status->config->limits.sweep_rate));
+}
+
 static json_t *last_reload_json(const struct status_history *history)
 {
     if (history->last_reload == 0)
@@ -124,7 +154,8 @@ static json_t *status_json(const struct status *status, const struct findings *f
     const struct config *config = status->config;
     /* Read before status_json_pools may wait, so that it is the time of the counts. */
     double clock = (double)(clock_now() - CLOCK_ORIGIN) / SECOND;
-    return must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so so so sO? so}",
+    json_t *traffic = status_json_traffic(status);
+    json_t *document = must(json_pack("{ss ss so so sI sI sf si sI sI sI so? sI sI so sI so so so so so so so so so sO? so}",
         "version", MCRING_VERSION,
         "state", state_name(status),
         "problems", sentences_json(&findings->problems),
@@ -152,6 +183,13 @@ static json_t *status_json(const struct status *status, const struct findings *f
         "refills", refills_json(&status->refills),
         "cluster", status->cluster,
         "pools", status_json_pools(status)));
+    json_object_update_new(document, must(json_pack("{so so so so so}",
+        "problem_subjects", subjects_json(findings),
+        "warnings", lines_json(history->load_warnings),
+        "traffic", traffic,
+        "refused", status_json_refused(status),
+        "latest_handover", tally_json(status))));
+    return document;
 }
 
 /* clang-format on */

@@ -4,25 +4,13 @@
 
 #include "admin/share_cache.h"
 #include "admin/status.h"
+#include "admin/status_json_traffic.h"
+#include "admin/status_stand_ins.h"
 #include "base/alloc.h"
+#include "base/clock.h"
+#include "report/colour.h"
 #include "report/json.h"
-
-static json_int_t total_of(const struct server_stats *stats, enum outcome outcome)
-{
-    return (json_int_t)stats->reads[outcome] + (json_int_t)stats->others[outcome];
-}
-
-/* Without the empty buckets at the end, which are most of a large pool's text. */
-static json_t *buckets_json(const struct latencies *latencies)
-{
-    size_t count = LATENCY_BUCKETS;
-    while (count > 0 && latencies->buckets[count - 1] == 0)
-        count--;
-    json_t *buckets = must(json_array());
-    for (size_t i = 0; i < count; i++)
-        json_array_append_new(buckets, json_integer((json_int_t)latencies->buckets[i]));
-    return buckets;
-}
+#include "route/snapshot.h"
 
 /* `offset` is the place of the zone's first server among the pool's. */
 static json_t *ring_json(const struct cached_shares *cached, size_t offset)
@@ -56,11 +44,7 @@ static json_t *detours_json(const struct pool_stats *stats)
 /* `share` is NULL while it is being worked out. */
 static json_t *server_json(const struct status_server *server, const struct share *share)
 {
-    const struct server_stats *stats = &server->stats;
-    json_int_t requests = 0;
-    for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
-        requests += total_of(stats, outcome);
-    return must(json_pack("{so so so si sb ss so so so so? sI sI sI sI so sI sI sI sb}",
+    json_t *object = must(json_pack("{so so so si sb ss so so? so so so? ss sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
         "resolved", json_of_text(server->resolved),
@@ -68,18 +52,18 @@ static json_t *server_json(const struct status_server *server, const struct shar
         "repeat", server->is_repeat,
         "state", server_state_names[server->state],
         "problem", json_of_text(server->problem),
+        "out_seconds",
+            server->out_since ? json_integer((clock_now() - server->out_since) / SECOND) : NULL,
         "version", json_of_text(server->dialect.version[0] ? server->dialect.version : NULL),
         "limitations", limits_json(&server->dialect),
         "share", share ? json_real(share->actual) : NULL,
-        "requests", requests,
-        "hits", (json_int_t)stats->reads[OUTCOME_HIT],
-        "misses", (json_int_t)stats->reads[OUTCOME_MISS],
-        "errors", total_of(stats, OUTCOME_ERROR) + total_of(stats, OUTCOME_FAILED),
-        "latency_buckets", buckets_json(&stats->latencies),
+        "colour", colour_of(server->config).text,
         "outages", (json_int_t)server->outages,
         "stale_keys", (json_int_t)server->journal.stale,
         "guest_keys", (json_int_t)server->journal.guests,
         "purge_pending", server->journal.needs_purge));
+    json_object_update_new(object, status_json_server_traffic(&server->stats));
+    return object;
 }
 
 /* What a server of a zone has beside that. */
@@ -98,10 +82,11 @@ static json_t *member_json(const struct status_member *member, const char *zone)
 
 static json_t *drained_json(const struct status_drained *drained, const char *zone)
 {
-    return must(json_pack("{so so so* ss sb}",
+    return must(json_pack("{so so so* so* ss sb}",
         "address", json_of_text(drained->config->address.text),
         "name", json_of_text(drained->config->name),
         "zone", zone ? json_of_text(zone) : NULL,
+        "out", drained->is_out ? json_true() : NULL,
         "state", drained->is_draining ? "draining" : "drained",
         "can_switch_off", !drained->is_needed));
 }
@@ -159,17 +144,60 @@ struct parts {
 
 /* clang-format on */
 
-static void add_zone(struct parts *parts, const struct status_pool *zone,
-                     const struct cached_shares *cached)
+/* Null unless another pool lists the server too. */
+static json_t *part_json(const struct status *status, unsigned pool, size_t server)
+{
+    const struct snapshot *snapshot = status->snapshot;
+    const struct server_stats *part =
+        snapshot_part(snapshot, snapshot->map.endpoints[pool][server], pool);
+    if (!part)
+        return json_null();
+    struct server_stats sum = {0};
+    for (unsigned i = 0; i < status->threads; i++)
+        COUNTERS_ADD(&sum, &part[i]);
+    return status_json_server_traffic(&sum);
+}
+
+/* How clients' keys get to the pool. */
+static json_t *routes_json(const struct config *config, int pool)
+{
+    json_t *prefixes = must(json_array());
+    json_t *listeners = must(json_array());
+    bool is_routed = config_has_listener(config, CONFIG_NO_POOL);
+    for (size_t i = 0; is_routed && i < config->route_count; i++) {
+        if (config->routes[i].pool == pool)
+            json_array_append_new(prefixes, json_of_text(config->routes[i].prefix));
+    }
+    for (size_t i = 0; i < config->listener_count; i++) {
+        if (config->listeners[i].pool == pool)
+            json_array_append_new(listeners, json_of_text(config->listeners[i].address.text));
+    }
+    json_t *pools = must(json_array());
+    for (unsigned i = 0; i < config->pool_count; i += config_zone_span(&config->pools[i])) {
+        if ((int)i != pool && config_stand_in_pool(config, i) == pool)
+            json_array_append_new(pools, json_of_text(config->pools[i].name));
+    }
+    return must(json_pack("{so sb so so}", "prefixes", prefixes, "default",
+                          is_routed && config->default_pool == pool, "listeners", listeners,
+                          "spare_for", pools));
+}
+
+static void add_zone(struct parts *parts, const struct status *status,
+                     const struct status_pool *zone, const struct cached_shares *cached)
 {
     const char *name = zone->config->zone;
     size_t offset = json_array_size(parts->servers);
+    unsigned index = (unsigned)(zone - status->pools);
+    json_t *stand_ins = status_stand_ins(status->snapshot, index);
     for (size_t i = 0; i < zone->server_count; i++) {
         json_t *server = server_json(&zone->servers[i], cached ? &cached->shares.servers[i] : NULL);
+        json_object_set(server, "stand_ins", json_array_get(stand_ins, i));
+        json_object_set_new(server, "in_pool", part_json(status, index, i));
         if (name)
             json_object_update_new(server, member_json(&zone->servers[i].member, name));
         json_array_append_new(parts->servers, server);
     }
+    json_decref(stand_ins);
     for (size_t i = 0; i < zone->config->drained_count; i++)
         json_array_append_new(parts->drained, drained_json(&zone->drained[i], name));
     if (name)
@@ -183,16 +211,19 @@ static void add_zone(struct parts *parts, const struct status_pool *zone,
 }
 
 /* `pool` and `cached` are those of its first zone. `cached` is NULL while they are worked out. */
-static json_t *pool_json(const struct status_pool *pool, const struct cached_shares *cached)
+static json_t *pool_json(const struct status *status, const struct status_pool *pool,
+                         const struct cached_shares *cached)
 {
     struct parts parts = {must(json_array()), must(json_array()), .zones = must(json_object())};
     for (unsigned i = 0; i < config_zone_span(pool->config); i++)
-        add_zone(&parts, &pool[i], cached && pool[i].server_count > 0 ? &cached[i] : NULL);
+        add_zone(&parts, status, &pool[i], cached && pool[i].server_count > 0 ? &cached[i] : NULL);
     /* clang-format off */
-    json_t *object = must(json_pack("{so ss? so? sI so so so? sO*}",
+    json_t *object = must(json_pack("{so ss? so? so so sI so so so? sO*}",
         "placement", json_of_placement(pool->config),
         "method", parts.shown ? method_name(parts.shown->shares.method) : NULL,
         "skew", parts.shown ? json_real(parts.skew) : NULL,
+        "routes", routes_json(status->config, (int)(pool - status->pools)),
+        "traffic", status_json_pool_traffic(&pool->stats),
         "failovers", (json_int_t)pool->stats.failovers,
         "handover", handover_json(pool),
         "servers", parts.servers,
@@ -213,7 +244,8 @@ json_t *status_json_pools(const struct status *status)
     json_t *by_name = must(json_object());
     for (size_t i = 0; i < status->pool_count; i += config_zone_span(status->pools[i].config)) {
         const struct status_pool *pool = &status->pools[i];
-        json_set_named(by_name, pool->config->name, pool_json(pool, cached ? &cached[i] : NULL));
+        json_set_named(by_name, pool->config->name,
+                       pool_json(status, pool, cached ? &cached[i] : NULL));
     }
     return by_name;
 }

@@ -502,6 +502,7 @@ char *handover_manager_prepare(struct handover_manager *manager, struct snapshot
         loop_set_timer(manager->timer, manager->next_phase - review.now);
 
     conclude(&review);
+    handover_tally_follow(&manager->history.tally, snapshot);
     has_begun &= manager->count > 0 && manager->handovers[0].began == review.began;
     return has_begun ? describe_beginning(snapshot) : NULL;
 }
@@ -554,6 +555,7 @@ char *handover_manager_follow(struct handover_manager *manager, struct snapshot 
     if (previous)
         conclude(&(struct review){manager, snapshot, previous, clock_now(), 0, 0});
     manager->is_under_way = count > 0;
+    handover_tally_follow(&manager->history.tally, snapshot);
     return begun > 0 ? describe_beginning(snapshot) : NULL;
 }
 

@@ -6,6 +6,7 @@
 #include <stdint.h>
 #include <time.h>
 
+#include "background/handover_tally.h"
 #include "base/address.h"
 
 struct handover;
@@ -55,6 +56,7 @@ struct released_server {
 struct handover_history {
     uint64_t begun;
     uint64_t abandoned; /* servers whose keys could not be swept */
+    struct handover_tally tally;
     size_t release_count;
     struct released_server releases[HANDOVER_RELEASES_MAX]; /* the latest first */
 };

@@ -1,6 +1,7 @@
 sources += files(
   'alias.c',
   'handover_manager.c',
+  'handover_tally.c',
   'health.c',
   'identify.c',
   'job.c',

@@ -127,6 +127,8 @@ static void put_out(struct monitor *monitor, const char *reason)
         LOG_LIMITED(LOG_WARNING, "cannot reach server %s: %s", server->name, reason);
         return;
     }
+    if (!server->is_out)
+        server->out_since = now_of(monitor);
     server->is_out = true;
     server->outages++;
 

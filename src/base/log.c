@@ -33,6 +33,7 @@ static const char *const format_names[] = {
 };
 
 static _Atomic enum log_format current_format;
+static _Thread_local struct log_errors *keeper;
 
 struct entry {
     char time[sizeof "2000-01-01T00:00:00.000Z"];
@@ -115,12 +116,25 @@ static size_t put_json(char *line, const struct entry *entry)
     return (size_t)(end - line);
 }
 
+static void keep_line(char *text, size_t room, const char *line)
+{
+    size_t size = strlen(text);
+    (void)snprintf(text + size, room - size, "%s%s", size > 0 ? "\n" : "", line);
+}
+
+void log_keep_warnings(struct log_errors *errors)
+{
+    keeper = errors;
+}
+
 __attribute__((format(printf, 3, 0))) static void emit(enum log_level level, unsigned left_out,
                                                        const char *format, va_list arguments)
 {
     char line[LINE_SIZE];
     struct entry entry = {.level = level_names[level], .left_out = left_out};
     (void)vsnprintf(line, sizeof line, format, arguments);
+    if (keeper && level == LOG_WARNING)
+        keep_line(keeper->warnings, sizeof keeper->warnings, line);
     set_time(&entry);
     set_message(&entry, slice_of(line));
 
@@ -157,9 +171,7 @@ void log_error(struct log_errors *errors, const char *format, ...)
     (void)vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
     log_line(LOG_ERROR, "%s", line);
-    size_t size = strlen(errors->text);
-    (void)snprintf(errors->text + size, sizeof errors->text - size, "%s%s", size > 0 ? "\n" : "",
-                   line);
+    keep_line(errors->text, sizeof errors->text, line);
 }
 
 void log_within(struct log_limit *limit, enum log_level level, const char *format, ...)

@@ -29,7 +29,11 @@ void log_line(enum log_level level, const char *format, ...) __attribute__((form
 /* The first errors of one job, a line each. Starts zeroed. */
 struct log_errors {
     char text[8192];
+    char warnings[4096];
 };
+
+/* Until a call with NULL, the warnings that this thread logs are kept in `errors` too. */
+void log_keep_warnings(struct log_errors *errors);
 
 /* Logs an error as log_line does, and keeps it in `errors`. */
 void log_error(struct log_errors *errors, const char *format, ...)

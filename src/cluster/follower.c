@@ -111,6 +111,8 @@ static void follow_health(struct server *server, const json_t *entry)
                     server->name, field_text(entry, "out"));
     else if (!is_out && server->is_out)
         LOG_LIMITED(LOG_INFO, "server %s is back", server->name);
+    if (is_out && !server->is_out)
+        server->out_since = clock_now();
     server->outages += is_out && !server->is_out;
     server->is_out = is_out;
 }

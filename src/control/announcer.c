@@ -94,6 +94,12 @@ void announcer_note_load(struct announcer *announcer, const struct ring_set *bef
                : describe_start(ring_set_config(ring_set), announcer->threads);
 }
 
+void announcer_note_warnings(struct announcer *announcer, const char *warnings)
+{
+    free(announcer->history.load_warnings);
+    announcer->history.load_warnings = must(strdup(warnings));
+}
+
 void announcer_note_change(struct announcer *announcer, const struct ring_set *before,
                            const struct ring_set *ring_set, char *handover)
 {
@@ -156,4 +162,5 @@ void announcer_fini(struct announcer *announcer)
     free(announcer->load);
     free(announcer->discoveries);
     free(announcer->history.last_reload_text);
+    free(announcer->history.load_warnings);
 }

@@ -24,7 +24,9 @@ void announcer_fini(struct announcer *announcer);
 /* `before` is the ring set that is being replaced, or NULL at the start. */
 void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
                          const struct ring_set *ring_set);
-/* The same for any change. Takes `handover`, which may be NULL. */
+/* What was logged about that load, a line each. */
+void announcer_note_warnings(struct announcer *announcer, const char *warnings);
+/* Like announcer_note_load, for any change. Takes `handover`, which may be NULL. */
 void announcer_note_change(struct announcer *announcer, const struct ring_set *before,
                            const struct ring_set *ring_set, char *handover);
 /* Every worker has the change. */

@@ -41,12 +41,14 @@ static struct ring_set *load(const struct config_source *source, bool is_start,
     if (is_start && source->ignored_path)
         log_line(LOG_WARNING, "%s is ignored, as MCRING_SERVERS is set; unset it to use the file",
                  source->ignored_path);
+    log_keep_warnings(errors);
     for (size_t i = 0; i < notes.count; i++) {
         if (notes.notes[i].is_error)
             log_error(errors, "%s", notes.notes[i].text);
         else
             log_line(LOG_WARNING, "%s", notes.notes[i].text);
     }
+    log_keep_warnings(NULL);
     config_notes_fini(&notes);
     if (!config)
         return NULL;

@@ -58,7 +58,12 @@ static void apply_candidate(struct reload *reload)
     reload->stage = STAGE_NONE;
     if (reload->cause == CAUSE_DNS)
         listeners_set_limits(reload->publisher->listeners, ring_set_config(ring_set));
-    if (reload->cause == CAUSE_DNS || apply_settings(reload, ring_set))
+    log_keep_warnings(&reload->errors);
+    bool is_applied = reload->cause == CAUSE_DNS || apply_settings(reload, ring_set);
+    log_keep_warnings(NULL);
+    if (is_applied && reload->cause != CAUSE_DNS)
+        announcer_note_warnings(reload->announcer, reload->errors.warnings);
+    if (is_applied)
         announcer_note_change(reload->announcer, before, ring_set,
                               publisher_publish(reload->publisher, ring_set));
     else
@@ -100,7 +105,7 @@ static void load(struct reload *reload)
     reload->cause = reload->is_wanted ? CAUSE_ORDER : CAUSE_WATCH;
     reload->is_wanted = false;
     reload->stage = STAGE_LOADING;
-    reload->errors.text[0] = '\0';
+    reload->errors.text[0] = reload->errors.warnings[0] = '\0';
     notice_reloading();
     watch_begin_load(reload->watch);
     loader_start(reload->loader, served(reload));

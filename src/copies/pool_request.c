@@ -19,10 +19,17 @@ static enum outcome outcome_of(const struct verb *verb, const struct reply *repl
     return reply_is_error(reply) ? OUTCOME_ERROR : OUTCOME_OTHER;
 }
 
+static inline void count_at(struct server_stats *server, const struct verb *verb,
+                            enum outcome outcome, uint64_t duration)
+{
+    counter_add(verb->fetches_value ? &server->reads[outcome] : &server->others[outcome], 1);
+    if (outcome != OUTCOME_FAILED)
+        latencies_add(&server->latencies, duration);
+}
+
 static void count(const struct pool_request *request, const struct reply *reply)
 {
     const struct verb *verb = request->call.verb;
-    struct server_stats *server = request->server_stats;
     enum outcome outcome = outcome_of(verb, reply);
     uint64_t duration = (uint64_t)(loop_now(request->loop) - request->started);
     struct pool_stats *pool = request->pool_stats;
@@ -30,10 +37,10 @@ static void count(const struct pool_request *request, const struct reply *reply)
         counter_add(&pool->keys[verb->id][outcome], 1);
     if (pool && reply)
         latencies_add(&pool->latencies, duration);
-    if (server)
-        counter_add(verb->fetches_value ? &server->reads[outcome] : &server->others[outcome], 1);
-    if (server && reply)
-        latencies_add(&server->latencies, duration);
+    if (request->server_stats)
+        count_at(request->server_stats, verb, outcome, duration);
+    if (request->part_stats)
+        count_at(request->part_stats, verb, outcome, duration);
 }
 
 static void finish(struct call *call, const struct reply *reply)
@@ -53,7 +60,7 @@ void pool_request_init(struct pool_request *pool_request, struct loop *loop,
     pool_request->call.verb = verb;
     pool_request->call.caller = caller;
     pool_request->pool_stats = stats;
-    pool_request->server_stats = NULL;
+    pool_request->server_stats = pool_request->part_stats = NULL;
     pool_request->loop = loop;
     pool_request->started = loop_now(loop);
     pool_request->held = 0;
@@ -122,6 +129,17 @@ static void choose_stats(struct pool_request *request, const struct router *rout
             &snapshot->endpoints[destination->owner].server->stats[router->number];
 }
 
+__attribute__((noinline)) static void choose_part(struct pool_request *request,
+                                                  const struct router *router,
+                                                  const struct pool_target *target)
+{
+    const struct destination *destination = &target->destination;
+    struct server_stats *part =
+        snapshot_part(router->current, target->backend ? destination->home : destination->owner,
+                      destination->pool);
+    request->part_stats = part && request->server_stats ? &part[router->number] : NULL;
+}
+
 bool pool_request_send(struct pool_request *pool_request, struct router *router,
                        const struct pool_target *target, const struct request *request,
                        int64_t patient_since)
@@ -133,6 +151,8 @@ bool pool_request_send(struct pool_request *pool_request, struct router *router,
     call->pool = destination->pool;
     if (pool_request->pool_stats)
         choose_stats(pool_request, router, target);
+    if (router->current->parts)
+        choose_part(pool_request, router, target);
     if (target->is_refused && call->effect == EFFECT_OVERWRITE)
         invalidation_key_is_unknown(router->current, destination, call->key);
     if (target->is_refused || (backend && backend->timed_out_at > patient_since))

@@ -12,6 +12,7 @@ struct pool_request {
     void (*on_reply)(struct pool_request *request, const struct reply *reply);
     struct pool_stats *pool_stats;     /* where it is counted, or NULL for nowhere */
     struct server_stats *server_stats; /* the same */
+    struct server_stats *part_stats;   /* the same; see snapshot_part */
     struct loop *loop;
     int64_t started;
     size_t held; /* the memory that a slow request takes for it */

@@ -1,4 +1,5 @@
 sources += files(
+  'colour.c',
   'json.c',
   'picture.c',
   'svg.c',

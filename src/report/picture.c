@@ -7,7 +7,9 @@
 
 #include "base/alloc.h"
 #include "plan/zone_changes.h"
+#include "report/colour.h"
 #include "report/svg.h"
+#include "report/text.h"
 #include "report/wording.h"
 
 #define WIDTH 960
@@ -39,15 +41,29 @@ struct panel {
     FILE *out;
     double top;
     size_t server_count;
+    char **labels; /* these two are by server */
+    struct colour *colours;
     double full_bar; /* the share that fills a bar */
 };
 
-static const char *colour_of(size_t server)
+/* For each of the panel's servers in turn. */
+static void add_server(struct panel *panel, size_t index, const struct config_server *server)
 {
-    static const char *const colours[] = {"#3b7dd8", "#f0a030", "#2fa37c", "#d9534f",
-                                          "#9467bd", "#6cc5e8", "#a6761d", "#e58ac0",
-                                          "#9bbf30", "#2a6f77", "#f2d43f", "#8f3a63"};
-    return colours[server % COUNT_OF(colours)];
+    panel->colours = must_grow(panel->colours, index, sizeof *panel->colours);
+    panel->colours[index] = colour_of(server);
+    char *label = server->name ? must_format("%s (%s)", server->name, server->address.text)
+                               : must_format("%s", server->address.text);
+    panel->labels = must_grow(panel->labels, index, sizeof *panel->labels);
+    panel->labels[index] = text_printable(label);
+    free(label);
+}
+
+static void free_servers(struct panel *panel)
+{
+    for (size_t i = 0; i < panel->server_count; i++)
+        free(panel->labels[i]);
+    free(panel->labels);
+    free(panel->colours);
 }
 
 static size_t rows_under_dial(size_t server_count)
@@ -112,8 +128,7 @@ struct bar {
 };
 
 /* Draws a server's colour, name and figures, and leaves room for its bar. */
-static struct bar draw_row(const struct panel *panel, size_t index,
-                           const struct config_server *server, char *figures)
+static struct bar draw_row(const struct panel *panel, size_t index, char *figures)
 {
     size_t rows = rows_under_dial(panel->server_count);
     struct svg_point at = {SIDE_X, panel->top + 162 + (double)index * SIDE_ROW_HEIGHT};
@@ -128,11 +143,9 @@ static struct bar draw_row(const struct panel *panel, size_t index,
     double label_room = rows > 0 ? 128 : 200;
     double figures_room = 8.8 * size;
     double baseline = at.y + 0.5 * BAR_HEIGHT + 0.35 * size;
-    svg_box(panel->out, at, BAR_HEIGHT, BAR_HEIGHT, colour_of(index));
-    draw_text(panel, (struct svg_point){at.x + 16, baseline}, &(struct svg_font){size, ""},
-              label_room,
-              server->name ? must_format("%s (%s)", server->name, server->address.text)
-                           : must_format("%s", server->address.text));
+    svg_box(panel->out, at, BAR_HEIGHT, BAR_HEIGHT, panel->colours[index].text);
+    svg_label(panel->out, (struct svg_point){at.x + 16, baseline}, &(struct svg_font){size, ""},
+              label_room - size, panel->labels, panel->server_count, index);
     draw_text(panel, (struct svg_point){at.x + width, baseline},
               &(struct svg_font){size, "text-anchor='end'"}, WIDTH, figures);
     return (struct bar){{at.x + 20 + label_room, at.y},
@@ -155,7 +168,8 @@ static void draw_band(const struct panel *panel, double radius, double width,
             continue;
         if (owners[start] != NOBODY)
             svg_arc(panel->out, centre_of(panel), radius, width, (double)start / SURVEY_STEPS,
-                    (double)end / SURVEY_STEPS, colour ? colour : colour_of((size_t)owners[start]));
+                    (double)end / SURVEY_STEPS,
+                    colour ? colour : panel->colours[owners[start]].text);
         start = end;
     }
 }
@@ -173,7 +187,8 @@ static void draw_shares_dial(const struct panel *panel, const struct shares *sha
     double turn = 0;
     for (size_t i = 0; i < panel->server_count; i++) {
         double end = turn + shares->servers[i].actual;
-        svg_arc(panel->out, centre_of(panel), DIAL_RADIUS - 46, 28, turn, end, colour_of(i));
+        svg_arc(panel->out, centre_of(panel), DIAL_RADIUS - 46, 28, turn, end,
+                panel->colours[i].text);
         turn = end;
     }
     draw_figure(panel, must_format("%.2f", shares->skew), "skew",
@@ -183,6 +198,8 @@ static void draw_shares_dial(const struct panel *panel, const struct shares *sha
 
 static void draw_shares(struct panel *panel, const struct shares *shares)
 {
+    for (size_t i = 0; i < panel->server_count; i++)
+        add_server(panel, i, &shares->pool->servers[i]);
     draw_heading(panel, must_format("pool %s", shares->pool->title));
     draw_shares_dial(panel, shares);
     draw_line(panel, 0, &body_font, wording_of_pool(shares->pool));
@@ -196,13 +213,13 @@ static void draw_shares(struct panel *panel, const struct shares *shares)
             fmax(panel->full_bar, fmax(shares->servers[i].actual, shares->servers[i].fair));
     for (size_t i = 0; i < panel->server_count; i++) {
         struct share share = shares->servers[i];
-        struct bar bar =
-            draw_row(panel, i, &shares->pool->servers[i],
-                     must_format("%.2f%% (%.2f×)", 100 * share.actual, share.actual / share.fair));
-        draw_bar(panel, bar, 0, share.actual, colour_of(i));
+        struct bar bar = draw_row(
+            panel, i, must_format("%.2f%% (%.2f×)", 100 * share.actual, share.actual / share.fair));
+        draw_bar(panel, bar, 0, share.actual, panel->colours[i].text);
         svg_box(panel->out, (struct svg_point){bar.at.x + share.fair * bar.scale - 1, bar.at.y - 2},
                 2, BAR_HEIGHT + 4, SVG_INK);
     }
+    free_servers(panel);
 }
 
 void picture_write_shares(FILE *out, const struct shares *pools, size_t count)
@@ -247,6 +264,8 @@ static void draw_movement_dial(const struct panel *panel, const struct movement 
 static void draw_flow(struct panel *panel, const struct plan *plan, const struct flow *flow)
 {
     const struct movement *movement = &flow->movement;
+    for (size_t i = 0; i < panel->server_count; i++)
+        add_server(panel, i, movement->servers[i].server);
     draw_heading(panel, wording_of_flow(plan, flow));
     draw_movement_dial(panel, movement);
     draw_line(panel, 0, &body_font, wording_of_change(movement));
@@ -263,14 +282,14 @@ static void draw_flow(struct panel *panel, const struct plan *plan, const struct
             fmax(panel->full_bar, servers[i].before + servers[i].after - servers[i].kept);
     for (size_t i = 0; i < panel->server_count; i++) {
         const struct movement_server *server = &servers[i];
-        struct bar bar =
-            draw_row(panel, i, server->server,
-                     must_format("%.2f → %.2f%%", 100 * server->before, 100 * server->after));
-        draw_bar(panel, bar, 0, server->kept, colour_of(i));
+        struct bar bar = draw_row(
+            panel, i, must_format("%.2f → %.2f%%", 100 * server->before, 100 * server->after));
+        draw_bar(panel, bar, 0, server->kept, panel->colours[i].text);
         draw_bar(panel, bar, server->kept, server->after, MOVED_COLOUR);
         draw_bar(panel, bar, server->after, server->after + server->before - server->kept,
                  LOST_COLOUR);
     }
+    free_servers(panel);
 }
 
 /* A flow that none of the user's keys take has no panel. */

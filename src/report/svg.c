@@ -43,19 +43,37 @@ void svg_end(FILE *out)
     fputs("</svg>\n", out);
 }
 
-void svg_text(FILE *out, struct svg_point at, const struct svg_font *font, double room,
-              const char *bytes)
+static size_t columns_in(double room, const struct svg_font *font)
 {
-    char *whole = text_printable(bytes);
-    char *shown = text_shortened(bytes, (size_t)(room / (COLUMN_WIDTH * font->size)));
+    return (size_t)(room / (COLUMN_WIDTH * font->size));
+}
+
+/* Takes `shown`. */
+static void write_text(FILE *out, struct svg_point at, const struct svg_font *font,
+                       const char *whole, char *shown)
+{
     fprintf(out, "<text x='%.1f' y='%.1f' font-size='%u' %s>", at.x, at.y, font->size,
             font->attributes);
     if (strcmp(whole, shown) != 0)
         write_title(out, whole);
     write_escaped(out, shown);
     fputs("</text>\n", out);
-    free(whole);
     free(shown);
+}
+
+void svg_text(FILE *out, struct svg_point at, const struct svg_font *font, double room,
+              const char *bytes)
+{
+    char *whole = text_printable(bytes);
+    write_text(out, at, font, whole, text_shortened(bytes, columns_in(room, font)));
+    free(whole);
+}
+
+void svg_label(FILE *out, struct svg_point at, const struct svg_font *font, double room,
+               char *const *texts, size_t count, size_t index)
+{
+    write_text(out, at, font, texts[index],
+               text_distinct(texts, count, index, columns_in(room, font)));
 }
 
 void svg_box(FILE *out, struct svg_point at, double width, double height, const char *colour)

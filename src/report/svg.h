@@ -24,6 +24,9 @@ void svg_end(FILE *out);
 /* Shortened to about `room` pixels, with the whole as a tooltip. */
 void svg_text(FILE *out, struct svg_point at, const struct svg_font *font, double room,
               const char *bytes);
+/* The same for one of several printable texts, which stays unlike the others. */
+void svg_label(FILE *out, struct svg_point at, const struct svg_font *font, double room,
+               char *const *texts, size_t count, size_t index);
 void svg_box(FILE *out, struct svg_point at, double width, double height, const char *colour);
 /* Part of a circle, in turns clockwise from the top. */
 void svg_arc(FILE *out, struct svg_point centre, double radius, double width, double from,

@@ -203,6 +203,47 @@ static void find_repeats(struct snapshot *snapshot)
     }
 }
 
+/* Keys that a spare pool stands in for count as its own. */
+static void open_parts(struct snapshot *snapshot, const bool *is_shared)
+{
+    const struct config *config = snapshot->config;
+    snapshot->part_count = snapshot->endpoint_count;
+    snapshot->parts = must_calloc(snapshot->part_count, sizeof *snapshot->parts);
+    for (unsigned pool = 0; pool < config->pool_count; pool++) {
+        const int listers[] = {config_stand_in_pool(config, pool), (int)pool};
+        for (const int *lister = listers; lister < listers + COUNT_OF(listers); lister++) {
+            for (size_t i = 0; *lister >= 0 && i < config->pools[*lister].server_count; i++) {
+                int number = snapshot->map.endpoints[*lister][i];
+                if (number == SERVER_MAP_NO_ENDPOINT || !is_shared[number])
+                    continue;
+                if (!snapshot->parts[number])
+                    snapshot->parts[number] =
+                        must_calloc(config->pool_count, sizeof(struct server_stats *));
+                snapshot->parts[number][pool] =
+                    server_stats_for(snapshot->endpoints[number].server,
+                                     config->pools[*lister].name, snapshot->book->routers);
+            }
+        }
+    }
+}
+
+static void find_shared_servers(struct snapshot *snapshot)
+{
+    const struct config *config = snapshot->config;
+    bool *is_shared = must_calloc(snapshot->endpoint_count, sizeof *is_shared);
+    bool has_shared = false;
+    for (unsigned pool = 0; pool < config->pool_count; pool++) {
+        for (size_t i = 0; i < config->pools[pool].server_count; i++) {
+            int number = snapshot->map.endpoints[pool][i];
+            if (number != SERVER_MAP_NO_ENDPOINT && snapshot->endpoints[number].pool != pool)
+                has_shared = is_shared[number] = true;
+        }
+    }
+    if (has_shared)
+        open_parts(snapshot, is_shared);
+    free(is_shared);
+}
+
 /* Once it has its server map and its endpoints. */
 static struct snapshot *complete(struct snapshot *snapshot, struct stats_book *book)
 {
@@ -218,6 +259,7 @@ static struct snapshot *complete(struct snapshot *snapshot, struct stats_book *b
     for (size_t i = 0; i < config->pool_count; i++)
         describe_members(snapshot, i, home_counts);
     free(home_counts);
+    find_shared_servers(snapshot);
     snapshot->repeats = must_calloc(snapshot->map.listener_count, sizeof *snapshot->repeats);
     find_repeats(snapshot);
     return snapshot;
@@ -344,6 +386,9 @@ static void release(struct snapshot *snapshot)
         server_release(snapshot->endpoints[i].server);
         tls_profile_release(snapshot->endpoints[i].tls);
     }
+    for (size_t i = 0; i < snapshot->part_count; i++)
+        free(snapshot->parts[i]);
+    free(snapshot->parts);
     server_map_fini(&snapshot->map);
     free(snapshot->handovers);
     free(snapshot->homes);

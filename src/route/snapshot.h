@@ -11,6 +11,7 @@
 #include "server/standing.h"
 
 struct journal_budget;
+struct server_stats;
 struct stats_book;
 struct tls_profile;
 
@@ -47,6 +48,10 @@ struct snapshot {
     const struct config *config;    /* the server map's */
     int **homes;                    /* its endpoints, without those that are out or leaving */
     struct pool_stats **pool_stats; /* by pool, then by router */
+    /* By endpoint, then by pool, then by router. NULL unless pools share a server, and then NULL
+     * for the other servers. See snapshot_part. */
+    struct server_stats ***parts;
+    size_t part_count;
     struct endpoint *endpoints;
     size_t endpoint_count;      /* never less than in the previous snapshot */
     struct handover *handovers; /* the latest first */
@@ -103,6 +108,16 @@ static inline bool snapshot_is_same_cache(const struct snapshot *snapshot, int a
 {
     return a != SERVER_MAP_NO_ENDPOINT && b != SERVER_MAP_NO_ENDPOINT &&
            snapshot->endpoints[a].cache == snapshot->endpoints[b].cache;
+}
+
+/* Where a pool's requests to a server that several pools list are counted apart, by router. NULL
+ * for any other server. */
+static inline struct server_stats *snapshot_part(const struct snapshot *snapshot, int endpoint,
+                                                 unsigned pool)
+{
+    return (size_t)endpoint < snapshot->part_count && snapshot->parts[endpoint]
+               ? snapshot->parts[endpoint][pool]
+               : NULL;
 }
 
 /* A pool or a zone in which a listener's clients have some key. */

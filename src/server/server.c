@@ -7,6 +7,12 @@
 #include "base/clock.h"
 #include "server/journal.h"
 
+struct pool_part {
+    struct pool_part *next;
+    char *pool;
+    struct server_stats stats[];
+};
+
 /* Every proxy derives the same offset. Tokens stay under 2^53, which a double holds exactly. */
 static uint64_t cas_offset_of(const struct socket_address *address)
 {
@@ -44,6 +50,18 @@ struct server *server_new(const struct socket_address *address, unsigned routers
     return server;
 }
 
+struct server_stats *server_stats_for(struct server *server, const char *pool, unsigned routers)
+{
+    struct pool_part **part = &server->parts;
+    while (*part && strcmp((*part)->pool, pool) != 0)
+        part = &(*part)->next;
+    if (!*part) {
+        *part = must_calloc(1, sizeof **part + routers * sizeof(struct server_stats));
+        (*part)->pool = must(strdup(pool));
+    }
+    return (*part)->stats;
+}
+
 struct server *server_retain(struct server *server)
 {
     server->references++;
@@ -54,6 +72,11 @@ void server_release(struct server *server)
 {
     if (!server || --server->references > 0)
         return;
+    for (struct pool_part *part = server->parts, *next; part; part = next) {
+        next = part->next;
+        free(part->pool);
+        free(part);
+    }
     journal_free(server->journal);
     free(server);
 }

@@ -82,6 +82,8 @@ struct server {
     bool is_out;       /* the same or, in a cluster, as its state says */
     char problem[256]; /* why it last went out */
     uint64_t outages;
+    int64_t out_since; /* by clock_now, or 0 if that is not known */
+    struct pool_part *parts;
     uint64_t purges;        /* that have begun */
     bool was_empty;         /* when it was last identified */
     uint64_t identity;      /* of its process, or 0 while that is unknown */
@@ -111,6 +113,8 @@ struct server {
 
 struct server *server_new(const struct socket_address *address, unsigned routers,
                           struct journal_budget *budget);
+/* Where the requests of one pool are counted apart, by router. They last as long as the server. */
+struct server_stats *server_stats_for(struct server *server, const char *pool, unsigned routers);
 /* Its keys could be listed, or that was refused. */
 void server_note_listing(struct server *server, bool is_refused);
 /* Gives it a `cache` that no other server has. */

@@ -136,7 +136,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so sb sI sI sI sb sI sb sI sI sb so}",
+    return must(json_pack("{so sb sI sI sb so so so sb sI sI sI sb sI sb sI sI sb so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -144,6 +144,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "has_answered", server->confirmed_at != 0,
         "replaced", saved_time(server->replaced_at, now),
         "out", saved_text(server->is_out ? server->problem : NULL),
+        "out_since", saved_time(server->is_out ? server->out_since : 0, now),
         "has_joined", server->has_joined,
         "witness_address", (json_int_t)server->witness.address,
         "witness_process", (json_int_t)server->witness.identity,
@@ -170,6 +171,7 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     server->is_out = problem != NULL;
     (void)snprintf(server->problem, sizeof server->problem, "%s", problem ? problem : "");
     free(problem);
+    server->out_since = saved_read_time(saved, "out_since", now);
     server->identity = (uint64_t)saved_read_number(saved, "process");
     server->confirmed_at = saved_read_flag(saved, "has_answered");
     server->replaced_at = saved_read_time(saved, "replaced", now);

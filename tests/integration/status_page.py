@@ -87,5 +87,16 @@ def rows_of(page):
     }
 
 
-def figures_of(page):
-    return {text_of(title): text_of(figure) for title, figure in page.findall(".//dl/div")}
+def part_of(page, name):
+    return next(element for element in page.iter() if element.get("id") == name)
+
+
+def figures_of(page, part="figures"):
+    pairs = part_of(page, part).findall(".//dl/div")
+    return {text_of(title): text_of(figure) for title, figure in pairs}
+
+
+def alarms_of(page):
+    """Each problem at the top, with what it links to."""
+    links = part_of(page, "alarms").iter("a")
+    return {text_of(link): part_of(page, link.get("href")[1:]) for link in links}

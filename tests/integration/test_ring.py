@@ -102,6 +102,23 @@ def test_the_picture_names_every_server_inside_its_frame(run, tmp_path, count):
     assert all(0 < x < width and 0 < y < height for x, y in places.values())
 
 
+def test_the_picture_keeps_what_differs_in_a_name_and_a_server_keeps_its_colour(run, tmp_path):
+    def draw(numbers):
+        servers = [f"memcached-{n}.memcached.cache.svc.cluster.local:11211" for n in numbers]
+        run({"main": {"servers": servers}}, "ring", "--svg", "ring.svg")
+        shapes = list(ElementTree.parse(tmp_path / "ring.svg").getroot())
+        return {
+            label[0].tail: box.get("fill")
+            for box, label in zip(shapes, shapes[1:])
+            if len(label) and label[0].text in servers
+        }
+
+    colours = draw(range(11))
+    assert [label.split(".")[0] for label in colours] == [f"memcached-{n}" for n in range(11)]
+    assert len(set(colours.values())) == 11
+    assert draw(range(10, 0, -1)).items() < colours.items()
+
+
 def test_names_stay_text_in_every_form(run, tmp_path):
     markup = "<b a='\"'>&%s"
     servers = [{"address": "cache", "name": "${NAME}"}]

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import subprocess
 
 import pytest
@@ -10,10 +11,12 @@ from harness import PATIENCE, pool, wait_until
 from harness.admin import Metrics
 from status_page import (
     MARKUP,
+    alarms_of,
     browse,
     fetch,
     figures_of,
     needs_browser,
+    part_of,
     replay,
     rows_of,
     status_of,
@@ -112,6 +115,7 @@ def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
     proxy = start(rig, pools={"main": pool(servers, failover="none")})
     shares = [server["share"] for server in status_of(proxy)["pools"]["main"]["servers"]]
     fail_on(proxy, servers[30]["address"])
+    assert proxy.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
     proxy.write(proxy.path.read_text() + "<b>bold</b>: 1\n")
     proxy.hang_up()
 
@@ -121,6 +125,7 @@ def test_page_shows_fifty_servers_and_a_failed_reload_with_markup_as_text(rig):
         server["name"]: f"{share:.2%}" for server, share in zip(servers, shares)
     }
     assert [row["State"] for row in rows.values()] == ["out"] + 49 * ["up"]
+    assert rows[servers[30]["name"]]["Journal"] == "to purge"
     arcs = {text_of(arc) for arc in page.findall(".//figure//{*}path")}
     assert arcs == {f"{name}: {row['State']}" for name, row in rows.items()}
     reload = text_of(page.find(".//*[@id='reload']"))
@@ -151,17 +156,19 @@ def test_status_and_page_show_an_outage_with_its_journals(rig):
         ("out", "1", "3 stale"),
         ("up", "0", "3 guests"),
     ]
-    assert "1 not up · 1.5 keys/s to stand-ins" in text_of(page.find(".//h2"))
+    assert "1 not up · 1.5 keys/s to stand-ins" in text_of(part_of(page, "pool/main"))
+    assert figures_of(page)["State"] == "degraded"
+    ((problem, row),) = alarms_of(page).items()
+    assert problem == after["problems"][0] and row.find("th/bdi").text == dead
+    assert re.search(r"Out since \d+:\d+.* \(\d+ s\): Connection refused", text_of(row))
+    assert f"Its keys go to {stand_in.address} (100%)" in text_of(row)
     assert figures_of(page)["Journals"] == f"{after['journal_bytes']} B of 32 MB"
-
-    assert proxy.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
-    assert rows_of(browse(rig, proxy.config["admin"]))[dead]["Journal"] == "to purge"
 
 
 @needs_browser
 def test_page_shows_recent_traffic_and_says_when_the_proxy_stops_answering(rig):
     busy, idle = rig.servers(2)
-    # The second pool lists the busy server again, which must not count twice in the totals.
+    # The second pool lists the busy server again, but sends it nothing.
     pools = {"main": pool([busy, idle]), "other": pool([{"address": busy.address, "name": "b"}])}
     proxy = start(rig, pools=pools, default_pool="main")
     use(proxy, busy, hits=0, misses=20)
@@ -171,14 +178,89 @@ def test_page_shows_recent_traffic_and_says_when_the_proxy_stops_answering(rig):
     # Times are set here, so that the figures do not depend on this machine's speed.
     after["clock_seconds"] = before["clock_seconds"] + 2
     for status, buckets in (before, [21]), (after, [21, 0, 8, 0, 1]):
-        status["pools"]["main"]["servers"][0]["latency_buckets"] = buckets
+        status["pools"]["main"]["servers"][0]["in_pool"]["latency_buckets"] = buckets
+        status["traffic"]["latency_buckets"] = buckets
 
     page = replay(rig, proxy, [before, None, before, after, None])
     traffic = {"Requests/s": "4.5", "Hit ratio": "75.0%", "Median": "200 µs", "p99": "980 µs"}
     assert traffic.items() <= rows_of(page)[busy.address].items()
     assert traffic.items() <= figures_of(page).items()
     assert {"Requests/s": "0", "Hit ratio": "–"}.items() <= rows_of(page)[idle.address].items()
+    assert rows_of(page)["b"]["Requests/s"] == figures_of(page, "pool/other")["Requests/s"] == "0"
+    assert (figures_of(page)["State"], alarms_of(page)) == ("ready", {})
+    assert "is not answering" in page.find(".//title").text
     assert "The proxy is not answering" in text_of(page.find(".//*[@id='silence']"))
+
+
+@needs_browser
+def test_page_leads_with_what_clients_suffer_and_agrees_with_their_count(rig):
+    live, dead = rig.memcached(), rig.address()
+    pools = {"main": pool([live]), MARKUP: pool([dead])}
+    routes = [{"prefix": "<b>", "pool": MARKUP}]
+    proxy = start(rig, pools=pools, routes=routes, default_pool="main")
+    proxy.wait_for_log(f"server {dead} is out")
+    client = proxy.connect()
+    client.set(b"key", b"v")
+    proxy.reload(threads=7, limits={"clients": 1})
+    before = status_of(proxy)
+    found = [client.get(key) is not None for key in 10 * [b"key", b"key", b"<b>key"]]
+    for _ in range(4):
+        assert b"too many" in proxy.exchange(b"").lower()
+    after = status_of(proxy)
+    assert (after["state"], fetch(proxy, "/readyz")[1]) == ("ready", b"ok\n")
+    after["clock_seconds"] = before["clock_seconds"] + 2
+
+    page = replay(rig, proxy, [before, after])
+    assert {
+        "State": "failing",
+        "Requests/s": f"{len(found) / 2:g}",
+        "Hit ratio": f"{sum(found) / len(found):.1%}",
+        "Errors/s": f"{(found.count(False) + 4) / 2:g}",
+    }.items() <= figures_of(page).items()
+    alarms = alarms_of(page)
+    assert list(alarms) == [
+        f"pool {MARKUP}: every server is down",
+        f"pool {MARKUP}: 100% of requests fail",
+        "connections are refused, as there are too many clients (2/s)",
+        *after["problems"],
+    ]
+    assert page.find(".//title").text.startswith(f"⚠ pool {MARKUP}: every server is down (+3)")
+    section, _, _, row = alarms.values()
+    assert "It gets keys that start with “<b>”." in text_of(section)
+    assert "Nobody has its keys" in text_of(row)
+    main = figures_of(page, "pool/main")
+    assert (main["Requests/s"], main["Hit ratio"]) == ("10", "100.0%")
+    assert "a change of `threads` takes a restart" in text_of(part_of(page, "reload"))
+    assert page.findall(".//img") == page.findall(".//b") == []
+
+
+def test_status_has_the_warnings_of_the_file_in_use(rig):
+    proxy = start(rig, [rig.address()])
+    threads = proxy.config.get("threads", "auto")
+    proxy.reload(threads=7)
+    assert ["`threads`" in line for line in status_of(proxy)["warnings"]] == [True]
+    proxy.reload(threads=threads)
+    assert status_of(proxy)["warnings"] == []
+
+
+@pytest.mark.parametrize("failover", ["next", {"pool": "spare"}])
+def test_status_names_the_stand_ins_that_get_the_keys(rig, failover):
+    live, dead = rig.servers(2), rig.address()
+    host, own = ("main", live) if failover == "next" else ("spare", [])
+    pools = {"main": pool([*own, dead], failover=failover), "spare": pool(live), "idle": pool(live)}
+    proxy = start(rig, pools=pools, default_pool="main")
+    proxy.wait_for_log(f"server {dead} is out")
+    wait_until(lambda: status_of(proxy)["pools"]["main"]["servers"][-1]["stand_ins"], "a stand-in")
+    keys = proxy.keys_on(dead, 600)
+    proxy.store(dict.fromkeys(keys, b"v"))
+    shown = status_of(proxy)["pools"]
+    held = {server.address: len(server.fetch(keys)) for server in live}
+    stand_ins = shown["main"]["servers"][-1]["stand_ins"]
+    assert {(each["pool"], each["address"]): each["share"] for each in stand_ins} == {
+        (host, address): pytest.approx(count / 600, abs=0.15) for address, count in held.items()
+    }
+    for name, expected in (host, list(held.values())), ("idle", [0, 0]):
+        assert [each["in_pool"]["requests"] for each in shown[name]["servers"][:2]] == expected
 
 
 # Handover
@@ -283,10 +365,39 @@ def test_page_shows_a_sweep_and_then_that_the_server_can_be_switched_off(rig):
     row = rows_of(section)[removed.address]
     assert (row["Sweep"], row["Server"]) == ("running", "removed: keep it running")
     assert f" of {count} found" in row["Keys done"]
+    (bar,) = section.iter("progress")
+    assert 0 < float(bar.get("value")) < 1 and " left, until about " in text_of(section)
     assert "Pool main: sweeping" in text_of(section) and "switched off" not in text_of(section)
 
     proxy.reload(limits={})
     proxy.wait_for_log("the handover is complete")
     text = text_of(browse(rig, proxy.config["admin"]).find(".//*[@id='handover']"))
-    assert f"Pool main: complete. {count} keys moved and 0 discarded" in text
+    assert "Complete" in text and f": {count} keys moved and 0 discarded" in text
     assert f"{removed.address} can be switched off: it holds no more keys" in text
+
+
+@pytest.mark.needs("dump")
+@needs_browser
+def test_page_gives_a_second_handover_its_own_counts_and_folds_its_rows(rig):
+    first, dead, *kept = rig.servers(5)
+    proxy = start(rig, [first, dead, *kept])
+    proxy.store(ITEMS)
+    colours = [server["colour"] for server in status_of(proxy)["pools"]["main"]["servers"]]
+    proxy.reload_servers([dead, *kept], sweep_after="0s")
+    proxy.wait_for_log("the handover is complete")
+    assert status_of(proxy)["latest_handover"]["moved"] > 0
+    leaving = list(dead.fetch(list(ITEMS)))[:3]
+    proxy.reload_servers([*kept, {"address": dead.address, "drain": True}])
+    assert len(proxy.fetch(leaving)) == 3
+    dead.kill()
+    wait_until(lambda: owner_of(proxy, dead)["sweep"] == "out", "the outage")
+    status = status_of(proxy)
+    assert [server["colour"] for server in status["pools"]["main"]["servers"]] == colours[2:]
+
+    page = replay(rig, proxy, [status])
+    section = part_of(page, "handover")
+    assert "3 keys moved and 0 discarded" in text_of(section)
+    assert "0 of 4 servers swept. Up to " in text_of(section)
+    assert list(rows_of(section)) == [dead.address, ", ".join(each.address for each in kept)]
+    assert "does not answer" in rows_of(section)[dead.address]["Server"]
+    assert "keep it running" not in text_of(page.find(".//main"))

@@ -51,7 +51,10 @@ def test_a_pool_with_zones_is_one_pool_with_every_member_of_a_plain_one(rig):
     status = status_of(proxy)
     main, plain = status["pools"].values()
     assert (status["zone"], status["problems"]) == ("b", [])
-    assert set(plain) == {"placement", "method", "skew", "failovers", "handover", "servers", "ring"}
+    assert set(plain) == {
+        "placement", "method", "skew", "routes", "traffic", "failovers", "handover",
+        "servers", "ring",
+    }  # fmt: skip
     assert plain.keys() < main.keys() and plain["handover"] == main["handover"]
     added = main["servers"][0].keys() ^ plain["servers"][0].keys()
     assert added == {"zone", "readable", "why_unreadable", "refill", "gap"}
@@ -246,9 +249,10 @@ def test_the_page_shows_zones_and_their_names_stay_text_everywhere(rig):
         (b.address, "yes", "–"),
     ]
     assert page.find(".//progress").get("value") == "0.4"
-    assert figures_of(page)["Hedged"] == "3/s 6 to another zone"
-    assert figures_of(page)["Keys with one copy"] == f"{main['single_copy_share']:.1%}"
-    assert "of the keys have only one readable copy" in text_of(page.find(".//main/p"))
+    figures = figures_of(page, "pool/main")
+    assert figures["Hedged"] == "3/s 6 to another zone"
+    assert figures["Keys with one copy"] == f"{main['single_copy_share']:.1%}"
+    assert "of the keys have only one readable copy" in text_of(page.find(".//*[@id='alarms']"))
     text = text_of(page.find(".//main"))
-    assert f"{dead}: not read, as it is out: Connection" in text
+    assert "): Connection" in text and "Other zones have its keys" in text
     assert f"{drained} is drained: it can be switched off" in text

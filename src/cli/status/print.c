@@ -186,6 +186,8 @@ static void print_drained(const json_t *drained, const char *zone, bool folds)
         const char *state = text_of(server, "state");
         const char *need =
             strcmp(state, "draining") == 0 ? "must keep running" : "is in use elsewhere";
+        if (flag_of(server, "out"))
+            need = "does not answer";
         command_print("  %s is %s, and %s", text_of(server, "address"), state,
                       flag_of(server, "can_switch_off") ? "can be switched off" : need);
     }
@@ -308,6 +310,7 @@ void status_print_screen(json_t *document)
     const json_t *problems = json_object_get(document, "problems");
     if (!print_sentences("Problems:", problems, NULL))
         puts("Nothing is wrong.");
+    print_sentences("Warnings:", json_object_get(document, "warnings"), NULL);
     print_sentences("Unfinished:", json_object_get(document, "unfinished"), problems);
     putchar('\n');
     print_proxy(document);
