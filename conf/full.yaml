@@ -47,6 +47,7 @@ limits:
 routes: []
 # - {prefix: "session:", pool: sessions}
 # - {prefix: "cart:", pool: carts}
+# - {prefix: "/eu/", pool: main, strip: true}   # /eu/key and key are one item
 default_pool: main
 
 pools:
@@ -82,6 +83,7 @@ pools:
       scheme: ring
       points: 4096                    # on the ring, for each unit of weight
       # hash_tag: "{}"                # user:{42}:name and user:{42}:cart share a server
+      # hash_stop: "|#|"              # page|#|v and page|#|t share a server
       # unhashed_prefix: "app:"       # app:key is placed as if it were key
   # carts:                            # a pool with a copy of every key in each zone; see docs/zones.md
   #   zones:                          # in place of `servers`; the other settings apply to each zone

@@ -60,11 +60,11 @@ static json_t *server_json(const struct status_server *server, const struct shar
     json_int_t requests = 0;
     for (enum outcome outcome = 0; outcome < OUTCOME_COUNT; outcome++)
         requests += total_of(stats, outcome);
-    return must(json_pack("{so so so si sb ss so so so so? sI sI sI sI so sI sI sI sb}",
+    return must(json_pack("{so so so so sb ss so so so so? sI sI sI sI so sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
         "resolved", json_of_text(server->resolved),
-        "weight", (int)server->config->weight,
+        "weight", json_of_weight(server->config->weight),
         "repeat", server->is_repeat,
         "state", server_state_names[server->state],
         "problem", json_of_text(server->problem),

@@ -8,6 +8,7 @@
 #include "net/stream.h"
 #include "protocol/binary_write.h"
 #include "protocol/dialect.h"
+#include "protocol/key_echo.h"
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 
@@ -150,27 +151,44 @@ static void fill(struct slot *slot, struct slice head, struct slice body)
     }
 }
 
-/* Puts the client's opaque and CAS number into the reply's line. */
+static struct slice sent_key(const struct slot *slot)
+{
+    struct slice stored = slot->request.call.key;
+    return slice_between(slot->text, stored.data + stored.size);
+}
+
+/* Keeps them in the order of the line. */
+static void add_edit(struct line_edit *edits, size_t *count, struct line_edit edit)
+{
+    size_t at = (*count)++;
+    for (; at > 0 && edits[at - 1].old.data > edit.old.data; at--)
+        edits[at] = edits[at - 1];
+    edits[at] = edit;
+}
+
+/* Puts the client's opaque, CAS number and key into the reply's line. */
 static void relay(struct slot *slot, const struct reply *reply)
 {
-    struct edit {
-        struct slice old;
-        struct slice new;
-    } edits[2] = {{reply->tag, slot->opaque}};
+    struct line_edit edits[3];
+    size_t count = 0;
+    if (reply->tag.size > 0)
+        add_edit(edits, &count, (struct line_edit){reply->tag, slot->opaque});
     char digits[NUMBER_DIGITS_MAX];
     uint64_t cas = slot->shows_cas ? reply_cas(reply) : 0;
     if (cas != 0)
-        edits[1] =
-            (struct edit){reply_cas_digits(reply), slice_between(digits, put_number(digits, cas))};
-    bool is_cas_first = cas != 0 && reply->tag.size > 0 && edits[1].old.data < reply->tag.data;
+        add_edit(edits, &count,
+                 (struct line_edit){reply_cas_digits(reply),
+                                    slice_between(digits, put_number(digits, cas))});
+    char key[KEY_ECHO_MAX];
+    struct line_edit echo;
+    if (slot->is_stripped &&
+        key_echo_restore(&echo, key, reply, sent_key(slot), slot->request.call.key))
+        add_edit(edits, &count, echo);
 
-    char head[REPLY_LINE_MAX + META_TOKEN_MAX + NUMBER_DIGITS_MAX];
+    char head[REPLY_LINE_MAX + META_TOKEN_MAX + NUMBER_DIGITS_MAX + KEY_ECHO_MAX];
     char *end = head;
     struct slice rest = reply->bytes;
-    for (size_t i = 0; i < COUNT_OF(edits); i++) {
-        const struct edit *edit = &edits[i ^ is_cas_first];
-        if (edit->old.size == 0)
-            continue;
+    for (const struct line_edit *edit = edits; edit < edits + count; edit++) {
         struct slice before = slice_between(rest.data, edit->old.data);
         end = put_slice(put_slice(end, before), edit->new);
         rest = slice_after(rest, before.size + edit->old.size);
@@ -205,7 +223,7 @@ static void finish_slot(struct pool_request *request, const struct reply *reply)
         fill(slot, SLICE(""), slot->failure);
     else if (slot->hidden & REPLY_BIT(reply->kind))
         fill(slot, SLICE(""), SLICE(""));
-    else if (slot->shows_cas || reply->tag.size > 0)
+    else if (slot->shows_cas || slot->is_stripped || reply->tag.size > 0)
         relay(slot, reply);
     else
         fill(slot, SLICE(""), reply->bytes);
@@ -224,7 +242,7 @@ static void finish_binary_slot(struct pool_request *request, const struct reply 
     char room[BINARY_WRITE_MAX];
     struct slice value;
     struct slice head =
-        slice_between(room, binary_write_reply(room, slot->echo, request->call.key, reply, &value));
+        slice_between(room, binary_write_reply(room, slot->echo, sent_key(slot), reply, &value));
     if (value.size > 0)
         fill(slot, head, value);
     else
@@ -254,6 +272,7 @@ static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
     slot->is_in_get = false;
     slot->ends_get = false;
     slot->is_filled = false;
+    slot->is_stripped = false;
     if (queue->last) {
         queue->last->next = slot;
     } else {
@@ -313,6 +332,13 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
         queue->windows->expected += slot->expected;
     }
     return slot;
+}
+
+void slot_strip_key(struct slot *slot, size_t size)
+{
+    struct slice *key = &slot->request.call.key;
+    *key = slice_after(*key, key->size - size);
+    slot->is_stripped = true;
 }
 
 void slot_set_verdict(struct slot *slot, const char *verdict)

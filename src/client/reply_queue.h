@@ -61,6 +61,7 @@ struct slot {
     bool ends_get;       /* END follows its reply */
     bool is_get_refused; /* an error does, in its place */
     bool is_filled;
+    bool is_stripped; /* the request's key is only the end of the client's, which starts `text` */
     char text[];
 };
 
@@ -83,6 +84,8 @@ bool reply_queue_is_mid_batch(const struct reply_queue *queue);
 /* Holds the next place for a request with one key or none. */
 struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request,
                                  bool is_fetch);
+/* Servers are to see only the last `size` bytes of its key. The client gets the whole key back. */
+void slot_strip_key(struct slot *slot, size_t size);
 /* Its request is then not counted. */
 void slot_set_verdict(struct slot *slot, const char *verdict);
 /* Adds a reply that needs no server. */

@@ -11,12 +11,36 @@
 #include "zones/zones.h"
 
 #define ERROR_RESERVED "CLIENT_ERROR this key is reserved by mcring\r\n"
+#define ERROR_ONLY_PREFIX "CLIENT_ERROR this key is only a prefix that mcring strips\r\n"
 #define ERROR_PARTIAL "SERVER_ERROR not every server was flushed\r\n"
 
-static inline struct slot *reserve(struct session *session, const struct request *request,
-                                   bool is_fetch, bool ends_get, const char *verdict)
+/* Returns `sent`, or else `room` with the key as servers store it. */
+__attribute__((noinline)) static const struct request *
+strip(const struct session *session, const struct request *sent, struct request *room)
 {
-    struct slot *slot = reply_queue_reserve(&session->replies, request, is_fetch);
+    const struct server_map *map = &session->host->router->current->map;
+    int pool = server_map_listener_pool(map, session->listener);
+    struct slice stored = ring_set_resolve(map->ring_set, pool, sent->key).stored;
+    if (stored.size == sent->key.size)
+        return sent;
+    memcpy(room, sent, offsetof(struct request, flags) + sent->flag_count * sizeof *sent->flags);
+    room->key = stored;
+    return room;
+}
+
+static inline bool is_forbidden(struct slice stored)
+{
+    return stored.size == 0 || key_is_reserved(stored);
+}
+
+/* `request` is `sent` itself, unless its key was stripped. */
+static inline struct slot *reserve(struct session *session, const struct request *sent,
+                                   const struct request *request, bool is_fetch, bool ends_get,
+                                   const char *verdict)
+{
+    struct slot *slot = reply_queue_reserve(&session->replies, sent, is_fetch);
+    if (request != sent)
+        slot_strip_key(slot, request->key.size);
     slot->ends_get = ends_get;
     slot->is_get_refused = session->is_get_refused;
     if (verdict)
@@ -24,39 +48,41 @@ static inline struct slot *reserve(struct session *session, const struct request
     return slot;
 }
 
-/* Answers a request that no server is to see. A read of mcring's own item misses. */
+/* Answers a request that no server is to see. A read of a forbidden key misses. */
 __attribute__((noinline)) static void refuse(struct session *session, struct slot *slot,
                                              const struct request *request)
 {
     static const struct reply end = {.kind = REPLY_END};
-    bool is_reserved = key_is_reserved(request->key);
+    bool is_bad_key = is_forbidden(request->key);
+    const char *error = request->key.size == 0 ? ERROR_ONLY_PREFIX : ERROR_RESERVED;
     bool is_read = request->verb->misses & (REPLY_BIT(REPLY_END) | REPLY_BIT(REPLY_EN));
     if (request->verb->syntax == SYNTAX_KEYS && !request->echo.is_binary) {
-        session->is_get_refused |= !is_reserved;
+        session->is_get_refused |= !is_bad_key;
         slot->is_get_refused = session->is_get_refused;
         pool_request_finish(&slot->request, &end);
         return;
     }
-    if (!request->noreply && !(is_reserved && is_read))
-        slot_set_verdict(slot, is_reserved ? ERROR_RESERVED : ERROR_UNSUPPORTED);
+    if (!request->noreply && !(is_bad_key && is_read))
+        slot_set_verdict(slot, is_bad_key ? error : ERROR_UNSUPPORTED);
     pool_request_finish(&slot->request, NULL);
 }
 
 /* Returns false if the request is for a pool without zones. */
 __attribute__((noinline)) static bool send_to_zones(struct session *session,
+                                                    const struct request *sent,
                                                     const struct request *request, bool ends_get,
                                                     const char *verdict, enum step *step)
 {
     struct zone_key key = {
         .router = session->host->router, .listener = session->listener, .key = request->key};
     zone_key_route(&key);
-    if (key_is_reserved(request->key) || !zones_are_needed(&key, &session->caller))
+    if (is_forbidden(request->key) || !zones_are_needed(&key, &session->caller))
         return false;
     bool is_fetch = zones_may_fetch(&key, request);
     *step = STEP_HELD;
     if (!reply_queue_admits(&session->replies, is_fetch) || !zones_admit(&key, &session->resume))
         return true;
-    struct slot *slot = reserve(session, request, is_fetch, ends_get, verdict);
+    struct slot *slot = reserve(session, sent, request, is_fetch, ends_get, verdict);
     size_t held = zones_send(&key, &session->caller, &slot->request, request);
     session->replies.copied_bytes += held;
     *step = STEP_DONE;
@@ -67,9 +93,13 @@ enum step session_send(struct session *session, const struct request *request, b
                        const char *verdict)
 {
     struct router *router = session->host->router;
+    const struct request *sent = request;
+    struct request stripped;
+    if (router->current->config->has_strip)
+        request = strip(session, sent, &stripped);
     enum step step;
     if ((router->current->config->has_zones || session->caller.queued > 0) &&
-        send_to_zones(session, request, ends_get, verdict, &step))
+        send_to_zones(session, sent, request, ends_get, verdict, &step))
         return step;
     bool is_fetch = request->verb->fetches_value;
     if (!reply_queue_admits(&session->replies, is_fetch))
@@ -86,10 +116,10 @@ enum step session_send(struct session *session, const struct request *request, b
         is_fetch |= pool_target_may_fetch(&target);
     }
 
-    struct slot *slot = reserve(session, request, is_fetch, ends_get, verdict);
+    struct slot *slot = reserve(session, sent, request, is_fetch, ends_get, verdict);
     /* However many windows a get takes, it waits for a failed server only once. */
     int64_t since = request->verb->syntax == SYNTAX_KEYS ? session->get_started : INT64_MAX;
-    if (readiness == POOL_UNSUPPORTED || key_is_reserved(request->key))
+    if (readiness == POOL_UNSUPPORTED || is_forbidden(request->key))
         refuse(session, slot, request);
     else if (pool != SERVER_MAP_POOL_GONE &&
              pool_request_send(&slot->request, router, &target, request, since))

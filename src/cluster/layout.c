@@ -143,6 +143,7 @@ struct ring_set *layout_open(const json_t *layout, const struct ring_set *own,
     config->pool_count = agreed.pool_count;
     config->routes = agreed.routes;
     config->route_count = agreed.route_count;
+    config->has_strip = agreed.has_strip;
     config->default_pool = agreed.default_pool;
     config->has_zones = agreed.has_zones;
     for (size_t i = 0; i < config->pool_count; i++)

@@ -151,7 +151,7 @@ void config_servers_free(struct config_server *servers, size_t count)
 uint64_t config_servers_points(const struct config_server *servers, size_t count,
                                const struct placement_options *placement)
 {
-    uint64_t total_weight = 0;
+    double total_weight = 0;
     for (size_t i = 0; i < count; i++)
         total_weight += servers[i].weight;
     uint64_t points = 0;

@@ -48,7 +48,7 @@ enum config_discovery {
 struct config_server {
     struct address address;
     char *name; /* or NULL */
-    unsigned weight;
+    double weight;
     bool drain;
     enum config_discovery discovery;
     const struct config_server *found_by; /* a discovered server's entry; otherwise NULL */
@@ -148,6 +148,7 @@ struct config_cluster {
 struct config_route {
     char *prefix;
     int pool;
+    bool strip;
 };
 
 struct config_limits {
@@ -174,6 +175,7 @@ struct config {
     struct config_limits limits;
     struct config_route *routes;
     size_t route_count;
+    bool has_strip;                   /* some route strips its prefix */
     int default_pool;                 /* CONFIG_NO_POOL only if every listener has its own pool */
     char *zone;                       /* where the proxy runs, or NULL */
     struct config_pool *listed_pools; /* as the file has them */

@@ -37,8 +37,8 @@ struct config *config_outline_new(const struct config *config, const bool *is_ke
     outline->listener_count = 0;
     outline->routes = must_calloc(config->route_count, sizeof *config->routes);
     for (size_t i = 0; i < config->route_count; i++)
-        outline->routes[i] =
-            (struct config_route){must(strdup(config->routes[i].prefix)), config->routes[i].pool};
+        outline->routes[i] = (struct config_route){must(strdup(config->routes[i].prefix)),
+                                                   config->routes[i].pool, config->routes[i].strip};
     outline->pools = must_calloc(config->pool_count, sizeof *config->pools);
     for (size_t i = 0; i < config->pool_count; i++)
         outline_pool(&outline->pools[i], &config->pools[i], is_kept[i]);

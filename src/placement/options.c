@@ -21,6 +21,14 @@ static const struct placement_option options_of_every_scheme[] = {
         .max = PLACEMENT_TEXT_MAX,
         .example = "\"app:\"",
     },
+    {
+        .id = PLACEMENT_HASH_STOP,
+        .kind = PLACEMENT_TEXT,
+        .name = "hash_stop",
+        .min = 1,
+        .max = PLACEMENT_STOP_MAX,
+        .example = "\"|#|\"",
+    },
 };
 
 const struct placement_option *placement_option_at(const struct placement_scheme *scheme,
@@ -70,6 +78,8 @@ const char *placement_options_text(const struct placement_options *options,
         return options->hash_tag;
     if (id == PLACEMENT_UNHASHED_PREFIX)
         return options->unhashed_prefix;
+    if (id == PLACEMENT_HASH_STOP)
+        return options->hash_stop;
     return id == PLACEMENT_SEED ? options->seed : "";
 }
 
@@ -146,6 +156,12 @@ bool placement_uses_weights(const struct placement_options *options)
     if (options->numbers[PLACEMENT_IGNORE_WEIGHTS])
         return false;
     return options->scheme->uses_weights || options->numbers[PLACEMENT_WEIGHTED];
+}
+
+bool placement_takes_weight(const struct placement_options *options, double weight)
+{
+    return weight >= PLACEMENT_WEIGHT_MIN && weight <= PLACEMENT_WEIGHT_MAX &&
+           (options->scheme->takes_fractions || placement_weight_is_whole(weight));
 }
 
 bool placement_has_ring(const struct placement_options *options)

@@ -1,6 +1,7 @@
 #include "placement/placement.h"
 
 #include <assert.h>
+#include <math.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
@@ -14,6 +15,7 @@ struct placement {
     struct ring ring;       /* empty in a scheme with none */
     uint64_t *label_hashes; /* in the order of the pool's servers */
     struct slice prefix;
+    struct slice stop;
     char tag[2]; /* NULs for none */
     struct placement_options options;
 };
@@ -38,18 +40,27 @@ const char *placement_label_doubt(const struct placement_options *options,
     return options->scheme->doubt(options, server->address);
 }
 
-uint64_t placement_server_points(const struct placement_options *options, unsigned weight,
-                                 size_t server_count, uint64_t total_weight)
+static uint64_t count_points(const struct scheme_pool *pool, double weight)
 {
-    const struct scheme_pool pool = {
-        .options = options, .server_count = server_count, .total_weight = total_weight};
-    return placement_has_ring(options) ? options->scheme->count_points(&pool, weight) : 0;
+    const struct placement_scheme *scheme = pool->options->scheme;
+    if (!scheme->takes_fractions)
+        return scheme->count_points(pool, (unsigned)ceil(weight));
+    return (uint64_t)fmax(1, round(weight * (double)scheme->count_points(pool, 1)));
+}
+
+uint64_t placement_server_points(const struct placement_options *options, double weight,
+                                 size_t server_count, double total_weight)
+{
+    const struct scheme_pool pool = {.options = options,
+                                     .server_count = server_count,
+                                     .total_weight = (uint64_t)ceil(total_weight)};
+    return placement_has_ring(options) ? count_points(&pool, weight) : 0;
 }
 
 uint64_t placement_count_points(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count)
 {
-    uint64_t total_weight = 0;
+    double total_weight = 0;
     for (size_t i = 0; i < server_count; i++)
         total_weight += servers[i].weight;
     uint64_t count = 0;
@@ -72,7 +83,8 @@ static void pool_init(struct scheme_pool *pool, const struct placement_options *
     };
     for (unsigned i = 0; i < server_count; i++)
         pool->servers[i] = (struct scheme_server){.label = placement_label(options, &servers[i]),
-                                                  .weight = servers[i].weight,
+                                                  .exact_weight = servers[i].weight,
+                                                  .weight = (unsigned)ceil(servers[i].weight),
                                                   .index = i};
     if (scheme->order)
         qsort(pool->servers, server_count, sizeof *pool->servers, scheme->order);
@@ -107,7 +119,7 @@ static struct ring_point *put_points(struct ring_point *to, const struct scheme_
     const struct placement_scheme *scheme = pool->options->scheme;
     struct slice label = slice_of(server->label);
     char *text = must_calloc(label.size + SCHEME_POINT_TEXT_EXTRA, 1);
-    const struct ring_point *end = to + scheme->count_points(pool, server->weight);
+    const struct ring_point *end = to + count_points(pool, server->exact_weight);
     for (uint64_t number = 0; to < end; number++) {
         struct slice name = slice_between(text, name_point(scheme, text, label, number));
         uint32_t hashes[SCHEME_POINTS_PER_NAME];
@@ -140,6 +152,7 @@ struct placement *placement_new(const struct placement_options *options,
     struct placement *placement = must_calloc(1, sizeof *placement);
     placement->options = *options;
     placement->prefix = slice_of(placement->options.unhashed_prefix);
+    placement->stop = slice_of(placement->options.hash_stop);
     put_slice(placement->tag, slice_of(options->hash_tag));
 
     struct scheme_pool *pool = &placement->pool;
@@ -175,7 +188,7 @@ bool placement_is_built_from(const struct placement *placement,
     for (size_t i = 0; is_same && i < server_count; i++) {
         const struct scheme_server *own = &placement->pool.servers[i];
         char *label = placement_label(options, &servers[own->index]);
-        is_same = own->weight == servers[own->index].weight && strcmp(own->label, label) == 0;
+        is_same = own->exact_weight == servers[own->index].weight && strcmp(own->label, label) == 0;
         free(label);
     }
     return is_same;
@@ -193,10 +206,18 @@ struct slice placement_tagged_part(struct slice key, const char tag[2], bool may
     return close && (may_be_empty || close > rest.data) ? slice_between(rest.data, close) : key;
 }
 
+struct slice placement_part_before(struct slice key, struct slice stop)
+{
+    const char *end = stop.size > 0 ? memmem(key.data, key.size, stop.data, stop.size) : NULL;
+    return end ? slice_between(key.data, end) : key;
+}
+
 static struct slice hashed_part(const struct placement *placement, struct slice key)
 {
     if (slice_starts_with(key, placement->prefix))
         key = slice_after(key, placement->prefix.size);
+    if (placement->stop.size > 0)
+        key = placement_part_before(key, placement->stop);
     if (placement->tag[0] != '\0')
         key =
             placement_tagged_part(key, placement->tag, placement->options.scheme->hashes_empty_tag);
@@ -299,5 +320,5 @@ static bool tags_alike(const struct placement *a, const struct placement *b)
 bool placement_hash_alike(const struct placement *a, const struct placement *b)
 {
     return a->ring.slots && b->ring.slots && a->pool.hash == b->pool.hash && tags_alike(a, b) &&
-           slice_equal(a->prefix, b->prefix);
+           slice_equal(a->prefix, b->prefix) && slice_equal(a->stop, b->stop);
 }

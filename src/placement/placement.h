@@ -10,12 +10,14 @@
 #include "base/slice.h"
 
 /* The configuration refuses a file past these. A point costs 9 bytes. */
-#define PLACEMENT_SERVERS_MAX 10000   /* in one pool */
-#define PLACEMENT_WEIGHT_MAX 1000000  /* of one server; the least is 1 */
+#define PLACEMENT_SERVERS_MAX 10000  /* in one pool */
+#define PLACEMENT_WEIGHT_MAX 1000000 /* of one server */
+#define PLACEMENT_WEIGHT_MIN 0.000001
 #define PLACEMENT_POINTS_MAX 16777216 /* in all pools together */
 
 /* The longest text of an option, which is the longest key. */
 #define PLACEMENT_TEXT_MAX 250
+#define PLACEMENT_STOP_MAX 32
 
 struct placement;
 struct placement_scheme;
@@ -35,6 +37,7 @@ enum placement_option_id {
     PLACEMENT_POINTS,
     PLACEMENT_HASH_TAG,
     PLACEMENT_UNHASHED_PREFIX,
+    PLACEMENT_HASH_STOP,
     PLACEMENT_IGNORE_WEIGHTS,
     PLACEMENT_WEIGHTED,
     PLACEMENT_NODE_FORMAT,
@@ -69,6 +72,7 @@ struct placement_options {
     const struct placement_scheme *scheme;
     unsigned numbers[PLACEMENT_OPTION_COUNT];
     char hash_tag[3];
+    char hash_stop[PLACEMENT_STOP_MAX + 1];
     char unhashed_prefix[PLACEMENT_TEXT_MAX + 1];
     char seed[PLACEMENT_TEXT_MAX + 1];
 };
@@ -99,6 +103,8 @@ bool placement_options_equal(const struct placement_options *a, const struct pla
 char *placement_options_describe(const struct placement_options *options);
 /* False if servers' weights make no difference. */
 bool placement_uses_weights(const struct placement_options *options);
+/* False for a weight out of range, and for a fraction under a scheme that has only whole ones. */
+bool placement_takes_weight(const struct placement_options *options, double weight);
 /* False if the scheme has no points and no arcs. */
 bool placement_has_ring(const struct placement_options *options);
 
@@ -107,8 +113,16 @@ bool placement_has_ring(const struct placement_options *options);
 struct placement_server {
     const struct address *address;
     const char *name; /* or NULL */
-    unsigned weight;
+    double weight;
 };
+
+/* Prints a weight as it was written. */
+#define PLACEMENT_WEIGHT_FORMAT "%.15g"
+
+static inline bool placement_weight_is_whole(double weight)
+{
+    return weight == (unsigned)weight;
+}
 
 /* The text by which the scheme knows a server: its name, or one made from its address. Two servers
  * of a pool must not share one. The caller frees it. */
@@ -119,8 +133,8 @@ char *placement_label(const struct placement_options *options,
 const char *placement_label_doubt(const struct placement_options *options,
                                   const struct placement_server *server);
 /* How many points a server has in a pool of this size. On a ring, one with none gets no keys. */
-uint64_t placement_server_points(const struct placement_options *options, unsigned weight,
-                                 size_t server_count, uint64_t total_weight);
+uint64_t placement_server_points(const struct placement_options *options, double weight,
+                                 size_t server_count, double total_weight);
 /* How many points placement_new would make, to compare with PLACEMENT_POINTS_MAX. It is quick. */
 uint64_t placement_count_points(const struct placement_options *options,
                                 const struct placement_server *servers, size_t server_count);
@@ -145,6 +159,8 @@ void placement_prefetch(const struct placement *placement, struct slice key);
 /* What lies between the first opening character and the next closing one. Without such a pair, the
  * whole key: no later pair is tried. */
 struct slice placement_tagged_part(struct slice key, const char tag[2], bool may_be_empty);
+/* What precedes the first `stop` in a key. The whole key if it has none, or `stop` is empty. */
+struct slice placement_part_before(struct slice key, struct slice stop);
 
 /* Says whether the server with this index may be given a key. */
 typedef bool placement_usable(void *context, unsigned server);

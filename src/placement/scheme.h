@@ -13,7 +13,8 @@
 /* A server as a scheme sees it. */
 struct scheme_server {
     char *label;
-    unsigned weight;
+    double exact_weight;
+    unsigned weight;     /* rounded up */
     unsigned index;      /* in the user's list */
     uint64_t weight_end; /* its weight and that of the servers before it */
 };
@@ -35,6 +36,7 @@ typedef size_t scheme_digest(const struct scheme_pool *pool, struct slice name,
 struct placement_scheme {
     const char *name;
     bool uses_weights;
+    bool takes_fractions;  /* its points are in proportion to the weight, whatever the pool */
     bool hashes_empty_tag; /* `a{}b` is hashed as nothing, instead of whole */
     /* Beside those that every scheme has. Ends at the first without a name. */
     struct placement_option options[3];

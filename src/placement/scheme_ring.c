@@ -10,6 +10,7 @@ static uint64_t count_points(const struct scheme_pool *pool, unsigned weight)
 const struct placement_scheme scheme_ring = {
     .name = "ring",
     .uses_weights = true,
+    .takes_fractions = true,
     .options = {SCHEME_OPTION_POINTS(4096)},
     .hash = hash_xxh3_high,
     .order = scheme_lower_label_first,

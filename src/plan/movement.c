@@ -162,14 +162,16 @@ void movement_count_sample(struct movement *movement, const struct survey *sampl
     struct survey room = *sample;
     uint64_t before = survey_size(movement->before.pool);
     uint64_t after = survey_size(movement->after.pool);
-    for (uint64_t i = 0; i < before && i < after; i++)
-        movement_count_key(movement, survey_key(&room, i));
+    for (uint64_t i = 0; i < before && i < after; i++) {
+        struct slice key = survey_key(&room, i);
+        movement_count_key(movement, key, key);
+    }
 }
 
-void movement_count_key(struct movement *movement, struct slice key)
+void movement_count_key(struct movement *movement, struct slice before, struct slice after)
 {
-    count(movement, placement_locate(movement->before.placement, key),
-          placement_locate(movement->after.placement, key), 1);
+    count(movement, placement_locate(movement->before.placement, before),
+          placement_locate(movement->after.placement, after), 1);
 }
 
 static void collect_move(const void *node, VISIT visit, void *context)

@@ -49,5 +49,6 @@ void movement_fini(struct movement *movement);
 /* Count in one of these three ways, then finish. Arcs need placement_hash_alike. */
 void movement_count_arcs(struct movement *movement);
 void movement_count_sample(struct movement *movement, const struct survey *sample);
-void movement_count_key(struct movement *movement, struct slice key);
+/* Takes the key as each file has servers store it. */
+void movement_count_key(struct movement *movement, struct slice before, struct slice after);
 void movement_finish(struct movement *movement);

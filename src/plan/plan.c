@@ -100,7 +100,7 @@ bool plan_keep_to_pool(struct plan *plan, const char *name)
 
 static unsigned pool_for(const struct ring_set *ring_set, int own_pool, struct slice key)
 {
-    return (unsigned)(own_pool != CONFIG_NO_POOL ? own_pool : ring_set_route(ring_set, key));
+    return (unsigned)ring_set_resolve(ring_set, own_pool, key).pool;
 }
 
 static void add_flows(struct plan *plan, unsigned before, unsigned after)
@@ -187,9 +187,12 @@ bool plan_expect_keys(struct plan *plan)
 
 void plan_count_key(struct plan *plan, struct slice key)
 {
-    struct flow *flows = flows_for(plan, &plan->entrances[0], key);
+    const struct entrance *entrance = &plan->entrances[0];
+    struct flow *flows = flows_for(plan, entrance, key);
+    struct slice before = ring_set_resolve(plan->before, entrance->before_pool, key).stored;
+    struct slice after = ring_set_resolve(plan->after, entrance->after_pool, key).stored;
     for (unsigned i = 0; i < flows->pair_count; i++)
-        movement_count_key(&flows[i].movement, key);
+        movement_count_key(&flows[i].movement, before, after);
 }
 
 /* The new pool's value of a text option, or the old pool's if it has none. */
@@ -207,18 +210,20 @@ static bool option_differs(const struct flow *flow, enum placement_option_id id)
 
 bool flow_depends_on_keys(const struct flow *flow)
 {
-    return option_differs(flow, PLACEMENT_HASH_TAG) ||
+    return option_differs(flow, PLACEMENT_HASH_TAG) || option_differs(flow, PLACEMENT_HASH_STOP) ||
            option_differs(flow, PLACEMENT_UNHASHED_PREFIX);
 }
 
-/* Whoever sets a tag or an unhashed prefix has keys with it, so the made-up keys have it too. */
+/* Whoever sets a tag, a stop or an unhashed prefix has keys with it, so the made-up keys have it
+ * too. */
 static void estimate(struct flow *flow)
 {
     struct movement *movement = &flow->movement;
     const char *prefix = flow->selectors[0].prefix;
     const char *tag = option_text(flow, PLACEMENT_HASH_TAG);
-    /* A tag inside the route's prefix may give all of these keys one hash. */
-    bool spread = !*tag || !strchr(prefix, *tag);
+    const char *stop = option_text(flow, PLACEMENT_HASH_STOP);
+    /* A tag or a stop inside the route's prefix may give all of these keys one hash. */
+    bool spread = (!*tag || !strchr(prefix, *tag)) && (!*stop || !strstr(prefix, stop));
     if (spread && placement_hash_alike(movement->before.placement, movement->after.placement)) {
         movement_count_arcs(movement);
         return;
@@ -228,6 +233,7 @@ static void estimate(struct flow *flow)
         prefix = unhashed;
     struct survey sample;
     survey_init(&sample, prefix, tag);
+    survey_end_with(&sample, stop);
     movement_count_sample(movement, &sample);
 }
 

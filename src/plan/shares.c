@@ -8,7 +8,7 @@
 #define NEARLY_ALL 0.9
 #define LOPSIDED_RATIO 1.25
 
-unsigned shares_fair_weight(const struct config_pool *pool, size_t server)
+double shares_fair_weight(const struct config_pool *pool, size_t server)
 {
     return placement_uses_weights(&pool->placement) ? pool->servers[server].weight : 1;
 }

@@ -27,4 +27,4 @@ bool shares_are_lopsided(const struct shares *shares);
 /* The total of fair_weight over a pool. */
 double shares_total_weight(const struct config_pool *pool);
 /* A server's weight, or 1 where the scheme ignores it. */
-unsigned shares_fair_weight(const struct config_pool *pool, size_t server);
+double shares_fair_weight(const struct config_pool *pool, size_t server);

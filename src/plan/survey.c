@@ -15,6 +15,12 @@ void survey_init(struct survey *survey, const char *prefix, const char *tag)
     survey->digits_at = strlen(survey->text) - SURVEY_DIGITS - (*tag != '\0');
 }
 
+void survey_end_with(struct survey *survey, const char *stop)
+{
+    size_t size = strlen(survey->text);
+    snprintf(survey->text + size, sizeof survey->text - size, "%s", stop);
+}
+
 struct slice survey_key(struct survey *room, uint64_t number)
 {
     uint64_t bits = XXH64(&number, sizeof number, 0);

@@ -18,12 +18,14 @@ enum method {
 
 /* The form of the keys: a prefix, then random digits, perhaps inside a hash tag. */
 struct survey {
-    char text[PLACEMENT_TEXT_MAX + SURVEY_DIGITS + 3]; /* with N for each digit */
+    char text[PLACEMENT_TEXT_MAX + SURVEY_DIGITS + PLACEMENT_STOP_MAX +
+              3]; /* with N for each digit */
     size_t digits_at;
 };
 
 /* `tag` is empty or two characters. */
 void survey_init(struct survey *survey, const char *prefix, const char *tag);
+void survey_end_with(struct survey *survey, const char *stop);
 /* Writes the key in `room`, a copy of the survey. */
 struct slice survey_key(struct survey *room, uint64_t number);
 /* The owner at a step round the ring or, unless `sample` is NULL, of one of its keys. */

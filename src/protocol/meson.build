@@ -4,6 +4,7 @@ sources += files(
   'binary_write.c',
   'dialect.c',
   'effect.c',
+  'key_echo.c',
   'meta_parse.c',
   'metadump.c',
   'reply.c',

@@ -437,8 +437,11 @@ static char *label_of(const struct config_pool *zone, const struct config_server
 uint32_t member_hash_placement(const struct config_pool *zone)
 {
     uint64_t sum = 0;
-    for (size_t i = 0; i < zone->server_count; i++)
-        sum += hash_name(label_of(zone, &zone->servers[i])) * zone->servers[i].weight;
+    for (size_t i = 0; i < zone->server_count; i++) {
+        double weight = zone->servers[i].weight;
+        uint64_t factor = (uint64_t)(placement_weight_is_whole(weight) ? weight : weight * 1e9);
+        sum += hash_name(label_of(zone, &zone->servers[i])) * factor;
+    }
     return (uint32_t)sum;
 }
 

@@ -19,6 +19,11 @@ json_t *json_of_text(const char *bytes)
     return string;
 }
 
+json_t *json_of_weight(double weight)
+{
+    return placement_weight_is_whole(weight) ? json_integer((json_int_t)weight) : json_real(weight);
+}
+
 json_t *json_of_placement(const struct config_pool *pool)
 {
     char *text = placement_options_describe(&pool->placement);
@@ -50,10 +55,10 @@ static json_t *shares_json(const struct shares *shares)
     json_t *servers = must(json_array());
     for (size_t i = 0; i < shares->pool->server_count; i++) {
         const struct config_server *server = &shares->pool->servers[i];
-        json_array_append_new(servers, must(json_pack("{so so si sf sf}",
+        json_array_append_new(servers, must(json_pack("{so so so sf sf}",
             "address", json_of_text(server->address.text),
             "name", json_of_text(server->name),
-            "weight", (int)server->weight,
+            "weight", json_of_weight(server->weight),
             "share", shares->servers[i].actual,
             "fair_share", shares->servers[i].fair)));
     }

@@ -9,6 +9,8 @@
 
 /* A string of a user's bytes, which need not be UTF-8. NULL gives null. */
 json_t *json_of_text(const char *bytes);
+/* A whole weight is an integer. */
+json_t *json_of_weight(double weight);
 json_t *json_of_placement(const struct config_pool *pool);
 /* Adds a member whose name need not be UTF-8. Takes `value`. */
 void json_set_named(json_t *object, const char *name, json_t *value);

@@ -48,7 +48,7 @@ static void write_pool(FILE *out, const struct shares *shares)
                   (const char *[]){"server", "name", "weight", "share", "fair", "ratio", NULL});
     for (size_t i = 0; i < shares->pool->server_count; i++) {
         add_server(&table, &shares->pool->servers[i]);
-        table_add(&table, "%u", shares->pool->servers[i].weight);
+        table_add(&table, PLACEMENT_WEIGHT_FORMAT, shares->pool->servers[i].weight);
         add_share(&table, shares->servers[i].actual);
         add_share(&table, shares->servers[i].fair);
         table_add(&table, "%.3f", shares->servers[i].actual / shares->servers[i].fair);

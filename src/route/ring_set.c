@@ -14,6 +14,7 @@
 struct route {
     struct slice prefix;
     int pool;
+    bool strips;
     int parent; /* the route with the longest prefix of this one's prefix, or NO_ROUTE */
 };
 
@@ -68,6 +69,7 @@ static struct route *build_routes(const struct config *config)
     for (size_t i = 0; i < config->route_count; i++) {
         routes[i].prefix = slice_of(config->routes[i].prefix);
         routes[i].pool = config->routes[i].pool;
+        routes[i].strips = config->routes[i].strip;
     }
     qsort(routes, config->route_count, sizeof *routes, compare_routes);
     for (size_t i = 0; i < config->route_count; i++)
@@ -316,7 +318,8 @@ const struct placement *ring_set_placement(const struct ring_set *ring_set, unsi
     return ring_set->placements[pool];
 }
 
-int ring_set_route(const struct ring_set *ring_set, struct slice key)
+/* NULL if no route matches. */
+static inline const struct route *find_route(const struct ring_set *ring_set, struct slice key)
 {
     const struct route *routes = ring_set->origin->routes;
     size_t low = 0;
@@ -329,7 +332,23 @@ int ring_set_route(const struct ring_set *ring_set, struct slice key)
             high = middle;
     }
     int match = longest_match(routes, (int)low - 1, key);
-    return match == NO_ROUTE ? ring_set->config.default_pool : routes[match].pool;
+    return match == NO_ROUTE ? NULL : &routes[match];
+}
+
+int ring_set_route(const struct ring_set *ring_set, struct slice key)
+{
+    const struct route *route = find_route(ring_set, key);
+    return route ? route->pool : ring_set->config.default_pool;
+}
+
+struct resolved_key ring_set_resolve(const struct ring_set *ring_set, int pool, struct slice key)
+{
+    if (pool != CONFIG_NO_POOL)
+        return (struct resolved_key){pool, key};
+    const struct route *route;
+    while ((route = find_route(ring_set, key)) && route->strips)
+        key = slice_after(key, route->prefix.size);
+    return (struct resolved_key){route ? route->pool : ring_set->config.default_pool, key};
 }
 
 void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key)

@@ -74,3 +74,12 @@ void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice k
 /* The pool of the longest route that matches, or else the default pool, which may be
  * CONFIG_NO_POOL. */
 int ring_set_route(const struct ring_set *ring_set, struct slice key);
+
+/* What becomes of a key as a client spells it. Every other function takes keys as servers store
+ * them, and a stored key resolves to itself. */
+struct resolved_key {
+    int pool;            /* as ring_set_route gives it, unless the listener has its own */
+    struct slice stored; /* the end of the client's key; empty if that is only a stripped prefix */
+};
+/* `pool` is as for ring_set_locate. A listener with its own pool strips nothing. */
+struct resolved_key ring_set_resolve(const struct ring_set *ring_set, int pool, struct slice key);

@@ -28,15 +28,22 @@ static json_t *write_placement(const struct placement_options *options)
     return saved;
 }
 
+/* A fraction is text, since a layout's digest must not depend on how a library prints one. */
+static json_t *write_weight(double weight)
+{
+    return placement_weight_is_whole(weight) ? json_integer((json_int_t)weight)
+                                             : json_sprintf("%.17g", weight);
+}
+
 /* json_pack reads best with a member a line. */
 /* clang-format off */
 
 static json_t *write_server(const struct config_server *server, int64_t now)
 {
-    json_t *saved = must(json_pack("{so so si so}",
+    json_t *saved = must(json_pack("{so so so so}",
         "address", saved_text(server->address.text),
         "name", saved_text(server->name),
-        "weight", (int)server->weight,
+        "weight", write_weight(server->weight),
         "left", saved_time(server->left_at, now)));
     if (server->found_by)
         json_object_set_new(saved, discovery_names[server->found_by->discovery],
@@ -66,9 +73,10 @@ json_t *saved_outline_write(const struct config *config, int64_t now)
     for (unsigned i = 0; i < config->pool_count; i++)
         json_array_append_new(pools, write_pool(config, i, now));
     for (size_t i = 0; i < config->route_count; i++)
-        json_array_append_new(routes, must(json_pack("{so si}",
+        json_array_append_new(routes, must(json_pack("{so si so*}",
             "prefix", saved_text(config->routes[i].prefix),
-            "pool", config->routes[i].pool)));
+            "pool", config->routes[i].pool,
+            "strip", config->routes[i].strip ? json_true() : NULL)));
     return must(json_pack("{so so si}",
         "pools", pools,
         "routes", routes,
@@ -127,13 +135,12 @@ static void read_entry(struct config_server *server, const json_t *saved,
 static bool read_server(struct config_server *server, const json_t *saved,
                         struct saved_map_reader *reader)
 {
-    int64_t weight = saved_read_number(saved, "weight");
+    const char *fraction = json_string_value(json_object_get(saved, "weight"));
     server->name = saved_read_text(saved, "name");
-    server->weight = (unsigned)weight;
+    server->weight = fraction ? strtod(fraction, NULL) : (double)saved_read_number(saved, "weight");
     server->left_at = saved_read_time(saved, "left", reader->now);
     read_entry(server, saved, reader);
-    return read_address(&server->address, saved, "address") && weight >= 1 &&
-           weight <= PLACEMENT_WEIGHT_MAX;
+    return read_address(&server->address, saved, "address");
 }
 
 static bool read_pool(struct config_pool *pool, const json_t *saved,
@@ -152,7 +159,8 @@ static bool read_pool(struct config_pool *pool, const json_t *saved,
     pool->server_count = is_valid ? json_array_size(servers) : 0;
     pool->servers = must_calloc(pool->server_count, sizeof *pool->servers);
     for (size_t i = 0; i < pool->server_count; i++)
-        is_valid &= read_server(&pool->servers[i], json_array_get(servers, i), reader);
+        is_valid &= read_server(&pool->servers[i], json_array_get(servers, i), reader) &&
+                    placement_takes_weight(&pool->placement, pool->servers[i].weight);
     return is_valid;
 }
 
@@ -215,9 +223,11 @@ static bool read_config(struct config *config, const json_t *saved, struct saved
     config->route_count = json_array_size(routes);
     config->routes = must_calloc(config->route_count, sizeof *config->routes);
     for (size_t i = 0; i < config->route_count; i++) {
-        int64_t pool = saved_read_number(json_array_get(routes, i), "pool");
-        config->routes[i] =
-            (struct config_route){saved_read_text(json_array_get(routes, i), "prefix"), (int)pool};
+        const json_t *route = json_array_get(routes, i);
+        int64_t pool = saved_read_number(route, "pool");
+        config->routes[i] = (struct config_route){saved_read_text(route, "prefix"), (int)pool,
+                                                  saved_read_flag(route, "strip")};
+        config->has_strip |= config->routes[i].strip;
         is_valid = is_valid && config->routes[i].prefix && saved_outline_has_pool(config, pool, 0);
     }
     return is_valid;

@@ -38,7 +38,7 @@ static struct config *load(struct slice text)
 
 static uint64_t count_points(const struct config_pool *pool)
 {
-    uint64_t weight = 0;
+    double weight = 0;
     uint64_t points = 0;
     for (size_t i = 0; i < pool->server_count; i++)
         weight += pool->servers[i].weight;

@@ -205,7 +205,7 @@ SUFFIXES = {"python": "py", "ruby": "rb", "perl": "pl"}
 EXAMPLES = [
     case(f"{language}-{number}", file := f"example.{SUFFIXES.get(language, language)}", file, code)
     for number, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", MANUAL, re.S))
-    if language != "sh"
+    if language not in ("sh", "yaml")
 ]
 
 

@@ -22,14 +22,15 @@ static const char advice[] =
     "  - List every server that the clients use, and no other, in the clients' order.\n"
     "  - Write each host as the clients do: a short name, a full name and an IP address differ.\n"
     "  - Put the clients' server names and weights in a file, and run `mcring detect -c FILE`.\n"
-    "  - Set a client's key prefix there as `unhashed_prefix`, and any `hash_tag` or `seed`.\n"
+    "  - Set a client's key prefix there as `unhashed_prefix`, and any `hash_tag`,\n"
+    "    `hash_stop` or `seed`.\n"
     "  - If the pool changed lately, run this again once the old keys have expired.\n"
     "  - If clients of several kinds share the servers, no one placement explains all keys.\n";
 
 /* Returns false, having said why, if no search could tell one placement from another. */
 static bool is_telling(const struct sample *sample)
 {
-    size_t distinct = sample_count_distinct(sample, "");
+    size_t distinct = sample_count_distinct(sample, "", "");
     if (sample->key_count == 0 && sample->servers_failed > 0)
         command_complain("no server gave any keys");
     else if (sample->key_count < KEYS_MIN)

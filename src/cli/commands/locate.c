@@ -25,9 +25,10 @@ static bool find_servers(struct locator *locator, unsigned first)
     return !locator->has_lost_pool;
 }
 
-static void print_copy(const struct ring_set *ring_set, int pool, struct slice key, bool is_leader)
+static void print_copy(const struct ring_set *ring_set, int pool, struct slice key,
+                       struct slice stored, bool is_leader)
 {
-    struct location location = ring_set_locate(ring_set, pool, key);
+    struct location location = ring_set_locate(ring_set, pool, stored);
     const struct config_pool *owner = &ring_set_config(ring_set)->pools[location.pool];
     printf("%.*s\t%s\t%s", (int)key.size, key.data, owner->name,
            owner->servers[location.server].address.text);
@@ -41,8 +42,13 @@ static void print_copy(const struct ring_set *ring_set, int pool, struct slice k
 
 static bool locate_key(struct locator *locator, struct slice key)
 {
-    int pool =
-        locator->pool != CONFIG_NO_POOL ? locator->pool : ring_set_route(locator->ring_set, key);
+    struct resolved_key resolved = ring_set_resolve(locator->ring_set, locator->pool, key);
+    int pool = resolved.pool;
+    if (resolved.stored.size == 0) {
+        command_complain("'%.*s' is only a prefix that a route strips; add the rest of the key",
+                         (int)key.size, key.data);
+        return false;
+    }
     if (pool == CONFIG_NO_POOL) {
         command_complain("no route matches '%.*s' and there is no default_pool; choose a pool "
                          "with --pool NAME",
@@ -52,9 +58,10 @@ static bool locate_key(struct locator *locator, struct slice key)
     if (!find_servers(locator, (unsigned)pool))
         return false;
     uint8_t order[CONFIG_ZONES_MAX];
-    unsigned count = zone_order(&ring_set_config(locator->ring_set)->pools[pool], key, order);
+    unsigned count =
+        zone_order(&ring_set_config(locator->ring_set)->pools[pool], resolved.stored, order);
     for (unsigned i = 0; i < count; i++)
-        print_copy(locator->ring_set, pool + order[i], key, i == 0);
+        print_copy(locator->ring_set, pool + order[i], key, resolved.stored, i == 0);
     return true;
 }
 

@@ -9,6 +9,7 @@
 #include "report/json.h"
 #include "report/picture.h"
 #include "report/tables.h"
+#include "route/ring_set.h"
 
 /* A figure from part of a list would mislead, so any bad line fails it. */
 static bool count_keys(struct plan *plan, const char *path)
@@ -92,6 +93,20 @@ static void check_zones(const struct plan *plan)
     }
 }
 
+/* For each prefix that `strips` strips and `other` does not. */
+static void check_strips(const struct ring_set *strips, const struct ring_set *other)
+{
+    const struct config *config = ring_set_config(strips);
+    for (size_t i = 0; i < config->route_count; i++) {
+        const struct config_route *route = &config->routes[i];
+        struct slice prefix = slice_of(route->prefix);
+        if (route->strip && ring_set_resolve(other, CONFIG_NO_POOL, prefix).stored.size > 0)
+            command_complain("warning: only one file strips '%s', so keys with that prefix become "
+                             "other items; no handover carries their values over",
+                             route->prefix);
+    }
+}
+
 static bool report(const struct plan *plan, const struct arguments *arguments)
 {
     if (arguments->options[OPTION_JSON])
@@ -100,6 +115,8 @@ static bool report(const struct plan *plan, const struct arguments *arguments)
         tables_write_plan(stdout, plan);
     check_balance(plan->after);
     check_zones(plan);
+    check_strips(plan->before, plan->after);
+    check_strips(plan->after, plan->before);
 
     const char *path = arguments->options[OPTION_SVG];
     if (!path)

@@ -134,6 +134,7 @@ static int count_kept(const struct placement_options *options, const struct plac
 {
     return placement_options_equal(options, own) +
            (strcmp(options->hash_tag, own->hash_tag) == 0 &&
+            strcmp(options->hash_stop, own->hash_stop) == 0 &&
             strcmp(options->unhashed_prefix, own->unhashed_prefix) == 0);
 }
 

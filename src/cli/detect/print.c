@@ -88,7 +88,7 @@ static void print_server(struct placement_server server)
     if (server.name)
         print_text("        name: ", server.name);
     if (server.weight != 1)
-        printf("        weight: %u\n", server.weight);
+        printf("        weight: " PLACEMENT_WEIGHT_FORMAT "\n", server.weight);
 }
 
 /* In full, since the output may be saved in any folder. */

@@ -192,11 +192,12 @@ void sample_fini(struct sample *sample)
     free(sample->targets);
 }
 
-size_t sample_count_distinct(const struct sample *sample, const char *hash_tag)
+size_t sample_count_distinct(const struct sample *sample, const char *hash_tag,
+                             const char *hash_stop)
 {
     struct sample_key *parts = must_calloc(sample->key_count, sizeof *parts);
     for (size_t i = 0; i < sample->key_count; i++) {
-        struct slice key = sample->keys[i].key;
+        struct slice key = placement_part_before(sample->keys[i].key, slice_of(hash_stop));
         parts[i].key = *hash_tag ? placement_tagged_part(key, hash_tag, true) : key;
     }
     qsort(parts, sample->key_count, sizeof *parts, compare_keys);

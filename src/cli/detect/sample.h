@@ -26,5 +26,6 @@ bool sample_init(struct sample *sample, const struct config_pool *pool,
                  const struct socket_address *dns);
 void sample_fini(struct sample *sample);
 
-/* How many different keys there are. With a `hash_tag`, keys that share a tag count once. */
-size_t sample_count_distinct(const struct sample *sample, const char *hash_tag);
+/* How many different keys there are. Keys that share a tag, or what precedes a stop, count once. */
+size_t sample_count_distinct(const struct sample *sample, const char *hash_tag,
+                             const char *hash_stop);

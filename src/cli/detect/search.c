@@ -12,6 +12,7 @@ static const unsigned usual_numbers[] = {50, 100, 160};
 /* Which part of a key is hashed. */
 struct shape {
     char hash_tag[3];
+    char hash_stop[PLACEMENT_STOP_MAX + 1];
     char prefix[PLACEMENT_TEXT_MAX + 1];
 };
 
@@ -78,7 +79,8 @@ static void find_shapes(struct shapes *shapes, const struct sample *sample)
     struct shape *own = &shapes->list[0];
     put_slice(own->hash_tag, slice_of(given->hash_tag));
     put_slice(own->prefix, slice_of(given->unhashed_prefix));
-    if (*own->hash_tag || *own->prefix)
+    put_slice(own->hash_stop, slice_of(given->hash_stop));
+    if (*own->hash_tag || *own->prefix || *own->hash_stop)
         shapes->count++; /* the whole key */
     for (size_t i = 0; i < COUNT_OF(usual_tags); i++) {
         if (some_key_has_tag(sample, usual_tags[i]))
@@ -148,14 +150,27 @@ static bool next_options(struct placement_options *options)
     return false;
 }
 
+static bool takes_weights(const struct placement_options *options, const struct roster *roster)
+{
+    for (size_t i = 0; i < roster->count; i++) {
+        if (!placement_takes_weight(options, roster->servers[i].weight))
+            return false;
+    }
+    return true;
+}
+
 static void try_schemes(struct search *search, const struct roster *roster,
                         const struct shape *shape)
 {
-    struct match guess = {.roster = roster,
-                          .distinct = sample_count_distinct(search->sample, shape->hash_tag)};
+    struct match guess = {
+        .roster = roster,
+        .distinct = sample_count_distinct(search->sample, shape->hash_tag, shape->hash_stop)};
     const struct placement_scheme *scheme;
     for (size_t i = 0; (scheme = placement_scheme_at(i)); i++) {
         placement_options_init(&guess.options, scheme);
+        if (!takes_weights(&guess.options, roster))
+            continue;
+        put_slice(guess.options.hash_stop, slice_of(shape->hash_stop));
         put_slice(guess.options.hash_tag, slice_of(shape->hash_tag));
         put_slice(guess.options.unhashed_prefix, slice_of(shape->prefix));
         do
@@ -170,7 +185,7 @@ void search_run(struct search *search, const struct sample *sample)
     search->rosters = roster_new_all(sample, &search->roster_count);
     /* The user's own may have a seed or a number that we would never guess. */
     const struct placement_options *given = &sample->pool->placement;
-    size_t distinct = sample_count_distinct(sample, given->hash_tag);
+    size_t distinct = sample_count_distinct(sample, given->hash_tag, given->hash_stop);
     try_guess(search,
               (struct match){.options = *given, .roster = search->rosters, .distinct = distinct});
 

@@ -4,14 +4,33 @@
 
 #include "config/schema/rules.h"
 
+static bool check_fractions(const struct config_pool *pool, const struct node *list,
+                            struct report *report)
+{
+    bool are_taken = true;
+    for (size_t i = 0; i < pool->server_count; i++) {
+        double weight = pool->servers[i].weight;
+        if (placement_weight_is_whole(weight) || placement_takes_weight(&pool->placement, weight))
+            continue;
+        report_error(report, node_position_of(&list->children[i], "weight"),
+                     "the scheme %s cannot take the fractional weight " PLACEMENT_WEIGHT_FORMAT
+                     "; write a whole number, or use the scheme %s",
+                     placement_scheme_name(pool->placement.scheme), weight,
+                     placement_scheme_name(placement_scheme_at(0)));
+        are_taken = false;
+    }
+    return are_taken;
+}
+
 /* Returns how many points the pool's ring has. After a mistake, which may hide a weight, it reports
  * nothing more. */
 static uint64_t check_points(const struct config_pool *pool, const struct node *list,
                              const struct node *placement, struct report *report)
 {
-    if (!pool->placement.scheme || !placement_has_ring(&pool->placement))
+    if (!pool->placement.scheme || !check_fractions(pool, list, report) ||
+        !placement_has_ring(&pool->placement))
         return 0;
-    uint64_t total_weight = 0;
+    double total_weight = 0;
     size_t placed = 0;
     for (size_t i = 0; i < pool->server_count; i++) {
         total_weight += pool->servers[i].drain ? 0 : pool->servers[i].weight;

@@ -110,6 +110,23 @@ static void complete_default_pool(struct config *config, const struct node *root
                      "default_pool: NAME");
 }
 
+/* A server's keys are known only as it stores them, so the stored key alone has to give the pool.
+ */
+static void complete_strips(struct config *config, const struct node *list, struct report *report)
+{
+    for (size_t i = 0; i < config->route_count; i++) {
+        const struct config_route *route = &config->routes[i];
+        config->has_strip |= route->strip;
+        if (route->strip && route->pool != config->default_pool && route->pool != CONFIG_NO_POOL &&
+            config->default_pool != CONFIG_NO_POOL)
+            report_error(report, node_position_of(&list->children[i], "pool"),
+                         "a route with 'strip' must name the default pool, " QUOTED
+                         ", since a key is one item with its prefix or without; name that pool, "
+                         "and give the stripped keys a route of their own to send them elsewhere",
+                         config->pools[config->default_pool].name);
+    }
+}
+
 static void warn_of_unused(const struct config *config, const struct node *root,
                            struct report *report)
 {
@@ -134,6 +151,7 @@ void rules_complete_routes(struct config *config, const struct node *root, struc
     find_spares(config, node_find(root, "pools"), report);
     check_routes(config, node_find(root, "routes"), report);
     complete_default_pool(config, root, report);
+    complete_strips(config, node_find(root, "routes"), report);
     if (!report->failed)
         warn_of_unused(config, root, report);
 }

@@ -102,7 +102,8 @@ void rules_check_servers(const struct config *config, const struct config_pool *
                          "'discover_srv' to place them by their own");
         if (!pool->placement.scheme || !server.address->text)
             continue;
-        if (server.weight > 1 && !placement_uses_weights(&pool->placement))
+        if (server.weight > 1 && placement_weight_is_whole(server.weight) &&
+            !placement_uses_weights(&pool->placement))
             warn_of_ignored_weight(&pool->placement, node, report);
         const char *doubt = placement_label_doubt(&pool->placement, &server);
         if (doubt && pool->servers[i].discovery != DISCOVERY_ADDRESSES)

@@ -77,8 +77,8 @@ static const struct setting server_settings[] = {
      .example = "127.0.0.1:11301", .required = true},
     {"name", VALUE_NAME(config_server, name),
      .example = "cache-1", .max = NAME_SIZE_MAX},
-    {"weight", VALUE_UNSIGNED(config_server, weight),
-     .fallback = "1", .min = 1, .max = PLACEMENT_WEIGHT_MAX},
+    {"weight", VALUE_WEIGHT(config_server, weight),
+     .fallback = "1"},
     {"drain", VALUE_FLAG(config_server, drain),
      .fallback = "false"},
     {"discover", &discover_setting, offsetof(struct config_server, discovery),
@@ -182,6 +182,8 @@ static const struct setting route_settings[] = {
      .example = "\"session:\"", .required = true, .max = PLACEMENT_TEXT_MAX},
     {"pool", &pool_index, offsetof(struct config_route, pool),
      .example = "sessions", .required = true},
+    {"strip", VALUE_FLAG(config_route, strip),
+     .fallback = "false"},
     {0},
 };
 

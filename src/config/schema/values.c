@@ -105,6 +105,30 @@ const struct setting_type value_unsigned = {.read = read_unsigned, .describe = d
 const struct setting_type value_or_auto = {.read = read_or_auto, .describe = describe_or_auto};
 const struct setting_type value_count = {.read = read_count, .describe = describe_count};
 
+/* Weights */
+
+static void read_weight(struct reader *reader, const struct setting *setting, struct node *node,
+                        void *value)
+{
+    char *end;
+    double weight = strtod(node->text, &end);
+    bool is_decimal = *end == '\0' && node->text[strspn(node->text, DIGITS ".eE-")] == '\0';
+    if (is_decimal && weight >= PLACEMENT_WEIGHT_MIN && weight <= PLACEMENT_WEIGHT_MAX)
+        *(double *)value = weight;
+    else
+        report_error(reader->report, node->position,
+                     "'%s' cannot be " QUOTED "; write a whole number from 1 to %d or, under the "
+                     "scheme ring, a fraction such as 0.05, down to %f",
+                     setting->key, node->text, PLACEMENT_WEIGHT_MAX, PLACEMENT_WEIGHT_MIN);
+}
+
+static char *describe_weight(const void *value)
+{
+    return must_format(PLACEMENT_WEIGHT_FORMAT, *(const double *)value);
+}
+
+const struct setting_type value_weight = {.read = read_weight, .describe = describe_weight};
+
 /* Numbers with a unit */
 
 struct measure {

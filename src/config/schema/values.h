@@ -12,6 +12,7 @@ extern const struct setting_type value_flag;
 extern const struct setting_type value_unsigned;
 extern const struct setting_type value_or_auto; /* `auto` is 0 */
 extern const struct setting_type value_count;
+extern const struct setting_type value_weight;
 extern const struct setting_type value_size;            /* in bytes */
 extern const struct setting_type value_duration;        /* in microseconds */
 extern const struct setting_type value_duration_or_off; /* `off` is CONFIG_OFF */
@@ -27,6 +28,7 @@ extern const struct setting_type value_log_format;
 #define VALUE_UNSIGNED(...) SETTING_FIELD(value_unsigned, unsigned, __VA_ARGS__)
 #define VALUE_OR_AUTO(...) SETTING_FIELD(value_or_auto, unsigned, __VA_ARGS__)
 #define VALUE_COUNT(...) SETTING_FIELD(value_count, size_t, __VA_ARGS__)
+#define VALUE_WEIGHT(...) SETTING_FIELD(value_weight, double, __VA_ARGS__)
 #define VALUE_SIZE(...) SETTING_FIELD(value_size, size_t, __VA_ARGS__)
 #define VALUE_DURATION(...) SETTING_FIELD(value_duration, int64_t, __VA_ARGS__)
 #define VALUE_DURATION_OR_OFF(...) SETTING_FIELD(value_duration_or_off, int64_t, __VA_ARGS__)
