@@ -44,11 +44,11 @@ static json_t *detours_json(const struct pool_stats *stats)
 /* `share` is NULL while it is being worked out. */
 static json_t *server_json(const struct status_server *server, const struct share *share)
 {
-    json_t *object = must(json_pack("{so so so si sb ss so so? so so so? ss sI sI sI sb}",
+    json_t *object = must(json_pack("{so so so so sb ss so so? so so so? ss sI sI sI sb}",
         "address", json_of_text(server->config->address.text),
         "name", json_of_text(server->config->name),
         "resolved", json_of_text(server->resolved),
-        "weight", (int)server->config->weight,
+        "weight", json_of_weight(server->config->weight),
         "repeat", server->is_repeat,
         "state", server_state_names[server->state],
         "problem", json_of_text(server->problem),
