@@ -54,6 +54,7 @@ libraries = [
   dependency('zlib'),
   dependency('jansson'),
   dependency('libsystemd'),
+  dependency('libmemcached'),
   cc.find_library('unistring'),
   cc.find_library('hashkit'),
   cc.find_library('resolv'),

@@ -5,16 +5,18 @@ FROM $BASE AS build
 RUN apt-get update && apt-get install -y --no-install-recommends \
         gcc libc6-dev meson ninja-build pkgconf libevent-dev libyaml-dev libc-ares-dev \
         libhashkit-dev libxxhash-dev libssl-dev zlib1g-dev libjansson-dev \
-        libunistring-dev libsystemd-dev ca-certificates
+        libunistring-dev libsystemd-dev libmemcached-dev libsasl2-modules ca-certificates
 WORKDIR /source
 COPY . .
 RUN meson setup /build && meson compile -C /build mcring \
     && install -D -s /build/src/mcring /image/usr/bin/mcring
 
 # The libraries that it loads, each with its licence and the record that image scanners read.
+# SASL loads its PLAIN module only when `mcring ping` logs in.
 RUN set -e; \
     mkdir -p /image/etc/mcring /image/var/lib/dpkg/status.d; \
-    for library in $(ldd /image/usr/bin/mcring | grep -o '/[^ ]*'); do \
+    plain=$(ls /usr/lib/*/sasl2/libplain.so); \
+    for library in $plain $(ldd /image/usr/bin/mcring $plain | grep -o '/[^ ]* ' | sort -u); do \
         package=$(dpkg-query -S "*$library" | cut -d: -f1); \
         install -D "$library" "/image$library"; \
         install -D -m 644 -t "/image/usr/share/doc/$package" "/usr/share/doc/$package/copyright"; \

@@ -8,7 +8,9 @@
 #include <unistd.h>
 
 #include "admin/control_socket.h"
+#include "admin/explanation.h"
 #include "admin/findings.h"
+#include "admin/key_search.h"
 #include "admin/status.h"
 #include "admin/status_json.h"
 #include "admin/viewer.h"
@@ -16,10 +18,13 @@
 #include "base/clock.h"
 #include "cluster/document.h"
 #include "net/loop.h"
+#include "worker/workers.h"
 
 #define CALLERS_MAX 64
 #define VIEWERS_MAX 4
-#define REQUEST_SIZE_MAX 64
+#define REQUEST_SIZE_MAX 1024
+/* A listing comes far faster than libevent's usual 16 KB a turn. */
+#define WRITE_SIZE_MAX (1 << 20)
 /* To send the first request. After that a caller may stay, as `mcring wait` does. */
 #define PATIENCE (2 * SECOND)
 
@@ -28,7 +33,9 @@ struct caller {
     struct callers *callers;
     struct bufferevent *connection;
     struct event *timer;
-    int64_t asked_at; /* of its first CONTROL_SOCKET_WAIT, or 0 */
+    int64_t asked_at;                /* of its first CONTROL_SOCKET_WAIT, or 0 */
+    struct explanation *explanation; /* while it is awaited */
+    struct key_search *search;
 };
 
 static unsigned count_of(struct list *list)
@@ -43,6 +50,8 @@ static unsigned count_of(struct list *list)
 static int detach(struct caller *caller)
 {
     int socket = bufferevent_getfd(caller->connection);
+    explanation_abandon(caller->explanation);
+    key_search_abandon(caller->search);
     bufferevent_disable(caller->connection, EV_READ | EV_WRITE);
     bufferevent_free(caller->connection);
     event_free(caller->timer);
@@ -111,19 +120,87 @@ static void answer_proceed(struct caller *caller, int64_t fence)
                                "run `mcring status`");
 }
 
-static void answer_top(struct caller *caller, int64_t duration)
+static void answer_top(struct caller *caller, int64_t duration, bool names_clients)
 {
     struct callers *callers = caller->callers;
     int socket = detach(caller);
     if (count_of(&callers->viewers) >= VIEWERS_MAX)
         refuse(socket, "too many `mcring top` are connected; close one");
     else
-        viewer_start(&callers->viewers, callers->loop, callers->workers, socket, duration);
+        viewer_start(&callers->viewers, callers->loop, callers->workers, socket, duration,
+                     names_clients);
+}
+
+static void on_explained(void *context, const json_t *document)
+{
+    struct caller *caller = context;
+    char *text = must(json_dumps(document, JSON_COMPACT));
+    evbuffer_add_printf(bufferevent_get_output(caller->connection),
+                        CONTROL_SOCKET_EXPLAINED "\n%s\n", text);
+    free(text);
+    caller->explanation = NULL;
+}
+
+static void answer_explain(struct caller *caller, const struct key_view *view, struct slice key)
+{
+    if (key_view_covers(view, key_view_route(view, key).pool))
+        caller->explanation = explanation_start(view, key, on_explained, caller);
+    else
+        refuse(detach(caller), "no listener sends this key to that pool; leave out --pool");
+}
+
+static void answer_keys(struct caller *caller, const struct key_view *view, struct slice prefix)
+{
+    bufferevent_set_max_single_write(caller->connection, WRITE_SIZE_MAX);
+    caller->search = key_search_start(&caller->callers->searches, view, prefix,
+                                      bufferevent_get_output(caller->connection));
+}
+
+static void answer_delete(struct caller *caller, const struct key_view *view, struct slice prefix)
+{
+    (void)prefix;
+    struct workers *workers = caller->callers->workers;
+    struct slice line = SLICE(CONTROL_SOCKET_SERVING "\n");
+    int socket = detach(caller);
+    send(socket, line.data, line.size, MSG_NOSIGNAL);
+    workers_adopt(workers, socket, view->listener, NULL);
+}
+
+/* Returns false if it is no request about keys. */
+static bool answer_about_keys(struct caller *caller, struct slice request)
+{
+    static const struct {
+        struct slice start;
+        void (*answer)(struct caller *caller, const struct key_view *view, struct slice key);
+    } kinds[] = {
+        {SLICE_INIT(CONTROL_SOCKET_EXPLAIN), answer_explain},
+        {SLICE_INIT(CONTROL_SOCKET_KEYS), answer_keys},
+        {SLICE_INIT(CONTROL_SOCKET_DELETE), answer_delete},
+    };
+    size_t kind = 0;
+    while (kind < COUNT_OF(kinds) && !slice_starts_with(request, kinds[kind].start))
+        kind++;
+    if (kind == COUNT_OF(kinds))
+        return false;
+    struct slice rest = slice_after(request, kinds[kind].start.size);
+    struct slice key = slice_next_word(&rest);
+    if (key.size == 0 || key.size > KEY_SIZE_MAX || request_needs_base64(key))
+        return false;
+    struct key_view view;
+    char *problem = key_view_init(&view, &caller->callers->workers->router, slice_trim(rest));
+    if (problem)
+        refuse(detach(caller), problem);
+    else
+        kinds[kind].answer(caller, &view, key);
+    free(problem);
+    return true;
 }
 
 static void answer(struct caller *caller, struct slice request)
 {
-    struct slice top = SLICE(CONTROL_SOCKET_REQUEST);
+    bool names_clients = slice_starts_with(request, SLICE(CONTROL_SOCKET_CLIENTS));
+    struct slice top =
+        names_clients ? SLICE(CONTROL_SOCKET_CLIENTS) : SLICE(CONTROL_SOCKET_REQUEST);
     struct slice proceed = SLICE(CONTROL_SOCKET_PROCEED);
     uint64_t milliseconds;
     uint64_t fence;
@@ -137,8 +214,8 @@ static void answer(struct caller *caller, struct slice request)
     else if (slice_starts_with(request, top) &&
              slice_to_number(slice_after(request, top.size),
                              CONTROL_SOCKET_SECONDS_MAX * SECOND / MILLISECOND, &milliseconds))
-        answer_top(caller, (int64_t)milliseconds * MILLISECOND);
-    else
+        answer_top(caller, (int64_t)milliseconds * MILLISECOND, names_clients);
+    else if (!answer_about_keys(caller, request))
         refuse(detach(caller),
                "it does not know this request; use the `mcring` of version " MCRING_VERSION);
 }
@@ -147,7 +224,8 @@ static void on_input(struct bufferevent *connection, void *argument)
 {
     struct caller *caller = argument;
     /* Answers must not pile up for one that asks without reading. */
-    if (evbuffer_get_length(bufferevent_get_output(connection)) > 0) {
+    if (evbuffer_get_length(bufferevent_get_output(connection)) > 0 || caller->explanation ||
+        caller->search) {
         caller_close(caller);
         return;
     }

@@ -1,5 +1,5 @@
-/* One connection to the control socket: reads each request, and answers it with a status or hands
- * the connection to a viewer. The control thread only. */
+/* One connection to the control socket: reads each request, and answers it or hands the
+ * connection to a viewer or a worker. The control thread only. */
 #pragma once
 
 #include "base/list.h"
@@ -14,7 +14,8 @@ struct callers {
     struct workers *workers;
     const struct status_source *source;
     struct list all;
-    struct list viewers; /* see viewer.h */
+    struct list viewers;  /* see viewer.h */
+    struct list searches; /* see key_search.h */
 };
 
 /* Takes `socket`. The caller is in `callers` until it frees itself. One too many is refused. */

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "admin/caller.h"
+#include "admin/key_search.h"
 #include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/log.h"
@@ -42,6 +43,7 @@ struct control_socket *control_socket_new(struct loop *loop, struct workers *wor
     control->callers = (struct callers){.loop = loop, .workers = workers, .source = source};
     list_init(&control->callers.all);
     list_init(&control->callers.viewers);
+    list_init(&control->callers.searches);
     return control;
 }
 
@@ -50,6 +52,7 @@ void control_socket_free(struct control_socket *control)
     close_door(&control->current);
     callers_close(&control->callers);
     viewers_free(&control->callers.viewers);
+    key_searches_free(&control->callers.searches);
     free(control);
 }
 

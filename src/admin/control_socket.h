@@ -7,6 +7,7 @@
  * `mcring top` sends CONTROL_SOCKET_REQUEST and a number of milliseconds, once on a connection. The
  * workers sample for that long, unless the viewer leaves first. The answer is a line of
  * CONTROL_SOCKET_ANSWER and then each worker's `struct picks`, cut off after its last pick.
+ * With CONTROL_SOCKET_CLIENTS in its place, each pick has its client's name for a key.
  *
  * `mcring status` sends CONTROL_SOCKET_STATUS. The answer is two lines: CONTROL_SOCKET_DOCUMENT, or
  * CONTROL_SOCKET_REJECTED if the file on disk has failed to load, and then /status.json.
@@ -15,7 +16,20 @@
  * connection. The first has every server probed afresh, and is the `asked_at` of all.
  *
  * `mcring proceed` sends CONTROL_SOCKET_PROCEED and the number of the fence that it has shown to
- * the operator, whose word covers no later one. The answer is a line of CONTROL_SOCKET_VOUCHED. */
+ * the operator, whose word covers no later one. The answer is a line of CONTROL_SOCKET_VOUCHED.
+ *
+ * The last three are followed by a key or a prefix, a space, and a pool's name or nothing. Each is
+ * the last request on its connection.
+ *
+ * CONTROL_SOCKET_EXPLAIN is answered by a line of CONTROL_SOCKET_EXPLAINED, and one of JSON.
+ *
+ * CONTROL_SOCKET_KEYS is answered by a line of CONTROL_SOCKET_LISTING. Each key then has a line of
+ * CONTROL_SOCKET_KEY and its size, and then its bytes. Empty lines show that the proxy is alive.
+ * The end is a refusal, or a line of CONTROL_SOCKET_LISTED and one of JSON with the servers that
+ * could not be listed.
+ *
+ * CONTROL_SOCKET_DELETE is answered by a line of CONTROL_SOCKET_SERVING. The connection is then a
+ * client of the listener whose keys were listed, and speaks memcached's protocol. */
 #pragma once
 
 #include <stdbool.h>
@@ -32,6 +46,15 @@ struct workers;
 #define CONTROL_SOCKET_STATUS "status/1"
 #define CONTROL_SOCKET_WAIT "wait/1"
 #define CONTROL_SOCKET_PROCEED "proceed/1 "
+#define CONTROL_SOCKET_CLIENTS "clients/1 "
+#define CONTROL_SOCKET_EXPLAIN "explain/1 "
+#define CONTROL_SOCKET_EXPLAINED "explained"
+#define CONTROL_SOCKET_KEYS "keys/1 "
+#define CONTROL_SOCKET_LISTING "listing"
+#define CONTROL_SOCKET_KEY "key "
+#define CONTROL_SOCKET_LISTED "listed"
+#define CONTROL_SOCKET_DELETE "delete/1 "
+#define CONTROL_SOCKET_SERVING "serving"
 #define CONTROL_SOCKET_VOUCHED "vouched"
 #define CONTROL_SOCKET_DOCUMENT "status"
 #define CONTROL_SOCKET_REJECTED "status rejected"

@@ -95,13 +95,14 @@ static void viewer_close(struct viewer *viewer)
         viewer_free(viewer);
 }
 
-static void sample(struct viewer *viewer, int64_t duration)
+static void sample(struct viewer *viewer, int64_t duration, bool names_clients)
 {
     viewer->sampler_count = viewer->workers->count;
     viewer->stage = STAGE_SAMPLING;
     loop_set_timer(viewer->timer, duration);
     for (unsigned i = 0; i < viewer->sampler_count; i++) {
         viewer->samplers[i] = sampler_new(arc4random());
+        viewer->samplers[i]->names_clients = names_clients;
         worker_start_sampler(viewer->workers->threads[i], viewer->samplers[i]);
     }
 }
@@ -138,7 +139,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 }
 
 void viewer_start(struct list *viewers, struct loop *loop, struct workers *workers, int socket,
-                  int64_t duration)
+                  int64_t duration, bool names_clients)
 {
     struct viewer *viewer = must_calloc(1, sizeof *viewer);
     list_append(viewers, &viewer->link);
@@ -148,7 +149,7 @@ void viewer_start(struct list *viewers, struct loop *loop, struct workers *worke
     viewer->connection = must(bufferevent_socket_new(loop->base, socket, 0));
     bufferevent_setcb(viewer->connection, on_input, on_sent, on_ended, viewer);
     bufferevent_enable(viewer->connection, EV_READ);
-    sample(viewer, duration);
+    sample(viewer, duration, names_clients);
 }
 
 void viewers_close(struct list *viewers)

@@ -25,6 +25,12 @@
     X(OPTION_LIMIT, 0, "limit", "N", "rows in each table (default 10, or what fits)")              \
     X(OPTION_DEPTH, 0, "depth", "N", "a prefix has up to this many parts (default 1)")             \
     X(OPTION_TIMEOUT, 0, "timeout", "D", "give up after this long, as in 90s (default: never)")    \
+    X(OPTION_CLIENTS, 0, "clients", NULL, "show who sends the traffic, in place of keys")          \
+    X(OPTION_PREFIX, 0, "prefix", "P", "the keys that start with this")                            \
+    X(OPTION_DELETE, 0, "delete", NULL, "delete them, after showing the count and asking")         \
+    X(OPTION_YES, 0, "yes", NULL, "with --delete, do not ask")                                     \
+    X(OPTION_USER, 0, "user", "NAME", "log in as this user, by SASL in binary")                    \
+    X(OPTION_PASSWORD_FILE, 0, "password-file", "FILE", "its first line is the password")          \
     X(OPTION_HELP, 'h', "help", NULL, "show this help")                                            \
     X(OPTION_VERSION, 'V', "version", NULL, "show the version")
 /* clang-format on */

@@ -35,6 +35,9 @@ struct command {
     X(command_status)                                                                              \
     X(command_wait)                                                                                \
     X(command_proceed)                                                                             \
+    X(command_explain)                                                                             \
+    X(command_keys)                                                                                \
+    X(command_ping)                                                                                \
     X(command_top)
 
 #define COMMAND_DECLARATION(name) extern const struct command name;

@@ -183,7 +183,7 @@ static inline void leave_window(struct slot *slot, const struct reply *reply)
 {
     struct reply_queue *queue = slot->queue;
     if (!list_is_empty(&queue->windows->samplers))
-        samplers_offer(&queue->windows->samplers, slot->request.call.key,
+        samplers_offer(&queue->windows->samplers, queue->stream->socket, slot->request.call.key,
                        reply ? reply->value_size : 0, slot->written);
     queue->copied_bytes -= slot->request.held;
     if (slot->is_fetch) {

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/alloc.h"
+#include "net/socket.h"
 
 /* Thinning frees a quarter at least, so that it is rare. */
 #define PICKS_AFTER_THINNING (SAMPLER_PICKS_MAX - SAMPLER_PICKS_MAX / 4)
@@ -59,7 +60,22 @@ static double next_draw(struct sampler *sampler)
     return (double)(sampler->random >> 11) * 0x1p-53;
 }
 
-static void offer(struct sampler *sampler, struct slice key, size_t read, size_t written)
+/* Its host or, on a unix socket, its process, so that its connections count as one. */
+static struct slice name_client(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])
+{
+    struct ucred peer;
+    socklen_t size = sizeof peer;
+    if (getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.pid > 0)
+        return slice_between(text, put_number(put_slice(text, SLICE("pid:")), (uint64_t)peer.pid));
+    const char *name = socket_peer(socket, text);
+    const char *port = strrchr(name, ':');
+    if (name != text)
+        return SLICE("(gone)");
+    return port && *name != '/' ? slice_between(name, port) : slice_of(name);
+}
+
+static void offer(struct sampler *sampler, int client, struct slice key, size_t read,
+                  size_t written)
 {
     struct picks *picks = &sampler->picks;
     picks->requests++;
@@ -69,6 +85,9 @@ static void offer(struct sampler *sampler, struct slice key, size_t read, size_t
     if (draw >= picks_chance(picks, read + written))
         return;
 
+    char name[SOCKET_ADDRESS_TEXT_SIZE];
+    if (sampler->names_clients)
+        key = name_client(client, name);
     struct pick *pick = &picks->all[picks->count++];
     pick->draw = draw;
     pick->read = (uint32_t)read;
@@ -81,10 +100,11 @@ static void offer(struct sampler *sampler, struct slice key, size_t read, size_t
         thin(picks);
 }
 
-void samplers_offer(struct list *samplers, struct slice key, size_t read, size_t written)
+void samplers_offer(struct list *samplers, int client, struct slice key, size_t read,
+                    size_t written)
 {
     if (key.size == 0)
         return;
     LIST_EACH (link, samplers)
-        offer(CONTAINER_OF(link, struct sampler, link), key, read, written);
+        offer(CONTAINER_OF(link, struct sampler, link), client, key, read, written);
 }

@@ -36,7 +36,8 @@ struct picks {
 };
 
 struct sampler {
-    struct list link; /* among the worker's samplers */
+    struct list link;   /* among the worker's samplers */
+    bool names_clients; /* a pick has its client in place of its key */
     uint64_t random;
     int64_t started;
     void (*on_stopped)(void *context);
@@ -50,8 +51,9 @@ struct sampler *sampler_new(uint64_t seed);
 /* Its pages go back to the kernel, so no key stays behind. */
 void sampler_free(struct sampler *sampler);
 
-/* Shows a finished request to each sampler of a list. */
-void samplers_offer(struct list *samplers, struct slice key, size_t read, size_t written);
+/* Shows a finished request to each sampler of a list. `client` is its socket, or -1. */
+void samplers_offer(struct list *samplers, int client, struct slice key, size_t read,
+                    size_t written);
 
 /* The chance that such a request had of being in the sample. It stands for 1 / chance of them. */
 double picks_chance(const struct picks *picks, size_t bytes);

@@ -276,7 +276,7 @@ def test_a_viewer_that_asks_nothing_is_closed(rig):
 
 def test_an_unknown_request_is_refused(rig):
     proxy = start(rig)
-    for request in b"stats\r\n", b"top/1 60001\n", b"x" * 64:
+    for request in b"stats\r\n", b"top/1 60001\n", b"x" * 1024:
         viewer = proxy.connect(proxy.config["control"])
         viewer.send(request)
         assert viewer.rest().startswith(b"refused ")
@@ -350,3 +350,14 @@ def test_mistakes_are_named(binary, tmp_path, settings, options, status, message
     command = [binary, "top", *options.split()]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=PATIENCE)
     assert result.returncode == status and message in result.stderr
+
+
+def test_clients_are_named_by_host_or_by_process(rig):
+    local = rig.address("unix")
+    proxy = start(rig, listen=[rig.address(), local])
+    rows = report_on(proxy, b"get k\r\n" * 20, "--clients")["clients_by_requests"]
+    assert [row["client"] for row in rows] == ["127.0.0.1"]
+    proxy.address = local
+    report = report_on(proxy, storage(b"k", b"value") * 20, "--clients")
+    assert [row["client"] for row in report["clients_by_bytes"]] == [f"pid:{os.getpid()}"]
+    assert "keys_by_requests" not in report

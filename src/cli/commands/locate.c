@@ -118,7 +118,8 @@ const struct command command_locate = {
              "In a pool with zones, a key has a line for each zone, its leader's first, which\n"
              "ends with the zone's name and `leader` or `follower`.\n"
              "With no KEY, reads one key a line from standard input.\n"
-             "Uses no network, unless a key's pool discovers its servers.\n",
+             "Uses no network, unless a key's pool discovers its servers. So it knows of no\n"
+             "outage or handover: `mcring explain` asks the running proxy.\n",
     .options = OPTIONS_OF_SOURCE | OPTION_BIT(OPTION_POOL),
     .operands = {.max = SIZE_MAX},
     .run = locate,

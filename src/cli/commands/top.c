@@ -23,6 +23,7 @@ struct display {
     double seconds;
     uint64_t limit; /* 0: as many as suit */
     uint64_t depth;
+    bool names_clients;
     bool is_json;
     bool refreshes;
 };
@@ -66,10 +67,12 @@ static void fit_to_terminal(struct top_report *report, bool keeps_limit)
 static bool report_once(const struct socket_address *control, const struct display *display)
 {
     size_t count;
-    struct picks *workers = top_fetch(control, (int64_t)(display->seconds * SECOND), &count);
+    struct picks *workers =
+        top_fetch(control, (int64_t)(display->seconds * SECOND), display->names_clients, &count);
     if (!workers)
         return false;
     struct top_report report = {.seconds = display->seconds,
+                                .names_clients = display->names_clients,
                                 .total = top_counts_total(workers, count),
                                 .limit = display->limit > 0 ? display->limit : LIMIT_USUAL,
                                 .name_width = SIZE_MAX};
@@ -92,9 +95,15 @@ static bool report_once(const struct socket_address *control, const struct displ
 static int top(const struct arguments *arguments)
 {
     const char *const *options = arguments->options;
-    struct display display = {
-        .seconds = SECONDS_USUAL, .depth = 1, .is_json = options[OPTION_JSON]};
+    struct display display = {.seconds = SECONDS_USUAL,
+                              .depth = 1,
+                              .names_clients = options[OPTION_CLIENTS],
+                              .is_json = options[OPTION_JSON]};
     display.refreshes = isatty(STDOUT_FILENO) && !options[OPTION_ONCE] && !display.is_json;
+    if (display.names_clients && options[OPTION_DEPTH]) {
+        command_complain("--depth is for the prefixes of keys; leave it out with --clients");
+        return EXIT_USAGE;
+    }
     if (!read_seconds(options[OPTION_SECONDS], &display.seconds) ||
         !read_count("--limit", options[OPTION_LIMIT], LIMIT_MAX, &display.limit) ||
         !read_count("--depth", options[OPTION_DEPTH], DEPTH_MAX, &display.depth))
@@ -118,12 +127,14 @@ const struct command command_top = {
     .name = "top",
     .summary = "show the busiest keys and prefixes of the running proxy",
     .usage = "Usage: mcring top -c FILE [--once] [--json] [--seconds N] [--limit N] [--depth N]\n"
+             "       mcring top -c FILE --clients [--once] [--json] [--seconds N] [--limit N]\n"
              "\n"
              "Samples the running proxy's requests through the file's `control` socket, and\n"
              "shows the busiest keys and prefixes by requests and by bytes, as estimates per\n"
              "second. On a terminal it refreshes until Ctrl-C; otherwise it prints one report.\n"
-             "MCRING_CONFIG can stand for -c.\n",
+             "With --clients, it shows the busiest clients. MCRING_CONFIG can stand for -c.\n",
     .options = OPTION_BIT(OPTION_CONFIG) | OPTION_BIT(OPTION_JSON) | OPTION_BIT(OPTION_ONCE) |
-               OPTION_BIT(OPTION_SECONDS) | OPTION_BIT(OPTION_LIMIT) | OPTION_BIT(OPTION_DEPTH),
+               OPTION_BIT(OPTION_SECONDS) | OPTION_BIT(OPTION_LIMIT) | OPTION_BIT(OPTION_DEPTH) |
+               OPTION_BIT(OPTION_CLIENTS),
     .run = top,
 };

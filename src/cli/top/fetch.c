@@ -41,12 +41,15 @@ static struct picks *read_workers(FILE *answer, struct slice line, size_t *count
     return all;
 }
 
-struct picks *top_fetch(const struct socket_address *control, int64_t duration, size_t *count)
+struct picks *top_fetch(const struct socket_address *control, int64_t duration, bool names_clients,
+                        size_t *count)
 {
     struct control_link link;
     if (!control_link_open(&link, control))
         return NULL;
-    char *request = must_format(CONTROL_SOCKET_REQUEST "%d", (int)(duration / MILLISECOND));
+    char *request =
+        must_format("%s%d", names_clients ? CONTROL_SOCKET_CLIENTS : CONTROL_SOCKET_REQUEST,
+                    (int)(duration / MILLISECOND));
     const char *line = control_link_ask(&link, request, duration + CONTROL_LINK_PATIENCE);
     free(request);
     struct picks *all = read_workers(link.answer, slice_of(line), count);

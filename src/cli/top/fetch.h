@@ -7,4 +7,5 @@
 #include "client/sampler.h"
 
 /* Returns each worker's picks, which the caller frees, or says why not and returns NULL. */
-struct picks *top_fetch(const struct socket_address *control, int64_t duration, size_t *count);
+struct picks *top_fetch(const struct socket_address *control, int64_t duration, bool names_clients,
+                        size_t *count);

@@ -8,21 +8,36 @@
 #include "report/table.h"
 #include "report/text.h"
 
+enum subject {
+    KEYS,
+    PREFIXES,
+    CLIENTS,
+};
+
+static const char *const subject_members[] = {"key", "prefix", "client"};
+
 static const struct ranking {
     const char *heading;
     const char *member;
-    bool of_prefixes;
+    enum subject subject;
     enum top_counts_order order;
-} rankings[TOP_TABLES] = {
-    {"keys by requests", "keys_by_requests", false, TOP_BY_REQUESTS},
-    {"keys by bytes", "keys_by_bytes", false, TOP_BY_BYTES},
-    {"prefixes by requests", "prefixes_by_requests", true, TOP_BY_REQUESTS},
-    {"prefixes by bytes", "prefixes_by_bytes", true, TOP_BY_BYTES},
+} rankings[] = {
+    {"keys by requests", "keys_by_requests", KEYS, TOP_BY_REQUESTS},
+    {"keys by bytes", "keys_by_bytes", KEYS, TOP_BY_BYTES},
+    {"prefixes by requests", "prefixes_by_requests", PREFIXES, TOP_BY_REQUESTS},
+    {"prefixes by bytes", "prefixes_by_bytes", PREFIXES, TOP_BY_BYTES},
+    {"clients by requests", "clients_by_requests", CLIENTS, TOP_BY_REQUESTS},
+    {"clients by bytes", "clients_by_bytes", CLIENTS, TOP_BY_BYTES},
 };
+
+static bool is_shown(const struct top_report *report, const struct ranking *ranking)
+{
+    return (ranking->subject == CLIENTS) == report->names_clients;
+}
 
 static struct top_counts rank(struct top_report *report, const struct ranking *ranking)
 {
-    struct top_counts *counts = ranking->of_prefixes ? &report->prefixes : &report->keys;
+    struct top_counts *counts = ranking->subject == PREFIXES ? &report->prefixes : &report->keys;
     return (struct top_counts){counts->rows,
                                top_counts_rank(counts, ranking->order, report->limit)};
 }
@@ -75,7 +90,10 @@ void top_print_tables(struct top_report *report)
     free(read);
     free(written);
 
-    for (const struct ranking *ranking = rankings; ranking < rankings + TOP_TABLES; ranking++) {
+    for (const struct ranking *ranking = rankings; ranking < rankings + COUNT_OF(rankings);
+         ranking++) {
+        if (!is_shown(report, ranking))
+            continue;
         struct top_counts best = rank(report, ranking);
         if (best.count == 0)
             continue;
@@ -104,12 +122,15 @@ void top_print_json(struct top_report *report)
 {
     json_t *document = must(json_pack("{sf sb so}", "seconds", report->seconds, "estimated", true,
                                       "total", with_rates(must(json_object()), &report->total)));
-    for (const struct ranking *ranking = rankings; ranking < rankings + TOP_TABLES; ranking++) {
+    for (const struct ranking *ranking = rankings; ranking < rankings + COUNT_OF(rankings);
+         ranking++) {
+        if (!is_shown(report, ranking))
+            continue;
         struct top_counts best = rank(report, ranking);
         json_t *rows = must(json_array());
         for (size_t i = 0; i < best.count; i++) {
             char *name = escape_text(best.rows[i].name, ESCAPE_AMBIGUOUS);
-            json_t *row = must(json_pack("{ss}", ranking->of_prefixes ? "prefix" : "key", name));
+            json_t *row = must(json_pack("{ss}", subject_members[ranking->subject], name));
             json_array_append_new(rows, with_rates(row, &best.rows[i]));
             free(name);
         }

@@ -12,6 +12,7 @@
 struct top_report {
     double seconds;
     struct rates total;
+    bool names_clients; /* `keys` then has clients */
     struct top_counts keys;
     struct top_counts prefixes;
     size_t limit;      /* of each table's rows */
