@@ -4,6 +4,7 @@
 
 #include <event2/buffer.h>
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "admin/control_socket.h"
 #include "background/listing.h"
@@ -15,8 +16,10 @@
 #include "report/json.h"
 #include "server/server.h"
 
-/* A listing cannot be slowed, so it is given up once this much waits for the command. */
+/* A listing cannot be slowed. Once this much waits for the command, it is cut short, and the server
+ * is listed again in more parts. */
 #define UNSENT_MAX (8U << 20)
+#define SPLIT_BITS 2
 #define RETRY_PERIOD (100 * MILLISECOND)
 /* For a server's crawler, or its first probe. */
 #define RETRIES_MAX 100
@@ -34,6 +37,8 @@ struct key_search {
     int endpoint;
     struct server *server; /* the one there, while it is listed */
     unsigned retries;
+    unsigned part_bits; /* a key is in the part that so many top bits of its hash give */
+    uint64_t part;
     bool *pools;      /* by first zone: keys with the prefix can go there */
     json_t *unlisted; /* the reason, by server */
     struct slice prefix;
@@ -60,7 +65,9 @@ static const struct snapshot *snapshot_of(const struct key_search *search)
 
 static bool is_outdated(const struct key_search *search)
 {
-    return snapshot_of(search)->map.ring_set != search->ring_set;
+    const struct server_map *map = &snapshot_of(search)->map;
+    return map->ring_set != search->ring_set ||
+           server_map_listener_pool(map, search->view.listener) == SERVER_MAP_POOL_GONE;
 }
 
 static bool has_lost_server(const struct key_search *search)
@@ -68,6 +75,21 @@ static bool has_lost_server(const struct key_search *search)
     const struct snapshot *snapshot = snapshot_of(search);
     return !snapshot_has_endpoint(snapshot, (size_t)search->endpoint) ||
            snapshot->endpoints[search->endpoint].server != search->server;
+}
+
+static bool is_in_part(const struct key_search *search, struct slice key)
+{
+    return search->part_bits == 0 ||
+           XXH3_64bits(key.data, key.size) >> (64 - search->part_bits) == search->part;
+}
+
+/* evbuffer_add_printf would make pieces so small that one write could not keep up with one read. */
+static void pass_on(struct key_search *search, struct slice key)
+{
+    char text[sizeof CONTROL_SOCKET_KEY + NUMBER_DIGITS_MAX + KEY_SIZE_MAX];
+    char *end = put_number(put_slice(text, SLICE(CONTROL_SOCKET_KEY)), key.size);
+    end = put_slice(put_slice(end, SLICE("\n")), key);
+    evbuffer_add(search->output, text, (size_t)(end - text));
 }
 
 static bool on_key(struct listing *listing, const struct metadump_item *item)
@@ -78,7 +100,7 @@ static bool on_key(struct listing *listing, const struct metadump_item *item)
         evbuffer_get_length(search->output) > UNSENT_MAX)
         return false;
     if (!slice_starts_with(stored, slice_after(search->prefix, search->hidden)) ||
-        search->hidden + stored.size > KEY_SIZE_MAX)
+        search->hidden + stored.size > KEY_SIZE_MAX || !is_in_part(search, stored))
         return true;
     char text[KEY_SIZE_MAX];
     memcpy(text, search->prefix.data, search->hidden);
@@ -88,10 +110,8 @@ static bool on_key(struct listing *listing, const struct metadump_item *item)
         return true;
     struct key_copy copy = key_view_judge(&search->view, &route, search->endpoint);
     if (copy.is_consulted && !copy.is_stale &&
-        cas_for_client(item->cas, search->server->cas_offset) >= copy.cutoff) {
-        evbuffer_add_printf(search->output, CONTROL_SOCKET_KEY "%zu\n", key.size);
-        evbuffer_add(search->output, key.data, key.size);
-    }
+        cas_for_client(item->cas, search->server->cas_offset) >= copy.cutoff)
+        pass_on(search, key);
     return true;
 }
 
@@ -116,7 +136,8 @@ static void give_up_server(struct key_search *search, const char *reason)
 static void pass_server(struct key_search *search)
 {
     search->endpoint++;
-    search->retries = 0;
+    search->retries = search->part_bits = 0;
+    search->part = 0;
 }
 
 static bool retry(struct key_search *search)
@@ -131,6 +152,10 @@ static bool retry(struct key_search *search)
 static bool start_server(struct key_search *search)
 {
     const struct endpoint *endpoint = &snapshot_of(search)->endpoints[search->endpoint];
+    if (evbuffer_get_length(search->output) > UNSENT_MAX / 2) {
+        loop_set_timer(search->timer, RETRY_PERIOD);
+        return true;
+    }
     if (endpoint->is_pending && retry(search))
         return true;
     if (endpoint->is_pending || endpoint->is_out) {
@@ -191,6 +216,20 @@ static void go_on(struct key_search *search)
     free(text);
 }
 
+/* Returns false if the server has no part left to list. */
+static bool choose_part(struct key_search *search, enum listing_result result)
+{
+    if (result == LISTING_CUT_SHORT) {
+        search->part_bits += SPLIT_BITS;
+        search->part <<= SPLIT_BITS;
+    } else if (result != LISTING_COMPLETE || ++search->part >> search->part_bits != 0) {
+        return false;
+    }
+    search->retries = 0;
+    loop_set_timer(search->timer, 0);
+    return true;
+}
+
 static void on_end(struct listing *listing, enum listing_result result)
 {
     struct key_search *search = CONTAINER_OF(listing, struct key_search, listing);
@@ -199,14 +238,12 @@ static void on_end(struct listing *listing, enum listing_result result)
     search->server = NULL;
     search->is_listing = false;
     if (!is_moot) {
-        if (result == LISTING_BUSY && retry(search))
+        if (result == LISTING_BUSY ? retry(search) : choose_part(search, result))
             return;
         if (snapshot_of(search)->endpoints[search->endpoint].is_out)
             give_up_server(search, "it is out");
         else if (result == LISTING_BUSY)
             give_up_server(search, "its crawler is busy with another job");
-        else if (result == LISTING_CUT_SHORT)
-            give_up_server(search, "this command fell too far behind it");
         else if (result != LISTING_COMPLETE)
             give_up_server(search, listing->reason);
     }
@@ -218,7 +255,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
     struct key_search *search = argument;
-    if (search->output)
+    if (search->output && evbuffer_get_length(search->output) == 0)
         evbuffer_add(search->output, "\n", 1);
     if (search->is_listing)
         loop_set_timer(search->timer, HEARTBEAT);

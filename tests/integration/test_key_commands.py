@@ -4,7 +4,7 @@ import base64
 import json
 import subprocess
 
-from harness import PATIENCE, memcached_has, pool, wait_until
+from harness import PATIENCE, PATIENT, SANITIZER, memcached_has, pool, storage, wait_until
 from harness.outage import KEYS, Outage
 from harness.resize import numbered
 from harness.zones import held, start, zoned
@@ -147,6 +147,25 @@ def test_a_server_that_refuses_to_list_is_named(rig):
     result = run(proxy, "keys", "--prefix=key:")
     assert result.returncode == 1 and f"cannot list {silent.address}" in result.stderr
     assert result.stdout.encode().split() == sorted(willing.fetch(list(numbered(50))))
+
+
+def test_a_reader_that_stalls_costs_bounded_memory_and_loses_no_key(rig):
+    server = rig.memcached()
+    proxy = rig.proxy([server], settings=PATIENT, control=rig.address("unix"))
+    proxy.wait_for_probes()
+    keys = {b"%0250d" % n for n in range(45_000)}
+    server.exchange(b"".join(storage(key, b"v", tail=b" noreply") for key in keys))
+    before, descriptors = proxy.peak_rss(), proxy.descriptors()
+    reader = proxy.connect(proxy.config["control"])
+    reader.send(b"keys/1 0 \n")
+    assert reader.line() == b"listing\n"
+    wait_until(lambda: proxy.descriptors() <= descriptors + 1, "the first listing to end")
+    found = set()
+    while (line := reader.line()) != b"listed\n":
+        if line != b"\n":
+            found.add(reader.read(int(line.split()[1])))
+    assert found == keys and reader.line() == b"{}\n"
+    assert SANITIZER or proxy.peak_rss() - before < 11 << 20
 
 
 def check_zones(proxy, servers):

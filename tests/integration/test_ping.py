@@ -50,11 +50,13 @@ def test_a_file_gives_a_key_for_each_server_of_each_pool(rig):
 
 def test_a_failure_names_its_cause(rig, tmp_path):
     nobody = rig.address()
+    (tmp_path / "secret").write_text("secret\n")
     for words, status, message in [
         ([nobody], 1, "set failed: "),
         (["127.0.0.1:99999"], 2, "cannot ping"),
         ([nobody, "--user=app"], 2, "MCRING_PASSWORD"),
         ([nobody, "--user=app", f"--password-file={tmp_path}/none"], 1, "No such file"),
+        ([rig.address("unix"), "--user=app", f"--password-file={tmp_path}/secret"], 1, "TCP"),
     ]:
         result = ping(rig.binary, *words, MCRING_PASSWORD="")
         assert result.returncode == status and message in result.stdout + result.stderr

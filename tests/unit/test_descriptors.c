@@ -77,7 +77,7 @@ static void a_viewer_that_is_left_at_the_end_is_closed(void **state)
     struct scene *scene = *state;
     struct list viewers;
     list_init(&viewers);
-    viewer_start(&viewers, &scene->loop, &(struct workers){0}, scene->near, 0);
+    viewer_start(&viewers, &scene->loop, &(struct workers){0}, scene->near, 0, false);
     assert_false(is_closed(scene->near));
     viewers_free(&viewers);
     assert_true(list_is_empty(&viewers) && is_closed(scene->near));

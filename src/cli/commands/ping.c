@@ -81,6 +81,8 @@ static char *problem_of(memcached_st *client, memcached_return_t result)
 
 static char *set_up(memcached_st *client, const struct address *address, const struct login *login)
 {
+    if (login->user && address->kind == ADDRESS_UNIX)
+        return must_format("libmemcached cannot log in on a unix socket; give a TCP address");
     memcached_behavior_set(client, MEMCACHED_BEHAVIOR_CONNECT_TIMEOUT, PATIENCE_MILLISECONDS);
     memcached_behavior_set(client, MEMCACHED_BEHAVIOR_POLL_TIMEOUT, PATIENCE_MILLISECONDS);
     memcached_behavior_set(client, MEMCACHED_BEHAVIOR_TCP_NODELAY, address->kind != ADDRESS_UNIX);
