@@ -1,19 +1,26 @@
 # Every setting, at its default where it has one. docs/configuration.md is the reference.
 
-# Where clients connect. memcached's protocol has no passwords: whoever can connect can read and
-# change every key.
+# Where clients connect. Without `users`, whoever can connect can read and change every key.
 listen:
   - 127.0.0.1:11211
   # - "[::1]:11211"                   # IPv6 needs the quotes
   # - address: /run/mcring/mcring.sock
   #   mode: "0660"                    # who may connect to the socket
   #   pool: main                      # serve only this pool, whatever the routes say
+  #   user: app                       # no login here: its clients are this user
   # - address: 127.0.0.1:11212
   #   tls:                            # see docs/tls.md
   #     cert: server.pem              # with any intermediates after it
   #     key: server.key               # default: in the same file
   #     client_ca: ca.pem             # clients must show a certificate from it; default: none
   #     handshake_timeout: 5s
+
+# Once there is a user, clients must log in; see docs/logins.md. Default: none.
+# users:
+#   app:
+#     password_file: app.secret       # or password: "${APP_PASSWORD}"
+#     access: write                   # or read, or admin, which may also flush
+#     prefixes: ["app:"]              # the keys that it may use; default: all
 
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
@@ -41,6 +48,7 @@ limits:
   line: 8MB                           # the longest command, such as a get of many keys
   memory: 256MB                       # buffered requests and replies, in the whole process
   journal: 32MB                       # lists of the keys that an outage may have made stale
+  login_time: 10s                     # how long a client has to log in
   sweep_rate: 4000                    # keys a second that the sweep takes off earlier owners
 
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
@@ -68,6 +76,7 @@ pools:
                                       # left out, it is at least this, and lasts while the sweep does
     sweep_after: 2m                   # when unused keys start to be moved too; or off
     rollout: 0s                       # with several proxies: the longest a change takes to reach all
+    # login: {user: mcring, password_file: servers.secret}   # for servers that run with -Y
     # tls:                            # towards the servers; `tls: true` takes these defaults
     #   ca: ca.pem                    # default: the system's CAs
     #   cert: client.pem              # for servers that ask for one; default: none

@@ -1,7 +1,7 @@
 /* A backend has at most one connection that takes requests. Each connection goes through these
  * states:
  *
- *   OPEN ---- the TLS settings change ----> RETIRING ---- it owes nothing ----------------+
+ *   OPEN ---- its TLS or login changes ---> RETIRING ---- it owes nothing ----------------+
  *     |                                        |                                          |
  *     +-- every call has timed out, or is shed +--> ABANDONED -- its writes are answered -+
  *     |                                                |                                  |
@@ -25,6 +25,7 @@
 #include "base/tls_profile.h"
 #include "net/socket.h"
 #include "net/stream.h"
+#include "protocol/login.h"
 #include "protocol/reply.h"
 #include "protocol/request_write.h"
 #include "server/server.h"
@@ -66,6 +67,7 @@ struct connection {
     int64_t timeout;   /* of the latest call */
     uint64_t idle_end; /* end_of when the timer last found no call */
     int64_t abandoned_at;
+    bool awaits_login; /* the first reply is to that, and to no call */
     bool was_paused;
     bool needs_permit; /* for a request that has not been sent yet */
     bool has_reported; /* that its oldest call is overdue */
@@ -284,6 +286,22 @@ static void take_replies(struct connection *connection, struct slice input)
     await_more(connection, input, wanted);
 }
 
+static void take_login_reply(struct connection *connection, struct slice input)
+{
+    const char *feed = memchr(input.data, '\n', input.size);
+    if (!feed && input.size < REPLY_LINE_MAX) {
+        stream_keep(&connection->stream, input, 0);
+    } else if (slice_starts_with(input, SLICE(LOGIN_ERROR_MISSING))) {
+        /* In a pipeline, memcached overwrites its refusal of the login with the next one. */
+        end_for_reply(connection, "a refusal", SLICE(LOGIN_ERROR_WRONG));
+    } else if (!feed || !login_has_passed(input)) {
+        end_for_reply(connection, "a strange reply to the login", input);
+    } else {
+        connection->awaits_login = false;
+        take_replies(connection, slice_between(feed + 1, input.data + input.size));
+    }
+}
+
 static void on_readable(evutil_socket_t socket, short events, void *argument)
 {
     (void)socket, (void)events;
@@ -293,7 +311,9 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
     uint64_t before = connection->stream.received;
     enum stream_read result = stream_read(&connection->stream, &input);
     counter_add(&backend->stats->bytes_received, connection->stream.received - before);
-    if (result == STREAM_MORE) {
+    if (result == STREAM_MORE && connection->awaits_login) {
+        take_login_reply(connection, input);
+    } else if (result == STREAM_MORE) {
         take_replies(connection, input);
     } else if (result == STREAM_ENDED && !owes_nothing(connection)) {
         end_for_error(connection);
@@ -534,6 +554,9 @@ __attribute__((noinline)) static bool open_connection(struct backend *backend)
     connection->enquiry = (struct call){.finish = finish_enquiry, .key = SLICE("")};
     stream_init(&connection->stream, backend->loop, PHASE_SERVERS, attend);
     stream_open(&connection->stream, socket, backend->tls, on_readable);
+    connection->awaits_login = backend->login != NULL;
+    if (backend->login)
+        stream_write(&connection->stream, slice_of(backend->login), SLICE(""));
     list_append(&backend->connections, &connection->link);
     return true;
 }
@@ -646,16 +669,30 @@ void backend_give_up(struct backend *backend)
         abandon(backend->connection);
 }
 
+static void retire(struct connection *connection)
+{
+    enter(connection, RETIRING);
+    if (owes_nothing(connection))
+        hang_up(connection);
+}
+
+void backend_set_login(struct backend *backend, const char *login)
+{
+    if (login && backend->login ? strcmp(login, backend->login) == 0 : login == backend->login)
+        return;
+    free(backend->login);
+    backend->login = login ? must(strdup(login)) : NULL;
+    if (backend->connection)
+        retire(backend->connection);
+}
+
 void backend_set_tls(struct backend *backend, struct tls_profile *tls)
 {
     struct tls_profile *old = backend->tls;
     struct connection *connection = backend->connection;
     backend->tls = tls_profile_retain(tls);
-    if (connection && !tls_profile_agrees(old, tls)) {
-        enter(connection, RETIRING);
-        if (owes_nothing(connection))
-            hang_up(connection);
-    }
+    if (connection && !tls_profile_agrees(old, tls))
+        retire(connection);
     tls_profile_release(old);
 }
 
@@ -676,5 +713,6 @@ void backend_free(struct backend *backend)
     LIST_EACH (link, &backend->connections)
         free_connection(CONTAINER_OF(link, struct connection, link));
     tls_profile_release(backend->tls);
+    free(backend->login);
     free(backend);
 }

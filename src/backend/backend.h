@@ -18,6 +18,7 @@ struct backend {
     struct server *server;
     struct server_stats *stats;
     struct tls_profile *tls; /* for its next connection; NULL for plain text */
+    char *login;             /* the request that opens it, or NULL */
     size_t value_max;        /* a larger value from the server is dropped, and its call fails */
     unsigned strikes;        /* faults since the last reply to a real request */
     int64_t failed_at;       /* if set, requests fail until a later probe has been answered */
@@ -49,6 +50,8 @@ void backend_free(struct backend *backend);
 /* Retains `tls`. A connection that was made by other settings closes once it owes nothing; new
  * content in the same files closes none. */
 void backend_set_tls(struct backend *backend, struct tls_profile *tls);
+/* The same for a request from protocol/login.h, which it copies, or NULL. */
+void backend_set_login(struct backend *backend, const char *login);
 
 /* Whether the server can be sent the request, in its own words or in others. */
 bool backend_takes(const struct backend *backend, const struct request *request);

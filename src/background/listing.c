@@ -113,7 +113,8 @@ void listing_start(struct listing *listing, const struct endpoint *endpoint)
     conclude(listing, LISTING_COMPLETE, SLICE(""));
     /* A proxy would list its own empty cache. */
     if (dialect_has(&endpoint->server->dialect, IS_CACHE | CAN_DUMP)) {
-        inquiry_start(&listing->inquiry, &endpoint->server->address, endpoint->tls);
+        inquiry_start(&listing->inquiry, &endpoint->server->address, endpoint->tls,
+                      endpoint->login);
         return;
     }
     conclude(listing, LISTING_REFUSED, SLICE("that takes memcached 1.6.9 or later, without -X"));

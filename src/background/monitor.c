@@ -342,6 +342,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     monitor->sent_at = clock_now();
     monitor->fault = FAULT_LOCAL;
     backend_set_tls(probe->backend, endpoint->tls);
+    backend_set_login(probe->backend, endpoint->login);
     monitor->knows_process &= probe->backend->connection != NULL;
     probe->timeout =
         clamp(endpoint->timeout, TIMEOUT_LEAST, monitor->server->is_down ? TIMEOUT_OUT : INT64_MAX);

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/alloc.h"
@@ -76,13 +77,14 @@ static bool take_setting(void *context, struct slice line)
 
 /* As in the proxy, a server that is silent is known by its version alone, and one that hangs up is
  * not memcached, whatever version it passes on. */
-static void ask_for_settings(struct version_query *query, const struct tls_profile *tls)
+static void ask_for_settings(struct version_query *query, const struct tls_profile *tls,
+                             const char *login)
 {
     struct inquiry inquiry = {.request = "stats settings\r\n",
                               .patience = query->pool->timeout,
                               .on_line = take_setting,
                               .context = &query->dialect};
-    if (inquiry_run(&inquiry, &query->target, tls) == INQUIRY_CLOSED)
+    if (inquiry_run(&inquiry, &query->target, tls, login) == INQUIRY_CLOSED)
         query->dialect.abilities = 0;
 }
 
@@ -90,9 +92,10 @@ static void ask_for_version(struct version_query *query)
 {
     int64_t timeout = query->pool->timeout;
     struct tls_profile *tls = config_server_tls(query->pool, query->server);
+    char *login = config_pool_login(query->pool);
     struct inquiry inquiry = {
         .request = "version\r\n", .patience = timeout, .on_line = take_version, .context = query};
-    enum inquiry_result result = inquiry_run(&inquiry, &query->target, tls);
+    enum inquiry_result result = inquiry_run(&inquiry, &query->target, tls, login);
     if (result == INQUIRY_FAILED)
         query->outcome = must(strdup(inquiry.problem));
     else if (result == INQUIRY_SILENT)
@@ -103,8 +106,9 @@ static void ask_for_version(struct version_query *query)
                                      "there, and does it require %s?",
                                      tls ? "a client certificate" : "TLS");
     else if (dialect_has(&query->dialect, CAN_ADMIN))
-        ask_for_settings(query, tls);
+        ask_for_settings(query, tls, login);
     tls_profile_release(tls);
+    free(login);
 }
 
 static void *work_through(void *argument)

@@ -29,6 +29,7 @@ static int detach(struct client *client)
     count_output(client);
     client->state = CLIENT_CLOSED;
     task_cancel(&client->session.resume);
+    login_fini(&client->session.login);
     reply_queue_discard(&client->session.replies);
     int socket = stream_detach(&client->stream);
     stream_fail(&client->stream, EPIPE);
@@ -179,9 +180,21 @@ static struct client *open_client(struct client_host *host, int socket, int list
     return client;
 }
 
+static bool review_login(struct client *client)
+{
+    struct session *session = &client->session;
+    return login_review(&session->login, session->host, session->listener, &client->stream);
+}
+
+void client_review_login(struct client *client)
+{
+    if (client->state != CLIENT_CLOSED && !review_login(client))
+        client_retire(client);
+}
+
 void client_start(struct client_host *host, int socket, int listener, const struct tls_profile *tls)
 {
-    open_client(host, socket, listener, tls);
+    review_login(open_client(host, socket, listener, tls));
 }
 
 /* Through an upgrade */
@@ -199,7 +212,9 @@ void client_pack(struct client *client, FILE *out)
         .skip = client->session.skip,
         .input_size = get.size + input.size,
         .output_size = stream->output.size,
+        .has_login = client->session.login.has_digest,
     };
+    memcpy(parcel.login, client->session.login.digest, sizeof parcel.login);
     if (stream->received == stream_input(stream).size)
         parcel.protocol = PARCEL_UNKNOWN;
     if (client->state == CLIENT_FINISHING)
@@ -220,17 +235,26 @@ void client_unpack(struct client_host *host, const struct parcel *parcel)
     client->stream.received = input.size + (parcel->protocol != PARCEL_UNKNOWN);
     client->dispatch.is_binary = parcel->protocol == PARCEL_BINARY;
     client->session.skip = parcel->skip;
+    client->session.login.has_digest = parcel->has_login;
+    memcpy(client->session.login.digest, parcel->login, sizeof parcel->login);
+    bool has_lost_login = !review_login(client) && parcel->has_login;
     if (parcel->output_size > 0)
         reply_queue_say(&client->session.replies,
                         (struct slice){input.data + input.size, parcel->output_size});
     stream_keep(&client->stream, input, 0);
     enter(client, parcel->protocol == PARCEL_ENDED ? CLIENT_FINISHING : CLIENT_HELD);
     stream_wake(&client->stream);
+    if (has_lost_login)
+        client_retire(client);
 }
 
 void client_retire(struct client *client)
 {
-    if (client->state < CLIENT_FINISHING)
+    /* A login that is being delayed is not worth waiting for. */
+    if (client->state == CLIENT_HELD && client->session.login.wait &&
+        client->dispatch.keys_size == 0)
+        enter(client, CLIENT_FINISHING);
+    else if (client->state < CLIENT_FINISHING)
         narrow_stop(client);
 }
 

@@ -31,6 +31,8 @@ void client_start(struct client_host *host, int socket, int listener,
 void client_unpack(struct client_host *host, const struct parcel *parcel);
 /* Writes a plain client's parcel, and closes it but for its socket. It must be owed no reply. */
 void client_pack(struct client *client, FILE *out);
+/* After a new snapshot. A client whose login no longer holds is retired. */
+void client_review_login(struct client *client);
 /* Answers what the client has sent so far, then closes. */
 void client_retire(struct client *client);
 /* Closes at once, and drops what the client is owed. */

@@ -7,4 +7,7 @@ const char *const refusal_names[REFUSAL_COUNT] = {
     [REFUSAL_WRONG_PROTOCOL] = "wrong_protocol",
     [REFUSAL_MEMORY] = "memory",
     [REFUSAL_TLS] = "tls",
+    [REFUSAL_LOGIN_FAILED] = "login_failed",
+    [REFUSAL_NO_LOGIN] = "no_login",
+    [REFUSAL_DENIED] = "denied",
 };

@@ -1,6 +1,7 @@
 #include "client/dispatch.h"
 
 #include "client/dispatch_binary.h"
+#include "client/dispatch_login.h"
 #include "config/config.h"
 #include "net/stream.h"
 #include "protocol/request_parse.h"
@@ -102,7 +103,7 @@ static void start_get(struct dispatch *dispatch, struct session *session,
 {
     size_t before_keys = (size_t)(request->key.data - input->data);
     dispatch->get = request->verb;
-    session->is_get_refused = false;
+    session->is_get_refused = session->is_get_denied = false;
     dispatch->exptime = request->exptime;
     dispatch->keys_size = request->key.size;
     session->skip = size - before_keys - request->key.size;
@@ -127,6 +128,10 @@ static enum step next_request(struct dispatch *dispatch, struct session *session
     }
     if (offset == 0)
         dispatch->is_binary = (uint8_t)input->data[0] == BINARY_REQUEST_MAGIC;
+    if (session->login.wait) {
+        dispatch->searched = 0;
+        return dispatch_login(session, *input, dispatch->is_binary);
+    }
     if (dispatch->is_binary)
         return dispatch_binary(session, *input);
 

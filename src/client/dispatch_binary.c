@@ -1,6 +1,9 @@
 #include "client/dispatch_binary.h"
 
+#include "base/log.h"
+#include "client/dispatch_login.h"
 #include "config/config.h"
+#include "net/socket.h"
 #include "net/stream.h"
 #include "protocol/binary_parse.h"
 #include "protocol/binary_write.h"
@@ -96,6 +99,15 @@ static enum step hang_up(struct session *session, const struct request *request,
     return STEP_ENDED;
 }
 
+/* Some clients go on as if it had passed, so the operator has to hear of it. */
+static void note_idle_login(const struct session *session)
+{
+    char peer[SOCKET_ADDRESS_TEXT_SIZE];
+    LOG_LIMITED(LOG_WARNING, "client %s tried to log in, but no password is checked: %s",
+                socket_peer(session->replies.stream->socket, peer),
+                session->login.is_checked ? "its listener has a `user`" : "there are no `users`");
+}
+
 enum step dispatch_binary(struct session *session, struct slice input)
 {
     struct request request;
@@ -107,6 +119,11 @@ enum step dispatch_binary(struct session *session, struct slice input)
         session->wanted = parse.size;
         session->is_in_multi_get = false;
         return STEP_NEEDS_INPUT;
+    }
+    if (parse.status == PARSE_REFUSED && binary_is_sasl(request.echo)) {
+        if (session->login.is_offered)
+            return dispatch_login(session, input, true);
+        note_idle_login(session);
     }
     if (!session->is_in_multi_get)
         session->get_started = loop_now(session->replies.stream->loop);

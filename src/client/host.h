@@ -8,6 +8,7 @@
 
 struct client_host {
     struct router *router;
+    struct guesses *guesses; /* shared by all threads */
     struct windows windows;
     struct list clients;
     struct list lingering;

@@ -1,19 +1,23 @@
 #include "client/parcel.h"
 
 #include <fcntl.h>
+#include <openssl/crypto.h>
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/slice.h"
 
-#define LINE_SIZE_MAX 128
+#define LINE_SIZE_MAX 256
 #define FIELDS 6
 
 void parcel_write_head(FILE *out, const struct parcel *parcel)
 {
     fcntl(parcel->socket, F_SETFD, 0);
-    fprintf(out, "%d %d %d %zu %zu %zu\n", parcel->socket, parcel->listener, (int)parcel->protocol,
+    fprintf(out, "%d %d %d %zu %zu %zu", parcel->socket, parcel->listener, (int)parcel->protocol,
             parcel->skip, parcel->input_size, parcel->output_size);
+    for (size_t i = 0; parcel->has_login && i < sizeof parcel->login; i++)
+        fprintf(out, i == 0 ? " %02x" : "%02x", parcel->login[i]);
+    fputc('\n', out);
 }
 
 struct parcel *parcel_read(FILE *in)
@@ -29,8 +33,14 @@ struct parcel *parcel_read(FILE *in)
     }
     size_t size = fields[4] + fields[5];
     struct parcel *parcel = must(malloc(sizeof *parcel + size));
-    *parcel = (struct parcel){(int)fields[0], (int)fields[1], (enum parcel_protocol)fields[2],
-                              fields[3],      fields[4],      fields[5]};
+    *parcel = (struct parcel){(int)fields[0],    (int)fields[1], (enum parcel_protocol)fields[2],
+                              fields[3],         fields[4],      fields[5],
+                              .has_login = false};
+    struct slice login = slice_next_word(&line);
+    text[strcspn(text, "\n")] = '\0';
+    parcel->has_login =
+        login.size == 2 * sizeof parcel->login &&
+        OPENSSL_hexstr2buf_ex(parcel->login, sizeof parcel->login, NULL, login.data, '\0');
     fcntl(parcel->socket, F_SETFD, FD_CLOEXEC);
     if (fread(parcel->bytes, 1, size, in) == size)
         return parcel;

@@ -1,12 +1,16 @@
-/* What a client needs to go on under a new program: its socket, its unparsed input and its unsent
- * output. Nothing else is carried, since it is packed only when no request of its is under way.
+/* What a client needs to go on under a new program: its socket, its login, its unparsed input and
+ * its unsent output. Nothing else is carried, since it is packed only when no request of its is
+ * under way.
  *
- * The next release reads what this one writes, so a change needs a new STATE_VERSION. Any thread.
+ * The next release reads what this one writes, so a change needs a new STATE_VERSION, unless it is
+ * an optional field at the end of the head. Any thread.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
+
+#include "protocol/login.h"
 
 enum parcel_protocol {
     PARCEL_UNKNOWN, /* it has sent nothing */
@@ -22,6 +26,8 @@ struct parcel {
     size_t skip; /* what is still to come of a value that was refused */
     size_t input_size;
     size_t output_size;
+    bool has_login;
+    unsigned char login[LOGIN_DIGEST_SIZE];
     char bytes[]; /* the input, and then the output */
 };
 

@@ -104,6 +104,8 @@ static struct slice trailer_of(const struct slot *slot)
 {
     if (!slot->ends_get)
         return SLICE("");
+    if (slot->is_get_denied)
+        return SLICE(REPLY_DENIED);
     return slot->is_get_refused ? SLICE(ERROR_UNSUPPORTED) : SLICE("END\r\n");
 }
 

@@ -15,6 +15,7 @@ struct counters;
 struct stream;
 
 #define REPLY_SERVER_FAILED "SERVER_ERROR server unavailable\r\n"
+#define REPLY_DENIED "CLIENT_ERROR access denied\r\n"
 
 /* What the queues of one worker share. */
 struct windows {
@@ -60,6 +61,7 @@ struct slot {
     bool is_in_get;      /* its reply is one part of a multi-get's */
     bool ends_get;       /* END follows its reply */
     bool is_get_refused; /* an error does, in its place */
+    bool is_get_denied;  /* or this one, of the user's rights */
     bool is_filled;
     char text[];
 };

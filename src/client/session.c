@@ -1,10 +1,13 @@
 #include "client/session.h"
 
+#include <stdlib.h>
+
 #include "base/log.h"
 #include "copies/agreement.h"
 #include "copies/flush.h"
 #include "net/socket.h"
 #include "net/stream.h"
+#include "protocol/binary_write.h"
 #include "protocol/dialect.h"
 #include "protocol/reply.h"
 #include "protocol/reserved.h"
@@ -19,6 +22,7 @@ static inline struct slot *reserve(struct session *session, const struct request
     struct slot *slot = reply_queue_reserve(&session->replies, request, is_fetch);
     slot->ends_get = ends_get;
     slot->is_get_refused = session->is_get_refused;
+    slot->is_get_denied = session->is_get_denied;
     if (verdict)
         slot_set_verdict(slot, verdict);
     return slot;
@@ -40,6 +44,42 @@ __attribute__((noinline)) static void refuse(struct session *session, struct slo
     if (!request->noreply && !(is_reserved && is_read))
         slot_set_verdict(slot, is_reserved ? ERROR_RESERVED : ERROR_UNSUPPORTED);
     pool_request_finish(&slot->request, NULL);
+}
+
+/* Answers a request that the user may not make. In a binary multi-get the key just misses, since
+ * clients take a response without a key for the end. */
+__attribute__((noinline)) static enum step deny(struct session *session,
+                                                const struct request *request, bool ends_get)
+{
+    static const struct reply end = {.kind = REPLY_END};
+    if (!reply_queue_admits(&session->replies, false))
+        return STEP_HELD;
+    counter_add(&session->host->counters.refusals[REFUSAL_DENIED], 1);
+    char *who = login_describe(&session->login, session->replies.stream);
+    LOG_LIMITED(LOG_WARNING, "client %s was denied %s, by its `access` or `prefixes`", who,
+                request->verb->name.data);
+    free(who);
+
+    char room[BINARY_WRITE_MAX];
+    if (request->echo.is_binary) {
+        if (!binary_is_quiet_read(request->echo))
+            reply_queue_say(
+                &session->replies,
+                slice_between(room, binary_write_error(room, request->echo, BINARY_FORBIDDEN)));
+    } else if (request->verb->syntax == SYNTAX_KEYS) {
+        session->is_get_denied = true;
+        struct slot *slot = reserve(session, request, false, ends_get, "");
+        pool_request_finish(&slot->request, &end);
+    } else if (!request->noreply) {
+        reply_queue_say(&session->replies, SLICE(REPLY_DENIED));
+    }
+    return STEP_DONE;
+}
+
+/* Whatever a client asks of a server passes this first. */
+static inline bool is_denied(const struct session *session, const struct request *request)
+{
+    return session->login.is_checked && !login_allows(&session->login, request);
 }
 
 /* Returns false if the request is for a pool without zones. */
@@ -67,6 +107,8 @@ enum step session_send(struct session *session, const struct request *request, b
                        const char *verdict)
 {
     struct router *router = session->host->router;
+    if (is_denied(session, request))
+        return deny(session, request, ends_get);
     enum step step;
     if ((router->current->config->has_zones || session->caller.queued > 0) &&
         send_to_zones(session, request, ends_get, verdict, &step))
@@ -110,6 +152,8 @@ void session_expect(const struct session *session, struct slice key)
 enum step session_flush(struct session *session, const struct request *request)
 {
     struct router *router = session->host->router;
+    if (is_denied(session, request))
+        return deny(session, request, false);
     if (session->replies.first || !reply_queue_admits(&session->replies, false) ||
         !router_is_settled(router, &session->resume))
         return STEP_HELD;
@@ -119,6 +163,9 @@ enum step session_flush(struct session *session, const struct request *request)
     if (slot->failure.size > 0)
         slot->failure = SLICE(ERROR_PARTIAL);
     session->is_flushing = true;
+    char *who = login_describe(&session->login, session->replies.stream);
+    log_line(LOG_INFO, "flush_all from client %s", who);
+    free(who);
     flush_start(router, session->listener, request->exptime, &slot->request.call);
     return STEP_DONE;
 }

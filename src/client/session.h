@@ -2,6 +2,7 @@
 #pragma once
 
 #include "client/host.h"
+#include "client/login.h"
 #include "zones/zone_read.h"
 
 struct session {
@@ -17,7 +18,9 @@ struct session {
     bool is_in_multi_get; /* the binary frame at the front came together with a quiet get before it
                            */
     bool is_get_refused;  /* the server of some key cannot take the current get */
+    bool is_get_denied;   /* the user may not have some key of it */
     int64_t get_started;
+    struct login login;
 };
 
 enum step {

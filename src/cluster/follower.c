@@ -166,10 +166,13 @@ static void read_member(struct snapshot *snapshot, const struct snapshot_plan *p
         pool < map->config->pool_count ? &map->config->pools[pool] : NULL;
     struct socket_address address;
     if (config && index < config->server_count &&
-        layout_parse_address(json_string_value(json_array_get(member, 2)), &address))
-        map->endpoints[pool][index] = snapshot_add_removed(
+        layout_parse_address(json_string_value(json_array_get(member, 2)), &address)) {
+        int number = map->endpoints[pool][index] = snapshot_add_removed(
             snapshot, plan, &address, config_server_tls(config, &config->servers[index]),
             config->timeout);
+        if (snapshot->endpoints[number].is_removed)
+            endpoint_take_login(&snapshot->endpoints[number], config);
+    }
 }
 
 /* A phase from a later release is taken for one in which old copies are only kept from use. */

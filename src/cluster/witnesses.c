@@ -265,8 +265,10 @@ void witnesses_attend(struct witnesses *witnesses, const struct witness_plan *pl
         int endpoint = snapshot_find(snapshot, &link->server->address);
         bool has_news =
             now < plan->writes_until && !plan->keeps_fence && is_later(plan->own, link->tried);
-        if (endpoint != SERVER_MAP_NO_ENDPOINT)
+        if (endpoint != SERVER_MAP_NO_ENDPOINT) {
             backend_set_tls(link->backend, snapshot->endpoints[endpoint].tls);
+            backend_set_login(link->backend, snapshot->endpoints[endpoint].login);
+        }
         if (plan->period == 0 || link->is_calling ||
             (!has_news && link->sent_at > plan->since && now < link->sent_at + plan->period))
             continue;

@@ -67,7 +67,8 @@ static void compare_values(struct summary *summary, const struct setting *settin
         say(summary, "%s%s %s -> %s", prefix, setting->key, *was ? was : "unset",
             *is ? is : "unset");
     else if (has_new_password(setting, before, after))
-        say(summary, "%s%s has a new password", prefix, setting->key);
+        say(summary, "%s%s %s", prefix, setting->key,
+            strcmp(setting->key, "password") == 0 ? "changed" : "has a new password");
     free(was);
     free(is);
 }

@@ -178,6 +178,11 @@ struct tls_profile *config_server_tls(const struct config_pool *pool,
     return tls_profile_for(pool->tls.profile, address->kind == ADDRESS_UNIX ? "" : address->host);
 }
 
+char *config_pool_login(const struct config_pool *pool)
+{
+    return login_request_new(pool->login.user, pool->login.password);
+}
+
 struct config_pool config_pool_previous(const struct config_pool *pool)
 {
     struct config_pool earlier = *pool;
@@ -195,6 +200,15 @@ struct config_pool config_pool_previous(const struct config_pool *pool)
 bool config_previous_holds(const struct config_previous *previous, int64_t start)
 {
     return previous->is_set && start < previous->until;
+}
+
+const struct config_user *config_find_user(const struct config *config, const char *name)
+{
+    for (size_t i = 0; i < config->user_count; i++) {
+        if (config->users[i].login.user && strcasecmp(config->users[i].login.user, name) == 0)
+            return &config->users[i];
+    }
+    return NULL;
 }
 
 int config_find_pool(const struct config *config, const char *name)

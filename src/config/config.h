@@ -8,6 +8,7 @@
 #include "base/address.h"
 #include "base/log.h"
 #include "placement/placement.h"
+#include "protocol/login.h"
 
 struct node;
 struct report;
@@ -30,11 +31,36 @@ struct config_tls {
     int64_t handshake_timeout;
 };
 
+/* All NULL for none. */
+struct config_login {
+    char *user;
+    char *password; /* as written, or as read from `password_file` */
+    char *password_file;
+};
+
+/* Each includes the one before. */
+enum config_access {
+    ACCESS_READ,
+    ACCESS_WRITE,
+    ACCESS_ADMIN,
+};
+
+struct config_user {
+    struct config_login login; /* a listener's user may have no password */
+    unsigned char digest[LOGIN_DIGEST_SIZE];
+    enum config_access access;
+    struct config_prefixes {
+        char **texts;
+        size_t count; /* 0 for every key */
+    } prefixes;
+};
+
 struct config_listener {
     struct address address; /* always has a socket address */
     int mode;               /* of a unix socket; -1 leaves it to the umask */
     int pool; /* the one pool that it serves, or CONFIG_NO_POOL to follow the routes */
     struct config_tls tls;
+    char *user; /* whom its clients are taken for, or NULL */
 };
 
 enum config_discovery {
@@ -104,6 +130,7 @@ struct config_pool {
     bool sets_handover; /* otherwise `handover` is the default, and only a minimum */
     struct config_previous previous;
     struct config_tls tls;
+    struct config_login login;
 
     /* From config/zones.h. */
     char *title; /* for the log: its name, with its zone's */
@@ -122,13 +149,6 @@ static inline unsigned config_zone_span(const struct config_pool *pool)
 {
     return pool->zone_count > 0 ? (unsigned)pool->zone_count : 1;
 }
-
-/* All NULL for none. */
-struct config_login {
-    char *user;
-    char *password; /* as written, or as read from `password_file` */
-    char *password_file;
-};
 
 struct config_etcd {
     char *url; /* as written */
@@ -157,11 +177,14 @@ struct config_limits {
     size_t memory;
     size_t journal;
     unsigned sweep_rate;
+    int64_t login_time;
 };
 
 struct config {
     struct config_listener *listeners;
     size_t listener_count;
+    struct config_user *users;
+    size_t user_count;
     unsigned threads;               /* 0: auto */
     struct socket_address resolver; /* empty: the system's */
     struct socket_address admin;    /* empty: off */
@@ -225,11 +248,15 @@ bool config_pool_discovers(const struct config_pool *pool);
 /* How to connect to one of the pool's servers: NULL for plain text. The caller releases it. */
 struct tls_profile *config_server_tls(const struct config_pool *pool,
                                       const struct config_server *server);
+/* The request that logs in to them, or NULL. The caller frees it. */
+char *config_pool_login(const struct config_pool *pool);
 /* The pool with the servers, the placement and the TLS of its `previous`. It borrows them. */
 struct config_pool config_pool_previous(const struct config_pool *pool);
 /* Whether there is such a block, and a process that starts at that Unix time acts on it. */
 bool config_previous_holds(const struct config_previous *previous, int64_t start);
 
+/* The user with this name in any letter case, or NULL. */
+const struct config_user *config_find_user(const struct config *config, const char *name);
 /* The index of the pool with this name in any letter case, or CONFIG_NO_POOL. For a pool with zones
  * it is that of the first. */
 int config_find_pool(const struct config *config, const char *name);

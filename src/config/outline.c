@@ -16,6 +16,7 @@ static void outline_pool(struct config_pool *outline, const struct config_pool *
     outline->drained_count = 0;
     outline->failover.spare = NULL;
     outline->tls = (struct config_tls){0};
+    outline->login = (struct config_login){0};
     outline->previous =
         (struct config_previous){.is_set = pool->previous.is_set, .until = pool->previous.until};
     outline->server_count = is_kept ? pool->server_count : 0;
@@ -35,6 +36,8 @@ struct config *config_outline_new(const struct config *config, const bool *is_ke
     outline->listed_pools = NULL;
     outline->listeners = NULL;
     outline->listener_count = 0;
+    outline->users = NULL;
+    outline->user_count = 0;
     outline->routes = must_calloc(config->route_count, sizeof *config->routes);
     for (size_t i = 0; i < config->route_count; i++)
         outline->routes[i] =

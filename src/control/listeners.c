@@ -28,6 +28,7 @@ struct listener {
     struct socket_address address;
     int mode;
     char *pool;                /* its name, or NULL to follow the routes */
+    char *user;                /* whom its clients are taken for, or NULL */
     struct tls_profile *tls;   /* for new clients; NULL for plain text */
     struct acceptor *acceptor; /* NULL while it does not listen */
     bool was_open;             /* before the change that is being applied */
@@ -165,6 +166,8 @@ static void take_settings(struct listener *listener, const struct config_listene
 {
     tls_profile_release(listener->tls);
     listener->tls = tls_profile_retain(settings->tls.profile);
+    free(listener->user);
+    listener->user = settings->user ? must(strdup(settings->user)) : NULL;
     free(listener->pool);
     listener->pool =
         settings->pool == CONFIG_NO_POOL ? NULL : must(strdup(config->pools[settings->pool].name));
@@ -224,6 +227,14 @@ int *listeners_pools(const struct listeners *listeners, const struct config *con
     return pools;
 }
 
+const char **listeners_users(const struct listeners *listeners)
+{
+    const char **users = must_calloc(listeners->count, sizeof *users);
+    for (size_t i = 0; i < listeners->count; i++)
+        users[i] = listeners->all[i]->user;
+    return users;
+}
+
 struct listeners *listeners_new(struct loop *loop, struct workers *workers)
 {
     struct listeners *listeners = must_calloc(1, sizeof *listeners);
@@ -245,6 +256,7 @@ void listeners_free(struct listeners *listeners)
     for (size_t i = 0; i < listeners->count; i++) {
         free(listeners->all[i]->pool);
         tls_profile_release(listeners->all[i]->tls);
+        free(listeners->all[i]->user);
         free(listeners->all[i]);
     }
     free(listeners->all);

@@ -27,6 +27,8 @@ void listeners_close(struct listeners *listeners);
 
 /* Each listener's pool in `config`, as a snapshot takes them. The caller frees it. */
 int *listeners_pools(const struct listeners *listeners, const struct config *config, size_t *count);
+/* The same for the name of each one's user, or NULL. The names are borrowed. */
+const char **listeners_users(const struct listeners *listeners);
 
 /* New clients wait in the kernel until listeners_resume. */
 void listeners_pause(struct listeners *listeners, bool is_only_tls);

@@ -57,6 +57,7 @@ static struct snapshot *build_snapshot(struct publisher *publisher, struct ring_
     struct resolution resolution = {publisher->dns_cache, ring_set_config(ring_set)};
     size_t listener_count;
     int *listener_pools = listeners_pools(publisher->listeners, resolution.config, &listener_count);
+    const char **listener_users = listeners_users(publisher->listeners);
     struct snapshot_plan plan = {
         .ring_set = ring_set,
         .previous = previous,
@@ -65,6 +66,7 @@ static struct snapshot *build_snapshot(struct publisher *publisher, struct ring_
         .budget = &publisher->workers->journals,
         .listener_pools = listener_pools,
         .listener_count = listener_count,
+        .listener_users = listener_users,
         .resolve = resolve,
         .context = &resolution,
     };
@@ -72,6 +74,7 @@ static struct snapshot *build_snapshot(struct publisher *publisher, struct ring_
                                     ? cluster_build(publisher->cluster, plan, publisher->snapshot)
                                     : snapshot_new(&plan);
     free(listener_pools);
+    free(listener_users);
     return snapshot;
 }
 

@@ -55,6 +55,7 @@ static void link_server(struct router *router, struct router_link *link,
         link->backend->serves_clients = router->serves_clients;
     }
     backend_set_tls(link->backend, endpoint->tls);
+    backend_set_login(link->backend, endpoint->login);
 }
 
 static void unlink_server(struct router_link *link)

@@ -6,6 +6,7 @@
 
 #include "base/alloc.h"
 #include "net/socket.h"
+#include "protocol/login.h"
 #include "protocol/metadump.h"
 
 static void set_result(struct inquiry *inquiry, enum inquiry_result result, const char *problem)
@@ -43,6 +44,20 @@ static void end_for_error(struct inquiry *inquiry)
         error ? stream_problem(stream) : "it closed the connection");
 }
 
+/* The request waits for the login's reply, since memcached refuses a dump in a pipeline. */
+static bool take_line(struct inquiry *inquiry, struct slice line)
+{
+    if (!inquiry->awaits_login)
+        return inquiry->on_line(inquiry->context, line);
+    inquiry->awaits_login = false;
+    if (!login_has_passed(line)) {
+        inquiry->on_line(inquiry->context, line);
+        return false;
+    }
+    stream_write(&inquiry->stream, slice_of(inquiry->request), SLICE(""));
+    return true;
+}
+
 void inquiry_read(struct inquiry *inquiry)
 {
     struct slice input;
@@ -58,7 +73,7 @@ void inquiry_read(struct inquiry *inquiry)
         input = slice_after(input, line.size + (feed != NULL));
         if (feed && line.size > 0 && feed[-1] == '\r')
             line.size--;
-        if (!inquiry->on_line(inquiry->context, line)) {
+        if (!take_line(inquiry, line)) {
             end(inquiry, INQUIRY_DONE, "");
             return;
         }
@@ -112,7 +127,7 @@ void inquiry_fini(struct inquiry *inquiry)
 }
 
 void inquiry_start(struct inquiry *inquiry, const struct socket_address *target,
-                   const struct tls_profile *tls)
+                   const struct tls_profile *tls, const char *login)
 {
     inquiry->result = INQUIRY_RUNNING;
     int socket = socket_connect(target);
@@ -121,12 +136,13 @@ void inquiry_start(struct inquiry *inquiry, const struct socket_address *target,
         return;
     }
     stream_open(&inquiry->stream, socket, tls, on_readable);
-    stream_write(&inquiry->stream, slice_of(inquiry->request), SLICE(""));
+    inquiry->awaits_login = login != NULL;
+    stream_write(&inquiry->stream, slice_of(login ? login : inquiry->request), SLICE(""));
     loop_set_timer(inquiry->timer, inquiry->patience);
 }
 
 enum inquiry_result inquiry_run(struct inquiry *inquiry, const struct socket_address *target,
-                                const struct tls_profile *tls)
+                                const struct tls_profile *tls, const char *login)
 {
     struct loop loop;
     if (!loop_init(&loop)) {
@@ -134,7 +150,7 @@ enum inquiry_result inquiry_run(struct inquiry *inquiry, const struct socket_add
         return INQUIRY_FAILED;
     }
     inquiry_init(inquiry, &loop);
-    inquiry_start(inquiry, target, tls);
+    inquiry_start(inquiry, target, tls, login);
     while (inquiry->result == INQUIRY_RUNNING)
         loop_turn(&loop);
     inquiry_fini(inquiry);

@@ -30,6 +30,7 @@ struct inquiry {
     enum inquiry_result result;
     char problem[TLS_FAILURE_SIZE]; /* of the last three results */
     int error;                      /* the stream's, at the end */
+    bool awaits_login;
     struct stream stream;
     struct event *timer;
 };
@@ -37,13 +38,15 @@ struct inquiry {
 void inquiry_init(struct inquiry *inquiry, struct loop *loop);
 /* Hangs up, without calling `on_end`. */
 void inquiry_fini(struct inquiry *inquiry);
-/* `tls` may be NULL. An inquiry that has ended may be started again. */
+/* `tls` may be NULL, and so may `login`, a request from protocol/login.h. If the server refuses
+ * that, `on_line` gets the refusal and nothing else. An inquiry that has ended may be started
+ * again. */
 void inquiry_start(struct inquiry *inquiry, const struct socket_address *target,
-                   const struct tls_profile *tls);
+                   const struct tls_profile *tls, const char *login);
 /* Takes the lines that have arrived, for a caller whose loop no longer turns. */
 void inquiry_read(struct inquiry *inquiry);
 
 /* For a command: blocks until the end, on a loop of its own. It needs no inquiry_init. Any thread.
  */
 enum inquiry_result inquiry_run(struct inquiry *inquiry, const struct socket_address *target,
-                                const struct tls_profile *tls);
+                                const struct tls_profile *tls, const char *login);

@@ -77,6 +77,12 @@ struct binary_echo {
     bool is_binary; /* false for a text request, and then the rest means nothing */
 };
 
+static inline bool binary_is_sasl(struct binary_echo echo)
+{
+    enum binary_family family = binary_commands[echo.opcode].family;
+    return family == FAMILY_SASL_LIST || family == FAMILY_SASL_STEP;
+}
+
 /* A multi-get is a run of these, and then any other command. */
 static inline bool binary_is_quiet_read(struct binary_echo echo)
 {

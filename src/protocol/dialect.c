@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 
+#include "protocol/login.h"
 #include "protocol/request.h"
 
 #define RELEASE(major, minor, patch) ((major)*1000000U + (minor)*1000U + (patch))
@@ -118,8 +119,10 @@ const char *dialect_refusal(struct slice reply)
 {
     if (slice_starts_with(reply, SLICE("ERROR Too many open connections")))
         return "it is at its connection limit (memcached's -c), and needs a connection to spare";
-    if (slice_starts_with(reply, SLICE("CLIENT_ERROR unauthenticated")))
-        return "it requires authentication (memcached's -Y), and mcring cannot log in";
+    if (slice_starts_with(reply, SLICE(LOGIN_ERROR_MISSING)))
+        return "it requires authentication (memcached's -Y), and its pool has no `login`";
+    if (slice_starts_with(reply, SLICE(LOGIN_ERROR_WRONG)))
+        return "it refuses the user or the password of its pool's `login`";
     return NULL;
 }
 

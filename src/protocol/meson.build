@@ -4,6 +4,7 @@ sources += files(
   'binary_write.c',
   'dialect.c',
   'effect.c',
+  'login.c',
   'meta_parse.c',
   'metadump.c',
   'reply.c',

@@ -40,6 +40,17 @@ void endpoint_occupy(struct endpoint *endpoint, struct server *server)
     endpoint->replaced_at = server->replaced_at;
 }
 
+void endpoint_take_login(struct endpoint *endpoint, const struct config_pool *pool)
+{
+    if (!endpoint->login)
+        endpoint->login = config_pool_login(pool);
+}
+
+static char *copy_login(const struct endpoint *endpoint)
+{
+    return endpoint && endpoint->login ? must(strdup(endpoint->login)) : NULL;
+}
+
 static int strictness(const struct tls_profile *tls)
 {
     return tls ? 1 + tls_profile_verifies(tls) : 0;
@@ -114,6 +125,8 @@ static void resolve_pool(struct numbering *numbering, const struct config_pool *
         if (plan->resolve(plan->context, &pool->servers[i].address, &wanted.address))
             endpoints[i] =
                 number_endpoint(numbering, &wanted, config_server_tls(pool, &pool->servers[i]));
+        if (endpoints[i] != SERVER_MAP_NO_ENDPOINT)
+            endpoint_take_login(&numbering->snapshot->endpoints[endpoints[i]], pool);
     }
 }
 
@@ -223,12 +236,31 @@ static struct snapshot *complete(struct snapshot *snapshot, struct stats_book *b
     return snapshot;
 }
 
+static void find_listener_users(struct snapshot *snapshot, const struct snapshot_plan *plan)
+{
+    if (!plan->listener_users)
+        return;
+    snapshot->listener_users = must_calloc(plan->listener_count, sizeof(struct config_user *));
+    for (size_t i = 0; i < plan->listener_count; i++) {
+        if (plan->listener_users[i])
+            snapshot->listener_users[i] =
+                config_find_user(snapshot->config, plan->listener_users[i]);
+    }
+}
+
+const struct config_user *snapshot_listener_user(const struct snapshot *snapshot, int listener)
+{
+    bool is_known = snapshot->listener_users && (size_t)listener < snapshot->map.listener_count;
+    return is_known ? snapshot->listener_users[listener] : NULL;
+}
+
 struct snapshot *snapshot_new(const struct snapshot_plan *plan)
 {
     struct snapshot *snapshot = must_calloc(1, sizeof *snapshot);
     server_map_init(&snapshot->map, plan->ring_set, plan->listener_pools, plan->listener_count);
     snapshot->config = snapshot->map.config;
     snapshot->number = plan->previous ? plan->previous->number + 1 : 0;
+    find_listener_users(snapshot, plan);
     build_endpoints(snapshot, plan);
     server_map_trace_lineages(&snapshot->map, plan->previous ? &plan->previous->map : NULL,
                               snapshot->number);
@@ -269,6 +301,7 @@ int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *
     occupy(snapshot, plan, (size_t)number, known, address, tls);
     snapshot->endpoints[number].is_removed = true;
     snapshot->endpoints[number].timeout = timeout;
+    snapshot->endpoints[number].login = copy_login(known);
     return number;
 }
 
@@ -302,6 +335,7 @@ void snapshot_add_handover(struct snapshot *snapshot, const struct snapshot *pre
         snapshot->endpoints[number].is_removed = true;
         snapshot->endpoints[number].timeout = previous->endpoints[number].timeout;
         snapshot->endpoints[number].tls = tls_profile_retain(previous->endpoints[number].tls);
+        snapshot->endpoints[number].login = copy_login(&previous->endpoints[number]);
     }
 }
 
@@ -343,11 +377,13 @@ static void release(struct snapshot *snapshot)
     for (size_t i = 0; i < snapshot->endpoint_count; i++) {
         server_release(snapshot->endpoints[i].server);
         tls_profile_release(snapshot->endpoints[i].tls);
+        free(snapshot->endpoints[i].login);
     }
     server_map_fini(&snapshot->map);
     free(snapshot->handovers);
     free(snapshot->homes);
     free(snapshot->repeats);
+    free(snapshot->listener_users);
     free(snapshot->pool_stats);
     free(snapshot->endpoints);
     free(snapshot);

@@ -12,6 +12,8 @@
 
 struct journal_budget;
 struct stats_book;
+struct config_pool;
+struct config_user;
 struct tls_profile;
 
 #define SNAPSHOT_HANDOVERS_MAX 256
@@ -36,6 +38,7 @@ struct endpoint {
     uint64_t cache;
     int64_t replaced_at;
     struct tls_profile *tls; /* NULL for plain text */
+    char *login;             /* the request that opens each connection, or NULL */
 
     /* These two are for a cluster. */
     bool is_down;           /* it is in, but this member cannot reach it */
@@ -54,6 +57,7 @@ struct snapshot {
     uint64_t number; /* one more than the previous snapshot's */
     bool has_pending;
     bool *repeats; /* by listener: it routes every key as an earlier listener does */
+    const struct config_user **listener_users; /* by listener, or NULL if none has one */
     struct stats_book *book;
 
     /* See copies/agreement.h. */
@@ -72,6 +76,7 @@ struct snapshot_plan {
     struct journal_budget *budget;
     const int *listener_pools;
     size_t listener_count;
+    const char *const *listener_users; /* each one's name or NULL. May be NULL. */
     /* Gives the socket address of a server. False if there is none yet. */
     bool (*resolve)(void *context, const struct address *server, struct socket_address *resolved);
     /* May be NULL. It may change each endpoint before any other use of it. */
@@ -86,6 +91,10 @@ struct snapshot *snapshot_new(const struct snapshot_plan *plan);
 int snapshot_add_removed(struct snapshot *snapshot, const struct snapshot_plan *plan,
                          const struct socket_address *address, struct tls_profile *tls,
                          int64_t timeout);
+/* Gives an endpoint the pool's login, unless it has one. */
+void endpoint_take_login(struct endpoint *endpoint, const struct config_pool *pool);
+/* Whom the listener's clients are taken for, or NULL. */
+const struct config_user *snapshot_listener_user(const struct snapshot *snapshot, int listener);
 /* The endpoint with that address, or SERVER_MAP_NO_ENDPOINT. `snapshot` may be NULL. */
 int snapshot_find(const struct snapshot *snapshot, const struct socket_address *address);
 /* From parts that were saved. Takes `map` and `endpoints`. */

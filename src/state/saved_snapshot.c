@@ -68,6 +68,7 @@ static bool adopt_members(struct endpoint *endpoints, const struct server_map *m
 {
     for (size_t i = 0; i < map->config->pool_count; i++) {
         const struct config_pool *pool = &map->config->pools[i];
+        int namesake = config_find_pool(config, pool->name);
         for (size_t j = 0; j < pool->server_count; j++) {
             int number = map->endpoints[i][j];
             if (number == SERVER_MAP_NO_ENDPOINT)
@@ -77,6 +78,8 @@ static bool adopt_members(struct endpoint *endpoints, const struct server_map *m
             if (!endpoints[number].tls &&
                 saved_read_flag(json_array_get(servers, (size_t)number), "tls"))
                 endpoints[number].tls = find_tls(config, pool, &pool->servers[j]);
+            if (namesake != CONFIG_NO_POOL)
+                endpoint_take_login(&endpoints[number], &config->pools[namesake]);
         }
     }
     return true;

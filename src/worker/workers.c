@@ -97,6 +97,7 @@ static struct worker *worker_new(struct workers *workers)
     worker->workers = workers;
     worker->host = (struct client_host){
         .router = &worker->router, .on_input = review_memory, .get_totals = get_totals};
+    worker->host.guesses = &workers->guesses;
     list_init(&worker->host.windows.samplers);
     list_init(&worker->host.clients);
     list_init(&worker->host.lingering);
@@ -209,6 +210,7 @@ static void on_install(void *recipient, const struct letter *letter)
     router_install(&worker->router, snapshot);
     LIST_EACH (link, &worker->host.clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
+        client_review_login(client);
         if (server_map_listener_pool(&snapshot->map, client->session.listener) ==
             SERVER_MAP_POOL_GONE)
             client_retire(client);

@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 
+#include "client/guesses.h"
 #include "client/host.h"
 #include "client/sampler.h"
 #include "copies/router.h"
@@ -67,6 +68,7 @@ struct workers {
     _Atomic uint64_t rejected;
     _Atomic unsigned order; /* a workers_order, plus ORDER_COUNT for each earlier one */
     struct stats_book book;
+    struct guesses guesses;
     struct journal_budget journals;
     struct router_group group;
     struct mailbox *mailbox;

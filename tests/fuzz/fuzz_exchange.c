@@ -1,6 +1,7 @@
 /* A whole exchange on one thread: a client sends the input through a real worker to two model
  * servers, which it shares with a bystander. The input's hash decides how all the bytes are split,
- * who is slow, and whether it is all played again by a client that leaves without its replies. */
+ * who is slow, and whether it is all played again by a client that leaves without its replies.
+ * Then a proxy with users gets the input from a client in each role. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,6 +13,7 @@
 #include "due.h"
 #include "isolation.h"
 #include "model.h"
+#include "rights.h"
 #include "route/ring_set.h"
 #include "route/snapshot.h"
 #include "server/server.h"
@@ -40,12 +42,14 @@ struct peer {
 static struct {
     char directory[32];
     struct ring_set *ring_set;
+    struct ring_set *with_users;
     struct socket_address addresses[DUE_SERVERS];
     int listeners[DUE_SERVERS];
 } site = {.directory = "/tmp/mcring-fuzz-XXXXXX"};
 
 struct exchange {
     uint64_t dice;
+    enum role role;
     struct loop control;
     struct workers *workers;
     struct snapshot *snapshot;
@@ -71,17 +75,24 @@ static void remove_site(void)
 }
 
 /* The servers of the configuration are only names: `resolve` leads to our own sockets. */
-static void open_site(void)
+static struct ring_set *load(const char *users)
 {
-    char *text = must_format("limits: {value: %dB, line: %dB}\n"
-                             "pools: {main: {servers: [127.0.0.1:1, 127.0.0.1:2], timeout: 1h}}\n",
-                             DUE_VALUE_LIMIT, DUE_LINE_LIMIT);
+    char *text =
+        must_format("limits: {value: %dB, line: %dB, login_time: 1h}\n"
+                    "pools: {main: {servers: [127.0.0.1:1, 127.0.0.1:2], timeout: 1h}}\n%s",
+                    DUE_VALUE_LIMIT, DUE_LINE_LIMIT, users);
     struct config_notes notes = {0};
     struct config *config = isolated_load(slice_of(text), &notes);
     CHECK(config);
     config_notes_fini(&notes);
     free(text);
-    site.ring_set = must(ring_set_new(config, NULL));
+    return must(ring_set_new(config, NULL));
+}
+
+static void open_site(void)
+{
+    site.ring_set = load("");
+    site.with_users = load(RIGHTS_USERS);
     CHECK(mkdtemp(site.directory) && atexit(remove_site) == 0);
     for (size_t i = 0; i < DUE_SERVERS; i++) {
         struct socket_address *address = &site.addresses[i];
@@ -110,7 +121,7 @@ static void start_proxy(struct exchange *exchange)
         must(workers_new(&exchange->control, 1, NULL, NULL));
 
     exchange->snapshot = snapshot_new(&(struct snapshot_plan){
-        .ring_set = site.ring_set,
+        .ring_set = exchange->role == ROLE_UNCHECKED ? site.ring_set : site.with_users,
         .router_count = workers_router_count(workers),
         .book = &workers->book,
         .budget = &workers->journals,
@@ -208,6 +219,7 @@ static bool serve(struct exchange *exchange, size_t number)
     CHECK(!server->has_ended);
     struct model_request request;
     while (model_read(&request, slice_after(bytes_all(&server->input), server->taken))) {
+        rights_check(&request, exchange->role);
         server->taken += request.size;
         exchange->digest += model_digest(&request);
         model_answer(&request, DUE_CAS, &server->output);
@@ -291,18 +303,43 @@ static void play(struct exchange *exchange, struct slice input, bool leaves_earl
     peer_fini(&exchange->bystander);
 }
 
-void fuzz_exchange(struct slice input)
+/* A client whose guesses are being slowed outlasts this, so the proxy need not come to rest. */
+static void play_role(struct exchange *exchange, struct slice input)
 {
-    if (!site.ring_set)
-        open_site();
-    struct exchange exchange = {.dice = XXH64(input.data, input.size, 0)};
+    bool is_binary = slice_starts_with(input, SLICE("\x80"));
+    struct peer *client = &exchange->client;
+    connect_client(client, exchange, SLICE(""));
+    rights_add_login(&client->output, exchange->role, is_binary);
+    bytes_add(&client->output, input);
+    peer_init(&exchange->bystander, exchange);
+    run_until_quiet(exchange);
+    rights_check_login(bytes_all(&client->input), exchange->role, is_binary);
+    for (size_t i = 0; i < DUE_SERVERS; i++)
+        CHECK(exchange->servers[i].taken == exchange->servers[i].input.size);
+    peer_fini(client);
+}
+
+static void run(struct slice input, enum role role)
+{
+    struct exchange exchange = {.dice = XXH64(input.data, input.size, role), .role = role};
     start_proxy(&exchange);
     for (size_t i = 0; i < DUE_SERVERS; i++)
         peer_init(&exchange.servers[i], &exchange);
-    play(&exchange, input, false);
-    if (roll(&exchange, 4) == 0)
+    if (role == ROLE_UNCHECKED)
+        play(&exchange, input, false);
+    else
+        play_role(&exchange, input);
+    if (role == ROLE_UNCHECKED && roll(&exchange, 4) == 0)
         play(&exchange, input, true);
     stop_proxy(&exchange);
     for (size_t i = 0; i < DUE_SERVERS; i++)
         peer_fini(&exchange.servers[i]);
+}
+
+void fuzz_exchange(struct slice input)
+{
+    if (!site.ring_set)
+        open_site();
+    for (enum role role = 0; role < ROLE_COUNT; role++)
+        run(input, role);
 }

@@ -12,6 +12,7 @@ targets = declare_dependency(
       'fuzz_text.c',
       'isolation.c',
       'model.c',
+      'rights.c',
       'wire.c',
     ),
     dependencies: core.partial_dependency(compile_args: true, includes: true),

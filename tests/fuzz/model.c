@@ -41,7 +41,7 @@ static const struct model_verb {
     {"version", "", "VERSION 1.6.18", NULL},
 };
 
-static bool is(const struct model_request *request, const char *name)
+bool model_is(const struct model_request *request, const char *name)
 {
     return strcmp(request->verb->name, name) == 0;
 }
@@ -154,7 +154,7 @@ bool model_read(struct model_request *request, struct slice input)
     *request = (struct model_request){
         .keys = SLICE(""), .flags = SLICE(""), .value = {feed + 1, 0}, .size = line.size + 2};
     request->verb = find_verb(take_word(&line));
-    CHECK(request->size <= LINE_MAX_USUAL || is(request, "get") || is(request, "gets"));
+    CHECK(request->size <= LINE_MAX_USUAL || model_is(request, "get") || model_is(request, "gets"));
     read_arguments(request, line);
     if (!strchr(request->verb->grammar, 'l'))
         return true;
@@ -220,7 +220,7 @@ static enum model_outcome answer_get(const struct model_request *request, uint64
         bytes_add(output, key);
         add_word(output, " ", (uint32_t)hash(key, 2));
         add_word(output, " ", value.size);
-        if (is(request, "gets") || is(request, "gats"))
+        if (model_is(request, "gets") || model_is(request, "gats"))
             add_word(output, " ", cas);
         add_line(output, SLICE(""));
         add_line(output, bytes_all(&value));
@@ -264,7 +264,7 @@ static void answer_with_value(const struct model_request *request, uint64_t cas,
                               struct bytes *output)
 {
     struct bytes value = {0};
-    if (is(request, "ma"))
+    if (model_is(request, "ma"))
         bytes_add_number(&value, hash(request->keys, 3));
     else
         model_add_value(&value, request->keys);
@@ -284,9 +284,10 @@ enum model_outcome model_answer(const struct model_request *request, uint64_t ca
     bool is_hit = outcome == MODEL_HIT;
     if (outcome == MODEL_ERROR) {
         add_line(output, SLICE("SERVER_ERROR out of memory"));
-    } else if (is_hit && (is(request, "mg") || is(request, "ma")) && has_flag(request, 'v')) {
+    } else if (is_hit && (model_is(request, "mg") || model_is(request, "ma")) &&
+               has_flag(request, 'v')) {
         answer_with_value(request, cas, output);
-    } else if (is_hit && is(request, "me")) {
+    } else if (is_hit && model_is(request, "me")) {
         bytes_add(output, SLICE("ME "));
         bytes_add(output, request->keys);
         add_word(output, " exp=-1 la=1 cas=", cas);
@@ -301,7 +302,7 @@ enum model_outcome model_answer(const struct model_request *request, uint64_t ca
 uint64_t model_digest(const struct model_request *request)
 {
     uint64_t seed = hash(request->value, hash(slice_of(request->verb->name), 0));
-    uint64_t sum = is(request, "flush_all") ? seed : 0;
+    uint64_t sum = model_is(request, "flush_all") ? seed : 0;
     for (struct slice keys = request->keys; keys.size > 0;)
         sum += hash(take_word(&keys), seed);
     return sum;

@@ -25,6 +25,7 @@ enum model_outcome {
 
 /* Returns false until the first request of `input` is whole. */
 bool model_read(struct model_request *request, struct slice input);
+bool model_is(const struct model_request *request, const char *name);
 /* Adds the reply to `output`, with `cas` as the number of any item. For a get, the outcome is that
  * of its last key. */
 enum model_outcome model_answer(const struct model_request *request, uint64_t cas,

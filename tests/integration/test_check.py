@@ -99,6 +99,7 @@ def test_a_file_in_the_manual_is_valid(check, text):
         POOL + "limits: {zzzzz: 1}",
         POOL + "cluster: {zzzzz: 1}",
         POOL + "cluster: {login: {zzzzz: 1}}",
+        POOL + "users: {app: {zzzzz: 1}}",
         POOL + "listen: {address: /a, zzzzz: 1}",
         POOL + "listen: {address: /a, tls: {zzzzz: 1}}",
         POOL + "routes: {prefix: a, pool: main, zzzzz: 1}",

@@ -115,6 +115,16 @@ static void print_tls(const struct config_tls *tls)
         print_text("      server_name: ", tls->server_name);
 }
 
+static void print_login(const struct config_login *login)
+{
+    if (!login->user)
+        return;
+    print_text("    login:\n      user: ", login->user);
+    print_path("      password_file: ", login->password_file);
+    if (!login->password_file)
+        puts("      password: \"${PASSWORD}\"  # as in your file");
+}
+
 /* The first port on loopback, from the default, that none of the servers has. */
 static unsigned free_port(const struct sample *sample)
 {
@@ -143,6 +153,7 @@ void detect_print_config(const struct match *match, const struct sample *sample,
     for (size_t i = 0; (option = placement_option_at(match->options.scheme, i)); i++)
         print_option(&match->options, option);
     print_tls(&sample->pool->tls);
+    print_login(&sample->pool->login);
     puts("    servers:");
     for (size_t i = 0; i < match->roster->count; i++)
         print_server(roster_server(match->roster, match->order, i));

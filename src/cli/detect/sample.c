@@ -77,7 +77,7 @@ static bool take_line(void *context, struct slice bytes)
 
 /* Neither a short timeout nor Ctrl-C ends the dump of a server that a hang-up could crash. */
 static enum inquiry_result run_to_end(struct inquiry *inquiry, const struct socket_address *target,
-                                      const struct tls_profile *tls)
+                                      const struct tls_profile *tls, const char *login)
 {
     if (inquiry->patience < METADUMP_PATIENCE)
         inquiry->patience = METADUMP_PATIENCE;
@@ -88,7 +88,7 @@ static enum inquiry_result run_to_end(struct inquiry *inquiry, const struct sock
     sigaddset(&deferred, SIGINT);
     sigaddset(&deferred, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &deferred, &before);
-    enum inquiry_result result = inquiry_run(inquiry, target, tls);
+    enum inquiry_result result = inquiry_run(inquiry, target, tls, login);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return result;
 }
@@ -99,14 +99,16 @@ static char *read_keys(struct dump *dump)
 {
     const struct config_pool *pool = dump->sample->pool;
     struct tls_profile *tls = config_server_tls(pool, &pool->servers[dump->server]);
+    char *login = config_pool_login(pool);
     const struct socket_address *target = &dump->sample->targets[dump->server];
     struct inquiry inquiry = {.request = METADUMP_REQUEST,
                               .patience = dump->patience,
                               .on_line = take_line,
                               .context = dump};
-    enum inquiry_result result =
-        dump->can_hang_up ? inquiry_run(&inquiry, target, tls) : run_to_end(&inquiry, target, tls);
+    enum inquiry_result result = dump->can_hang_up ? inquiry_run(&inquiry, target, tls, login)
+                                                   : run_to_end(&inquiry, target, tls, login);
     tls_profile_release(tls);
+    free(login);
     if (result == INQUIRY_SILENT)
         return must_format("it listed nothing for %lld ms; try again, or raise the pool's timeout",
                            (long long)(inquiry.patience / MILLISECOND));

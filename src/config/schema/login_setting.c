@@ -14,17 +14,15 @@
 #include "config/schema/values.h"
 #include "config/yaml/hint.h"
 
-#define USER_SIZE_MAX 250
-#define PASSWORD_SIZE_MAX 4096
 #define BYTE_ORDER_MARK "\ufeff"
 
 /* clang-format off */
 
 static const struct setting members[] = {
     {"user", VALUE_NAME(config_login, user),
-     .example = "mcring", .required = true, .max = USER_SIZE_MAX},
+     .example = "mcring", .required = true, .max = LOGIN_USER_MAX},
     {"password", VALUE_NAME(config_login, password),
-     .example = "\"${PASSWORD}\"", .max = PASSWORD_SIZE_MAX},
+     .example = "\"${PASSWORD}\"", .max = LOGIN_PASSWORD_MAX},
     {"password_file", VALUE_PATH(config_login, password_file),
      .example = "mcring.secret", .max = PATH_MAX},
     {0},
@@ -66,7 +64,7 @@ static const char *find_problem(struct slice password)
 {
     if (password.size == 0)
         return "is empty; write the password in it";
-    if (password.size > PASSWORD_SIZE_MAX)
+    if (password.size > LOGIN_PASSWORD_MAX)
         return "is longer than 4096 bytes; give a file with only the password";
     if (!is_utf8(password) || memchr(password.data, '\0', password.size))
         return "is not UTF-8 text; save it as UTF-8";
@@ -85,7 +83,7 @@ static char *load_password(const char *path, struct position position, struct re
         report_error(report, position, "'%s' is not a file; give a file with the password", path);
         return NULL;
     }
-    char text[2 * PASSWORD_SIZE_MAX];
+    char text[2 * LOGIN_PASSWORD_MAX];
     ssize_t size = read_start(path, text, sizeof text);
     if (size < 0) {
         report_error(report, position, "cannot read '%s': %s; check the path, and who may read it",
@@ -102,14 +100,15 @@ static char *load_password(const char *path, struct position position, struct re
 /* Reading */
 
 /* Inside { }, a comma in a password starts a key, and so does a ':' with no space after it. */
-static bool refuse_unknown_keys(const struct node *mapping, struct report *report)
+bool login_refuse_unknown_keys(const struct setting *known, const struct node *mapping,
+                               struct report *report)
 {
     for (size_t i = 0; mapping->kind == NODE_MAPPING && i < mapping->count; i++) {
         const struct node *entry = &mapping->children[i];
-        if (setting_find(members, entry->key))
+        if (setting_find(known, entry->key))
             continue;
         struct hint hint = {.word = entry->key};
-        for (const struct setting *member = members; member->key; member++)
+        for (const struct setting *member = known; member->key; member++)
             hint_offer(&hint, member->key);
         char *remedy = hint_finish(&hint);
         report_error(report, entry->key_position,
@@ -129,7 +128,7 @@ static void check_encoding(const struct node *mapping, const char *key, struct r
         report_error(report, node->position, "'%s' is not UTF-8 text; check its variable", key);
 }
 
-static void complete(struct config_login *login, const struct node *node, struct report *report)
+bool login_complete(struct config_login *login, const struct node *node, struct report *report)
 {
     const struct node *file = node_find(node, "password_file");
     bool has_password = node_find(node, "password") != NULL;
@@ -138,11 +137,9 @@ static void complete(struct config_login *login, const struct node *node, struct
     if (file && has_password)
         report_error(report, file->key_position,
                      "there is both a 'password' and a 'password_file'; keep one");
-    else if (!file && !has_password)
-        report_error(report, node->key_position,
-                     "'login' has no password; add 'password' or 'password_file'");
     else if (file && login->password_file)
         login->password = load_password(login->password_file, file->position, report);
+    return file || has_password;
 }
 
 static void read_login(struct reader *reader, const struct setting *setting, struct node *node,
@@ -150,11 +147,12 @@ static void read_login(struct reader *reader, const struct setting *setting, str
 {
     static const struct setting_type section = {SETTING_SECTION, .members = members,
                                                 .may_be_off = true};
-    if (refuse_unknown_keys(node, reader->report))
+    if (login_refuse_unknown_keys(members, node, reader->report))
         return;
     setting_read(reader, &(struct setting){setting->key, .type = &section}, node, value);
-    if (node->kind == NODE_MAPPING)
-        complete(value, node, reader->report);
+    if (node->kind == NODE_MAPPING && !login_complete(value, node, reader->report))
+        report_error(reader->report, node->key_position,
+                     "'login' has no password; add 'password' or 'password_file'");
 }
 
 static char *describe_login(const void *value)

@@ -21,6 +21,7 @@ const struct node *rules_servers_node(const struct node *pools, const struct con
 void rules_apply(struct config *config, const struct node *root, struct report *report)
 {
     rules_check_listeners(config, root, report);
+    rules_complete_users(config, root, report);
     rules_complete_pools(config, node_find(root, "pools"), report);
     rules_complete_zones(config, root, report);
     rules_check_tls(config, node_find(root, "pools"), report);

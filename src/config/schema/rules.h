@@ -11,6 +11,7 @@ void rules_apply(struct config *config, const struct node *root, struct report *
 /* Its parts, from the rules_*.c files. Those that complete also fill in fields. */
 void rules_check_listeners(const struct config *config, const struct node *root,
                            struct report *report);
+void rules_complete_users(struct config *config, const struct node *root, struct report *report);
 void rules_complete_pools(struct config *config, const struct node *pools, struct report *report);
 void rules_check_tls(const struct config *config, const struct node *pools, struct report *report);
 void rules_complete_zones(struct config *config, const struct node *root, struct report *report);

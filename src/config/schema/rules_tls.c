@@ -1,4 +1,5 @@
-/* A pool's `tls` must suit its servers, and agree with that of any pool that shares one. */
+/* A pool's `tls` must suit its servers. It and `login` must agree with those of any pool that
+ * shares one. */
 
 #include "base/tls_profile.h"
 #include "config/name_index.h"
@@ -19,6 +20,13 @@ static struct config_pool pool_of_list(const struct config *config, size_t list)
     return list % 2 ? config_pool_previous(pool) : *pool;
 }
 
+static bool logins_agree(const struct config_login *a, const struct config_login *b)
+{
+    if (a->user && a->password && b->user && b->password)
+        return strcmp(a->user, b->user) == 0 && strcmp(a->password, b->password) == 0;
+    return !a->user == !b->user;
+}
+
 static void check_list(struct tls_check *check, size_t list, const struct node *node)
 {
     struct config_pool pool = pool_of_list(check->config, list);
@@ -33,12 +41,13 @@ static void check_list(struct tls_check *check, size_t list, const struct node *
                          address->text);
         struct config_pool first = pool_of_list(
             check->config, name_index_take(&check->addresses, address_identify(address), list));
-        if (first.name && !tls_profile_agrees(first.tls.profile, pool.tls.profile))
+        bool tls_agrees = tls_profile_agrees(first.tls.profile, pool.tls.profile);
+        if (first.name && !(tls_agrees && logins_agree(&first.login, &pool.login)))
             report_error(
                 check->report, node->children[i].position,
                 "the server " QUOTED " is also in pool " QUOTED
-                ", whose 'tls' differs; give both the same, since they share its connections",
-                address->text, first.name);
+                ", whose '%s' differs; give both the same, since they share its connections",
+                address->text, first.name, tls_agrees ? "login" : "tls");
     }
 }
 

@@ -16,6 +16,7 @@
 #include "config/schema/moment.h"
 #include "config/schema/scheme_setting.h"
 #include "config/schema/tls_setting.h"
+#include "config/schema/users_setting.h"
 #include "config/schema/values.h"
 #include "config/schema/zones_form.h"
 #include "config/yaml/hint.h"
@@ -147,6 +148,8 @@ static const struct setting pool_settings[] = {
      .fallback = "60s", .max = DAY},
     {"tls", &pool_tls_setting, offsetof(struct config_pool, tls),
      .example = "{ca: ca.pem}"},
+    {"login", &login_setting, offsetof(struct config_pool, login),
+     .example = "{user: mcring, password_file: servers.secret}"},
     {"zones", &zones, offsetof(struct config_pool, zones), offsetof(struct config_pool, zone_count),
      .example = "{a: {servers: [127.0.0.1:11301]}, b: {servers: [127.0.0.1:11302]}}",
      .is_alternative = true, .max = CONFIG_ZONES_MAX},
@@ -170,6 +173,8 @@ static const struct setting listener_settings[] = {
      .example = "main"},
     {"tls", &listener_tls_setting, offsetof(struct config_listener, tls),
      .example = "{cert: server.pem, key: server.key}"},
+    {"user", VALUE_NAME(config_listener, user),
+     .example = "app", .max = LOGIN_USER_MAX},
     {0},
 };
 
@@ -202,6 +207,8 @@ static const struct setting limit_settings[] = {
      .fallback = "32MB", .min = KILOBYTE, .max = TERABYTE},
     {"sweep_rate", VALUE_UNSIGNED(config_limits, sweep_rate),
      .fallback = "4000", .min = 1, .max = 1000000},
+    {"login_time", VALUE_DURATION(config_limits, login_time),
+     .fallback = "10s", .min = MILLISECOND, .max = 3600 * SECOND},
     {0},
 };
 
@@ -232,6 +239,8 @@ const struct setting schema[] = {
     {"listen", &listeners, offsetof(struct config, listeners),
      offsetof(struct config, listener_count),
      .example = SCHEMA_DEFAULT_LISTEN, .required = true, .max = 1000},
+    {"users", &users_setting, offsetof(struct config, users), offsetof(struct config, user_count),
+     .example = "{app: {password_file: app.secret}}", .max = 1000},
     {"routes", &routes, offsetof(struct config, routes), offsetof(struct config, route_count),
      .example = "[{prefix: \"session:\", pool: sessions}]", .max = 10000},
     {"default_pool", &pool_index, offsetof(struct config, default_pool),
