@@ -16,8 +16,8 @@ listen:
   #     handshake_timeout: 5s
 
 # Once there is a user, clients must log in; see docs/logins.md. Default: none.
-# users:
-#   app:
+# users:                              # by name
+#   app:                              # what it logs in as
 #     password_file: app.secret       # or password: "${APP_PASSWORD}"
 #     access: write                   # or read, or admin, which may also flush
 #     prefixes: ["app:"]              # the keys that it may use; default: all

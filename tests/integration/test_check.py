@@ -71,7 +71,8 @@ def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check, tm
     authority = Authority(tmp_path, "ca")
     authority.issue("server")
     authority.issue("client")
-    (tmp_path / "etcd.secret").write_text("secret\n")
+    for name in "etcd", "app", "servers":
+        (tmp_path / f"{name}.secret").write_text("secret\n")
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
     result = check(text + "  sessions: {servers: b.example}\n")

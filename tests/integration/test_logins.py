@@ -4,7 +4,7 @@ import base64
 import subprocess
 
 import pytest
-from harness import PATIENCE, Client, frames, hit, storage, wait_until
+from harness import PATIENCE, Client, frames, hit, pool, storage, wait_until
 from harness.admin import Metrics, fetch
 from harness.frames import Op, Status, converse, frame, read_response, statuses
 
@@ -298,9 +298,9 @@ def run(proxy, *words):
 
 
 @pytest.mark.needs("auth_file", "dump", "move")
-def test_a_pools_login_serves_clients_commands_and_the_sweep(rig):
+def test_a_pools_login_serves_clients_commands_and_a_sweep_after_a_restart(rig):
     old, new = [locked(rig), rig.memcached()], locked(rig)
-    proxy = rig.proxy(old, settings={"login": LOGIN})
+    proxy = rig.proxy(old, settings={"login": LOGIN}, state_dir=str(rig.directory / "state"))
     items = {b"item-%d" % n: b"some words" for n in range(200)}
     proxy.store(items)
     assert held_by(old[0], list(items)) | old[1].fetch(list(items)) == items
@@ -308,34 +308,37 @@ def test_a_pools_login_serves_clients_commands_and_the_sweep(rig):
     assert run(proxy, "check", "--connect")[0] == 0
     code, output = run(proxy, "detect")
     assert code == 0 and "scheme: ring" in output and "user: mcring" in output
-    proxy.reload_servers([new], login=LOGIN, sweep_after="0s")
+    proxy.end()
+    proxy.start(pools={"main": pool([new], login=LOGIN, sweep_after="0s")})
     wait_until(lambda: held_by(new, list(items)) == items, "the sweep")
 
 
 @pytest.mark.needs("auth_file")
 def test_a_wrong_password_puts_the_server_out_until_a_reload_mends_it(rig):
-    server = locked(rig)
-    proxy = rig.proxy([server], settings={"login": LOGIN | {"password": "hunter6"}})
+    server, other = locked(rig), locked(rig)
+    proxy = rig.proxy([server, other], settings={"login": LOGIN | {"password": "hunter6"}})
     proxy.wait_for_log(f"server {server.address} is out: .*{REFUSED}")
     assert proxy.exchange(login("mcring", "hunter5")).startswith(b"SERVER_ERROR")
     for words in ["check", "--connect"], ["detect"]:
         code, output = run(proxy, *words)
         assert code != 0 and REFUSED in output
-    proxy.reload_servers([server], login=LOGIN)
+    proxy.reload_servers([server, other], login=LOGIN)
     wait_until(lambda: proxy.exchange(storage(b"k", b"v")) == STORED, "the server's return")
     assert "hunter" not in "\n".join(proxy.log())
 
 
 @pytest.mark.needs("auth_file", "meta")
-def test_both_logins_work_in_a_cluster_with_zones(rig):
+def test_both_logins_work_in_a_cluster_with_zones_and_a_user_is_removed_without_etcd(rig):
     servers = {"a": locked(rig), "b": locked(rig)}
     zones = {name: {"servers": [server.address]} for name, server in servers.items()}
     pools = {"main": {"zones": zones, "login": LOGIN}}
-    proxy = rig.members(rig.etcd(), count=1, pools=pools, users=USERS)[0]
+    etcd = rig.etcd()
+    proxy = rig.members(etcd, count=1, pools=pools, users=USERS)[0]
     client = connect(proxy, "tenant")
     client.set(b"r:k", b"v")
     assert client.ask(storage(b"k", b"v")) == DENIED
     for server in servers.values():
         assert held_by(server, [b"r:k", b"k"]) == {b"r:k": b"v"}
+    etcd.kill()
     proxy.reload(users={"app": USERS["app"]})
     assert client.rest() == b""

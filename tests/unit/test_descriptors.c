@@ -95,7 +95,7 @@ static void whoever_needs_a_loop_hears_that_descriptors_have_run_out(void **stat
     assert_null(workers_new(&scene->loop, 1, NULL, NULL));
     assert_int_equal(errno, EMFILE);
     assert_false(sample_init(&sample, &pool, &(struct socket_address){0}));
-    assert_int_equal(inquiry_run(&inquiry, NULL, NULL), INQUIRY_FAILED);
+    assert_int_equal(inquiry_run(&inquiry, NULL, NULL, NULL), INQUIRY_FAILED);
     assert_string_equal(inquiry.problem, strerror(EMFILE));
 }
 

@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "client/client.h"
+#include "config/config.h"
 #include "protocol/request.h"
 
 #define PATIENCE (5 * SECOND)
@@ -16,6 +17,8 @@
 /* A client that has sent two requests together, and the worker that serves it. */
 struct scene {
     struct loop loop;
+    struct config config;
+    struct snapshot snapshot;
     struct router router;
     struct client_host host;
     struct client *client;
@@ -29,6 +32,8 @@ static int begin(void **state)
     struct client_host *host = &scene->host;
     host->router = &scene->router;
     scene->router.loop = &scene->loop;
+    scene->snapshot.config = &scene->config;
+    scene->router.current = &scene->snapshot;
     int sockets[2];
     assert_true(loop_init(&scene->loop));
     list_init(&host->clients);
