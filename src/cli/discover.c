@@ -52,7 +52,8 @@ static void on_answer(void *context, struct resolver_answer *answer)
 static void ask_elasticache(struct lookup *lookup, struct loop *loop, struct resolver *resolver)
 {
     lookup->elasticache = elasticache_new(loop, &lookup->entry->address);
-    elasticache_set_tls(lookup->elasticache, config_server_tls(lookup->pool, lookup->entry));
+    elasticache_set_access(lookup->elasticache, config_server_tls(lookup->pool, lookup->entry),
+                           config_pool_login(lookup->pool));
     elasticache_ask(lookup->elasticache, resolver, on_answer, lookup);
 }
 

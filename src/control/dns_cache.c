@@ -342,7 +342,8 @@ static struct name *visit_endpoint(struct dns_cache *cache, const struct config_
     free(key);
     if (!name->elasticache)
         name->elasticache = elasticache_new(cache->loop, &entry->address);
-    elasticache_set_tls(name->elasticache, config_server_tls(pool, entry));
+    elasticache_set_access(name->elasticache, config_server_tls(pool, entry),
+                           config_pool_login(pool));
     return name;
 }
 

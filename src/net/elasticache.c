@@ -19,6 +19,7 @@ struct elasticache {
     struct loop *loop;
     struct address endpoint;
     struct tls_profile *tls;
+    char *login;
     struct node_list good;
     unsigned older_refusals; /* in a row */
 
@@ -55,7 +56,7 @@ static void try_next(struct elasticache *elasticache)
     struct socket_address target = elasticache->found.addresses[elasticache->tried++];
     socket_address_set_port(&target, elasticache->endpoint.port);
     node_list_fini(&elasticache->reply);
-    inquiry_start(&elasticache->inquiry, &target, elasticache->tls);
+    inquiry_start(&elasticache->inquiry, &target, elasticache->tls, elasticache->login);
 }
 
 static bool on_line(void *context, struct slice line)
@@ -132,8 +133,10 @@ void elasticache_each_named(const struct elasticache *elasticache,
     }
 }
 
-void elasticache_set_tls(struct elasticache *elasticache, struct tls_profile *tls)
+void elasticache_set_access(struct elasticache *elasticache, struct tls_profile *tls, char *login)
 {
+    free(elasticache->login);
+    elasticache->login = login;
     tls_profile_release(elasticache->tls);
     elasticache->tls = tls;
 }
@@ -161,6 +164,7 @@ void elasticache_free(struct elasticache *elasticache)
     node_list_fini(&elasticache->good);
     resolver_answer_fini(&elasticache->found);
     tls_profile_release(elasticache->tls);
+    free(elasticache->login);
     address_fini(&elasticache->endpoint);
     free(elasticache);
 }

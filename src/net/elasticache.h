@@ -12,8 +12,8 @@ struct elasticache *elasticache_new(struct loop *loop, const struct address *end
 /* A question that is under way ends without its callback, but it must not be waiting for a resolver
  * that still exists. Freeing NULL does nothing. */
 void elasticache_free(struct elasticache *elasticache);
-/* For later questions. Takes `tls`, which may be NULL. */
-void elasticache_set_tls(struct elasticache *elasticache, struct tls_profile *tls);
+/* For later questions. Takes `tls` and `login`, either of which may be NULL. */
+void elasticache_set_access(struct elasticache *elasticache, struct tls_profile *tls, char *login);
 
 /* The answer's targets are the nodes, and its error lasts until the next question. `callback` runs
  * once, perhaps before this returns. An earlier question is dropped, as by elasticache_free. */

@@ -5,6 +5,7 @@ sources += files(
   'dialect.c',
   'effect.c',
   'key_echo.c',
+  'login.c',
   'meta_parse.c',
   'metadump.c',
   'node_list.c',

@@ -71,7 +71,8 @@ def test_the_full_example_is_valid_with_its_optional_lines_switched_on(check, tm
     authority = Authority(tmp_path, "ca")
     authority.issue("server")
     authority.issue("client")
-    (tmp_path / "etcd.secret").write_text("secret\n")
+    for name in "etcd", "app", "servers":
+        (tmp_path / f"{name}.secret").write_text("secret\n")
     text = (ROOT / "conf/full.yaml").read_text().replace("routes: []", "routes:")
     text, count = re.subn(r"(?m)^( *)# (?=- | *[a-z_]+: )", r"\1", text)
     result = check(text + "  sessions: {servers: b.example}\n")
@@ -99,6 +100,7 @@ def test_a_file_in_the_manual_is_valid(check, text):
         POOL + "limits: {zzzzz: 1}",
         POOL + "cluster: {zzzzz: 1}",
         POOL + "cluster: {login: {zzzzz: 1}}",
+        POOL + "users: {app: {zzzzz: 1}}",
         POOL + "listen: {address: /a, zzzzz: 1}",
         POOL + "listen: {address: /a, tls: {zzzzz: 1}}",
         POOL + "routes: {prefix: a, pool: main, zzzzz: 1}",

@@ -29,11 +29,16 @@ class Endpoint(socketserver.TCPServer):
     allow_reuse_address = True
     reply = b""
     tls = None
+    password = None
 
     def finish_request(self, connection, _):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             if self.tls:
                 connection = stack.enter_context(self.tls.wrap_socket(connection, server_side=True))
+            if self.password:
+                if self.password not in connection.recv(100):
+                    return
+                connection.sendall(b"STORED\r\n")
             if connection.recv(100) == b"config get cluster\r\n":
                 connection.sendall(self.reply)
 
@@ -148,6 +153,14 @@ def test_the_endpoint_is_asked_with_the_pools_tls(rig, endpoint):
     wait_for_servers(proxy, node)
     assert node in run(rig, "ring", "-c", proxy.path).stdout
     assert "require TLS" in run(rig, "ring", "-c", write(rig, endpoint.entry)).stderr
+
+
+def test_the_endpoint_is_asked_with_the_pools_login(rig, endpoint):
+    node = rig.address()
+    endpoint.password = b"mcring hunter2"
+    endpoint.reply = listing(1, ["|" + node.replace(":", "|")])
+    path = write(rig, endpoint.entry, login={"user": "mcring", "password": "hunter2"})
+    assert node in run(rig, "ring", "-c", path).stdout
 
 
 def test_a_long_list_is_placed_as_if_it_were_written_out(rig, endpoint):

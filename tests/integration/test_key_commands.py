@@ -189,3 +189,19 @@ def test_a_member_that_does_not_coordinate_explains_lists_and_deletes(rig):
     a, b = rig.servers(2)
     members = rig.members(rig.etcd(), count=2, pools={"main": zoned({"a": [a], "b": [b]})})
     check_zones(members.followers()[0], [a, b])
+
+
+def test_the_commands_take_a_stripped_prefix_and_need_no_login(rig):
+    server = rig.memcached()
+    proxy = rig.proxy(
+        [server],
+        routes=[{"prefix": "/*/wan/", "pool": "main", "strip": True}],
+        users={"app": {"password": "secret"}},
+        control=rig.address("unix"),
+    )
+    server.store({b"page:1": b"v", b"user:1": b"v"})
+    assert copies(explain(proxy, "/*/wan/page:1")) == {server.address: ("owner", True)}
+    assert listed(proxy, "/*/wan/page:") == [b"/*/wan/page:1"]
+    listed(proxy, "/*/wan/page:", "--delete", "--yes")
+    assert server.keys() == {b"user:1"}
+    assert proxy.exchange(b"delete user:1\r\n") == b"CLIENT_ERROR unauthenticated\r\n"
