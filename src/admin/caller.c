@@ -3,6 +3,7 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/event.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -160,9 +161,10 @@ static void answer_delete(struct caller *caller, const struct key_view *view, st
 {
     (void)prefix;
     struct workers *workers = caller->callers->workers;
-    struct slice line = SLICE(CONTROL_SOCKET_SERVING "\n");
+    char *lines = must_format(CONTROL_SOCKET_SERVING "\n%" PRIu64 "\n", key_view_digest(view));
     int socket = detach(caller);
-    send(socket, line.data, line.size, MSG_NOSIGNAL);
+    send(socket, lines, strlen(lines), MSG_NOSIGNAL);
+    free(lines);
     workers_adopt(workers, socket, view->listener, NULL);
 }
 
@@ -190,6 +192,9 @@ static bool answer_about_keys(struct caller *caller, struct slice request)
     char *problem = key_view_init(&view, &caller->callers->workers->router, slice_trim(rest));
     if (problem)
         refuse(detach(caller), problem);
+    else if (key_view_route(&view, key).stored.size == 0)
+        refuse(detach(caller), "that is only a prefix that mcring strips, so it stands for any "
+                               "key; add what follows it");
     else
         kinds[kind].answer(caller, &view, key);
     free(problem);

@@ -23,13 +23,15 @@
  *
  * CONTROL_SOCKET_EXPLAIN is answered by a line of CONTROL_SOCKET_EXPLAINED, and one of JSON.
  *
- * CONTROL_SOCKET_KEYS is answered by a line of CONTROL_SOCKET_LISTING. Each key then has a line of
- * CONTROL_SOCKET_KEY and its size, and then its bytes. Empty lines show that the proxy is alive.
+ * CONTROL_SOCKET_KEYS is answered by a line of CONTROL_SOCKET_LISTING, and one with a digest of the
+ * routes. Each key then has a line of CONTROL_SOCKET_KEY and its size, and then its bytes.
+ * Empty lines show that the proxy is alive.
  * The end is a refusal, or a line of CONTROL_SOCKET_LISTED and one of JSON with the servers that
  * could not be listed.
  *
- * CONTROL_SOCKET_DELETE is answered by a line of CONTROL_SOCKET_SERVING. The connection is then a
- * client of the listener whose keys were listed, and speaks memcached's protocol. */
+ * CONTROL_SOCKET_DELETE is answered by a line of CONTROL_SOCKET_SERVING, and one with that digest.
+ * The connection is then a client of the listener whose keys were listed, and speaks memcached's
+ * protocol. */
 #pragma once
 
 #include <stdbool.h>

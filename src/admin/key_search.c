@@ -3,6 +3,7 @@
 #include "admin/key_search.h"
 
 #include <event2/buffer.h>
+#include <inttypes.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
@@ -276,7 +277,7 @@ static void find_pools(struct key_search *search)
     for (size_t i = 0; i < config->route_count; i++) {
         struct slice longer = slice_of(config->routes[i].prefix);
         unsigned pool = key_view_route(&search->view, longer).pool;
-        if (slice_starts_with(longer, search->prefix))
+        if (slice_starts_with(longer, own.stored))
             search->pools[pool] = key_view_covers(&search->view, pool);
     }
 }
@@ -296,7 +297,7 @@ struct key_search *key_search_start(struct list *searches, const struct key_view
     search->listing.on_end = on_end;
     listing_init(&search->listing, view->router->loop);
     find_pools(search);
-    evbuffer_add_printf(output, CONTROL_SOCKET_LISTING "\n");
+    evbuffer_add_printf(output, CONTROL_SOCKET_LISTING "\n%" PRIu64 "\n", key_view_digest(view));
     go_on(search);
     return search;
 }

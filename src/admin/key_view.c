@@ -1,6 +1,7 @@
 #include "admin/key_view.h"
 
 #include <stdlib.h>
+#include <xxhash.h>
 
 #include "base/alloc.h"
 #include "server/server.h"
@@ -45,6 +46,27 @@ struct key_route key_view_route(const struct key_view *view, struct slice key)
 {
     const struct server_map *map = &view->router->current->map;
     return key_route_find(map->ring_set, server_map_listener_pool(map, view->listener), key);
+}
+
+static uint64_t add_text(uint64_t digest, const char *text)
+{
+    return XXH64(text, strlen(text), digest);
+}
+
+uint64_t key_view_digest(const struct key_view *view)
+{
+    const struct server_map *map = &view->router->current->map;
+    const struct config *config = map->config;
+    int own = server_map_listener_pool(map, view->listener);
+    if (own != CONFIG_NO_POOL)
+        return add_text(0, config->pools[own].name);
+    uint64_t digest = add_text(0, config->pools[config->default_pool].name);
+    for (size_t i = 0; i < config->route_count; i++) {
+        const struct config_route *route = &config->routes[i];
+        digest = add_text(add_text(digest + route->strip, route->prefix),
+                          config->pools[route->pool].name);
+    }
+    return digest;
 }
 
 bool key_view_covers(const struct key_view *view, unsigned pool)

@@ -38,3 +38,6 @@ struct key_copy {
 
 struct key_copy key_view_judge(const struct key_view *view, const struct key_route *route,
                                int endpoint);
+
+/* It changes if the view's keys come to lead to other pools, or to other items. */
+uint64_t key_view_digest(const struct key_view *view);

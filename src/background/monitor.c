@@ -312,7 +312,8 @@ static void on_usage(struct probe *probe, const struct reply *reply)
         conclude_failed(monitor_of(probe));
         return;
     }
-    usage_read(&probe->server->usage, reply);
+    if (reply->kind == REPLY_STATS)
+        usage_read(&probe->server->usage, reply);
     limit_timeout(probe);
     after_identifying(probe, true);
 }

@@ -158,7 +158,7 @@ def test_a_reader_that_stalls_costs_bounded_memory_and_loses_no_key(rig):
     before, descriptors = proxy.peak_rss(), proxy.descriptors()
     reader = proxy.connect(proxy.config["control"])
     reader.send(b"keys/1 0 \n")
-    assert reader.line() == b"listing\n"
+    assert reader.line() == b"listing\n" and reader.line().strip().isdigit()
     wait_until(lambda: proxy.descriptors() <= descriptors + 1, "the first listing to end")
     found = set()
     while (line := reader.line()) != b"listed\n":
@@ -205,3 +205,37 @@ def test_the_commands_take_a_stripped_prefix_and_need_no_login(rig):
     listed(proxy, "/*/wan/page:", "--delete", "--yes")
     assert server.keys() == {b"user:1"}
     assert proxy.exchange(b"delete user:1\r\n") == b"CLIENT_ERROR unauthenticated\r\n"
+
+
+def test_a_stripped_prefix_reaches_other_routes_and_is_not_enough_by_itself(rig):
+    proxy = rig.proxy(
+        pools={"main": pool([rig.memcached()]), "other": pool([rig.memcached()])},
+        routes=[
+            {"prefix": "/*/wan/", "pool": "main", "strip": True},
+            {"prefix": "user:", "pool": "other"},
+        ],
+        default_pool="main",
+        control=rig.address("unix"),
+    )
+    proxy.store({b"/*/wan/user:1": b"v"})
+    assert listed(proxy, "/*/wan/us") == [b"/*/wan/user:1"]
+    for words in ["explain", "/*/wan/"], ["keys", "--prefix", "/*/wan/", "--delete", "--yes"]:
+        result = run(proxy, *words)
+        assert result.returncode == 1 and "only a prefix that mcring strips" in result.stderr
+
+
+def test_nothing_is_deleted_if_the_routes_change_during_the_question(rig):
+    first, second = rig.servers(2)
+    pools = {"a": pool([first], handover="off"), "b": pool([second], handover="off")}
+    proxy = rig.proxy(pools=pools, default_pool="a", control=rig.address("unix"))
+    for server in first, second:
+        server.store({b"k1": b"v"})
+    words = [proxy.binary, "keys", "-c", proxy.path, "--prefix", "k", "--delete"]
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen(words, text=True, **pipes) as command:
+        assert command.stderr.read(len("Delete 1 key")) == "Delete 1 key"
+        proxy.reload(default_pool="b")
+        command.stdin.write("y\n")
+        command.stdin.close()
+        assert "routes have changed" in command.stderr.read()
+    assert command.returncode == 1 and second.keys() == {b"k1"}

@@ -22,6 +22,7 @@ struct findings {
     size_t count;
     size_t room;
     json_t *unlisted; /* the reason, by server */
+    char *routes;     /* the digest of those that they were listed by */
 };
 
 struct deletion {
@@ -89,6 +90,8 @@ static bool list(struct control_link *link, const struct arguments *arguments,
     if (!key_request_ask(link, CONTROL_SOCKET_KEYS, arguments, arguments->options[OPTION_PREFIX],
                          CONTROL_SOCKET_LISTING))
         return false;
+    read_line(link);
+    found->routes = must(strdup(link->line));
     while (read_line(link) && (!*link->line || read_key(link, found)))
         continue;
     if (strcmp(link->line, CONTROL_SOCKET_LISTED) == 0)
@@ -164,6 +167,10 @@ static struct deletion delete_all(const struct socket_address *control,
         return deletion;
     bool is_open = key_request_ask(&link, CONTROL_SOCKET_DELETE, arguments,
                                    arguments->options[OPTION_PREFIX], CONTROL_SOCKET_SERVING);
+    if (is_open && (!read_line(&link) || strcmp(link.line, found->routes) != 0)) {
+        command_complain("the proxy's routes have changed since the listing; run this again");
+        is_open = false;
+    }
     for (size_t i = 0; is_open && i < found->count; i += DELETES_AT_ONCE) {
         size_t left = found->count - i;
         is_open = delete_batch(&link, found->keys + i,
@@ -247,6 +254,7 @@ static int keys(const struct arguments *arguments)
     for (size_t i = 0; i < found.count; i++)
         free((char *)found.keys[i].data);
     free(found.keys);
+    free(found.routes);
     json_decref(found.unlisted);
     return is_done ? EXIT_SUCCESS : EXIT_FAILURE;
 }
