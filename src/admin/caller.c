@@ -17,6 +17,7 @@
 #include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "cluster/document.h"
 #include "net/loop.h"
 #include "worker/workers.h"
@@ -159,8 +160,9 @@ static void answer_keys(struct caller *caller, const struct key_view *view, stru
 
 static void answer_delete(struct caller *caller, const struct key_view *view, struct slice prefix)
 {
-    (void)prefix;
     struct workers *workers = caller->callers->workers;
+    log_line(LOG_INFO, "`mcring keys` is about to delete the keys with the prefix %.*s",
+             (int)prefix.size, prefix.data);
     char *lines = must_format(CONTROL_SOCKET_SERVING "\n%" PRIu64 "\n", key_view_digest(view));
     int socket = detach(caller);
     send(socket, lines, strlen(lines), MSG_NOSIGNAL);

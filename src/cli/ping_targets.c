@@ -85,20 +85,26 @@ static bool add_pool(struct ping_targets *targets, const struct address *given, 
         !discover_servers(&targets->ring_set, (int)zone))
         return false;
     const struct config *config = ring_set_config(targets->ring_set);
+    const char *obstacle =
+        given ? "no key at that address leads to it" : "no listener without TLS leads to it";
     for (size_t i = 0; i < config->listener_count; i++) {
         const struct config_listener *listener = &config->listeners[i];
         const char *prefix =
             find_prefix(config, listener->pool, (int)config_first_zone(config, zone));
         if (!prefix || (given ? listener != listener_at(config, given) : !!listener->tls.profile))
             continue;
+        if (targets->logs_in != (config->user_count > 0 && !listener->user)) {
+            obstacle = targets->logs_in ? "its listener takes no login; leave out --user"
+                                        : "its listener asks for a login; give --user";
+            continue;
+        }
         char text[SOCKET_ADDRESS_TEXT_SIZE];
         struct socket_address own = socket_address_destination(&listener->address.socket);
         add_zone(targets, given ? given->text : socket_address_format(&own, text), listener->pool,
                  prefix, zone);
         return true;
     }
-    command_complain("leaving out pool %s, since %s leads to it", config->pools[zone].title,
-                     given ? "no key at that address" : "no listener without TLS");
+    command_complain("leaving out pool %s, since %s", config->pools[zone].title, obstacle);
     return true;
 }
 

@@ -16,6 +16,7 @@ struct ping_target {
 struct ping_targets {
     struct ping_target *all;
     size_t count;
+    bool logs_in; /* the caller sets this */
     struct ring_set *ring_set;
 };
 

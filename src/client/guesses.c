@@ -26,15 +26,19 @@ size_t guesses_source(int socket, size_t user)
     return (hash + user) % GUESSES_SOURCES;
 }
 
-int64_t guesses_delay(const struct guesses *guesses, size_t source, int64_t now)
-{
-    return guesses->paid_at[source] - now > (BURST - 1) * PERIOD ? PERIOD : 0;
-}
-
-void guesses_note_failure(struct guesses *guesses, size_t source, int64_t now)
+int64_t guesses_take_turn(struct guesses *guesses, size_t source, int64_t now, int64_t deadline)
 {
     int64_t old = guesses->paid_at[source];
-    while (!atomic_compare_exchange_weak(&guesses->paid_at[source], &old,
-                                         (old > now ? old : now) + PERIOD))
-        continue;
+    for (;;) {
+        int64_t paid_at = (old > now ? old : now) + PERIOD;
+        int64_t turn = paid_at - BURST * PERIOD;
+        if (turn >= deadline ||
+            atomic_compare_exchange_weak(&guesses->paid_at[source], &old, paid_at))
+            return turn;
+    }
+}
+
+void guesses_refund(struct guesses *guesses, size_t source)
+{
+    guesses->paid_at[source] -= PERIOD;
 }

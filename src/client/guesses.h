@@ -14,7 +14,9 @@ struct guesses {
 
 /* The source of a login on `socket`. `user` is any number that stands for the user. */
 size_t guesses_source(int socket, size_t user);
-/* How long the source's next login must wait before it is looked at, or 0. A right one waits too,
- * since its quick reply would tell it from the others. */
-int64_t guesses_delay(const struct guesses *guesses, size_t source, int64_t now);
-void guesses_note_failure(struct guesses *guesses, size_t source, int64_t now);
+/* When the source's next login may be looked at. A right one waits too, since its quick reply would
+ * tell it from the others. The login counts as failed, unless that time is not before `deadline`.
+ */
+int64_t guesses_take_turn(struct guesses *guesses, size_t source, int64_t now, int64_t deadline);
+/* That login was right. */
+void guesses_refund(struct guesses *guesses, size_t source);

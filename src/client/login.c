@@ -21,6 +21,8 @@ struct login_wait {
     struct stream *stream;
     int64_t deadline;
     unsigned requests;
+    bool has_turn; /* for the login that is next in its input */
+    int64_t turn;
 };
 
 /* Waiting for a login */
@@ -123,10 +125,13 @@ enum login_result login_try(struct login *login, struct client_host *host, struc
     }
     int64_t now = loop_now(stream->loop);
     size_t source = guesses_source(stream->socket, index);
-    int64_t delay = guesses_delay(host->guesses, source, now);
-    if (delay > 0) {
-        if (now + delay < login->wait->deadline)
-            loop_set_timer(&login->wait->timer, delay);
+    struct login_wait *wait = login->wait;
+    if (!wait->has_turn)
+        wait->turn = guesses_take_turn(host->guesses, source, now, wait->deadline);
+    wait->has_turn = wait->turn > now || wait->turn >= wait->deadline;
+    if (wait->has_turn) {
+        if (wait->turn < wait->deadline)
+            loop_set_timer(&wait->timer, wait->turn - now);
         return LOGIN_DELAYED;
     }
 
@@ -136,9 +141,9 @@ enum login_result login_try(struct login *login, struct client_host *host, struc
         login->user = user;
         login->has_digest = true;
         login_fini(login);
+        guesses_refund(host->guesses, source);
         return LOGIN_PASSED;
     }
-    guesses_note_failure(host->guesses, source, now);
     counter_add(&host->counters.refusals[REFUSAL_LOGIN_FAILED], 1);
     /* A name that is no user's may be a password, or the start of a value. */
     char peer[SOCKET_ADDRESS_TEXT_SIZE];

@@ -102,13 +102,29 @@ int64_t layout_digest(const json_t *layout)
 
 /* Reading */
 
+/* The member's own pool that lists that pool's first server, or CONFIG_NO_POOL. */
+static int find_by_server(const struct config *own, const struct config_pool *pool)
+{
+    for (size_t i = 0; pool->server_count > 0 && i < own->pool_count; i++) {
+        for (size_t j = 0; j < own->pools[i].server_count; j++) {
+            if (strcmp(own->pools[i].servers[j].address.text, pool->servers[0].address.text) == 0)
+                return (int)i;
+        }
+    }
+    return CONFIG_NO_POOL;
+}
+
 static void borrow_settings(struct config *config, struct config_pool *pool,
                             const struct config *own)
 {
     int same = config_find_namesake(own, pool);
     int like = same != CONFIG_NO_POOL ? same : config_find_pool(own, pool->name);
+    like = like != CONFIG_NO_POOL ? like : find_by_server(own, pool);
     struct config_pool agreed = *pool;
     *pool = own->pools[like != CONFIG_NO_POOL ? like : 0];
+    /* A password is for its own pool's servers alone. */
+    if (like == CONFIG_NO_POOL)
+        pool->login = (struct config_login){0};
     pool->name = agreed.name;
     pool->title = agreed.title;
     pool->zone = agreed.zone;

@@ -298,8 +298,9 @@ json_t *listeners_save(const struct listeners *listeners)
     for (size_t i = 0; i < listeners->count; i++) {
         const struct listener *listener = listeners->all[i];
         json_array_append_new(
-            saved, must(json_pack("{so so}", "address", saved_address(&listener->address), "pool",
-                                  saved_text(listener->pool))));
+            saved,
+            must(json_pack("{so so so}", "address", saved_address(&listener->address), "pool",
+                           saved_text(listener->pool), "user", saved_text(listener->user))));
     }
     return saved;
 }
@@ -318,6 +319,7 @@ bool listeners_restore(struct listeners *listeners, const json_t *saved)
         if (!listener || listener->number != (int)i)
             return false;
         listener->pool = saved_read_text(json_array_get(saved, i), "pool");
+        listener->user = saved_read_text(json_array_get(saved, i), "user");
     }
     return true;
 }

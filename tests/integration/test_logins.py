@@ -106,6 +106,16 @@ def test_guesses_wait_their_turn_over_all_connections_and_other_users_do_not(rig
     assert sum("failed to log in" in line for line in proxy.log()) < 30
 
 
+def test_a_removed_listeners_client_keeps_its_user_through_an_upgrade(rig, site):
+    first, own = rig.address(), rig.address()
+    proxy = rig.proxy([site[1]], users=USERS, listen=[first, {"address": own, "user": "app"}])
+    with Client(own) as client:
+        assert client.ask(storage(b"kept", b"v")) == STORED
+        proxy.reload(listen=[first])
+        proxy.upgrade()
+        assert client.ask(storage(b"kept", b"v")) == STORED
+
+
 WRITES = [
     *(storage(b"KEY", b"mn", verb) for verb in b"set add replace append prepend".split()),
     b"cas KEY 0 0 1 1\r\n2\r\n",
@@ -253,6 +263,8 @@ def test_a_stock_client_works_with_the_right_password_only(site, name):
 @pytest.mark.parametrize(
     "text, problem",
     [
+        ("users: {}", "'users' is empty"),
+        ("users:", "'users' is empty"),
         ("users: {app: {}}", "user 'app' has no password"),
         ("users: {app: hunter2}", "must be a mapping"),
         ("users: {app:hunter2}", "cannot contain a space or ':'"),
@@ -342,3 +354,27 @@ def test_both_logins_work_in_a_cluster_with_zones_and_a_user_is_removed_without_
     etcd.kill()
     proxy.reload(users={"app": USERS["app"]})
     assert client.rest() == b""
+
+
+def test_ping_logs_in_and_says_when_it_has_to(site):
+    proxy, _ = site
+    assert run(proxy, "ping") == (1, "mcring: leaving out pool main, since its listener asks for a "
+                                  "login; give --user\n")  # fmt: skip
+    secret = proxy.path.with_suffix(".secret")
+    for password, code in ("open sesame", 0), ("guess", 1):
+        secret.write_text(password + "\r\n")
+        assert run(proxy, "ping", "--user", "app", "--password-file", secret)[0] == code
+
+
+def test_a_prefix_that_is_stripped_draws_a_warning(rig):
+    routes = [{"prefix": "r:x:", "pool": "main", "strip": True}]
+    proxy = rig.proxy([rig.address()], routes=routes, users={"reader": USERS["reader"]})
+    assert "this user can reach every key" in run(proxy, "check")[1]
+
+
+@pytest.mark.needs("auth_file")
+def test_a_member_sends_no_password_to_a_pool_that_its_file_lacks(rig):
+    stranger = locked(rig)
+    members = rig.members(rig.etcd(), count=1, pools={"other": pool([stranger], login=LOGIN)})
+    proxy = members.add(pools={"main": pool([rig.address()], login=LOGIN)})
+    proxy.wait_for_log(f"cannot reach server {stranger.address}: .*login")

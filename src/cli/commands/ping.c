@@ -64,9 +64,12 @@ static char *problem_of(memcached_st *client, memcached_return_t result)
     if (result == MEMCACHED_SUCCESS)
         return NULL;
     if (result == MEMCACHED_AUTH_FAILURE)
-        return must_format("the login was refused");
+        return must_format("the login was refused, or its user may not write this key");
     if (result == MEMCACHED_AUTH_PROBLEM)
         return must_format("cannot log in; it needs `users` there, and libsasl2-modules here");
+    if (result == MEMCACHED_UNKNOWN_READ_FAILURE)
+        return must_format("libmemcached cannot name the reply; in binary, that is usually an "
+                           "unavailable server, or a listener that takes no login");
     if (result == MEMCACHED_NOTFOUND)
         return must_format("the key that was just stored is missing");
     const char *message = memcached_last_error_message(client);
@@ -184,7 +187,7 @@ static int ping(const struct arguments *arguments)
 {
     struct login login;
     int result = find_login(&login, arguments);
-    struct ping_targets targets = {0};
+    struct ping_targets targets = {.logs_in = login.user != NULL};
     if (result == EXIT_SUCCESS)
         result = ping_targets_init(&targets, arguments->options[OPTION_CONFIG],
                                    arguments->operand_count ? arguments->operands[0] : NULL);

@@ -27,10 +27,31 @@ static void complete_user(const struct config *config, struct config_user *user,
                      user->digest);
 }
 
+static void warn_of_stripped(const struct config *config, const struct config_user *user,
+                             const struct node *node, struct report *report)
+{
+    for (size_t i = 0; i < config->route_count && !report->failed; i++) {
+        const struct config_route *route = &config->routes[i];
+        for (size_t j = 0; route->strip && j < user->prefixes.count; j++) {
+            if (slice_starts_with(slice_of(route->prefix), slice_of(user->prefixes.texts[j])))
+                report_warning(report, node_position_of(node, "prefixes"),
+                               "this user can reach every key, as " QUOTED " is stripped; "
+                               "write prefixes that go on beyond it",
+                               route->prefix);
+        }
+    }
+}
+
 void rules_complete_users(struct config *config, const struct node *root, struct report *report)
 {
-    for (size_t i = 0; i < config->user_count; i++)
-        complete_user(config, &config->users[i], &node_find(root, "users")->children[i], report);
+    const struct node *users = node_find(root, "users");
+    if (users && config->user_count == 0 && !report->failed)
+        report_error(report, users->key_position,
+                     "'users' is empty; add a user, or remove 'users' to let anyone in");
+    for (size_t i = 0; users && i < config->user_count; i++) {
+        complete_user(config, &config->users[i], &users->children[i], report);
+        warn_of_stripped(config, &config->users[i], &users->children[i], report);
+    }
     for (size_t i = 0; i < config->listener_count; i++) {
         const char *name = config->listeners[i].user;
         if (name && !config_find_user(config, name))
