@@ -75,7 +75,8 @@ static void take_shared(struct directory *directory, const char *key, const stru
         directory->state_revision = exists ? pair->modified : 0;
     } else if (strcmp(key, KEY_COORDINATOR) == 0) {
         (void)snprintf(directory->coordinator, MEMBER_ID_SIZE, "%.*s",
-                       (int)MIN(pair->value.size, MEMBER_ID_SIZE), exists ? pair->value.data : "");
+                       (int)MIN(pair->value.size, MEMBER_ID_SIZE - 1),
+                       exists ? pair->value.data : "");
         directory->elected_at = exists ? pair->created : 0;
     }
 }

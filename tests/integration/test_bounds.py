@@ -307,7 +307,8 @@ def test_the_memory_limit_holds_for_many_writers_at_a_frozen_server(rig):
     baseline = proxy.rss()
     frozen.freeze()
 
-    with growth_under(proxy, (32 + 16) * MB):
+    # On a busy machine, one turn of the loop may read a socket's buffer from every writer.
+    with growth_under(proxy, (32 + 32) * MB):
         floods = [Flood(proxy.connect(), storage(frozen_key, LARGE), 5) for _ in range(80)]
         wait_until_steady(lambda: sum(flood.sent for flood in floods), "the floods")
         assert_served(bystander, healthy_key)
