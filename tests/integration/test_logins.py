@@ -2,6 +2,7 @@
 
 import base64
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import PATIENCE, Client, frames, hit, pool, storage, wait_until
@@ -247,10 +248,17 @@ STOCK = {
              "client.set('auth', 'boss ' + word)"),
         ]
     },
+    "spymemcached": ["java", Path(__file__).parents[1] / "clients" / "Login.java"],
+    "memjs": ["node", "-e", """const [, host, port, password] = process.argv;
+        const client = require('memjs').Client.create(`${host}:${port}`,
+                                                      {username: 'boss', password, timeout: 20});
+        client.set(password, 'hel' + 'lo').then(() => client.get(password))
+            .then(reply => console.log(String(reply.value))).finally(() => process.exit());"""],
 }  # fmt: skip
+MARKS = dict.fromkeys(["spymemcached", "memjs"], pytest.mark.toolchain)
 
 
-@pytest.mark.parametrize("name", STOCK)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in STOCK])
 def test_a_stock_client_works_with_the_right_password_only(site, name):
     proxy, server = site
     for word, works in [("hunter2", True), ("guess", False)]:
