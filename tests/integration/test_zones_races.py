@@ -163,6 +163,9 @@ def test_a_pool_that_shares_a_server_with_a_zone_finds_no_second_copy_there(rig)
     proxy = rig.proxy(pools=pools(first), default_pool="main", control=rig.address("unix"))
     settle(proxy)
     proxy.reload(pools=pools(second))
+    # It would be purged if its first probe found an item. A reload queues behind that probe's news.
+    proxy.wait_for_probes()
+    proxy.reload()
     # As after an outage of the first, which is where a rollout keeps the key.
     second.store({b"key": b"old"})
     shared.store({b"key": b"old"})
