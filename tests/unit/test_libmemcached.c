@@ -78,7 +78,7 @@ static void add_servers(memcached_st *client, const struct pool *pool)
 {
     for (size_t i = 0; i < pool->count; i++) {
         const struct address *address = &pool->addresses[i];
-        unsigned weight = pool->servers[i].weight;
+        unsigned weight = (unsigned)pool->servers[i].weight;
         memcached_return_t result =
             address->kind == ADDRESS_UNIX
                 ? memcached_server_add_unix_socket_with_weight(client, address->host, weight)
