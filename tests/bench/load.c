@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/alloc.h"
@@ -23,7 +24,8 @@
     "-r sends only gets, and -w only sets.\n"
 
 #define FACTOR_MAX 100
-#define FILL_DEPTH 16
+#define FILL_DEPTH_MIN 16
+#define FILL_IN_FLIGHT 256
 #define WARM_UP_DIVISOR 5
 #define EVENTS_PER_TURN 64
 
@@ -49,6 +51,11 @@ struct phase {
     int64_t end;
 };
 
+static unsigned fill_depth(const struct workload *workload)
+{
+    return MAX(FILL_DEPTH_MIN, FILL_IN_FLIGHT / workload->connections);
+}
+
 static void load_init(struct load *load, const struct workload *workload, uint16_t port)
 {
     *load = (struct load){
@@ -59,7 +66,7 @@ static void load_init(struct load *load, const struct workload *workload, uint16
     };
     if (load->epoll < 0)
         err(EXIT_FAILURE, "epoll_create1");
-    unsigned depth_max = workload->depth > FILL_DEPTH ? workload->depth : FILL_DEPTH;
+    unsigned depth_max = MAX(workload->depth, fill_depth(workload));
     for (unsigned i = 0; i < workload->connections; i++) {
         struct connection *connection = connection_new(port, depth_max, request_size_max(workload));
         struct epoll_event event = {.events = EPOLLIN, .data.ptr = connection};
@@ -123,7 +130,7 @@ static struct totals run_phase(struct load *load, const struct phase *phase, int
 
 static void fill(struct load *load)
 {
-    const struct phase phase = {traffic_next_fill, FILL_DEPTH, INT64_MAX};
+    const struct phase phase = {traffic_next_fill, fill_depth(load->workload), INT64_MAX};
     struct totals totals = run_phase(load, &phase, clock_now());
     latencies_fini(&totals.latencies);
 }
@@ -158,8 +165,9 @@ static void measure(struct load *load, const struct options *options)
     double cpu_seconds = read_seconds(options->cpu_clock) - cpu_start;
 
     printf("{\"requests\": %zu, \"keys\": %" PRIu64 ", \"seconds\": %.6f, \"cpu_seconds\": %.9f, "
-           "\"p99_microseconds\": %" PRIu32 "}\n",
+           "\"p50_microseconds\": %" PRIu32 ", \"p99_microseconds\": %" PRIu32 "}\n",
            totals.latencies.count, totals.keys, seconds, cpu_seconds,
+           latencies_percentile(&totals.latencies, 50),
            latencies_percentile(&totals.latencies, 99));
     latencies_fini(&totals.latencies);
 }

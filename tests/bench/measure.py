@@ -29,6 +29,8 @@ class Plan:
     rounds: int
     seconds: float
     delay_microseconds: int
+    server_count: int = SERVER_COUNT
+    server_version: str = ""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Sample:
     seconds: float
     cpu_seconds: float
     p99_microseconds: int
+    p50_microseconds: int = 0  # which older saved runs lack
 
     @property
     def keys_per_cpu_second(self) -> float:
@@ -76,8 +79,8 @@ def running_rig(memcached: str, megabytes: int = 256, count: int = SERVER_COUNT)
 
 
 @contextlib.contextmanager
-def planned_rig(plan: Plan, count: int = SERVER_COUNT) -> Iterator[Rig]:
-    with running_rig(plan.memcached, count=count) as rig:
+def planned_rig(plan: Plan, factor: int = 1) -> Iterator[Rig]:
+    with running_rig(plan.memcached, count=factor * plan.server_count) as rig:
         if not plan.delay_microseconds:
             yield rig
             return

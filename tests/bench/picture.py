@@ -106,6 +106,7 @@ def as_svg(runs: dict[int, list[Summary]]) -> str:
             for ratio in summary.ratios:
                 if ratio.against in PEERS:
                     rows.setdefault(summary.workload, {})[colour] = ratio
+                    break
     if not rows:
         raise BenchError("nothing to draw: no workload has both mcring and a peer")
 

@@ -7,8 +7,8 @@ from statistics import median
 from measure import UNABLE, Sample
 from programs import BASELINE, HANDOVER, MCRING, PEERS, TLS
 
-ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}"
-HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us")
+ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}{:>9}"
+HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us", "p50 us")
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Medians:
     keys_per_cpu_second: float
     keys_per_second: float
     p99_microseconds: float
+    p50_microseconds: float
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Ratio:
     against: str
     keys: Spread  # per second of CPU
     p99: Spread
+    throughput: Spread  # keys per second of time
+    p50: Spread | None
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ def medians_of(samples: list[Sample]) -> Medians:
         median(sample.keys_per_cpu_second for sample in samples),
         median(sample.keys_per_second for sample in samples),
         median(sample.p99_microseconds for sample in samples),
+        median(sample.p50_microseconds for sample in samples),
     )
 
 
@@ -62,20 +66,27 @@ def paired(ours: Iterable[float], theirs: Iterable[float]) -> Spread:
 
 
 def paired_ratio(ours: list[Sample], theirs: list[Sample]) -> Ratio:
+    def of(figure: str) -> Spread:
+        return paired(*([getattr(sample, figure) for sample in own] for own in (ours, theirs)))
+
     return Ratio(
         theirs[0].proxy,
-        paired(*([sample.keys_per_cpu_second for sample in own] for own in (ours, theirs))),
-        paired(*([sample.p99_microseconds for sample in own] for own in (ours, theirs))),
+        of("keys_per_cpu_second"),
+        of("p99_microseconds"),
+        of("keys_per_second"),
+        of("p50_microseconds") if theirs[0].p50_microseconds else None,
     )
 
 
 def rivals(medians: dict[str, Medians]) -> list[str]:
-    """The peer with the better median, and mcring's variants, as far as they ran beside it."""
+    """Of those that ran beside mcring: the cheaper peer, the faster one, and mcring's variants."""
     if MCRING not in medians:
         return []
     peers = [name for name in PEERS if name in medians]
-    peers.sort(key=lambda name: medians[name].keys_per_cpu_second, reverse=True)
-    return peers[:1] + [name for name in (BASELINE, HANDOVER, TLS) if name in medians]
+    cheaper = max(peers, key=lambda name: medians[name].keys_per_cpu_second, default="")
+    faster = max(peers, key=lambda name: medians[name].keys_per_second, default="")
+    names = dict.fromkeys([cheaper, faster, BASELINE, HANDOVER, TLS])
+    return [name for name in names if name in medians]
 
 
 def summarise(workload: str, samples: list[Sample]) -> Summary:
@@ -92,6 +103,16 @@ def describe_delay(microseconds: int) -> str:
     return f"with {microseconds / 1000:g} ms of delay" if microseconds else "on loopback"
 
 
+def format_ratio(workload: str, ratio: Ratio) -> str:
+    def line(*figures: tuple[Spread | None, str]) -> str:
+        return ", ".join(f"{of.median:.2f}x {unit} ({of.range})" for of, unit in figures if of)
+
+    label = f"{workload:<10}{MCRING} / {ratio.against}: "
+    first = line((ratio.keys, "keys/CPU s"), (ratio.p99, "p99"))
+    second = line((ratio.throughput, "keys/s"), (ratio.p50, "p50"))
+    return f"{label}{first}\n{'':<{len(label)}}{second}"
+
+
 def format_summary(summary: Summary, proxies: list[str]) -> str:
     """`proxies` are all that were asked for."""
     rows = [
@@ -102,15 +123,11 @@ def format_summary(summary: Summary, proxies: list[str]) -> str:
             f"{1e6 / medians.keys_per_cpu_second:.2f}",
             f"{medians.keys_per_second:,.0f}",
             f"{medians.p99_microseconds:,.0f}",
+            f"{medians.p50_microseconds:,.0f}" if medians.p50_microseconds else "-",
         )
         for name, medians in summary.medians.items()
     ]
     unable = [name for name in proxies if name in UNABLE.get(summary.workload, ())]
     rows += [f"{summary.workload:<10}{name:<17}does not speak this protocol" for name in unable]
-    rows += [
-        f"{summary.workload:<10}{MCRING} / {ratio.against}:"
-        f" {ratio.keys.median:.2f}x keys/CPU s ({ratio.keys.range}),"
-        f" {ratio.p99.median:.2f}x p99 ({ratio.p99.range})"
-        for ratio in summary.ratios
-    ]
+    rows += [format_ratio(summary.workload, ratio) for ratio in summary.ratios]
     return "\n".join(rows)

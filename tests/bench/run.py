@@ -1,7 +1,7 @@
 #!/usr/bin/python3
 """Compares mcring with other memcached proxies, by keys served per second of proxy CPU.
 
-One proxy thread has a core to itself. The load and four memcached servers share another.
+One proxy thread has a core to itself. The load and the memcached servers share another.
 """
 
 import argparse
@@ -11,13 +11,14 @@ import os
 import re
 import shutil
 import signal
+import subprocess
 import sys
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 import picture
 import programs
-from measure import Plan, Sample, list_workloads, planned_rig, take_rounds
+from measure import SERVER_COUNT, Plan, Sample, list_workloads, planned_rig, take_rounds
 from processes import BenchError
 from report import HEADING, Summary, describe_delay, format_summary, summarise
 
@@ -39,6 +40,7 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add("--handover", action="store_true", help="also measure mcring with a server just added")
     add("--tls", action="store_true", help="also measure mcring with TLS from its clients")
     add("--delay", metavar="TIME", type=microseconds, help="of a round trip to a server, as in 1ms")
+    add("--servers", metavar="N", type=int, default=SERVER_COUNT, help="default: %(default)s")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--seconds", metavar="S", type=float, default=2, help="of a sample; default: %(default)s")
     add("--workloads", metavar="A,B", help="default: all")
@@ -56,6 +58,10 @@ def find_program(name: str) -> str:
 
 def find_memcached() -> str:
     return find_program(os.environ.get("MCRING_MEMCACHED") or "memcached")
+
+
+def version_of(memcached: str) -> str:
+    return subprocess.run([memcached, "-V"], capture_output=True, text=True).stdout.strip()
 
 
 def choose(kind: str, names: str, known: Collection[str]) -> list[str]:
@@ -91,22 +97,27 @@ def make_plan(
         parser.error("--rounds must be at least 1")
     if not 0.001 <= arguments.seconds <= 600:
         parser.error("--seconds must be from 0.001 to 600")
-    load = find_program(arguments.load)
+    if not 1 + arguments.handover <= arguments.servers <= 100:
+        parser.error("--servers must be from 1 to 100, and a handover takes two")
+    load, memcached = find_program(arguments.load), find_memcached()
     known = known or list_workloads(load)
     return Plan(
         load=load,
-        memcached=find_memcached(),
+        memcached=memcached,
         proxies=choose_proxies(arguments),
         workloads=choose("workload", arguments.workloads, known) if arguments.workloads else known,
         rounds=arguments.rounds,
         seconds=arguments.seconds,
         delay_microseconds=arguments.delay or 0,
+        server_count=arguments.servers,
+        server_version=version_of(memcached),
     )
 
 
 def describe_plan(plan: Plan) -> str:
     where = describe_delay(plan.delay_microseconds)
-    return f"Medians of {plan.rounds} x {plan.seconds:g} s {where}, every reply checked."
+    method = f"Medians of {plan.rounds} x {plan.seconds:g} s {where}, every reply checked."
+    return f"{method} Servers: {plan.server_count} x {plan.server_version or 'memcached'}."
 
 
 def save_results(path: str | None, plan: Plan, results: list[dict[str, object]]) -> None:

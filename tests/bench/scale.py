@@ -11,7 +11,7 @@ import dataclasses
 from dataclasses import dataclass, replace
 from statistics import median
 
-from measure import SERVER_COUNT, Plan, Rig, Sample, in_turns, planned_rig, take_sample
+from measure import Plan, Rig, Sample, in_turns, planned_rig, take_sample
 from report import paired
 from run import add_plan_options, describe_plan, make_plan, run_as_main, save_results
 
@@ -48,7 +48,7 @@ def take_rounds(plan: Plan, rig: Rig, workload: str) -> Samples:
     for number in range(plan.rounds):
         for proxy in in_turns(plan.proxies, number):
             for case in in_turns(CASES[workload], number):
-                part = replace(rig, servers=rig.servers[: SERVER_COUNT * case.servers])
+                part = replace(rig, servers=rig.servers[: plan.server_count * case.servers])
                 options = ["-c", str(case.clients), "-k", str(case.keys)]
                 sample = take_sample(plan, part, workload, proxy, number, options)
                 samples[case, proxy.name].append(sample)
@@ -70,7 +70,7 @@ def main() -> None:
 
     results: list[dict[str, object]] = []
     save_results(arguments.json, plan, results)
-    with planned_rig(plan, 10 * SERVER_COUNT) as rig:
+    with planned_rig(plan, factor=10) as rig:
         print(describe_plan(plan), HEADING, sep="\n\n", flush=True)
         for workload in plan.workloads:
             samples = take_rounds(plan, rig, workload)

@@ -17,7 +17,7 @@ from harness import PATIENCE, Client, in_background, wait_until
 
 RUN = Path(__file__).parents[1] / "bench" / "run.py"
 WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
-WORKLOADS += ["mixed", "misses", "writes", "meta", "binary"]
+WORKLOADS += ["mixed", "misses", "writes", "meta", "binary", "long"]
 END = b"END\r\n"
 COUNTS = ["cmd_get", "get_misses", "cmd_set", "curr_items"]
 
