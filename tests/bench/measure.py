@@ -10,8 +10,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
-from processes import BenchError, Service, pinned
-from programs import PEERS, TLS, TWEMPROXY, Proxy, delayed, running_proxy, running_server
+from processes import BenchError, Cores, Service, pinned
+from programs import PEERS, TLS, TWEMPROXY, TWO_THREADS, Proxy
+from programs import delayed, running_proxy, running_server
 
 T = TypeVar("T")
 
@@ -80,6 +81,8 @@ def running_rig(memcached: str, megabytes: int = 256, count: int = SERVER_COUNT)
 
 @contextlib.contextmanager
 def planned_rig(plan: Plan, factor: int = 1) -> Iterator[Rig]:
+    if len(os.sched_getaffinity(0)) == 2 and any(p.name == TWO_THREADS for p in plan.proxies):
+        print("warning: with two cores, a second thread competes with the load", file=sys.stderr)
     with running_rig(plan.memcached, count=factor * plan.server_count) as rig:
         if not plan.delay_microseconds:
             yield rig
@@ -93,11 +96,17 @@ def list_workloads(load: str) -> list[str]:
     return subprocess.check_output([load, "--list"], text=True).split()
 
 
+def cores_for(proxy: Proxy, rig: Rig) -> Cores:
+    if proxy.name != TWO_THREADS:
+        return rig.proxy_core
+    return ",".join(map(str, sorted(os.sched_getaffinity(0))[-2:]))
+
+
 def take_sample(
     plan: Plan, rig: Rig, workload: str, proxy: Proxy, number: int, options: Sequence[str] = ()
 ) -> Sample:
     """Starts the proxy afresh, so that no sample inherits another's memory or connections."""
-    with running_proxy(proxy, rig.servers, rig.proxy_core) as service:
+    with running_proxy(proxy, rig.servers, cores_for(proxy, rig)) as service:
         milliseconds = round(plan.seconds * 1000)
         command = [plan.load, *options, workload, *map(str, (service.port, milliseconds))]
         command += [str(service.pid), "tls"] if proxy.name == TLS else [str(service.pid)]

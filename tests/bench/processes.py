@@ -1,4 +1,4 @@
-"""Runs programs on one core each, and ends them however the benchmark ends."""
+"""Runs programs on chosen cores, and ends them however the benchmark ends."""
 
 import contextlib
 import os
@@ -11,6 +11,8 @@ from dataclasses import dataclass
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 20
+
+Cores = int | str  # one, or a list as taskset takes it
 
 
 class BenchError(Exception):
@@ -37,7 +39,7 @@ class Service:
             time.sleep(0.005)
 
 
-def pinned(command: list[str], core: int) -> list[str]:
+def pinned(command: list[str], core: Cores) -> list[str]:
     """Both wrappers exec, so the process id is the program's. It dies if this script is killed."""
     return ["setpriv", "--pdeathsig", "KILL", "taskset", "--cpu-list", str(core), *command]
 
@@ -64,7 +66,7 @@ def wait_until_listening(name: str, process: subprocess.Popen[bytes], port: int)
 
 
 @contextlib.contextmanager
-def serving(name: str, command: list[str], port: int, core: int) -> Iterator[Service]:
+def serving(name: str, command: list[str], port: int, core: Cores) -> Iterator[Service]:
     """Runs a program that listens on `port`. A BenchError raised meanwhile gains its output."""
     with tempfile.TemporaryFile("a+", errors="replace") as log:
         process = subprocess.Popen(

@@ -1,4 +1,4 @@
-"""How the servers and each proxy are configured: one worker thread, on loopback only."""
+"""How the servers and each proxy are configured: on loopback only, and as a rule one thread."""
 
 import contextlib
 import os
@@ -10,12 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from processes import LOOPBACK, BenchError, Service, reserved_port, serving
+from processes import LOOPBACK, BenchError, Cores, Service, reserved_port, serving
 
 MCRING = "mcring"
 BASELINE = "baseline"
 HANDOVER = "handover"
 TLS = "tls"
+TWO_THREADS = "two-threads"
 ZONES = "zones"
 TWEMPROXY = "twemproxy"
 MEMCACHED_PROXY = "memcached-proxy"
@@ -48,11 +49,14 @@ def memcached_arguments(port: int) -> list[str]:
     return ["-l", LOOPBACK, "-p", str(port), "-U", "0", "-t", "1", "-u", "root"]
 
 
-def mcring_arguments(site: Site, pool_settings: Sequence[str] = (), tls: str = "") -> list[str]:
+def mcring_arguments(
+    site: Site, pool_settings: Sequence[str] = (), tls: str = "", threads: int = 1
+) -> list[str]:
+    """A baseline gets this file too, so by default it has only what the first release knows."""
     address = f"{LOOPBACK}:{site.port}"
     lines = [
         f"listen: {{address: '{address}', tls: {tls}}}" if tls else f"listen: {address}",
-        "threads: 1",
+        f"threads: {threads}",
         "pools:",
         "  main:",
         *(f"    {setting}" for setting in pool_settings),
@@ -137,6 +141,7 @@ ARGUMENTS: dict[str, Callable[[Site], list[str]]] = {
     BASELINE: mcring_arguments,
     HANDOVER: without_last_server,
     TLS: with_tls_listener,
+    TWO_THREADS: lambda site: mcring_arguments(site, threads=2),
     TWEMPROXY: twemproxy_arguments,
     MEMCACHED_PROXY: memcached_proxy_arguments,
 }
@@ -175,7 +180,7 @@ def prepared_site(servers: list[Service]) -> Iterator[Site]:
 
 
 @contextlib.contextmanager
-def running_proxy(proxy: Proxy, servers: list[Service], core: int) -> Iterator[Service]:
+def running_proxy(proxy: Proxy, servers: list[Service], core: Cores) -> Iterator[Service]:
     with prepared_site(servers) as site:
         arguments = (with_two_zones if proxy.name == ZONES else ARGUMENTS[proxy.name])(site)
         with serving(proxy.name, [proxy.program, *arguments], site.port, core) as service:

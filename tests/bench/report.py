@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from measure import UNABLE, Sample
-from programs import BASELINE, HANDOVER, MCRING, PEERS, TLS
+from programs import BASELINE, HANDOVER, MCRING, PEERS, TLS, TWO_THREADS
 
 ROW = "{:<10}{:<17}{:>13}{:>12}{:>11}{:>9}{:>9}"
 HEADING = ROW.format("workload", "proxy", "keys/CPU s", "CPU us/key", "keys/s", "p99 us", "p50 us")
@@ -85,7 +85,7 @@ def rivals(medians: dict[str, Medians]) -> list[str]:
     peers = [name for name in PEERS if name in medians]
     cheaper = max(peers, key=lambda name: medians[name].keys_per_cpu_second, default="")
     faster = max(peers, key=lambda name: medians[name].keys_per_second, default="")
-    names = dict.fromkeys([cheaper, faster, BASELINE, HANDOVER, TLS])
+    names = dict.fromkeys([cheaper, faster, BASELINE, HANDOVER, TLS, TWO_THREADS])
     return [name for name in names if name in medians]
 
 

@@ -39,6 +39,7 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add("--baseline", metavar="BIN", help="another build of mcring, to compare with")
     add("--handover", action="store_true", help="also measure mcring with a server just added")
     add("--tls", action="store_true", help="also measure mcring with TLS from its clients")
+    add("--two-threads", action="store_true", help="also measure mcring with two, on two cores")
     add("--delay", metavar="TIME", type=microseconds, help="of a round trip to a server, as in 1ms")
     add("--servers", metavar="N", type=int, default=SERVER_COUNT, help="default: %(default)s")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
@@ -78,6 +79,7 @@ def choose_proxies(arguments: argparse.Namespace) -> list[programs.Proxy]:
         programs.BASELINE: arguments.baseline,
         programs.HANDOVER: arguments.mcring if arguments.handover else None,
         programs.TLS: arguments.mcring if arguments.tls else None,
+        programs.TWO_THREADS: arguments.mcring if arguments.two_threads else None,
         programs.TWEMPROXY: "nutcracker",
         programs.MEMCACHED_PROXY: arguments.memcached_proxy,
     }

@@ -18,8 +18,8 @@ const struct workload workloads[] = {
     {"writes",   16, 32,    1,    100,    100, 10000,  2, 0, false, DIALECT_CLASSIC},
     {"meta",     16,  1,   32,    100,    100, 10000, 11, 5, false, DIALECT_META},
     {"binary",   16,  1,   50,    100,    100, 10000, 11, 0, false, DIALECT_BINARY},
-    /* It has enough keys that two gets seldom overlap. */
-    {"long",      2,  1, 1000,    100,    100, 50000, 11, 0, false, DIALECT_CLASSIC},
+    /* One connection: with 40 servers, two would fill their core and hide the proxy's time. */
+    {"long",      1,  1, 1000,    100,    100, 10000, 11, 0, false, DIALECT_CLASSIC},
 };
 /* clang-format on */
 const size_t workload_count = COUNT_OF(workloads);

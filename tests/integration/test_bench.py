@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import psutil
 import pytest
 
-from harness import PATIENCE, Client, in_background, wait_until
+from harness import MEMCACHED, PATIENCE, Client, in_background, wait_until
 
 RUN = Path(__file__).parents[1] / "bench" / "run.py"
 WORKLOADS = ["single", "rpc", "pipeline", "multiget", "large"]
@@ -96,6 +96,23 @@ def test_rounds_alternate_and_are_compared_in_pairs(bench, binary, tmp_path):
         ) in result.stdout
 
 
+def test_long_gets_are_compared_in_time_with_a_peer_and_with_two_threads(bench, tmp_path):
+    path = tmp_path / "results.json"
+    options = ["--workloads=long", "--servers=2", "--rounds=1", "--seconds=0.001"]
+    result = run(*bench, *options, "--two-threads", "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    assert f"Servers: 2 x {run(MEMCACHED, '-V').stdout.strip()}." in result.stdout
+    ours, *others = json.loads(path.read_text())["results"][0]["samples"]
+    assert [sample["proxy"] for sample in others] == ["two-threads", "twemproxy"]
+    for theirs in others:
+        assert theirs["keys"] >= 1000
+        rate = (ours["keys"] / ours["seconds"]) / (theirs["keys"] / theirs["seconds"])
+        p50 = ours["p50_microseconds"] / theirs["p50_microseconds"]
+        line = result.stdout.partition(f"mcring / {theirs['proxy']}:")[2].splitlines()[1]
+        assert f" {rate:.2f}x keys/s" in line and f" {p50:.2f}x p50" in line
+
+
 def saved_run(path, delay, figures):
     """`figures` has each proxy's keys in a second of CPU and its p99, in one round of rpc."""
     plan = {"load": "", "memcached": "", "workloads": ["rpc"], "rounds": 1, "seconds": 1}
@@ -164,6 +181,7 @@ def test_workloads_have_their_shares_of_misses_and_writes(rig, load):
         ("--delay=1", "'1' is not a time from 1us to 100ms"),
         ("--svg=/no/such/folder/chart.svg", "there is no folder /no/such/folder"),
         ("--from=/dev/null", "/dev/null is not what this command's --json writes"),
+        ("--servers=0", "--servers must be from 1 to 100"),
         ("--rounds=0", "--rounds must be at least 1"),
         ("--seconds=nan", "--seconds must be from"),
     ],
