@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <ctype.h>
 #include <err.h>
+#include <errno.h>
 #include <openssl/ssl.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -100,6 +101,21 @@ void connection_flush(struct connection *connection)
         rest = slice_after(rest, (size_t)size);
     }
     connection->output_end = connection->output;
+}
+
+void connection_try_flush(struct connection *connection)
+{
+    struct slice rest = slice_between(connection->output, connection->output_end);
+    if (rest.size == 0)
+        return;
+    ssize_t size = send(connection->socket, rest.data, rest.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (size < 0 && errno == EAGAIN)
+        return;
+    if (size < 0)
+        err(EXIT_FAILURE, "cannot send");
+    rest = slice_after(rest, (size_t)size);
+    memmove(connection->output, rest.data, rest.size);
+    connection->output_end = connection->output + rest.size;
 }
 
 /* The start of `bytes`, made printable. */

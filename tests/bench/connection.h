@@ -11,6 +11,7 @@ struct connection;
 struct totals {
     uint64_t keys;
     struct latencies latencies;
+    struct latencies lateness; /* in an open loop, from when requests were due until they left */
 };
 
 /* Connects to 127.0.0.1. It will have at most `depth_max` requests in flight. */
@@ -26,5 +27,7 @@ unsigned connection_in_flight(const struct connection *connection);
 void connection_queue(struct connection *connection, const struct request *request, int64_t now);
 /* Sends all that is queued, in one call that waits for room in the socket. */
 void connection_flush(struct connection *connection);
+/* Sends what the socket has room for, without TLS. The rest stays queued. */
+void connection_try_flush(struct connection *connection);
 /* Reads once from a readable socket, and adds the requests that this completes to `totals`. */
 void connection_receive(struct connection *connection, struct totals *totals);

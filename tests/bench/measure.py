@@ -46,7 +46,10 @@ class Sample:
     seconds: float
     cpu_seconds: float
     p99_microseconds: int
-    p50_microseconds: int = 0  # which older saved runs lack
+    # Older saved runs lack the rest.
+    p50_microseconds: int = 0
+    late_p99_microseconds: int = 0  # how far the load was behind the schedule of an open loop
+    warm_up_keys: int = 0
 
     @property
     def keys_per_cpu_second(self) -> float:
@@ -122,11 +125,14 @@ def in_turns(entrants: list[T], round_number: int) -> list[T]:
     return [entrants[(round_number + n) % len(entrants)] for n in range(len(entrants))]
 
 
+def able_proxies(plan: Plan, workload: str) -> list[Proxy]:
+    return [proxy for proxy in plan.proxies if proxy.name not in UNABLE.get(workload, ())]
+
+
 def take_rounds(plan: Plan, rig: Rig, workload: str) -> list[Sample]:
     """A round has every proxy once."""
-    proxies = [proxy for proxy in plan.proxies if proxy.name not in UNABLE.get(workload, ())]
     return [
         take_sample(plan, rig, workload, proxy, number)
         for number in range(plan.rounds)
-        for proxy in in_turns(proxies, number)
+        for proxy in in_turns(able_proxies(plan, workload), number)
     ]

@@ -1,6 +1,7 @@
 """How the servers and each proxy are configured: on loopback only, and as a rule one thread."""
 
 import contextlib
+import json
 import os
 import shutil
 import signal
@@ -42,6 +43,14 @@ class Site:
 class Proxy:
     name: str
     program: str
+    pool_settings: tuple[str, ...] = ()  # only for the plain mcring
+
+
+def mcring_with(program: str, setting: str, value: str) -> dict[str, Proxy]:
+    """By the value of a pool's setting: mcring with it off, as by default, and with that value."""
+    variants = {"off": Proxy(MCRING, program)}
+    variants.setdefault(value, Proxy(MCRING, program, (f"{setting}: {json.dumps(value)}",)))
+    return variants
 
 
 def memcached_arguments(port: int) -> list[str]:
@@ -182,7 +191,10 @@ def prepared_site(servers: list[Service]) -> Iterator[Site]:
 @contextlib.contextmanager
 def running_proxy(proxy: Proxy, servers: list[Service], core: Cores) -> Iterator[Service]:
     with prepared_site(servers) as site:
-        arguments = (with_two_zones if proxy.name == ZONES else ARGUMENTS[proxy.name])(site)
+        if proxy.pool_settings:
+            arguments = mcring_arguments(site, proxy.pool_settings)
+        else:
+            arguments = (with_two_zones if proxy.name == ZONES else ARGUMENTS[proxy.name])(site)
         with serving(proxy.name, [proxy.program, *arguments], site.port, core) as service:
             if proxy.name == ZONES:
                 service.wait_for_log("ready: ")

@@ -31,7 +31,7 @@ def microseconds(text: str) -> int:
     return round(time)
 
 
-def add_plan_options(parser: argparse.ArgumentParser) -> None:
+def add_plan_options(parser: argparse.ArgumentParser, workloads: str = "") -> None:
     add = parser.add_argument
     add("--mcring", metavar="BIN", required=True, help="the proxy to measure")
     add("--load", metavar="BIN", required=True, help="the load generator")
@@ -44,7 +44,7 @@ def add_plan_options(parser: argparse.ArgumentParser) -> None:
     add("--servers", metavar="N", type=int, default=SERVER_COUNT, help="default: %(default)s")
     add("--rounds", metavar="N", type=int, default=5, help="default: %(default)s")
     add("--seconds", metavar="S", type=float, default=2, help="of a sample; default: %(default)s")
-    add("--workloads", metavar="A,B", help="default: all")
+    add("--workloads", metavar="A,B", default=workloads, help=f"default: {workloads or 'all'}")
     add("--proxies", metavar="A,B", help=f"of {', '.join(programs.ARGUMENTS)}; default: all given")
     add("--json", metavar="FILE", help="also write the results here, with every sample")
 

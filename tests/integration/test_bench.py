@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import json
+import math
 import os
 import signal
 import subprocess
@@ -153,6 +154,81 @@ def test_scale_pairs_each_case_with_the_base(bench, tmp_path):
         assert case["name"] in row and f" {cost / costs[0]:.2f}x" in row
         assert sample["requests"] >= 16 * case["clients"]
         assert sample["keys"] / sample["requests"] == pytest.approx(45.5 * case["keys"], rel=0.1)
+
+
+def test_an_open_loop_offers_all_the_same_rates_and_mcring_its_own_too(bench, tmp_path):
+    path = tmp_path / "results.json"
+    options = ["--workloads=multiget", "--servers=1", "--rounds=1", "--seconds=0.01"]
+    script = RUN.with_name("open_loop.py")
+    result = run(sys.executable, script, *bench[2:], *options, "--json", path)
+
+    assert result.returncode == 0, result.stderr
+    [saved] = json.loads(path.read_text())["results"]
+    capacities = {s["proxy"]: s["requests"] / s["seconds"] for s in saved["closed_loop"]}
+    offered = {(step["proxy"], step["rate"]) for step in saved["steps"]}
+    slowest = min(capacities.values())
+    whole = [("mcring", slowest), ("twemproxy", slowest), ("mcring", capacities["mcring"])]
+    assert offered == {
+        (name, math.ceil(rate * percent / 100)) for name, rate in whole for percent in (10, 50, 90)
+    }
+    rows = [line.replace(",", "").split() for line in result.stdout.splitlines()]
+    for step in saved["steps"]:
+        [sample] = step["samples"]
+        figures = [str(sample[f"{name}_microseconds"]) for name in ("p50", "p99", "late_p99")]
+        assert [step["proxy"], str(step["rate"]), *figures] in [r[4:6] + r[7:10] for r in rows]
+
+
+def test_an_open_loop_keeps_sending_while_no_reply_comes(rig, load):
+    server = rig.scripted()
+    port = server.address.rpartition(":")[2]
+    loading = in_background(run, load, "-r", "-n1", "-o50000", "single", port, 1, os.getpid())
+    stored = server.next_request()
+    stored.answer(b"STORED\r\n")
+    reply = reply_of([(stored.line.split()[1], stored.data[:-2], 0)])
+
+    def answer_the_rest(held):
+        for request in held:
+            request.answer(reply)
+        while True:
+            server.next_request().answer(reply)
+
+    in_background(answer_the_rest, [server.next_request() for _ in range(3)])
+    result = loading.result(PATIENCE)
+
+    assert result.returncode == 0, result.stderr
+    assert json.loads(result.stdout)["requests"] == pytest.approx(50, abs=15)
+
+
+def test_an_open_loop_that_falls_behind_counts_latency_from_the_schedule(rig, load):
+    # 20,000 requests fall due in a millisecond, and the connection takes 1,024 at a time.
+    result = run(load, "-n1", "-o20000000", "single", rig.memcached().port, 1, os.getpid())
+
+    assert result.returncode == 0, result.stderr
+    sample = json.loads(result.stdout)
+    assert sample["requests"] == pytest.approx(20_000, rel=0.05)
+    assert sample["p99_microseconds"] >= sample["late_p99_microseconds"] > 0
+
+
+def test_a_stampede_is_counted_through_one_proxy_and_three(binary):
+    options = ["--miss-wait=off", "--expiries=2", "--database=20ms"]
+    result = run(sys.executable, RUN.with_name("stampede.py"), "--mcring", binary, *options)
+
+    assert result.returncode == 0, result.stderr
+    rows = [line.split() for line in result.stdout.splitlines()[3:]]
+    assert [row[:2] for row in rows] == [["off", "1"], ["off", "3"]]
+    for _, _, _, worst_wait, *loads in rows:
+        assert float(worst_wait) >= 20
+        assert [1 <= int(count) <= 40 for count in loads] == [True, True]
+
+
+def test_the_reads_of_a_hot_key_are_counted_at_the_servers(bench):
+    options = ["--hot-key-ttl=off", "--workloads=single", "--rounds=1", "--seconds=0.02"]
+    result = run(sys.executable, RUN.with_name("hot_key.py"), *bench[2:], *options)
+
+    assert result.returncode == 0, result.stderr
+    _, _, reads, reached, *_ = result.stdout.splitlines()[1].replace(",", "").split()
+    # A lone client has nobody to share a request with. The slack is for the proxy's own reads.
+    assert 0 < int(reads) <= int(reached) <= int(reads) + 20
 
 
 @pytest.mark.needs("meta")
