@@ -46,36 +46,59 @@ static void record_reload(struct status_history *history, bool has_failed, char 
     history->last_reload_text = text;
 }
 
-static void warn_of_cluster(const struct announcer *announcer, const struct config_cluster *cluster)
+/* These two return whether they have warned. */
+
+static bool warn_of_cluster(const struct announcer *announcer, const struct config_cluster *cluster)
 {
-    if (!cluster->name != !announcer->cluster_name)
+    bool is_switched = !cluster->name != !announcer->cluster_name;
+    if (is_switched)
         log_line(LOG_WARNING, "turning `cluster` %s takes a restart or SIGUSR2",
                  cluster->name ? "on" : "off");
     if (!cluster->name || !announcer->cluster_name)
-        return;
-    if (strcmp(cluster->name, announcer->cluster_name) != 0)
+        return is_switched;
+    bool has_new_name = strcmp(cluster->name, announcer->cluster_name) != 0;
+    bool has_new_lease = cluster->lease != announcer->cluster_lease;
+    if (has_new_name)
         log_line(LOG_WARNING, "a change of `cluster.name` takes a restart; this proxy stays in %s",
                  announcer->cluster_name);
-    if (cluster->lease != announcer->cluster_lease)
+    if (has_new_lease)
         log_line(LOG_WARNING, "a change of `cluster.lease` takes a restart or SIGUSR2");
+    return has_new_name || has_new_lease;
+}
+
+static bool warn_of_restart(const struct announcer *announcer, const struct config *before,
+                            const struct config *config)
+{
+    bool has_new_threads = config->threads != announcer->threads_setting;
+    bool has_new_folder = strcmp(config->state_dir ? config->state_dir : "",
+                                 announcer->state_dir ? announcer->state_dir : "") != 0;
+    if (has_new_threads)
+        log_line(LOG_WARNING, "a change of `threads` takes a restart or SIGUSR2; %u go on running",
+                 announcer->threads);
+    if (has_new_folder)
+        log_line(LOG_WARNING, "a change of `state_dir` takes a restart or SIGUSR2");
+    bool has_new_cluster = warn_of_cluster(announcer, &config->cluster);
+    bool has_new_previous = previous_warn_of_changes(before, config);
+    return has_new_threads || has_new_folder || has_new_cluster || has_new_previous;
+}
+
+static const char *describe_no_change(const struct config_source *source, bool needs_restart)
+{
+    if (needs_restart)
+        return "nothing changed except what takes a restart";
+    if (source->path)
+        return "nothing changed";
+    return source->servers_are_from_variable
+               ? "nothing changed, as no file is read while MCRING_SERVERS is set"
+               : "nothing changed, as -s has no file";
 }
 
 static char *describe_reload(struct announcer *announcer, const struct config *before,
                              const struct config *config)
 {
-    if (config->threads != announcer->threads_setting)
-        log_line(LOG_WARNING, "a change of `threads` takes a restart or SIGUSR2; %u go on running",
-                 announcer->threads);
-    if (strcmp(config->state_dir ? config->state_dir : "",
-               announcer->state_dir ? announcer->state_dir : "") != 0)
-        log_line(LOG_WARNING, "a change of `state_dir` takes a restart or SIGUSR2");
-    warn_of_cluster(announcer, &config->cluster);
-    previous_warn_of_changes(before, config);
+    bool needs_restart = warn_of_restart(announcer, before, config);
     char *changes = config_changes(before, config);
-    const char *nothing = announcer->source->path ? "nothing changed"
-                          : announcer->source->servers_are_from_variable
-                              ? "nothing changed, as no file is read while MCRING_SERVERS is set"
-                              : "nothing changed, as -s has no file";
+    const char *nothing = describe_no_change(announcer->source, needs_restart);
     char *text = must_format("reloaded: %s", changes ? changes : nothing);
     record_reload(&announcer->history, false, changes ? changes : must(strdup(nothing)));
     return text;

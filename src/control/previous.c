@@ -83,17 +83,21 @@ static bool is_same_block(const struct config_previous *a, const struct config_p
     return is_same;
 }
 
-void previous_warn_of_changes(const struct config *before, const struct config *after)
+bool previous_warn_of_changes(const struct config *before, const struct config *after)
 {
+    bool has_warned = false;
     for (size_t i = 0; i < after->pool_count; i++) {
         const struct config_pool *pool = &after->pools[i];
         if (!pool->previous.is_set)
             continue;
         int was = config_find_pool(before, pool->name);
-        if (was == CONFIG_NO_POOL || !is_same_block(&before->pools[was].previous, &pool->previous))
-            LOG_LIMITED(LOG_WARNING,
-                        "pool %s: a change of `previous` takes a restart; a reload hands over from "
-                        "the servers that were in use",
-                        pool->name);
+        if (was != CONFIG_NO_POOL && is_same_block(&before->pools[was].previous, &pool->previous))
+            continue;
+        LOG_LIMITED(LOG_WARNING,
+                    "pool %s: a change of `previous` takes a restart; a reload hands over from "
+                    "the servers that were in use",
+                    pool->name);
+        has_warned = true;
     }
+    return has_warned;
 }

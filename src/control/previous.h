@@ -2,6 +2,8 @@
  * only. */
 #pragma once
 
+#include <stdbool.h>
+
 struct config;
 struct ring_set;
 struct snapshot;
@@ -11,5 +13,5 @@ struct snapshot;
 struct ring_set *previous_derive(const struct ring_set *ring_set);
 /* For a snapshot of that ring set. */
 void previous_warn_of_unresolved(const struct snapshot *snapshot);
-/* For a reload. Both are as written. */
-void previous_warn_of_changes(const struct config *before, const struct config *after);
+/* For a reload. Both are as written. Returns whether it has warned. */
+bool previous_warn_of_changes(const struct config *before, const struct config *after);

@@ -72,6 +72,13 @@ def test_the_log_says_when_nothing_changed(rig):
     assert "reloaded: nothing changed" in proxy.hang_up()
 
 
+def test_the_log_says_when_a_change_is_left_for_a_restart(rig):
+    proxy, _ = rig.cluster(1)
+    threads = proxy.config.get("threads", "auto")
+    assert "reloaded: nothing changed except what takes a restart" in proxy.reload(threads=7)
+    assert "restart" not in proxy.reload(threads=threads)
+
+
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
