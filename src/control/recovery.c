@@ -218,6 +218,16 @@ static void adapt_to_cluster(struct past *past, const json_t *document, const st
     past->membership = past->is_recent ? json_incref(membership) : NULL;
 }
 
+/* The state's times have aged only by its lapse, but an outage has lasted the whole downtime. */
+static void age_outages(const struct past *past, int64_t downtime)
+{
+    for (size_t i = 0; i < past->snapshot->endpoint_count; i++) {
+        struct server *server = past->snapshot->endpoints[i].server;
+        if (server && server->out_since != 0)
+            server->out_since -= downtime - past->lapse;
+    }
+}
+
 static void take_over(struct recovery *recovery, struct state_file *file, int64_t downtime,
                       struct ring_set *ring_set, struct publisher *publisher, struct state_dir *dir)
 {
@@ -249,6 +259,8 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
         !past->is_overruled && downtime <= MAX(RECENT, longest(config, handover_readable_for));
     past->may_be_recent =
         !past->is_overruled && !file->is_unfinished && !saved_read_flag(file->document, "is_exact");
+    if (past->is_recent)
+        age_outages(past, downtime);
     if (past->is_recent || past->may_be_recent)
         health_know_members_since(publisher->health,
                                   saved_read_number(file->document, "members_known_since"));

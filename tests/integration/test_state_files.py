@@ -141,6 +141,21 @@ def test_the_state_of_each_release_is_read(rig, folder, sample):
     wait_until(lambda: not b.fetch([b"key:15"]), "the stand-in's copy to be deleted")
 
 
+def test_an_outage_keeps_its_start_through_a_restart(rig, folder):
+    proxy = rig.proxy([rig.address()], state_dir=str(folder), control=rig.address("unix"))
+    proxy.wait_for_log("is out")
+    proxy.reload()
+    proxy.end()
+    path = folder / "unfinished.state"
+    state = read_state(path)
+    write_state(path, state | {"written_at": state["written_at"] - HOUR // 2})
+
+    proxy.start()
+
+    (server,) = json.loads(command(proxy, "status", "--json").stdout)["pools"]["main"]["servers"]
+    assert 1800 <= server["out_seconds"] < 3600
+
+
 # Files that cannot be used
 
 

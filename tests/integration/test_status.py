@@ -166,6 +166,29 @@ def test_status_and_page_show_an_outage_with_its_journals(rig):
 
 
 @needs_browser
+def test_page_keeps_the_time_at_which_an_outage_began(rig):
+    """Of 60 outages a second apart, one began just before a full minute. Each has a twin, whose age
+    the second poll rounds the other way."""
+    proxy = start(rig, [rig.address()])
+    proxy.wait_for_log("is out")
+    status = status_of(proxy)
+    main = status["pools"]["main"]
+
+    def poll(*ages):
+        servers = [
+            main["servers"][0] | {"address": name, "resolved": name, "out_seconds": age + older}
+            for older in range(60)
+            for name, age in zip([f"a:{older}", f"b:{older}"], ages)
+        ]
+        return status | {"pools": {"main": main | {"servers": servers}}}
+
+    page = replay(rig, proxy, [poll(100, 100), poll(101, 102)])
+    starts = re.findall(r"Out since (.*?) \(", text_of(part_of(page, "pool/main")))
+    assert len(starts) == 120
+    assert starts[::2] == starts[1::2]
+
+
+@needs_browser
 def test_page_shows_recent_traffic_and_says_when_the_proxy_stops_answering(rig):
     busy, idle = rig.servers(2)
     # The second pool lists the busy server again, but sends it nothing.
