@@ -145,7 +145,7 @@ static void on_explained(void *context, const json_t *document)
 
 static void answer_explain(struct caller *caller, const struct key_view *view, struct slice key)
 {
-    if (key_view_covers(view, key_view_route(view, key).pool))
+    if (key_view_covers(view, key_view_resolve(view, key).pool))
         caller->explanation = explanation_start(view, key, on_explained, caller);
     else
         refuse(detach(caller), "no listener sends this key to that pool; leave out --pool");
@@ -194,7 +194,7 @@ static bool answer_about_keys(struct caller *caller, struct slice request)
     char *problem = key_view_init(&view, &caller->callers->workers->router, slice_trim(rest));
     if (problem)
         refuse(detach(caller), problem);
-    else if (key_view_route(&view, key).stored.size == 0)
+    else if (key_view_resolve(&view, key).stored.size == 0)
         refuse(detach(caller), "that is only a prefix that mcring strips, so it stands for any "
                                "key; add what follows it");
     else

@@ -94,12 +94,13 @@ static void give_role(struct explanation *explanation, const struct snapshot *sn
 }
 
 static void explain_route(struct explanation *explanation, const struct key_view *view,
-                          const struct key_route *route)
+                          const struct resolved_key *resolved)
 {
     const struct server_map *map = &view->router->current->map;
-    const char *pool = map->config->pools[route->pool].name;
-    if (route->route)
-        say(explanation, NULL, "The route '%s' sends it to pool %s.", route->route->prefix, pool);
+    const char *pool = map->config->pools[resolved->pool].name;
+    if (resolved->route)
+        say(explanation, NULL, "The route '%s' sends it to pool %s.", resolved->route->prefix,
+            pool);
     else if (server_map_listener_pool(map, view->listener) != CONFIG_NO_POOL)
         say(explanation, NULL, "Its listener serves only pool %s.", pool);
     else
@@ -264,21 +265,21 @@ static void on_reply(struct call *call, const struct reply *reply)
 }
 
 static void ask(struct explanation *explanation, const struct key_view *view,
-                const struct key_route *route, int endpoint)
+                const struct resolved_key *resolved, int endpoint)
 {
     const struct snapshot *snapshot = view->router->current;
     struct peek *peek = &explanation->peeks[endpoint];
     peek->explanation = explanation;
-    peek->copy = key_view_judge(view, route, endpoint);
-    peek->call = (struct call){.finish = on_reply, .key = route->stored, .pool = route->pool};
+    peek->copy = key_view_judge(view, resolved, endpoint);
+    peek->call = (struct call){.finish = on_reply, .key = resolved->stored, .pool = resolved->pool};
     json_object_set_new(row_of(explanation, snapshot, endpoint), "stale",
                         json_boolean(peek->copy.is_stale));
     struct request request;
-    request_init_peek(&request, route->stored);
+    request_init_peek(&request, resolved->stored);
     struct backend *backend = router_backend(view->router, endpoint);
     if (backend && !snapshot->endpoints[endpoint].is_out)
         explanation->awaited += backend_submit(backend, &peek->call, &request,
-                                               snapshot->config->pools[route->pool].timeout);
+                                               snapshot->config->pools[resolved->pool].timeout);
 }
 
 struct explanation *explanation_start(const struct key_view *view, struct slice key,
@@ -288,33 +289,34 @@ struct explanation *explanation_start(const struct key_view *view, struct slice 
     const struct snapshot *snapshot = view->router->current;
     struct explanation *explanation = must_calloc(1, sizeof *explanation);
     key = slice_between(explanation->key, put_slice(explanation->key, key));
-    struct key_route route = key_view_route(view, key);
+    struct resolved_key resolved = key_view_resolve(view, key);
     explanation->on_done = on_done;
     explanation->context = context;
     explanation->peek_count = snapshot->endpoint_count;
     explanation->peeks = must_calloc(snapshot->endpoint_count, sizeof(struct peek));
-    explanation->document = must(json_pack(
-        "{so so so so sb s[] s[] s[]}", "key", json_of_key(key), "stored_key",
-        json_of_key(route.stored), "pool", json_of_text(snapshot->config->pools[route.pool].name),
-        "route", json_of_text(route.route ? route.route->prefix : NULL), "readable", false,
-        "reasons", "destinations", "servers"));
+    explanation->document =
+        must(json_pack("{so so so so sb s[] s[] s[]}", "key", json_of_key(key), "stored_key",
+                       json_of_key(resolved.stored), "pool",
+                       json_of_text(snapshot->config->pools[resolved.pool].name), "route",
+                       json_of_text(resolved.route ? resolved.route->prefix : NULL), "readable",
+                       false, "reasons", "destinations", "servers"));
     task_init(&explanation->ending, on_ending);
 
-    explain_route(explanation, view, &route);
+    explain_route(explanation, view, &resolved);
     if (!agreement_permits(view->router))
         say(explanation, NULL, "This proxy is out of touch with its cluster, and serves no key.");
     struct zone_rank ranks[CONFIG_ZONES_MAX];
-    unsigned count = key_view_rank(view, &route, ranks);
+    unsigned count = key_view_rank(view, &resolved, ranks);
     bool has_leader = false;
     for (const struct zone_rank *rank = ranks; rank < ranks + count; rank++) {
-        explain_zone(explanation, view, rank, !has_leader && !rank->is_out, route.stored);
+        explain_zone(explanation, view, rank, !has_leader && !rank->is_out, resolved.stored);
         has_leader |= !rank->is_out;
     }
 
     for (int i = 0; i < (int)snapshot->endpoint_count; i++) {
-        if (key_view_is_member(snapshot, route.pool, i) ||
-            key_view_is_source(snapshot, route.pool, i))
-            ask(explanation, view, &route, i);
+        if (key_view_is_member(snapshot, resolved.pool, i) ||
+            key_view_is_source(snapshot, resolved.pool, i))
+            ask(explanation, view, &resolved, i);
     }
     if (explanation->awaited == 0)
         loop_defer(view->router->loop, PHASE_CLIENTS, &explanation->ending);

@@ -106,10 +106,10 @@ static bool on_key(struct listing *listing, const struct metadump_item *item)
     char text[KEY_SIZE_MAX];
     memcpy(text, search->prefix.data, search->hidden);
     struct slice key = slice_between(text, put_slice(text + search->hidden, stored));
-    struct key_route route = key_view_route(&search->view, key);
-    if (!search->pools[route.pool] || !slice_equal(route.stored, stored))
+    struct resolved_key resolved = key_view_resolve(&search->view, key);
+    if (!search->pools[resolved.pool] || !slice_equal(resolved.stored, stored))
         return true;
-    struct key_copy copy = key_view_judge(&search->view, &route, search->endpoint);
+    struct key_copy copy = key_view_judge(&search->view, &resolved, search->endpoint);
     if (copy.is_consulted && !copy.is_stale &&
         cas_for_client(item->cas, search->server->cas_offset) >= copy.cutoff)
         pass_on(search, key);
@@ -270,13 +270,13 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
 static void find_pools(struct key_search *search)
 {
     const struct config *config = snapshot_of(search)->config;
-    struct key_route own = key_view_route(&search->view, search->prefix);
+    struct resolved_key own = key_view_resolve(&search->view, search->prefix);
     search->hidden = search->prefix.size - own.stored.size;
     search->pools = must_calloc(config->pool_count, sizeof *search->pools);
     search->pools[own.pool] = key_view_covers(&search->view, own.pool);
     for (size_t i = 0; i < config->route_count; i++) {
         struct slice longer = slice_of(config->routes[i].prefix);
-        unsigned pool = key_view_route(&search->view, longer).pool;
+        int pool = key_view_resolve(&search->view, longer).pool;
         if (slice_starts_with(longer, own.stored))
             search->pools[pool] = key_view_covers(&search->view, pool);
     }

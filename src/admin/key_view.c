@@ -42,10 +42,10 @@ char *key_view_init(struct key_view *view, struct router *router, struct slice p
                : must_format("each listener has a pool of its own; choose one with --pool NAME");
 }
 
-struct key_route key_view_route(const struct key_view *view, struct slice key)
+struct resolved_key key_view_resolve(const struct key_view *view, struct slice key)
 {
     const struct server_map *map = &view->router->current->map;
-    return key_route_find(map->ring_set, server_map_listener_pool(map, view->listener), key);
+    return ring_set_resolve(map->ring_set, server_map_listener_pool(map, view->listener), key);
 }
 
 static uint64_t add_text(uint64_t digest, const char *text)
@@ -69,18 +69,18 @@ uint64_t key_view_digest(const struct key_view *view)
     return digest;
 }
 
-bool key_view_covers(const struct key_view *view, unsigned pool)
+bool key_view_covers(const struct key_view *view, int pool)
 {
-    return view->pool == CONFIG_NO_POOL || view->pool == (int)pool;
+    return view->pool == CONFIG_NO_POOL || view->pool == pool;
 }
 
-unsigned key_view_rank(const struct key_view *view, const struct key_route *route,
+unsigned key_view_rank(const struct key_view *view, const struct resolved_key *resolved,
                        struct zone_rank *ranks)
 {
     struct zone_key key = {.router = view->router,
                            .listener = view->listener,
-                           .key = route->stored,
-                           .first = (int)route->pool,
+                           .key = resolved->stored,
+                           .first = resolved->pool,
                            .snapshot_number = view->router->current->number};
     return zone_key_rank(&key, ranks);
 }
@@ -147,19 +147,19 @@ static bool asks_zone(const struct zone_rank *ranks, unsigned place)
     return true;
 }
 
-struct key_copy key_view_judge(const struct key_view *view, const struct key_route *route,
+struct key_copy key_view_judge(const struct key_view *view, const struct resolved_key *resolved,
                                int endpoint)
 {
     const struct snapshot *snapshot = view->router->current;
     struct zone_rank ranks[CONFIG_ZONES_MAX];
-    unsigned count = key_view_rank(view, route, ranks);
+    unsigned count = key_view_rank(view, resolved, ranks);
     struct key_copy copy = {0};
     enum journal_role role = JOURNAL_AS_OWN;
     uint64_t pools = 0;
     for (unsigned i = 0; i < count; i++) {
         struct destination destination;
         destination_find(&destination, snapshot, view->listener, (int)ranks[i].place.pool,
-                         route->stored);
+                         resolved->stored);
         pools |= JOURNAL_POOL(destination.pool);
         if (reads_from(snapshot, &destination, endpoint)) {
             copy.is_consulted |= asks_zone(ranks, i);
@@ -170,7 +170,7 @@ struct key_copy key_view_judge(const struct key_view *view, const struct key_rou
     struct journal_finding finding = {0};
     enum journal_verdict verdict =
         server->journal_roles & role
-            ? journal_check(server->journal, route->stored, role, pools, &finding)
+            ? journal_check(server->journal, resolved->stored, role, pools, &finding)
             : JOURNAL_CLEAN;
     copy.is_stale = verdict == JOURNAL_STALE || verdict == JOURNAL_DOUBTFUL;
     copy.cutoff = finding.cutoff;

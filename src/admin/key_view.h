@@ -2,7 +2,7 @@
  * thread only. */
 #pragma once
 
-#include "route/key_route.h"
+#include "route/ring_set.h"
 #include "zones/zone_key.h"
 
 struct key_view {
@@ -15,11 +15,11 @@ struct key_view {
  * frees. */
 char *key_view_init(struct key_view *view, struct router *router, struct slice pool);
 
-struct key_route key_view_route(const struct key_view *view, struct slice key);
+struct resolved_key key_view_resolve(const struct key_view *view, struct slice key);
 /* Whether the pool is the one that was asked for, if any was. */
-bool key_view_covers(const struct key_view *view, unsigned pool);
+bool key_view_covers(const struct key_view *view, int pool);
 /* The key's zones as a read ranks them, of which a pool without zones has one. */
-unsigned key_view_rank(const struct key_view *view, const struct key_route *route,
+unsigned key_view_rank(const struct key_view *view, const struct resolved_key *resolved,
                        struct zone_rank *ranks);
 
 /* Whether the endpoint is in the pool, or stands in for it. */
@@ -36,7 +36,7 @@ struct key_copy {
     uint64_t cutoff; /* it is also stale if its CAS number is below this */
 };
 
-struct key_copy key_view_judge(const struct key_view *view, const struct key_route *route,
+struct key_copy key_view_judge(const struct key_view *view, const struct resolved_key *resolved,
                                int endpoint);
 
 /* It changes if the view's keys come to lead to other pools, or to other items. */

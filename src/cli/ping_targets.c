@@ -5,7 +5,6 @@
 #include "base/alloc.h"
 #include "cli/command.h"
 #include "cli/discover.h"
-#include "route/key_route.h"
 #include "route/ring_set.h"
 
 #define KEY_FORMAT "%smcring-ping:%08x%08x"
@@ -52,11 +51,12 @@ static void add_zone(struct ping_targets *targets, const char *address, int list
     size_t lacking = pool->server_count;
     for (size_t tries = lacking * TRIES_PER_SERVER; tries > 0 && lacking > 0; tries--) {
         char *key = new_key(prefix);
-        struct key_route route = key_route_find(targets->ring_set, listener_pool, slice_of(key));
+        struct resolved_key resolved =
+            ring_set_resolve(targets->ring_set, listener_pool, slice_of(key));
         struct ping_target *target =
-            &targets
-                 ->all[first + ring_set_locate(targets->ring_set, (int)zone, route.stored).server];
-        if (target->key || route.pool != config_first_zone(config, zone)) {
+            &targets->all[first +
+                          ring_set_locate(targets->ring_set, (int)zone, resolved.stored).server];
+        if (target->key || resolved.pool != (int)config_first_zone(config, zone)) {
             free(key);
             continue;
         }

@@ -14,8 +14,8 @@
 struct route {
     struct slice prefix;
     int pool;
-    bool strips;
     int parent; /* the route with the longest prefix of this one's prefix, or NO_ROUTE */
+    const struct config_route *written;
 };
 
 /* What a ring set shares with those that are derived from it. */
@@ -69,7 +69,7 @@ static struct route *build_routes(const struct config *config)
     for (size_t i = 0; i < config->route_count; i++) {
         routes[i].prefix = slice_of(config->routes[i].prefix);
         routes[i].pool = config->routes[i].pool;
-        routes[i].strips = config->routes[i].strip;
+        routes[i].written = &config->routes[i];
     }
     qsort(routes, config->route_count, sizeof *routes, compare_routes);
     for (size_t i = 0; i < config->route_count; i++)
@@ -344,11 +344,13 @@ int ring_set_route(const struct ring_set *ring_set, struct slice key)
 struct resolved_key ring_set_resolve(const struct ring_set *ring_set, int pool, struct slice key)
 {
     if (pool != CONFIG_NO_POOL)
-        return (struct resolved_key){pool, key};
-    const struct route *route;
-    while ((route = find_route(ring_set, key)) && route->strips)
+        return (struct resolved_key){pool, key, NULL};
+    const struct route *first = find_route(ring_set, key);
+    const struct route *route = first;
+    for (; route && route->written->strip; route = find_route(ring_set, key))
         key = slice_after(key, route->prefix.size);
-    return (struct resolved_key){route ? route->pool : ring_set->config.default_pool, key};
+    return (struct resolved_key){route ? route->pool : ring_set->config.default_pool, key,
+                                 first ? first->written : NULL};
 }
 
 void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key)

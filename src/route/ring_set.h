@@ -9,6 +9,7 @@
 #include "base/slice.h"
 
 struct config;
+struct config_route;
 struct config_server;
 struct config_tls;
 struct placement;
@@ -80,6 +81,8 @@ int ring_set_route(const struct ring_set *ring_set, struct slice key);
 struct resolved_key {
     int pool;            /* as ring_set_route gives it, unless the listener has its own */
     struct slice stored; /* the end of the client's key; empty if that is only a stripped prefix */
+    /* The longest that the client's key matches. NULL for none, or for a listener's own pool. */
+    const struct config_route *route;
 };
 /* `pool` is as for ring_set_locate. A listener with its own pool strips nothing. */
 struct resolved_key ring_set_resolve(const struct ring_set *ring_set, int pool, struct slice key);
