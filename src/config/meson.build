@@ -6,6 +6,7 @@ sources += files(
   'import/writer.c',
   'name_index.c',
   'outline.c',
+  'routing.c',
   'schema/addresses.c',
   'schema/cluster_setting.c',
   'schema/discover_setting.c',

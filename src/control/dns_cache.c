@@ -373,8 +373,7 @@ void dns_cache_request(struct dns_cache *cache, const struct ring_set *ring_set)
     if (cache->resolver && resolver_is_outdated(cache->resolver))
         drop_resolver(cache);
     each_host(cache, ring_set_written(ring_set), follow);
-    LIST_EACH (link, &cache->all)
-        ask_at(CONTAINER_OF(link, struct name, link), loop_now(cache->loop));
+    dns_cache_ask_again(cache);
 }
 
 void dns_cache_request_previous(struct dns_cache *cache, const struct ring_set *ring_set)

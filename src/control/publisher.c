@@ -91,28 +91,26 @@ static struct snapshot *build_inherited(struct publisher *publisher,
     return snapshot;
 }
 
-static bool was_handing_over(const struct snapshot *past, size_t endpoint)
+static bool was_handing_over(const struct snapshot *past, int endpoint)
 {
     bool is_member = false;
     for (size_t i = 0; i < past->handover_count; i++)
-        is_member |= handover_has_member(&past->handovers[i], (int)endpoint);
+        is_member |= handover_has_member(&past->handovers[i], endpoint);
     return is_member;
 }
 
 /* Gives a server what is known of it from a past that is not taken over whole. */
 static void inherit_journal(const struct past *past, struct server *server)
 {
-    for (size_t i = 0; i < past->snapshot->endpoint_count; i++) {
-        const struct server *earlier = past->snapshot->endpoints[i].server;
-        if (!earlier || socket_address_compare(&earlier->address, &server->address) != 0)
-            continue;
-        if (was_handing_over(past->snapshot, i))
-            invalidation_server_has_strays(server);
-        invalidation_server_inherits(server, earlier);
-        server->wants_purge = journal_summarise(server->journal).needs_purge;
+    int endpoint = snapshot_find(past->snapshot, &server->address);
+    if (endpoint == SERVER_MAP_NO_ENDPOINT) {
+        server->has_joined |= past->may_be_recent;
         return;
     }
-    server->has_joined |= past->may_be_recent;
+    if (was_handing_over(past->snapshot, endpoint))
+        invalidation_server_has_strays(server);
+    invalidation_server_inherits(server, past->snapshot->endpoints[endpoint].server);
+    server->wants_purge = journal_summarise(server->journal).needs_purge;
 }
 
 static void greet_servers(const struct past *past, const struct snapshot *snapshot,

@@ -3,32 +3,22 @@
 #include <strings.h>
 
 #include "config/config.h"
+#include "config/routing.h"
 #include "copies/router.h"
-
-static bool is_same_pool(const struct config *a, int in_a, const struct config *b, int in_b)
-{
-    if (in_a == CONFIG_NO_POOL || in_b == CONFIG_NO_POOL)
-        return in_a == in_b;
-    return strcmp(a->pools[in_a].name, b->pools[in_b].name) == 0;
-}
 
 static bool keeps_listener(const struct config *a, const struct config_listener *listener,
                            const struct config *b)
 {
     for (size_t i = 0; i < b->listener_count; i++) {
         if (socket_address_compare(&listener->address.socket, &b->listeners[i].address.socket) == 0)
-            return is_same_pool(a, listener->pool, b, b->listeners[i].pool);
+            return routing_is_same_pool(a, listener->pool, b, b->listeners[i].pool);
     }
     return true;
 }
 
 static bool keys_keep_their_pools(const struct config *a, const struct config *b)
 {
-    bool is_same =
-        a->route_count == b->route_count && is_same_pool(a, a->default_pool, b, b->default_pool);
-    for (size_t i = 0; is_same && i < a->route_count; i++)
-        is_same = strcmp(a->routes[i].prefix, b->routes[i].prefix) == 0 &&
-                  is_same_pool(a, a->routes[i].pool, b, b->routes[i].pool);
+    bool is_same = routing_is_alike(a, b);
     for (size_t i = 0; is_same && i < a->listener_count; i++)
         is_same = keeps_listener(a, &a->listeners[i], b);
     return is_same;

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "config/config.h"
+#include "config/routing.h"
 
 void server_map_init(struct server_map *map, struct ring_set *ring_set, const int *listener_pools,
                      size_t listener_count)
@@ -177,30 +178,15 @@ bool server_map_reaches(const struct server_map *map, int listener_pool, unsigne
     return config->default_pool == (int)pool;
 }
 
-static bool is_same_pool(const struct server_map *a, int in_a, const struct server_map *b, int in_b)
-{
-    if (in_a < 0 || in_b < 0)
-        return in_a == in_b;
-    return strcmp(a->config->pools[in_a].name, b->config->pools[in_b].name) == 0;
-}
-
 bool server_map_routes_alike(const struct server_map *a, const struct server_map *b)
 {
-    const struct config *first = a->config;
-    const struct config *second = b->config;
-    if (first->route_count != second->route_count ||
-        !is_same_pool(a, first->default_pool, b, second->default_pool))
+    if (!routing_is_alike(a->config, b->config))
         return false;
-    for (size_t i = 0; i < first->route_count; i++) {
-        if (strcmp(first->routes[i].prefix, second->routes[i].prefix) != 0 ||
-            !is_same_pool(a, first->routes[i].pool, b, second->routes[i].pool))
-            return false;
-    }
     for (size_t i = 0; i < a->listener_count && i < b->listener_count; i++) {
         int in_a = a->listener_pools[i];
         int in_b = b->listener_pools[i];
         if (in_a != SERVER_MAP_POOL_GONE && in_b != SERVER_MAP_POOL_GONE &&
-            !is_same_pool(a, in_a, b, in_b))
+            !routing_is_same_pool(a->config, in_a, b->config, in_b))
             return false;
     }
     return true;
