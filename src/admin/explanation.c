@@ -4,7 +4,6 @@
 
 #include "backend/backend.h"
 #include "base/alloc.h"
-#include "base/escape.h"
 #include "copies/agreement.h"
 #include "protocol/reply.h"
 #include "report/json.h"
@@ -57,14 +56,6 @@ say(struct explanation *explanation, const struct config_pool *zone, const char 
                           json_of_text(line ? line : text));
     free(line);
     free(text);
-}
-
-static json_t *json_of_key(struct slice key)
-{
-    char *text = escape_text(key, ESCAPE_AMBIGUOUS);
-    json_t *string = must(json_string(text));
-    free(text);
-    return string;
 }
 
 static json_t *row_of(struct explanation *explanation, const struct snapshot *snapshot,

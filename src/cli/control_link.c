@@ -70,16 +70,37 @@ static FILE *dial(const struct socket_address *control)
 
 bool control_link_open(struct control_link *link, const struct socket_address *control)
 {
-    *link = (struct control_link){.control = control, .path = control->local.sun_path};
+    *link = (struct control_link){.control = *control};
     link->answer = dial(control);
     if (!link->answer)
-        explain_no_connection(link->path, errno);
+        explain_no_connection(control->local.sun_path, errno);
     return link->answer != NULL;
+}
+
+int control_link_reach(struct control_link *link, const char *command,
+                       const struct arguments *arguments)
+{
+    struct socket_address control;
+    int result = control_link_find(&control, command, arguments);
+    if (result != EXIT_SUCCESS)
+        return result;
+    return control_link_open(link, &control) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 void control_link_close(struct control_link *link)
 {
     (void)fclose(link->answer);
+}
+
+bool control_link_read_line(struct control_link *link)
+{
+    /* A read that has a time limit fails when the process is stopped and continued. */
+    const char *line;
+    while (!(line = fgets(link->line, sizeof link->line, link->answer)) && ferror(link->answer) &&
+           errno == EINTR)
+        clearerr(link->answer);
+    link->line[line ? strcspn(line, "\r\n") : 0] = '\0';
+    return line != NULL;
 }
 
 /* Returns false if the proxy has closed the connection. */
@@ -92,18 +113,12 @@ static bool ask(struct control_link *link, const char *request, int64_t patience
     char *line = must_format("%s\n", request);
     send(connection, line, strlen(line), MSG_NOSIGNAL);
     free(line);
-    /* A read that has a time limit fails when the process is stopped and continued. */
-    const char *first;
-    while (!(first = fgets(link->line, sizeof link->line, link->answer)) && ferror(link->answer) &&
-           errno == EINTR)
-        clearerr(link->answer);
-    link->line[first ? strcspn(first, "\n") : 0] = '\0';
-    return first || (ferror(link->answer) && errno == EAGAIN);
+    return control_link_read_line(link) || (ferror(link->answer) && errno == EAGAIN);
 }
 
 const char *control_link_ask(struct control_link *link, const char *request, int64_t patience)
 {
-    FILE *again = ask(link, request, patience) ? NULL : dial(link->control);
+    FILE *again = ask(link, request, patience) ? NULL : dial(&link->control);
     if (again) {
         control_link_close(link);
         link->answer = again;
@@ -114,13 +129,14 @@ const char *control_link_ask(struct control_link *link, const char *request, int
 
 void control_link_explain(const struct control_link *link)
 {
+    const char *path = link->control.local.sun_path;
     if (slice_starts_with(slice_of(link->line), SLICE(CONTROL_SOCKET_REFUSAL)))
         command_complain("the proxy refused: %s", link->line + strlen(CONTROL_SOCKET_REFUSAL));
     else if (ferror(link->answer) && errno == EAGAIN)
-        command_complain("the proxy on %s does not answer", link->path);
+        command_complain("the proxy on %s does not answer", path);
     else if (ferror(link->answer) || feof(link->answer))
         command_complain("the proxy closed %s; it has stopped, or a reload changed `control`",
-                         link->path);
+                         path);
     else
-        command_complain("%s is not mcring's control socket; correct `control`", link->path);
+        command_complain("%s is not mcring's control socket; correct `control`", path);
 }

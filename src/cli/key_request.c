@@ -9,8 +9,8 @@
 /* Longer than a pool's `timeout` is likely to be. */
 #define PATIENCE (60 * SECOND)
 
-int key_request_prepare(struct socket_address *control, const char *command,
-                        const struct arguments *arguments, const char *key)
+int key_request_open(struct control_link *link, const char *command,
+                     const struct arguments *arguments, const char *key)
 {
     const char *pool = arguments->options[OPTION_POOL];
     const char *problem = key_list_problem(slice_of(key));
@@ -19,7 +19,7 @@ int key_request_prepare(struct socket_address *control, const char *command,
     else if (pool && (strchr(pool, '\n') || strlen(pool) > METADUMP_KEY_MAX))
         command_complain("'%s' cannot be the name of a pool", pool);
     else
-        return control_link_find(control, command, arguments);
+        return control_link_reach(link, command, arguments);
     return EXIT_USAGE;
 }
 

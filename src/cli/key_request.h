@@ -3,9 +3,9 @@
 
 #include "cli/control_link.h"
 
-/* Checks the key or prefix, and finds the proxy. Returns as control_link_find does. */
-int key_request_prepare(struct socket_address *control, const char *command,
-                        const struct arguments *arguments, const char *key);
+/* Checks the key or prefix, and opens the link. Returns as control_link_reach does. */
+int key_request_open(struct control_link *link, const char *command,
+                     const struct arguments *arguments, const char *key);
 /* Sends `request` with --pool and the key. Says why unless the answer starts with the line
  * `expected`. */
 bool key_request_ask(struct control_link *link, const char *request,

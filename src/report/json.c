@@ -9,14 +9,22 @@
 #include "plan/forecast.h"
 #include "plan/zone_changes.h"
 
-json_t *json_of_text(const char *bytes)
+static json_t *escaped_json(struct slice bytes, enum escape level)
 {
-    if (!bytes)
-        return json_null();
-    char *text = escape_text(slice_of(bytes), ESCAPE_INVALID);
+    char *text = escape_text(bytes, level);
     json_t *string = must(json_string(text));
     free(text);
     return string;
+}
+
+json_t *json_of_text(const char *bytes)
+{
+    return bytes ? escaped_json(slice_of(bytes), ESCAPE_INVALID) : json_null();
+}
+
+json_t *json_of_key(struct slice key)
+{
+    return escaped_json(key, ESCAPE_AMBIGUOUS);
 }
 
 json_t *json_of_weight(double weight)

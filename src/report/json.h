@@ -4,11 +4,14 @@
 #include <jansson.h>
 #include <stdio.h>
 
+#include "base/slice.h"
 #include "plan/plan.h"
 #include "plan/shares.h"
 
 /* A string of a user's bytes, which need not be UTF-8. NULL gives null. */
 json_t *json_of_text(const char *bytes);
+/* A cache key, escaped so that no two look alike. */
+json_t *json_of_key(struct slice key);
 /* A whole weight is an integer. */
 json_t *json_of_weight(double weight);
 json_t *json_of_placement(const struct config_pool *pool);

@@ -64,13 +64,10 @@ static void print(const json_t *document)
 static int explain(const struct arguments *arguments)
 {
     const char *key = arguments->operands[0];
-    struct socket_address control;
-    int result = key_request_prepare(&control, "explain", arguments, key);
+    struct control_link link;
+    int result = key_request_open(&link, "explain", arguments, key);
     if (result != EXIT_SUCCESS)
         return result;
-    struct control_link link;
-    if (!control_link_open(&link, &control))
-        return EXIT_FAILURE;
     json_t *document = NULL;
     if (key_request_ask(&link, CONTROL_SOCKET_EXPLAIN, arguments, key, CONTROL_SOCKET_EXPLAINED) &&
         !(document = json_loadf(link.answer, JSON_DISABLE_EOF_CHECK, NULL)))

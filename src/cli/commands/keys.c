@@ -1,5 +1,4 @@
 /* `mcring keys`: lists or deletes the keys with a prefix. */
-#include <errno.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
@@ -36,16 +35,6 @@ static const char *plural(size_t count)
 }
 
 /* Listing */
-
-static bool read_line(struct control_link *link)
-{
-    const char *line;
-    while (!(line = fgets(link->line, sizeof link->line, link->answer)) && ferror(link->answer) &&
-           errno == EINTR)
-        clearerr(link->answer);
-    link->line[line ? strcspn(line, "\r\n") : 0] = '\0';
-    return line != NULL;
-}
 
 static bool read_key(struct control_link *link, struct findings *found)
 {
@@ -90,9 +79,9 @@ static bool list(struct control_link *link, const struct arguments *arguments,
     if (!key_request_ask(link, CONTROL_SOCKET_KEYS, arguments, arguments->options[OPTION_PREFIX],
                          CONTROL_SOCKET_LISTING))
         return false;
-    read_line(link);
+    control_link_read_line(link);
     found->routes = must(strdup(link->line));
-    while (read_line(link) && (!*link->line || read_key(link, found)))
+    while (control_link_read_line(link) && (!*link->line || read_key(link, found)))
         continue;
     if (strcmp(link->line, CONTROL_SOCKET_LISTED) == 0)
         found->unlisted = json_loadf(link->answer, JSON_DISABLE_EOF_CHECK, NULL);
@@ -141,7 +130,7 @@ static bool delete_batch(struct control_link *link, const struct slice *keys, si
     /* If this fails, there is the end to read. */
     send(fileno(link->answer), text, (size_t)(end - text), MSG_NOSIGNAL);
     for (size_t i = 0; i < count; i++) {
-        if (!read_line(link)) {
+        if (!control_link_read_line(link)) {
             control_link_explain(link);
             return false;
         }
@@ -167,7 +156,7 @@ static struct deletion delete_all(const struct socket_address *control,
         return deletion;
     bool is_open = key_request_ask(&link, CONTROL_SOCKET_DELETE, arguments,
                                    arguments->options[OPTION_PREFIX], CONTROL_SOCKET_SERVING);
-    if (is_open && (!read_line(&link) || strcmp(link.line, found->routes) != 0)) {
+    if (is_open && (!control_link_read_line(&link) || strcmp(link.line, found->routes) != 0)) {
         command_complain("the proxy's routes have changed since the listing; run this again");
         is_open = false;
     }
@@ -185,11 +174,8 @@ static struct deletion delete_all(const struct socket_address *control,
 static void print_json(const struct findings *found, const struct deletion *deletion)
 {
     json_t *keys = must(json_array());
-    for (size_t i = 0; i < found->count; i++) {
-        char *key = escape_text(found->keys[i], ESCAPE_AMBIGUOUS);
-        json_array_append_new(keys, json_string(key));
-        free(key);
-    }
+    for (size_t i = 0; i < found->count; i++)
+        json_array_append_new(keys, json_of_key(found->keys[i]));
     json_t *document = must(json_pack("{sI so sO}", "count", (json_int_t)found->count, "keys", keys,
                                       "unlisted", found->unlisted));
     if (deletion)
@@ -240,17 +226,14 @@ static int keys(const struct arguments *arguments)
                                    : "keys needs a prefix, as in --prefix user:");
         return EXIT_USAGE;
     }
-    struct socket_address control;
-    int result = key_request_prepare(&control, "keys", arguments, options[OPTION_PREFIX]);
+    struct control_link link;
+    int result = key_request_open(&link, "keys", arguments, options[OPTION_PREFIX]);
     if (result != EXIT_SUCCESS)
         return result;
-    struct control_link link;
-    if (!control_link_open(&link, &control))
-        return EXIT_FAILURE;
     struct findings found = {0};
     bool is_listed = list(&link, arguments, &found);
     control_link_close(&link);
-    bool is_done = is_listed && act(&control, arguments, &found);
+    bool is_done = is_listed && act(&link.control, arguments, &found);
     for (size_t i = 0; i < found.count; i++)
         free((char *)found.keys[i].data);
     free(found.keys);

@@ -111,13 +111,10 @@ static bool await_end(struct control_link *link, int64_t fence)
 
 static int proceed(const struct arguments *arguments)
 {
-    struct socket_address control;
-    int result = control_link_find(&control, "proceed", arguments);
+    struct control_link link;
+    int result = control_link_reach(&link, "proceed", arguments);
     if (result != EXIT_SUCCESS)
         return result;
-    struct control_link link;
-    if (!control_link_open(&link, &control))
-        return EXIT_FAILURE;
     json_t *cluster = fetch_cluster(&link);
     bool has_gone_on = false;
     if (cluster && can_vouch(cluster)) {

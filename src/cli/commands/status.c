@@ -8,13 +8,10 @@
 
 static int status(const struct arguments *arguments)
 {
-    struct socket_address control;
-    int result = control_link_find(&control, "status", arguments);
+    struct control_link link;
+    int result = control_link_reach(&link, "status", arguments);
     if (result != EXIT_SUCCESS)
         return result;
-    struct control_link link;
-    if (!control_link_open(&link, &control))
-        return EXIT_FAILURE;
     json_t *document = status_fetch_with_members(&link);
     control_link_close(&link);
     if (!document)

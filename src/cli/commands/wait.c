@@ -159,13 +159,10 @@ static int wait_for_proxy(const struct arguments *arguments)
     int64_t deadline;
     if (!read_deadline(options[OPTION_TIMEOUT], &deadline))
         return EXIT_USAGE;
-    struct socket_address control;
-    int result = control_link_find(&control, "wait", arguments);
+    struct control_link link;
+    int result = control_link_reach(&link, "wait", arguments);
     if (result != EXIT_SUCCESS)
         return result;
-    struct control_link link;
-    if (!control_link_open(&link, &control))
-        return EXIT_FAILURE;
 
     json_t *document = follow(&link, deadline, !options[OPTION_JSON]);
     result =
