@@ -38,10 +38,9 @@ static void judge_proxy(struct findings *findings, const struct status *status)
 {
     const struct status_history *history = status->history;
     if (!status->workers_are_turning)
-        findings_add(findings, PROBLEM | UNFINISHED,
-                     "a worker thread has stalled, so its clients wait");
+        findings_add(findings, BOTH, "a worker thread has stalled, so its clients wait");
     if (history->is_draining)
-        findings_add(findings, PROBLEM | UNFINISHED, "the proxy is stopping");
+        findings_add(findings, BOTH, "the proxy is stopping");
     if (history->state_problem)
         findings_add(findings, PROBLEM,
                      "the state cannot be written in %s, so a restart may forget stale keys and "
@@ -79,17 +78,16 @@ static void judge_file(struct findings *findings, const struct status *status)
 static void judge_health(struct remarks *remarks, const struct status *status,
                          const struct status_server *server)
 {
-    const unsigned both = PROBLEM | UNFINISHED;
     if (server->state == SERVER_LEAVING)
-        remarks_add(remarks, both, "has left DNS, and keeps its place in case it returns");
+        remarks_add(remarks, BOTH, "has left DNS, and keeps its place in case it returns");
     else if (server->state == SERVER_UNRESOLVED)
-        remarks_add(remarks, both, "is unresolved: its name gives no usable address");
+        remarks_add(remarks, BOTH, "is unresolved: its name gives no usable address");
     else if (server->is_returning)
-        remarks_add(remarks, both, "answers again, but has not been put back in service yet");
+        remarks_add(remarks, BOTH, "answers again, but has not been put back in service yet");
     else if (server->state == SERVER_OUT)
-        remarks_add(remarks, both, "is out: %s", server->problem ? server->problem : "no answer");
+        remarks_add(remarks, BOTH, "is out: %s", server->problem ? server->problem : "no answer");
     else if (server->state == SERVER_FAILING)
-        remarks_add(remarks, both, "is failing: a request to it has failed");
+        remarks_add(remarks, BOTH, "is failing: a request to it has failed");
     else if (server->probed_at == 0 || server->probed_at < status->asked_at)
         remarks_add(remarks, UNFINISHED, NOT_PROBED);
 }
@@ -102,11 +100,11 @@ static void judge_journal(struct remarks *remarks, const struct status_server *s
                              ? "restart it, and the other zones will refill it"
                              : "restart it when you can spare its items";
     if (server->journal.needs_purge && cannot_list)
-        remarks_add(remarks, PROBLEM | UNFINISHED,
+        remarks_add(remarks, BOTH,
                     "has to be purged of keys that may be stale, but cannot list its keys; %s",
                     remedy);
     else if (server->journal.needs_purge)
-        remarks_add(remarks, PROBLEM | UNFINISHED, "has to be purged of keys that may be stale");
+        remarks_add(remarks, BOTH, "has to be purged of keys that may be stale");
     if (server->journal.stale > 0)
         *remarks_add(remarks, UNFINISHED, "has stale keys to %s",
                      is_zoned ? "be copied again or deleted" : "delete") =
@@ -116,21 +114,20 @@ static void judge_journal(struct remarks *remarks, const struct status_server *s
 static void judge_member(struct remarks *remarks, const struct status *status,
                          const struct status_member *member)
 {
-    const unsigned both = PROBLEM | UNFINISHED;
     struct figure done = {FIGURE_PERCENT_DONE, (uint64_t)(100 * member->progress)};
     struct figure delay = {member->rollout_left > 0 ? FIGURE_SECONDS_LEFT : FIGURE_NONE,
                            member->rollout_left};
     if (member->why_unread && member->refill == REFILL_RUNNING)
-        *remarks_add(remarks, both, "is not read: %s", member->why_unread) = done;
+        *remarks_add(remarks, BOTH, "is not read: %s", member->why_unread) = done;
     else if (member->why_unread)
-        *remarks_add(remarks, both, "is not read: %s", member->why_unread) = delay;
+        *remarks_add(remarks, BOTH, "is not read: %s", member->why_unread) = delay;
     else if (member->refill == REFILL_RUNNING)
-        *remarks_add(remarks, both, "is read, and is being refilled with keys that it lacks") =
+        *remarks_add(remarks, BOTH, "is read, and is being refilled with keys that it lacks") =
             done;
     else if (member->refill == REFILL_WAITING)
-        remarks_add(remarks, both, "is read, and waits to be refilled with keys that it lacks");
+        remarks_add(remarks, BOTH, "is read, and waits to be refilled with keys that it lacks");
     else if (member->has_gap)
-        remarks_add(remarks, both,
+        remarks_add(remarks, BOTH,
                     "lacks some keys, as its refill could not list every server of another zone");
     else if (member->is_busy || member->read_at < status->asked_at)
         remarks_add(remarks, UNFINISHED, NOT_PROBED);
@@ -176,8 +173,7 @@ static void judge_pool(struct findings *findings, const struct status *status,
     if (pool->config->zone_count > 1)
         judge_copies(findings, pool);
     if (pool->server_count == 0)
-        findings_add(findings, PROBLEM | UNFINISHED, "pool %s has no servers: none is discovered",
-                     name);
+        findings_add(findings, BOTH, "pool %s has no servers: none is discovered", name);
     judge_servers(findings, status, pool);
     const char *phase = handover_phase_names[pool->phase];
     if (pool->phase_left > 0)
@@ -206,8 +202,7 @@ static void judge_sweep(struct findings *findings, const struct status_handover 
         found += owner->sweep.found;
         done += owner->sweep.done;
         if (obstacles[owner->sweep.state])
-            remarks_add(&remarks, PROBLEM | UNFINISHED, "cannot be swept: %s",
-                        obstacles[owner->sweep.state]);
+            remarks_add(&remarks, BOTH, "cannot be swept: %s", obstacles[owner->sweep.state]);
         else if (owner->is_draining)
             remarks_add(&remarks, UNFINISHED, "is draining, and must keep running");
         else if (owner->is_removed)

@@ -34,6 +34,7 @@ struct findings {
 enum {
     PROBLEM = 1,
     UNFINISHED = 2,
+    BOTH = PROBLEM | UNFINISHED,
 };
 
 /* Reads the configuration file. */

@@ -6,7 +6,6 @@
 #include "base/alloc.h"
 #include "cluster/document.h"
 
-#define BOTH (PROBLEM | UNFINISHED)
 #define NAMED_MAX 5
 
 /* The first few texts of an array, or NULL for none. The caller frees it. */

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/plural.h"
 #include "cli/command.h"
 #include "cli/version_query.h"
 #include "cluster/directory.h"
@@ -210,7 +211,7 @@ static void print_members(const struct directory *directory)
     }
     char *absent = must_format(", %zu of them with no lease", count - alive);
     command_print("cluster %s: it exists, with %zu member%s%s", directory->name, count,
-                  count == 1 ? "" : "s", alive < count ? absent : "");
+                  plural(count), alive < count ? absent : "");
     free(absent);
 }
 
@@ -290,7 +291,7 @@ bool cluster_check(const struct config *config, const struct version_query *serv
         passed && check_cluster(passed, &loop, config, &(struct servers){servers, count});
     if (failed > 0)
         command_complain("%zu of %zu endpoint%s of etcd failed", failed, endpoints,
-                         endpoints == 1 ? "" : "s");
+                         plural(endpoints));
 
     for (size_t i = 0; i < endpoints; i++) {
         etcd_free(trials[i].etcd);

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fnmatch.h>
 
+#include "base/byte_order_mark.h"
 #include "cli/command.h"
 #include "protocol/request.h"
 #include "protocol/reserved.h"
@@ -54,15 +55,6 @@ static bool read_line(struct key_list *list, struct slice *line)
     list->after_carriage_return = byte == '\r';
     *line = (struct slice){list->line, size};
     return byte != EOF || size > 0;
-}
-
-static struct slice trim(struct slice line)
-{
-    /* Files joined with `cat` have their marks in the middle. */
-    const struct slice byte_order_mark = SLICE("\xef\xbb\xbf");
-    if (slice_starts_with(line, byte_order_mark))
-        line = slice_after(line, byte_order_mark.size);
-    return slice_trim(line);
 }
 
 #define OF_QUOTES "quotes count as part of a key; remove them unless the client sends them"
@@ -129,7 +121,8 @@ bool key_list_next(struct key_list *list, struct slice *key)
 {
     struct slice line;
     while (read_line(list, &line)) {
-        *key = trim(line);
+        /* Files joined with `cat` have their marks in the middle. */
+        *key = slice_trim(without_byte_order_mark(line));
         if (key->size == 0)
             continue;
         bool is_first = !list->started;

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "config/changes.h"
 #include "config/config.h"
 #include "control/expansion.h"
@@ -23,11 +24,11 @@ static char *describe_start(const struct config *config, unsigned threads)
     char *addresses = NULL;
     for (size_t i = 0; i < config->listener_count; i++)
         addresses = must_list(addresses, config->listeners[i].address.text);
-    char *text = must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
-                             "%u thread%s",
-                             MCRING_VERSION, addresses, servers, servers == 1 ? "" : "s",
-                             config->listed_pool_count, config->listed_pool_count == 1 ? "" : "s",
-                             threads, threads == 1 ? "" : "s");
+    char *text =
+        must_format("ready: mcring %s listens on %s; %zu server%s in %zu pool%s; "
+                    "%u thread%s",
+                    MCRING_VERSION, addresses, servers, plural(servers), config->listed_pool_count,
+                    plural(config->listed_pool_count), threads, plural(threads));
     free(addresses);
     return text;
 }

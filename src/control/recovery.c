@@ -9,6 +9,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "client/parcel.h"
 #include "cluster/document.h"
 #include "config/config.h"
@@ -97,7 +98,7 @@ void recovery_adopt_clients(struct recovery *recovery, struct publisher *publish
     for (struct parcel *parcel; (parcel = parcel_read(recovery->clients)); count++)
         workers_adopt_parcel(publisher->workers, parcel);
     log_line(LOG_INFO, "upgraded to mcring " MCRING_VERSION ", with %zu client%s", count,
-             count == 1 ? "" : "s");
+             plural(count));
     close_files(recovery);
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/plural.h"
 #include "config/schema/values.h"
 #include "plan/forecast.h"
 #include "plan/zone_changes.h"
@@ -250,8 +251,8 @@ static void write_zone_changes(FILE *out, const struct plan *plan, const struct 
     if (passed_over > 0)
         write_line(out, "\n",
                    must_format("pool %s has %u more zone%s, to which pool %s hands over no keys",
-                               flow->movement.after.pool->name, passed_over,
-                               passed_over == 1 ? "" : "s", flow->movement.before.pool->name));
+                               flow->movement.after.pool->name, passed_over, plural(passed_over),
+                               flow->movement.before.pool->name));
     struct zone_changes changes;
     if (!zone_changes_find(&changes, plan, flow))
         return;

@@ -5,14 +5,15 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/plural.h"
 
 #define SELECTORS_NAMED_MAX 4
 
 char *wording_of_pool(const struct config_pool *pool)
 {
     char *placement = placement_options_describe(&pool->placement);
-    char *text = must_format("%zu server%s by %s", pool->server_count,
-                             pool->server_count == 1 ? "" : "s", placement);
+    char *text = must_format("%zu server%s by %s", pool->server_count, plural(pool->server_count),
+                             placement);
     free(placement);
     return text;
 }

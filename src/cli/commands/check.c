@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/plural.h"
 #include "cli/cluster_check.h"
 #include "cli/command.h"
 #include "cli/discover.h"
@@ -9,11 +10,6 @@
 #include "control/upgrade.h"
 #include "route/ring_set.h"
 #include "state/state_text.h"
-
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 static size_t count_entries(const struct config *config, bool of_discovery)
 {

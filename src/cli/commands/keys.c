@@ -6,6 +6,7 @@
 #include "admin/control_socket.h"
 #include "base/alloc.h"
 #include "base/escape.h"
+#include "base/plural.h"
 #include "cli/command.h"
 #include "cli/key_request.h"
 #include "protocol/reply.h"
@@ -28,11 +29,6 @@ struct deletion {
     size_t deleted;
     size_t absent; /* they had gone already */
 };
-
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
-}
 
 /* Listing */
 

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/byte_order_mark.h"
 #include "base/clock.h"
 #include "cli/command.h"
 #include "cli/ping_targets.h"
@@ -23,6 +24,7 @@ struct login {
     char *password;
 };
 
+/* Unlike a `password_file`, it may be a pipe, and only its first line counts. */
 static char *read_password(const char *path)
 {
     FILE *file = fopen(path, "re");
@@ -30,7 +32,7 @@ static char *read_password(const char *path)
     size_t room = 0;
     char *password = NULL;
     if (file && getline(&line, &room, file) > 0) {
-        const char *start = line + (strncmp(line, "\xef\xbb\xbf", 3) == 0 ? 3 : 0);
+        const char *start = without_byte_order_mark(slice_of(line)).data;
         password = must(strndup(start, strcspn(start, "\r\n")));
     } else {
         command_complain("cannot read a password from %s: %s", path,

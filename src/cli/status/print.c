@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/plural.h"
 #include "cli/command.h"
 #include "cli/status/print_cluster.h"
 #include "report/table.h"
@@ -33,11 +34,6 @@ static bool flag_of(const json_t *object, const char *member)
 static double percent_of(const json_t *object, const char *member)
 {
     return 100 * json_number_value(json_object_get(object, member));
-}
-
-static const char *plural(long long count)
-{
-    return count == 1 ? "" : "s";
 }
 
 static bool contains(const json_t *list, const json_t *item)
@@ -173,7 +169,7 @@ static void print_servers(const json_t *servers, const char *zone, bool folds)
     if (troubled > 0)
         printf("  and %zu more in trouble\n", troubled);
     if (healthy > 0 && rows > 0)
-        printf("  and %zu healthy server%s\n", healthy, plural((long long)healthy));
+        printf("  and %zu healthy server%s\n", healthy, plural(healthy));
 }
 
 static void print_drained(const json_t *drained, const char *zone, bool folds)
@@ -215,7 +211,7 @@ static void print_zoned_pool(const char *name, const json_t *pool, bool folds)
         struct tally tally = tally_of(servers, zone);
         command_print("zone %s%s: %zu of %zu server%s up, %zu readable", zone,
                       flag_of(json_object_iter_value(at), "own") ? " (this proxy's)" : "", tally.up,
-                      tally.count, plural((long long)tally.count), tally.readable);
+                      tally.count, plural(tally.count), tally.readable);
         print_servers(servers, zone, folds);
         print_drained(json_object_get(pool, "drained"), zone, folds);
     }
@@ -230,7 +226,7 @@ static void print_pool(const char *name, const json_t *pool, bool folds)
     const json_t *servers = json_object_get(pool, "servers");
     struct tally tally = tally_of(servers, "");
     command_print("pool %s: %zu of %zu server%s up", name, tally.up, tally.count,
-                  plural((long long)tally.count));
+                  plural(tally.count));
     print_servers(servers, "", folds);
     print_drained(json_object_get(pool, "drained"), "", folds);
 }
@@ -284,7 +280,7 @@ static void print_owners(const json_t *owners)
         table_add(&table, "%lld", number_of(owner, "found"));
         table_add(&table, "%lld", number_of(owner, "done"));
     }
-    printf("\nhandover: %zu earlier owner%s\n", count, plural((long long)count));
+    printf("\nhandover: %zu earlier owner%s\n", count, plural(count));
     table_write(&table, stdout);
     if (zoned > ZONE_ROWS_MAX)
         printf("  and %zu more\n", zoned - ZONE_ROWS_MAX);

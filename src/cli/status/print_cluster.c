@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/plural.h"
 #include "cli/command.h"
 #include "cluster/document.h"
 #include "report/table.h"
@@ -140,11 +141,10 @@ void status_print_cluster(const json_t *cluster)
         command_print("cluster %s: its members have yet to be read from %s", name,
                       field_text(cluster, "etcd"));
     else
-        command_print("cluster %s: %zu member%s%s, agreed on epoch %lld, through %s", name, count,
-                      count == 1 ? "" : "s",
-                      field_flag(cluster, "has_coordinator") ? "" : " and no coordinator",
-                      (long long)field_number(cluster, "agreed_epoch"),
-                      field_text(cluster, "etcd"));
+        command_print(
+            "cluster %s: %zu member%s%s, agreed on epoch %lld, through %s", name, count,
+            plural(count), field_flag(cluster, "has_coordinator") ? "" : " and no coordinator",
+            (long long)field_number(cluster, "agreed_epoch"), field_text(cluster, "etcd"));
     print_change(cluster);
     if (count > 0)
         print_members(members);

@@ -10,11 +10,10 @@
 #include <unistr.h>
 
 #include "base/alloc.h"
+#include "base/byte_order_mark.h"
 #include "config/config.h"
 #include "config/schema/values.h"
 #include "config/yaml/hint.h"
-
-#define BYTE_ORDER_MARK "\ufeff"
 
 /* clang-format off */
 
@@ -53,8 +52,7 @@ static ssize_t read_start(const char *path, char *to, size_t room)
 
 static struct slice without_wrapping(struct slice text)
 {
-    if (slice_starts_with(text, SLICE(BYTE_ORDER_MARK)))
-        text = slice_after(text, strlen(BYTE_ORDER_MARK));
+    text = without_byte_order_mark(text);
     while (text.size > 0 && (text.data[text.size - 1] == '\n' || text.data[text.size - 1] == '\r'))
         text.size--;
     return text;
