@@ -17,8 +17,8 @@
 #include "admin/viewer.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/log.h"
-#include "cluster/document.h"
 #include "net/loop.h"
 #include "worker/workers.h"
 

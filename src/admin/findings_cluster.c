@@ -4,7 +4,7 @@
 
 #include "admin/status.h"
 #include "base/alloc.h"
-#include "cluster/document.h"
+#include "base/field.h"
 
 #define NAMED_MAX 5
 
@@ -71,8 +71,7 @@ static void judge_members(struct findings *findings, const json_t *cluster)
 
 static void judge_change(struct findings *findings, const json_t *cluster)
 {
-    bool is_stuck = json_number_value(json_object_get(cluster, "change_seconds")) >
-                    json_number_value(json_object_get(cluster, "lease_seconds"));
+    bool is_stuck = field_real(cluster, "change_seconds") > field_real(cluster, "lease_seconds");
     unsigned lists = is_stuck ? BOTH : UNFINISHED;
     const json_t *fencing = json_object_get(cluster, "fencing");
     add_list(findings, lists, "a change waits for these members",

@@ -4,8 +4,8 @@
 #include "admin/status.h"
 #include "admin/status_json.h"
 #include "admin/status_page.h"
+#include "base/field.h"
 #include "base/slice.h"
-#include "cluster/document.h"
 
 static bool is_healthy(const struct status *status)
 {

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "base/heap.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "config/config.h"
 #include "config/schema/values.h"
 #include "copies/invalidation.h"
@@ -455,7 +456,7 @@ static void report_completion(struct handover_manager *manager)
         log_line(LOG_WARNING,
                  "the handover is complete, but it gave up %sthe keys that were left on %" PRIu64
                  " server%s that could not be swept",
-                 some ? some : "", servers, servers == 1 ? "" : "s");
+                 some ? some : "", servers, plural(servers));
     else if (keys > 0)
         log_line(LOG_WARNING, "the handover is complete, but it gave up %" PRIu64 " keys", keys);
     else

@@ -3,6 +3,7 @@ sources += files(
   'alloc.c',
   'buffer.c',
   'escape.c',
+  'field.c',
   'heap.c',
   'log.c',
   'slice.c',

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/plural.h"
 #include "cli/command.h"
 #include "cli/version_query.h"

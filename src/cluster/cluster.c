@@ -1,3 +1,4 @@
+#include "base/lasting.h"
 #include "cluster/parts.h"
 
 #include <event2/event.h>
@@ -201,9 +202,7 @@ static bool is_overdue(const struct cluster *cluster, int64_t *since, bool holds
     int64_t patience = 0;
     for (size_t i = 0; i < config->pool_count; i++)
         patience = MAX(patience, config->pools[i].timeout);
-    if (!holds || *since == 0)
-        *since = holds ? clock_now() : 0;
-    return holds && clock_now() - *since > MIN(patience, cluster->admission.lease);
+    return has_lasted(since, holds, MIN(patience, cluster->admission.lease));
 }
 
 static void report_permit(struct cluster *cluster, bool is_refusing)

@@ -14,6 +14,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/lasting.h"
 #include "base/log.h"
 #include "cluster/resize.h"
 #include "cluster/witnesses.h"
@@ -38,14 +39,6 @@ struct step {
     bool has_deleted;
     int64_t now;
 };
-
-/* Whether a condition has held for that long. `*since` is 0 while it does not hold. */
-static bool has_lasted(int64_t *since, bool holds, int64_t time)
-{
-    if (!holds || *since == 0)
-        *since = holds ? clock_now() : 0;
-    return holds && clock_now() - *since >= time;
-}
 
 /* The election */
 

@@ -57,15 +57,6 @@ static json_t *parse(const struct etcd_pair *pair)
     return value || !pair->value.data ? value : json_null();
 }
 
-/* Takes `value`, which may be NULL. */
-static void put(json_t *object, const char *key, json_t *value)
-{
-    if (value)
-        json_object_set_new(object, key, value);
-    else
-        json_object_del(object, key);
-}
-
 static void take_shared(struct directory *directory, const char *key, const struct etcd_pair *pair)
 {
     bool exists = pair->value.data != NULL;
@@ -91,13 +82,13 @@ static void take(struct directory *directory, const struct etcd_pair *pair, int6
     } else if (!directory->is_whole) {
         return;
     } else if ((rest = after(key, KEY_RECORDS))) {
-        put(directory->records, rest, parse(pair));
+        field_set(directory->records, rest, parse(pair));
     } else if ((rest = after(key, KEY_ALIVE))) {
         field_set_flag(directory->alive, rest, pair->value.data != NULL);
     } else if ((rest = after(key, KEY_BATCHES))) {
-        put(directory->batches, rest, parse(pair));
+        field_set(directory->batches, rest, parse(pair));
     } else if ((rest = after(key, KEY_LAYOUTS))) {
-        put(directory->layouts, rest, parse(pair));
+        field_set(directory->layouts, rest, parse(pair));
     }
     field_set_number(directory->revisions, pair->key, pair->value.data ? pair->modified : 0);
 }

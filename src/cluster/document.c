@@ -13,61 +13,6 @@ static const char *const scope_names[] = {
     [PURGE_ALL] = "all",
 };
 
-int64_t field_number(const json_t *object, const char *name)
-{
-    return saved_read_number(object, name);
-}
-
-bool field_flag(const json_t *object, const char *name)
-{
-    return saved_read_flag(object, name);
-}
-
-const char *field_text(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
-/* Takes `value`. */
-static void set_field(json_t *object, const char *name, json_t *value)
-{
-    if (value)
-        json_object_set_new(object, name, value);
-    else
-        json_object_del(object, name);
-}
-
-void field_set_number(json_t *object, const char *name, int64_t number)
-{
-    set_field(object, name, number != 0 ? json_integer(number) : NULL);
-}
-
-void field_set_flag(json_t *object, const char *name, bool flag)
-{
-    set_field(object, name, flag ? json_true() : NULL);
-}
-
-void field_set_text(json_t *object, const char *name, const char *text)
-{
-    json_t *value = text ? json_string(text) : NULL;
-    set_field(object, name, text && !value ? json_string("(not UTF-8)") : value);
-}
-
-json_t *field_object(json_t *object, const char *name)
-{
-    if (!json_is_object(json_object_get(object, name)))
-        json_object_set_new(object, name, json_object());
-    return json_object_get(object, name);
-}
-
-json_t *field_array(json_t *object, const char *name)
-{
-    if (!json_is_array(json_object_get(object, name)))
-        json_object_set_new(object, name, json_array());
-    return json_object_get(object, name);
-}
-
 json_t *document_server(const json_t *document, const char *address)
 {
     return json_object_get(json_object_get(document, "servers"), address);

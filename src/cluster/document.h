@@ -8,22 +8,10 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/field.h"
 #include "server/server.h"
 
 #define CLUSTER_FORMAT 1
-
-/* `object` may be NULL in those that read. */
-int64_t field_number(const json_t *object, const char *name);
-bool field_flag(const json_t *object, const char *name);
-/* Never NULL. */
-const char *field_text(const json_t *object, const char *name);
-/* These three leave the field out for 0, false and NULL. */
-void field_set_number(json_t *object, const char *name, int64_t number);
-void field_set_flag(json_t *object, const char *name, bool flag);
-void field_set_text(json_t *object, const char *name, const char *text);
-/* Adds an empty one if there is none. */
-json_t *field_object(json_t *object, const char *name);
-json_t *field_array(json_t *object, const char *name);
 
 /* Visits each `address` and `entry` of the field "servers". The body may change the entry. */
 #define SERVERS_EACH(document, address, entry)                                                     \

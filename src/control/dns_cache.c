@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/log.h"
 #include "config/config.h"
 #include "config/schema/addresses.h"
@@ -532,7 +533,7 @@ void dns_cache_restore(struct dns_cache *cache, const json_t *saved, bool are_fr
         char *host = saved_read_text(one, "name");
         if (!host)
             continue;
-        struct name *name = use_name(cache, host, saved_read_flag(one, "is_srv"), 0);
+        struct name *name = use_name(cache, host, field_flag(one, "is_srv"), 0);
         free(host);
         name->is_fresh = are_fresh;
         restore_address(json_object_get(one, "in_use"), &name->address);

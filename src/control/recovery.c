@@ -8,10 +8,10 @@
 #include "background/health.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/log.h"
 #include "base/plural.h"
 #include "client/parcel.h"
-#include "cluster/document.h"
 #include "config/config.h"
 #include "config/name_index.h"
 #include "control/dns_cache.h"
@@ -141,9 +141,9 @@ static bool is_foreign(const json_t *document, const struct config *earlier,
  * change to hand over if the file was edited, so that time stands in. */
 static int64_t find_downtime(const struct state_file *file, const struct config_source *source)
 {
-    int64_t last_seen = saved_read_number(file->document, "written_at");
+    int64_t last_seen = field_number(file->document, "written_at");
     struct stat status;
-    if (!file->is_unfinished && !saved_read_flag(file->document, "is_exact") && source->path &&
+    if (!file->is_unfinished && !field_flag(file->document, "is_exact") && source->path &&
         stat(source->path, &status) == 0)
         last_seen = MAX(last_seen, status.st_mtime * SECOND);
     return last_seen > 0 ? MAX(clock_unix() - last_seen, 0) : INT64_MAX;
@@ -193,7 +193,7 @@ static void announce(const struct state_file *file, const struct past *past, int
         stale += journal.stale;
         purges += journal.has_suspects;
     }
-    const char *end = saved_read_flag(file->document, "is_exact") ? "stopped" : "was killed";
+    const char *end = field_flag(file->document, "is_exact") ? "stopped" : "was killed";
     if (past->is_recent)
         log_line(LOG_INFO,
                  "going on from the state of a process that %s: stale keys %zu, servers to purge "
@@ -259,12 +259,12 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
     past->is_recent =
         !past->is_overruled && downtime <= MAX(RECENT, longest(config, handover_readable_for));
     past->may_be_recent =
-        !past->is_overruled && !file->is_unfinished && !saved_read_flag(file->document, "is_exact");
+        !past->is_overruled && !file->is_unfinished && !field_flag(file->document, "is_exact");
     if (past->is_recent)
         age_outages(past, downtime);
     if (past->is_recent || past->may_be_recent)
         health_know_members_since(publisher->health,
-                                  saved_read_number(file->document, "members_known_since"));
+                                  field_number(file->document, "members_known_since"));
     /* A journal is found by its server's address, which DNS may not give yet. */
     if (past->is_recent || file->is_unfinished)
         dns_cache_restore(publisher->dns_cache, json_object_get(file->document, "names"), !dir);

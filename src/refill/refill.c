@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "copies/agreement.h"
 #include "refill/pass.h"
 #include "refill/sources.h"
@@ -227,8 +228,7 @@ static enum state finish(struct refill *refill, const char *missing, const char 
     refill->totals.refills += count;
     refill->totals.gaps += missing ? count : 0;
     log_line(LOG_INFO, "pool %s: refilled %u server%s with %" PRIu64 " keys in %.1fs", pool, count,
-             count == 1 ? "" : "s", pass->filled,
-             (double)(now_of(refill) - refill->began) / SECOND);
+             plural(count), pass->filled, (double)(now_of(refill) - refill->began) / SECOND);
     if (missing)
         log_line(
             LOG_WARNING,

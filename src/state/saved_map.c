@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/field.h"
 #include "config/config.h"
 #include "state/saved_value.h"
 
@@ -37,9 +38,9 @@ static bool read_endpoints(struct server_map *map, const json_t *saved, size_t e
 {
     bool is_valid = true;
     for (size_t i = 0; i < map->config->pool_count; i++) {
-        map->lineages[i] = (uint64_t)saved_read_number(pool_at(saved, i), "lineage");
+        map->lineages[i] = (uint64_t)field_number(pool_at(saved, i), "lineage");
         for (size_t j = 0; j < map->config->pools[i].server_count; j++) {
-            int64_t endpoint = saved_read_number(server_at(saved, i, j), "server");
+            int64_t endpoint = field_number(server_at(saved, i, j), "server");
             is_valid &= endpoint >= SERVER_MAP_NO_ENDPOINT && endpoint < (int64_t)endpoint_count;
             map->endpoints[i][j] = (int)endpoint;
         }

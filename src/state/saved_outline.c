@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/field.h"
 #include "config/config.h"
 #include "config/outline.h"
 #include "config/zones.h"
@@ -139,7 +140,7 @@ static bool read_server(struct config_server *server, const json_t *saved,
 {
     const char *fraction = json_string_value(json_object_get(saved, "weight"));
     server->name = saved_read_text(saved, "name");
-    server->weight = fraction ? strtod(fraction, NULL) : (double)saved_read_number(saved, "weight");
+    server->weight = fraction ? strtod(fraction, NULL) : (double)field_number(saved, "weight");
     server->left_at = saved_read_time(saved, "left", reader->now);
     read_entry(server, saved, reader);
     return read_address(&server->address, saved, "address");
@@ -152,9 +153,9 @@ static bool read_pool(struct config_pool *pool, const json_t *saved,
     pool->name = saved_read_text(saved, "name");
     pool->zone = saved_read_text(saved, "zone");
     pool->title = config_title(pool->name ? pool->name : "", pool->zone);
-    pool->previous.until = saved_read_number(saved, "previous_until");
+    pool->previous.until = field_number(saved, "previous_until");
     pool->previous.is_set = pool->previous.until != 0;
-    pool->failover.spare_pool = (int)saved_read_number(saved, "stand_in_pool");
+    pool->failover.spare_pool = (int)field_number(saved, "stand_in_pool");
     pool->failover.kind = FAILOVER_SPARE;
     bool is_valid = read_placement(&pool->placement, json_object_get(saved, "placement")) &&
                     pool->name && json_array_size(servers) <= PLACEMENT_SERVERS_MAX;
@@ -218,17 +219,16 @@ static bool read_config(struct config *config, const json_t *saved, struct saved
     bool is_valid = config->pool_count > 0;
     for (size_t i = 0; i < config->pool_count; i++)
         is_valid &= read_pool(&config->pools[i], json_array_get(pools, i), reader);
-    is_valid =
-        is_valid && count_zones(config) && has_fitting_rings(config) &&
-        saved_outline_has_pool(config, saved_read_number(saved, "default_pool"), CONFIG_NO_POOL);
-    config->default_pool = (int)saved_read_number(saved, "default_pool");
+    is_valid = is_valid && count_zones(config) && has_fitting_rings(config) &&
+               saved_outline_has_pool(config, field_number(saved, "default_pool"), CONFIG_NO_POOL);
+    config->default_pool = (int)field_number(saved, "default_pool");
     config->route_count = json_array_size(routes);
     config->routes = must_calloc(config->route_count, sizeof *config->routes);
     for (size_t i = 0; i < config->route_count; i++) {
         const json_t *route = json_array_get(routes, i);
-        int64_t pool = saved_read_number(route, "pool");
+        int64_t pool = field_number(route, "pool");
         config->routes[i] = (struct config_route){saved_read_text(route, "prefix"), (int)pool,
-                                                  saved_read_flag(route, "strip")};
+                                                  field_flag(route, "strip")};
         config->has_strip |= config->routes[i].strip;
         is_valid = is_valid && config->routes[i].prefix && saved_outline_has_pool(config, pool, 0);
     }

@@ -7,6 +7,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "copies/invalidation.h"
 #include "protocol/request.h"
 #include "route/snapshot.h"
@@ -93,8 +94,8 @@ static bool read_journal(struct server *server, const json_t *saved)
         .stale = read_bitmap(json_object_get(saved, "stale")),
         .guests = read_bitmap(json_object_get(saved, "guests")),
         .former_guests = read_bitmap(json_object_get(saved, "former_guests")),
-        .cutoff = (uint64_t)saved_read_number(saved, "cutoff"),
-        .pools = (uint64_t)saved_read_number(saved, "pools"),
+        .cutoff = (uint64_t)field_number(saved, "cutoff"),
+        .pools = (uint64_t)field_number(saved, "pools"),
     };
     const json_t *keys = json_object_get(saved, "keys");
     const char *cause = image.stale.matches_all
@@ -172,26 +173,26 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     (void)snprintf(server->problem, sizeof server->problem, "%s", problem ? problem : "");
     free(problem);
     server->out_since = saved_read_time(saved, "out_since", now);
-    server->identity = (uint64_t)saved_read_number(saved, "process");
-    server->confirmed_at = saved_read_flag(saved, "has_answered");
+    server->identity = (uint64_t)field_number(saved, "process");
+    server->confirmed_at = field_flag(saved, "has_answered");
     server->replaced_at = saved_read_time(saved, "replaced", now);
-    server->has_joined = saved_read_flag(saved, "has_joined");
-    server->witness = (struct witness){(uint64_t)saved_read_number(saved, "witness_address"),
-                                       (uint64_t)saved_read_number(saved, "witness_process")};
-    server->marked_at = saved_read_number(saved, "marked_at");
-    server->owes_flush = saved_read_flag(saved, "owes_flush");
-    server->flush_due = saved_read_number(saved, "flush_due");
-    server->is_swept = saved_read_flag(saved, "swept");
-    server->keys_given_up = (uint64_t)saved_read_number(saved, "keys_given_up");
+    server->has_joined = field_flag(saved, "has_joined");
+    server->witness = (struct witness){(uint64_t)field_number(saved, "witness_address"),
+                                       (uint64_t)field_number(saved, "witness_process")};
+    server->marked_at = field_number(saved, "marked_at");
+    server->owes_flush = field_flag(saved, "owes_flush");
+    server->flush_due = field_number(saved, "flush_due");
+    server->is_swept = field_flag(saved, "swept");
+    server->keys_given_up = (uint64_t)field_number(saved, "keys_given_up");
     if (!read_journal(server, json_object_get(saved, "journal"))) {
         server_release(server);
         return false;
     }
     invalidation_memory_is_whole(server);
-    server->wants_purge = saved_read_flag(saved, "wants_purge");
-    server->share.order = (uint64_t)saved_read_number(saved, "order");
+    server->wants_purge = field_flag(saved, "wants_purge");
+    server->share.order = (uint64_t)field_number(saved, "order");
     server->share.folds = server->share.order != 0 ? journal_summarise(server->journal).folds : 0;
     endpoint_occupy(endpoint, server);
-    endpoint->timeout = MIN(MAX(saved_read_number(saved, "timeout"), MILLISECOND), 3600 * SECOND);
+    endpoint->timeout = MIN(MAX(field_number(saved, "timeout"), MILLISECOND), 3600 * SECOND);
     return true;
 }

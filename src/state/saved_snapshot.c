@@ -4,6 +4,7 @@
 
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/tls_profile.h"
 #include "config/config.h"
 #include "server/server.h"
@@ -76,7 +77,7 @@ static bool adopt_members(struct endpoint *endpoints, const struct server_map *m
             if (!endpoints[number].server)
                 return false;
             if (!endpoints[number].tls &&
-                saved_read_flag(json_array_get(servers, (size_t)number), "tls"))
+                field_flag(json_array_get(servers, (size_t)number), "tls"))
                 endpoints[number].tls = find_tls(config, pool, &pool->servers[j]);
             if (namesake != CONFIG_NO_POOL)
                 endpoint_take_login(&endpoints[number], &config->pools[namesake]);
@@ -90,8 +91,8 @@ static bool read_handover(struct snapshot *snapshot, const json_t *saved, const 
 {
     struct handover handover = {.began = saved_read_time(saved, "began", reader->now),
                                 .swept_at = saved_read_time(saved, "swept", reader->now),
-                                .inherited_at = saved_read_number(saved, "inherited_at"),
-                                .has_unknown_copies = saved_read_flag(saved, "has_unknown_copies")};
+                                .inherited_at = field_number(saved, "inherited_at"),
+                                .has_unknown_copies = field_flag(saved, "has_unknown_copies")};
     size_t count = snapshot->handover_count;
     if (count == SNAPSHOT_HANDOVERS_MAX || handover.began == 0 ||
         (count > 0 && handover.began >= snapshot->handovers[count - 1].began) ||
@@ -135,7 +136,7 @@ struct snapshot *saved_snapshot_read(const json_t *saved, const struct snapshot_
                     adopt_members(endpoints, &map, servers, config);
     struct snapshot *snapshot =
         snapshot_assemble(&map, endpoints, reader->endpoint_count, plan->book);
-    snapshot->number = (uint64_t)saved_read_number(saved, "number") % (UINT64_C(1) << 40);
+    snapshot->number = (uint64_t)field_number(saved, "number") % (UINT64_C(1) << 40);
     for (size_t i = 0; is_valid && i < json_array_size(handovers); i++)
         is_valid = read_handover(snapshot, json_array_get(handovers, i), servers, config, reader);
     if (is_valid)

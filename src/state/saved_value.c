@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 
 char *saved_encode(struct slice bytes)
 {
@@ -63,16 +64,6 @@ bool saved_read_address(const json_t *value, struct socket_address *address)
     return address->size > 0;
 }
 
-int64_t saved_read_number(const json_t *object, const char *member)
-{
-    return json_integer_value(json_object_get(object, member));
-}
-
-bool saved_read_flag(const json_t *object, const char *member)
-{
-    return json_is_true(json_object_get(object, member));
-}
-
 json_t *saved_time(int64_t time, int64_t now)
 {
     return time == 0 ? json_null() : must(json_integer(now - time));
@@ -82,5 +73,5 @@ int64_t saved_read_time(const json_t *object, const char *member, int64_t now)
 {
     if (!json_is_integer(json_object_get(object, member)))
         return 0;
-    return now - MIN(MAX(saved_read_number(object, member), 1), CLOCK_ORIGIN / 2);
+    return now - MIN(MAX(field_number(object, member), 1), CLOCK_ORIGIN / 2);
 }

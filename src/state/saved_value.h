@@ -23,9 +23,6 @@ char *saved_read_text(const json_t *object, const char *member);
 json_t *saved_address(const struct socket_address *address);
 bool saved_read_address(const json_t *value, struct socket_address *address);
 
-int64_t saved_read_number(const json_t *object, const char *member);
-bool saved_read_flag(const json_t *object, const char *member);
-
 /* A time by clock_now is kept as its age at `now`, so that it means the same after a reboot. 0,
  * which stands for never, is kept as null. */
 json_t *saved_time(int64_t time, int64_t now);

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 
 #include "admin/control_socket.h"
+#include "base/field.h"
 #include "cli/command.h"
 #include "cli/key_request.h"
-#include "cluster/document.h"
 #include "report/json.h"
 #include "report/table.h"
 

@@ -6,9 +6,9 @@
 #include "base/alloc.h"
 #include "base/byte_order_mark.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "cli/command.h"
 #include "cli/ping_targets.h"
-#include "cluster/document.h"
 #include "report/json.h"
 #include "report/table.h"
 

@@ -6,9 +6,9 @@
 
 #include "admin/control_socket.h"
 #include "base/alloc.h"
+#include "base/field.h"
 #include "cli/command.h"
 #include "cli/status/fetch.h"
-#include "cluster/document.h"
 
 #define PERIOD (20 * MILLISECOND)
 /* For the coordinator to act on the word. */
@@ -48,8 +48,7 @@ static void explain(const json_t *cluster)
 {
     const json_t *expelled = json_object_get(cluster, "fencing");
     command_print("Cluster %s has waited %.0f s to be sure that no proxy is serving outside it.",
-                  field_text(cluster, "name"),
-                  json_number_value(json_object_get(cluster, "change_seconds")));
+                  field_text(cluster, "name"), field_real(cluster, "change_seconds"));
     puts("You are about to vouch that these have stopped, or can reach no server:");
     for (size_t i = 0; i < json_array_size(expelled); i++) {
         const char *name = json_string_value(json_array_get(expelled, i));

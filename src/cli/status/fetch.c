@@ -5,7 +5,7 @@
 #include <unistd.h>
 
 #include "admin/control_socket.h"
-#include "cluster/document.h"
+#include "base/field.h"
 
 #define MEMBERS_PERIOD (10 * MILLISECOND)
 #define MEMBERS_PATIENCE SECOND

@@ -3,6 +3,7 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "base/field.h"
 #include "base/plural.h"
 #include "cli/command.h"
 #include "cli/status/print_cluster.h"
@@ -13,27 +14,15 @@
 /* And then a zone has at most this many rows in a table. */
 #define ZONE_ROWS_MAX 4
 
-/* These give "" and 0 for a member that is null or missing. */
-
-static const char *text_of(const json_t *object, const char *member)
-{
-    const char *text = json_string_value(json_object_get(object, member));
-    return text ? text : "";
-}
-
+/* In the type that "%lld" takes. */
 static long long number_of(const json_t *object, const char *member)
 {
-    return json_integer_value(json_object_get(object, member));
-}
-
-static bool flag_of(const json_t *object, const char *member)
-{
-    return json_is_true(json_object_get(object, member));
+    return field_number(object, member);
 }
 
 static double percent_of(const json_t *object, const char *member)
 {
-    return 100 * json_number_value(json_object_get(object, member));
+    return 100 * field_real(object, member);
 }
 
 static bool contains(const json_t *list, const json_t *item)
@@ -67,17 +56,17 @@ static void print_proxy(const json_t *document)
     long long clients = number_of(document, "clients");
     long long threads = number_of(document, "threads");
     command_print("mcring %s: %s, up %lldd %02lld:%02lld:%02lld, %lld client%s, %lld thread%s",
-                  text_of(document, "version"), text_of(document, "state"), seconds / 86400,
+                  field_text(document, "version"), field_text(document, "state"), seconds / 86400,
                   seconds / 3600 % 24, seconds / 60 % 60, seconds % 60, clients, plural(clients),
                   threads, plural(threads));
 }
 
 static bool is_healthy(const json_t *server)
 {
-    return strcmp(text_of(server, "state"), "up") == 0 && number_of(server, "stale_keys") == 0 &&
-           !flag_of(server, "purge_pending") &&
+    return strcmp(field_text(server, "state"), "up") == 0 && number_of(server, "stale_keys") == 0 &&
+           !field_flag(server, "purge_pending") &&
            !json_is_false(json_object_get(server, "readable")) &&
-           !json_is_object(json_object_get(server, "refill")) && !flag_of(server, "gap");
+           !json_is_object(json_object_get(server, "refill")) && !field_flag(server, "gap");
 }
 
 static void add_percentage(struct table *table, double part, double whole)
@@ -93,22 +82,22 @@ static void add_readability(struct table *table, const json_t *server)
 {
     const json_t *refill = json_object_get(server, "refill");
     const char *unread = json_object_get(server, "readable") ? "no" : "";
-    table_add(table, "%s", flag_of(server, "readable") ? "yes" : unread);
-    if (strcmp(text_of(refill, "state"), "running") == 0)
+    table_add(table, "%s", field_flag(server, "readable") ? "yes" : unread);
+    if (strcmp(field_text(refill, "state"), "running") == 0)
         table_add(table, "%d%%", (int)percent_of(refill, "progress"));
     else
-        table_add(table, "%s", flag_of(server, "gap") ? "gap" : text_of(refill, "state"));
+        table_add(table, "%s", field_flag(server, "gap") ? "gap" : field_text(refill, "state"));
 }
 
 static void add_server(struct table *table, const json_t *server)
 {
     const json_t *share = json_object_get(server, "share");
     long long hits = number_of(server, "hits");
-    table_add(table, "%s", text_of(server, "address"));
-    table_add(table, "%s", text_of(server, "name"));
-    table_add(table, "%s", text_of(server, "state"));
+    table_add(table, "%s", field_text(server, "address"));
+    table_add(table, "%s", field_text(server, "name"));
+    table_add(table, "%s", field_text(server, "state"));
     add_readability(table, server);
-    table_add(table, "%s", text_of(server, "version"));
+    table_add(table, "%s", field_text(server, "version"));
     add_percentage(table, json_number_value(share), json_is_number(share));
     table_add(table, "%lld", number_of(server, "requests"));
     add_percentage(table, (double)hits, (double)(hits + number_of(server, "misses")));
@@ -120,7 +109,7 @@ static void add_server(struct table *table, const json_t *server)
 
 static bool is_in(const json_t *server, const char *zone)
 {
-    return strcmp(text_of(server, "zone"), zone) == 0;
+    return strcmp(field_text(server, "zone"), zone) == 0;
 }
 
 struct tally {
@@ -137,8 +126,8 @@ static struct tally tally_of(const json_t *servers, const char *zone)
         if (!is_in(server, zone))
             continue;
         tally.count++;
-        tally.up += strcmp(text_of(server, "state"), "up") == 0;
-        tally.readable += flag_of(server, "readable");
+        tally.up += strcmp(field_text(server, "state"), "up") == 0;
+        tally.readable += field_flag(server, "readable");
     }
     return tally;
 }
@@ -179,13 +168,13 @@ static void print_drained(const json_t *drained, const char *zone, bool folds)
         const json_t *server = json_array_get(drained, i);
         if (!is_in(server, zone) || (++count > ZONE_ROWS_MAX && folds))
             continue;
-        const char *state = text_of(server, "state");
+        const char *state = field_text(server, "state");
         const char *need =
             strcmp(state, "draining") == 0 ? "must keep running" : "is in use elsewhere";
-        if (flag_of(server, "out"))
+        if (field_flag(server, "out"))
             need = "does not answer";
-        command_print("  %s is %s, and %s", text_of(server, "address"), state,
-                      flag_of(server, "can_switch_off") ? "can be switched off" : need);
+        command_print("  %s is %s, and %s", field_text(server, "address"), state,
+                      field_flag(server, "can_switch_off") ? "can be switched off" : need);
     }
     if (folds && count > ZONE_ROWS_MAX)
         printf("  and %zu more with `drain`\n", count - ZONE_ROWS_MAX);
@@ -210,8 +199,8 @@ static void print_zoned_pool(const char *name, const json_t *pool, bool folds)
         const char *zone = json_object_iter_key(at);
         struct tally tally = tally_of(servers, zone);
         command_print("zone %s%s: %zu of %zu server%s up, %zu readable", zone,
-                      flag_of(json_object_iter_value(at), "own") ? " (this proxy's)" : "", tally.up,
-                      tally.count, plural(tally.count), tally.readable);
+                      field_flag(json_object_iter_value(at), "own") ? " (this proxy's)" : "",
+                      tally.up, tally.count, plural(tally.count), tally.readable);
         print_servers(servers, zone, folds);
         print_drained(json_object_get(pool, "drained"), zone, folds);
     }
@@ -264,18 +253,18 @@ static void print_owners(const json_t *owners)
                   (const char *const[]){"server", "pool", "zone", "sweep", "found", "done", NULL});
     for (size_t i = 0; i < count; i++) {
         const json_t *owner = json_array_get(owners, i);
-        bool is_removed = json_is_true(json_object_get(owner, "removed"));
-        const char *sweep = text_of(owner, "sweep");
+        bool is_removed = field_flag(owner, "removed");
+        const char *sweep = field_text(owner, "sweep");
         if (count > SERVERS_UNFOLDED_MAX && !is_removed && strcmp(sweep, "waiting") == 0) {
             folded++;
             continue;
         }
         if (count > SERVERS_UNFOLDED_MAX && !is_in(owner, "") && ++zoned > ZONE_ROWS_MAX)
             continue;
-        const char *why = flag_of(owner, "draining") ? " (draining)" : " (removed)";
-        table_add(&table, "%s%s", text_of(owner, "address"), is_removed ? why : "");
-        table_add(&table, "%s", text_of(owner, "pool"));
-        table_add(&table, "%s", text_of(owner, "zone"));
+        const char *why = field_flag(owner, "draining") ? " (draining)" : " (removed)";
+        table_add(&table, "%s%s", field_text(owner, "address"), is_removed ? why : "");
+        table_add(&table, "%s", field_text(owner, "pool"));
+        table_add(&table, "%s", field_text(owner, "zone"));
         table_add(&table, "%s", sweep);
         table_add(&table, "%lld", number_of(owner, "found"));
         table_add(&table, "%lld", number_of(owner, "done"));
@@ -292,11 +281,10 @@ static void print_releases(const json_t *releases)
 {
     for (size_t i = 0; i < json_array_size(releases); i++) {
         const json_t *release = json_array_get(releases, i);
-        bool is_whole = json_is_true(json_object_get(release, "swept")) &&
-                        number_of(release, "keys_given_up") == 0;
+        bool is_whole = field_flag(release, "swept") && number_of(release, "keys_given_up") == 0;
         if (i == 0)
             puts("\ncan be switched off:");
-        command_print("  %s%s", text_of(release, "address"),
+        command_print("  %s%s", field_text(release, "address"),
                       is_whole ? "" : " (some of its keys were given up)");
     }
 }

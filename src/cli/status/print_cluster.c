@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/alloc.h"
+#include "base/field.h"
 #include "base/plural.h"
 #include "cli/command.h"
-#include "cluster/document.h"
 #include "report/table.h"
 
 /* With more members than this, those that have nothing to say are only counted. */
@@ -116,7 +116,7 @@ static void print_change(const json_t *cluster)
     if (epoch == field_number(cluster, "agreed_epoch"))
         return;
     printf("  epoch %lld has waited %.1f s for agreement\n", epoch,
-           json_number_value(json_object_get(cluster, "change_seconds")));
+           field_real(cluster, "change_seconds"));
     char *expelled = note_list(NULL, "expelled member", fencing);
     if (json_is_array(fencing))
         command_print("  it waits for a fence against %s",
@@ -135,7 +135,7 @@ void status_print_cluster(const json_t *cluster)
     if (!field_flag(cluster, "has_lease"))
         command_print("cluster %s: out of touch for %.0f s, so its members are not known; this "
                       "proxy is %s",
-                      name, json_number_value(json_object_get(cluster, "etcd_away_seconds")),
+                      name, field_real(cluster, "etcd_away_seconds"),
                       field_flag(cluster, "serving") ? "still serving" : "not serving");
     else if (count == 0)
         command_print("cluster %s: its members have yet to be read from %s", name,
