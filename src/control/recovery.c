@@ -8,9 +8,10 @@
 #include "background/health.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/field.h"
 #include "base/log.h"
+#include "base/plural.h"
 #include "client/parcel.h"
-#include "cluster/document.h"
 #include "config/config.h"
 #include "config/name_index.h"
 #include "control/dns_cache.h"
@@ -97,7 +98,7 @@ void recovery_adopt_clients(struct recovery *recovery, struct publisher *publish
     for (struct parcel *parcel; (parcel = parcel_read(recovery->clients)); count++)
         workers_adopt_parcel(publisher->workers, parcel);
     log_line(LOG_INFO, "upgraded to mcring " MCRING_VERSION ", with %zu client%s", count,
-             count == 1 ? "" : "s");
+             plural(count));
     close_files(recovery);
 }
 
@@ -140,9 +141,9 @@ static bool is_foreign(const json_t *document, const struct config *earlier,
  * change to hand over if the file was edited, so that time stands in. */
 static int64_t find_downtime(const struct state_file *file, const struct config_source *source)
 {
-    int64_t last_seen = saved_read_number(file->document, "written_at");
+    int64_t last_seen = field_number(file->document, "written_at");
     struct stat status;
-    if (!file->is_unfinished && !saved_read_flag(file->document, "is_exact") && source->path &&
+    if (!file->is_unfinished && !field_flag(file->document, "is_exact") && source->path &&
         stat(source->path, &status) == 0)
         last_seen = MAX(last_seen, status.st_mtime * SECOND);
     return last_seen > 0 ? MAX(clock_unix() - last_seen, 0) : INT64_MAX;
@@ -192,7 +193,7 @@ static void announce(const struct state_file *file, const struct past *past, int
         stale += journal.stale;
         purges += journal.has_suspects;
     }
-    const char *end = saved_read_flag(file->document, "is_exact") ? "stopped" : "was killed";
+    const char *end = field_flag(file->document, "is_exact") ? "stopped" : "was killed";
     if (past->is_recent)
         log_line(LOG_INFO,
                  "going on from the state of a process that %s: stale keys %zu, servers to purge "
@@ -216,6 +217,16 @@ static void adapt_to_cluster(struct past *past, const json_t *document, const st
     past->is_recent = is_member;
     past->may_be_recent = false;
     past->membership = past->is_recent ? json_incref(membership) : NULL;
+}
+
+/* The state's times have aged only by its lapse, but an outage has lasted the whole downtime. */
+static void age_outages(const struct past *past, int64_t downtime)
+{
+    for (size_t i = 0; i < past->snapshot->endpoint_count; i++) {
+        struct server *server = past->snapshot->endpoints[i].server;
+        if (server && server->out_since != 0)
+            server->out_since -= downtime - past->lapse;
+    }
 }
 
 static void take_over(struct recovery *recovery, struct state_file *file, int64_t downtime,
@@ -248,10 +259,12 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
     past->is_recent =
         !past->is_overruled && downtime <= MAX(RECENT, longest(config, handover_readable_for));
     past->may_be_recent =
-        !past->is_overruled && !file->is_unfinished && !saved_read_flag(file->document, "is_exact");
+        !past->is_overruled && !file->is_unfinished && !field_flag(file->document, "is_exact");
+    if (past->is_recent)
+        age_outages(past, downtime);
     if (past->is_recent || past->may_be_recent)
         health_know_members_since(publisher->health,
-                                  saved_read_number(file->document, "members_known_since"));
+                                  field_number(file->document, "members_known_since"));
     /* A journal is found by its server's address, which DNS may not give yet. */
     if (past->is_recent || file->is_unfinished)
         dns_cache_restore(publisher->dns_cache, json_object_get(file->document, "names"), !dir);
