@@ -25,7 +25,7 @@ listen:
 
 threads: auto                         # the CPUs available, at most 4; or 1 to 64
 # admin: 127.0.0.1:9150               # read-only HTTP: metrics, health and status; default: off
-# control: /run/mcring/control.sock   # for `mcring status`, `wait` and `top`; default: off
+# control: /run/mcring/control.sock   # for `mcring status`, `wait` and the like; default: off
 # state_dir: /var/lib/mcring          # what a restart must not forget; default: STATE_DIRECTORY, or off
 # resolver: 127.0.0.1:53              # the DNS server for host names; default: the system's
 # zone: a                             # where this proxy runs; default: MCRING_ZONE, or none
@@ -46,11 +46,11 @@ log_format: text                      # or json, one object a line
 limits:
   clients: 50000                      # connections at once
   value: 32MB                         # the largest value
-  line: 8MB                           # the longest command, such as a get of many keys
+  line: 8MB                           # the longest get line, with all its keys
   memory: 256MB                       # buffered requests and replies, in the whole process
   journal: 32MB                       # lists of the keys that an outage may have made stale
   login_time: 10s                     # how long a client has to log in
-  sweep_rate: 4000                    # keys a second that the sweep takes off earlier owners
+  sweep_rate: 4000                    # keys a second that a sweep moves, or a refill copies
 
 # With several pools, keys go by the longest matching prefix, and the rest to the default pool.
 routes: []
@@ -78,7 +78,7 @@ pools:
     handover: 10m                     # how long keys are looked for at earlier owners; or off
                                       # left out, it is at least this, and lasts while the sweep does
     sweep_after: 2m                   # when unused keys start to be moved too; or off
-    rollout: 0s                       # with several proxies: the longest a change takes to reach all
+    rollout: 0s                       # outside a cluster: the longest a change takes to reach every proxy
     # login: {user: mcring, password_file: servers.secret}   # for servers that run with -Y
     # tls:                            # towards the servers; `tls: true` takes these defaults
     #   ca: ca.pem                    # default: the system's CAs

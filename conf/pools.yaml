@@ -21,5 +21,6 @@ pools:
     servers:
       - 127.0.0.1:11303
       - 127.0.0.1:11304
+    failover: none                    # a stand-in would grant a lock that someone holds
     placement:
       hash_tag: "{}"                  # session:{42}:data and session:{42}:lock share a server
