@@ -2,7 +2,7 @@
 BEGIN {
     without_io = "^(protocol|placement|config|server|route|plan|report)$"
     io_header = "^(event|ares|resolv|netdb|ifaddrs|liburing|poll|(arpa|net|netinet)/|sys/(socket|un|epoll|poll|select))"
-    without_cycles = "^(backend|copies|zones|client|worker|refill)$"
+    without_cycles = "^(backend|copies|zones|hot|client|worker|refill)$"
     journal_writers = "^src/(copies/invalidation\\.c|server/journal(_write)?\\.[ch])$"
 }
 

@@ -43,6 +43,11 @@
 #define VALUE_SMALL 1024
 /* About what a call and its sender take. */
 #define CALL_WEIGHT 256
+#define CROWD 1024
+/* Nobody speculates on values of this size, so the guess was wrong. */
+#define VALUE_UNEXPECTED (64U << 10)
+/* Once shared values have been copied this much, the memory limit gets a turn. */
+#define SHARING_MAX (256U << 10)
 
 enum state {
     OPEN,
@@ -58,8 +63,9 @@ struct connection {
     struct backend *backend;
     struct call_queue calls;
     struct get_batch gets;
-    unsigned tag; /* the latest given to a call */
-    size_t skip;  /* what is left of a value that is being dropped */
+    unsigned tag;    /* the latest given to a call */
+    size_t skip;     /* what is left of a value that is being dropped */
+    bool is_sharing; /* its input starts with a value that more calls are to get */
     uint64_t mark;
 
     struct event timer;
@@ -67,6 +73,7 @@ struct connection {
     int64_t timeout;   /* of the latest call */
     uint64_t idle_end; /* end_of when the timer last found no call */
     int64_t abandoned_at;
+    int64_t reprieve;  /* no call times out before this, as it waited behind a wrong guess */
     bool awaits_login; /* the first reply is to that, and to no call */
     bool was_paused;
     bool needs_permit; /* for a request that has not been sent yet */
@@ -101,6 +108,7 @@ static void write_gets(struct connection *connection)
     if (!connection->gets.first)
         return;
     uint64_t before = end_of(connection);
+    counter_add(&connection->backend->stats->shared_gets, connection->gets.shared_count);
     get_batch_write(&connection->gets, &connection->stream, &connection->calls);
     counter_add(&connection->backend->stats->bytes_sent, end_of(connection) - before);
 }
@@ -164,6 +172,8 @@ static void abandon(struct connection *connection)
         loop_set_timer(&connection->timer, SECOND);
     else
         hang_up(connection);
+    /* Its own wake may have been used up. */
+    stream_wake(stream);
 }
 
 static void on_noise(evutil_socket_t socket, short events, void *argument)
@@ -243,6 +253,8 @@ static void take_replies(struct connection *connection, struct slice input)
     /* A call's sender may submit another, and a large one is sent at once. */
     uint64_t sent = connection->stream.sent;
     size_t wanted = 0;
+    size_t shared = 0;
+    connection->is_sharing = false;
     bool is_late = backend->permit && backend->serves_clients && clock_now() > *backend->permit;
     for (;;) {
         size_t skipped = connection->skip < input.size ? connection->skip : input.size;
@@ -250,6 +262,11 @@ static void take_replies(struct connection *connection, struct slice input)
         input = slice_after(input, skipped);
         if (input.size == 0)
             break;
+        if (shared > SHARING_MAX) {
+            connection->is_sharing = true;
+            stream_wake(&connection->stream);
+            break;
+        }
 
         const struct call *first = connection->calls.first;
         struct reply reply;
@@ -271,6 +288,8 @@ static void take_replies(struct connection *connection, struct slice input)
             is_late && first && !connection->calls.awaits_end && effect_is_write(first->effect);
         if (is_void)
             backend->on_unanswered(backend->server, first, CALL_FAILED);
+        if (reply.value_size >= VALUE_UNEXPECTED && first && first->is_speculative)
+            connection->reprieve = loop_now(backend->loop) + connection->timeout;
         if (!call_queue_answer(&connection->calls, &reply, sent, usable && !is_void)) {
             end_for_reply(connection, "a reply that fits no request", input);
             return;
@@ -281,7 +300,10 @@ static void take_replies(struct connection *connection, struct slice input)
                         reply.value_size);
         if (reply.kind != REPLY_VERSION && reply.kind != REPLY_STATS)
             backend->strikes = 0;
-        connection->skip = reply.bytes.size;
+        if (reply.kind == REPLY_VALUE && call_queue_shares_reply(&connection->calls))
+            shared += usable ? reply.bytes.size : 0;
+        else
+            connection->skip = reply.bytes.size;
     }
     await_more(connection, input, wanted);
 }
@@ -307,6 +329,8 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
     (void)socket, (void)events;
     struct connection *connection = argument;
     struct backend *backend = connection->backend;
+    if (connection->is_sharing)
+        return;
     struct slice input;
     uint64_t before = connection->stream.received;
     enum stream_read result = stream_read(&connection->stream, &input);
@@ -382,6 +406,8 @@ static bool submit(struct connection *connection, struct call *call, const struc
     call->tag = request->verb->is_tagged ? (connection->tag++ % TAG_MAX) + 1 : 0;
     call->verb = request->verb;
     call->base64 = request->base64;
+    call->is_speculative = request->is_speculative;
+    call->is_shared = false;
     call->deadline = loop_now(connection->stream.loop) + timeout;
     if (request->verb->syntax == SYNTAX_KEYS) {
         while (!get_batch_join(&connection->gets, call, request))
@@ -425,6 +451,8 @@ static void attend(struct task *task)
         end_for_error(connection);
     else if (connection->state < ABANDONED && stream->output.size <= BACKLOG)
         release_waiters(connection->backend);
+    if (connection->is_sharing && connection->state < DEAF)
+        take_replies(connection, stream_input(stream));
 }
 
 /* Its own requests */
@@ -531,6 +559,8 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         stay_idle(connection, now);
     else if (connection->was_paused && connection->calls.first->deadline < now + PAUSE)
         set_timer(connection, now + PAUSE + connection->timeout / 2);
+    else if (connection->reprieve > now)
+        set_timer(connection, connection->reprieve);
     else
         expire(connection, now);
 }
@@ -620,6 +650,12 @@ bool backend_holds_back(struct backend *backend, const struct request *request, 
         return false;
     list_append(&backend->waiters, &waiter->link);
     return true;
+}
+
+bool backend_is_crowded(const struct backend *backend)
+{
+    const struct connection *connection = backend->connection;
+    return connection && connection->calls.count + connection->gets.count >= CROWD;
 }
 
 void backend_identify(struct backend *backend, int64_t timeout)

@@ -77,6 +77,9 @@ static inline bool backend_may_hold_back(const struct backend *backend,
 bool backend_holds_back(struct backend *backend, const struct request *request, int64_t timeout,
                         struct task *waiter);
 
+/* Whether it owes so many replies that it should be sent no speculative read. */
+bool backend_is_crowded(const struct backend *backend);
+
 /* Makes sure that backend_identity is known by the time that the next call has its reply. */
 void backend_identify(struct backend *backend, int64_t timeout);
 /* A number for the process at the other end of the connection, or 0 if it is not known. */

@@ -25,11 +25,17 @@ struct call {
     /* The backend sets the rest. */
     struct call *next;
     const struct verb *verb;
-    uint64_t offset; /* of its request among all that the backend has been given */
+    union {
+        uint64_t offset;          /* of its request among all that the backend has been given */
+        struct call *last_sharer; /* or itself, while it waits in a get_batch */
+    };
     int64_t deadline;
-    unsigned tag; /* the opaque that its reply must carry, or 0 */
+    unsigned tag;      /* the opaque that its reply must carry, or 0 */
+    uint32_t key_hash; /* for a get_batch */
     bool base64;
-    bool ends_line; /* a get may share its line with the calls after it */
+    bool is_speculative; /* see struct request */
+    bool is_shared;      /* the request of the call before it is its own too */
+    bool ends_line;      /* a get may share its line with the calls after it */
 };
 
 /* Callers are aligned, so an address's last bits tell none apart. */
@@ -65,6 +71,12 @@ void call_queue_add(struct call_queue *queue, struct call *call);
  * A reply that is not `usable` counts as a failure of its call. Returns false, and finishes none,
  * if the reply cannot be the next one. */
 bool call_queue_answer(struct call_queue *queue, struct reply *reply, uint64_t sent, bool usable);
+
+/* Whether the reply that it has just been given is for the next call too. */
+static inline bool call_queue_shares_reply(const struct call_queue *queue)
+{
+    return queue->first && queue->first->is_shared;
+}
 
 /* Empties the queue, then fails every call that was in it. */
 void call_queue_fail(struct call_queue *queue, uint64_t sent);

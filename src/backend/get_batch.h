@@ -1,6 +1,9 @@
 /* The gets that wait to go to one server as a single line. memcached makes a system call for each
  * get line, so this makes servers cheaper too. Other callers' requests for other keys go ahead of
- * the line rather than end it. One thread. */
+ * the line rather than end it.
+ *
+ * Gets of one key share a place in the line. That is never stale: the line has not been sent, and
+ * any other request for the key ends it. One thread. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +17,7 @@ struct call_queue;
 struct request;
 struct stream;
 
-#define GET_BATCH_FILTER_WORDS 16
+#define GET_BATCH_FILTER_WORDS 32
 
 /* Starts zeroed. */
 struct get_batch {
@@ -22,10 +25,11 @@ struct get_batch {
     struct call *last;
     size_t size; /* of the keys, each with a space before it */
     int32_t exptime;
-    /* Bloom filters of its calls' keys, of their callers, and of the two together. */
+    unsigned count;
+    unsigned shared_count;
+    /* Bloom filters of its calls' keys, and of their callers. */
     uint64_t keys[GET_BATCH_FILTER_WORDS];
     uint64_t callers[GET_BATCH_FILTER_WORDS];
-    uint64_t askings[GET_BATCH_FILTER_WORDS];
 };
 
 /* Adds `call`, a get of one key, and returns true, if it may join the line. An empty line takes

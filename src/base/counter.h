@@ -20,10 +20,15 @@ static inline uint64_t counter_read(const counter *count)
     return atomic_load_explicit(count, memory_order_relaxed);
 }
 
+static inline void counter_set(counter *count, uint64_t value)
+{
+    atomic_store_explicit(count, value, memory_order_relaxed);
+}
+
 /* With one writer, this needs no locked instruction. */
 static inline void counter_add(counter *count, uint64_t amount)
 {
-    atomic_store_explicit(count, counter_read(count) + amount, memory_order_relaxed);
+    counter_set(count, counter_read(count) + amount);
 }
 
 static inline void latencies_add(struct latencies *latencies, uint64_t duration)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "base/alloc.h"
+#include "client/miss_wait.h"
 #include "net/linger.h"
 #include "protocol/request_write.h"
 
@@ -30,9 +31,10 @@ static int detach(struct client *client)
     client->state = CLIENT_CLOSED;
     task_cancel(&client->session.resume);
     login_fini(&client->session.login);
-    reply_queue_discard(&client->session.replies);
+    miss_wait_free(&client->session.miss_wait);
     int socket = stream_detach(&client->stream);
     stream_fail(&client->stream, EPIPE);
+    reply_queue_discard(&client->session.replies);
     atomic_fetch_sub(&client->session.host->client_count, 1);
     return socket;
 }
@@ -116,8 +118,12 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
 static void resume(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, session.resume);
+    if (client->state != CLIENT_HELD && client->session.replies.taken_back == 0)
+        return;
+    session_repeat(&client->session);
     if (client->state == CLIENT_HELD)
         run_input(client, stream_input(&client->stream));
+    client->session.host->on_input(client->session.host);
 }
 
 /* A pipeline's replies come from several servers. A busy worker, whose next turn is near, gathers
@@ -149,6 +155,10 @@ static void attend(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, stream.task);
     struct stream *stream = &client->stream;
+    struct session *session = &client->session;
+    const struct reply_queue *replies = &session->replies;
+    if (replies->first && replies->first->state == SLOT_MISSED)
+        miss_wait_review(&session->miss_wait, session->host, session->listener, &session->replies);
     if (client->state != CLIENT_CLOSED)
         send_replies(client);
     if (stream->error != 0)
@@ -159,9 +169,10 @@ static void attend(struct task *task)
 
     if (client->state == CLIENT_CLOSED && !client->session.replies.first)
         client_free(client);
-    else if (list_is_empty(&client->session.resume.link) &&
-             reply_queue_runs_low(&client->session.replies))
-        resume(&client->session.resume);
+    else if (list_is_empty(&session->resume.link) &&
+             (replies->taken_back > 0 ? window_awaits_little(&replies->window)
+                                      : window_runs_low(&replies->window)))
+        resume(&session->resume);
 }
 
 static struct client *open_client(struct client_host *host, int socket, int listener,
@@ -262,6 +273,6 @@ size_t client_weight(const struct client *client)
 {
     if (client->state == CLIENT_CLOSED)
         return 0;
-    return stream_weight(&client->stream) + client->session.replies.early_bytes +
-           client->session.replies.copied_bytes;
+    return stream_weight(&client->stream) + client->session.replies.window.early_bytes +
+           client->session.replies.window.copied_bytes;
 }

@@ -23,5 +23,6 @@ struct counters {
     struct pool_stats poolless; /* flush_all, and the keys of a pool that has gone */
     counter bytes_read;
     counter bytes_written;
+    counter wrong_guesses; /* times that a client's speculative reads were taken back */
     counter refusals[REFUSAL_COUNT];
 };

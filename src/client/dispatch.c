@@ -22,7 +22,7 @@ static enum step say(struct session *session, const struct request *request, con
 {
     if (request->noreply)
         return STEP_DONE;
-    if (!reply_queue_admits(&session->replies, false))
+    if (!reply_queue_admits(&session->replies))
         return STEP_HELD;
     reply_queue_say(&session->replies, slice_of(text));
     return STEP_DONE;
@@ -62,7 +62,7 @@ static enum step advertise(struct session *session, const struct request *reques
     return say(session, request, text);
 }
 
-static enum step run(struct session *session, const struct request *request)
+static enum step run(struct session *session, struct request *request)
 {
     switch (request->verb->id) {
         VERBS_WITH_KEYS(VERB_CASE)
@@ -93,7 +93,9 @@ static enum step next_keys(struct dispatch *dispatch, struct session *session, s
     struct request request;
     request_init(&request, dispatch->get, slice_next_word(&rest));
     request.exptime = dispatch->exptime;
-    for (unsigned keys = 0; keys < KEYS_PER_STEP && dispatch->keys_size > 0; keys++) {
+    for (unsigned keys = 0;
+         keys < KEYS_PER_STEP && dispatch->keys_size > 0 && session->replies.taken_back == 0;
+         keys++) {
         size_t left = rest.size;
         struct slice following = slice_next_word(&rest);
         if (left > 0)
@@ -197,6 +199,8 @@ static void skip_input(struct session *session, struct slice *input)
 
 static enum step next_step(struct dispatch *dispatch, struct session *session, struct slice *input)
 {
+    if (session->replies.taken_back > 0)
+        return STEP_HELD;
     if (dispatch->keys_size > 0)
         return next_keys(dispatch, session, input);
     skip_input(session, input);
@@ -220,15 +224,15 @@ struct slice dispatch_wind_back(const struct dispatch *dispatch, struct session 
 enum dispatch_result dispatch_input(struct dispatch *dispatch, struct session *session,
                                     struct slice *input)
 {
+    struct stream *stream = session->replies.stream;
     session->wanted = 0;
     for (unsigned steps = 0; steps < STEPS_MAX; steps++) {
-        enum step step =
-            session->replies.stream->error != 0 ? STEP_ENDED : next_step(dispatch, session, input);
+        enum step step = stream->error != 0 ? STEP_ENDED : next_step(dispatch, session, input);
         if (step == STEP_NEEDS_INPUT)
             return DISPATCH_NEEDS_INPUT;
         if (step != STEP_DONE)
             return step == STEP_HELD ? DISPATCH_HELD : DISPATCH_ENDED;
     }
-    stream_wake(session->replies.stream);
+    loop_defer(stream->loop, PHASE_CLIENTS, &session->resume);
     return DISPATCH_HELD;
 }

@@ -11,7 +11,7 @@
 
 static enum step say(struct session *session, const char *start, const char *end)
 {
-    if (!reply_queue_admits(&session->replies, false))
+    if (!reply_queue_admits(&session->replies))
         return STEP_HELD;
     reply_queue_say(&session->replies, slice_between(start, end));
     return STEP_DONE;
@@ -42,7 +42,7 @@ static enum step stats(struct session *session, const struct request *request)
     return say(session, room, binary_write_stats(room, request->echo, slice_of(text)));
 }
 
-static enum step run(struct session *session, const struct request *request)
+static enum step run(struct session *session, struct request *request)
 {
     switch (request->verb->id) {
         VERBS_WITH_KEYS(VERB_CASE)
@@ -67,8 +67,7 @@ static enum step run(struct session *session, const struct request *request)
 }
 
 /* memcached drops the old value when a set is too large, lest it be taken for the new one. */
-static enum step refuse(struct session *session, const struct request *request,
-                        enum binary_status status)
+static enum step refuse(struct session *session, struct request *request, enum binary_status status)
 {
     bool is_too_large = status == BINARY_TOO_LARGE;
     enum step step = is_too_large && binary_commands[request->echo.opcode].verb == VERB_SET

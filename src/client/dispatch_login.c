@@ -137,7 +137,7 @@ static enum step take_frame(struct session *session, struct slice input)
 
 enum step dispatch_login(struct session *session, struct slice input, bool is_binary)
 {
-    if (!reply_queue_admits(&session->replies, false))
+    if (!reply_queue_admits(&session->replies))
         return STEP_HELD;
     return is_binary ? take_frame(session, input) : take_text(session, input);
 }

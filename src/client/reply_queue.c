@@ -1,39 +1,27 @@
 #include "client/reply_queue.h"
 
+#define XXH_INLINE_ALL
 #include <errno.h>
+#include <xxhash.h>
 
 #include "base/prefetch.h"
 #include "client/counters.h"
 #include "client/sampler.h"
 #include "net/stream.h"
-#include "protocol/binary_write.h"
-#include "protocol/dialect.h"
-#include "protocol/key_echo.h"
-#include "protocol/reply.h"
-#include "protocol/request_write.h"
 
 #define RIPE_SIZE (64U << 10)
-#define SLOTS_MAX 1024
-#define SLOTS_TIGHT 64
-/* About how many bytes of replies a client may hold or await. */
-#define ALLOWANCE_USUAL (4U << 20)
-#define ALLOWANCE_TIGHT (256U << 10)
-/* Past this, others would wait too long behind the values that a worker's servers owe. */
-#define EXPECTED_MAX (32U << 20)
-/* Any fetch may bring a value of memcached's default limit, whatever the client has had before.
- * This many of them, with a request line and its buffers, stay under 64 MB. */
-#define FETCHES_MAX 52
-#define VALUE_WORST (1U << 20)
-/* What a client's values are taken to weigh until it has had some. */
-#define VALUE_FIRST_GUESS (256U << 10)
+#define FILTER_WORDS 512
 
 void reply_queue_init(struct reply_queue *queue, struct stream *stream, struct windows *windows,
                       struct counters *counters)
 {
-    *queue = (struct reply_queue){.stream = stream,
-                                  .windows = windows,
-                                  .counters = counters,
-                                  .value_size = VALUE_FIRST_GUESS};
+    *queue = (struct reply_queue){
+        .stream = stream, .counters = counters, .window = {.shared = windows, .stream = stream}};
+}
+
+static struct heap *heap_of(const struct reply_queue *queue)
+{
+    return &queue->stream->loop->heap;
 }
 
 static struct block *take_early(struct slot *slot)
@@ -41,33 +29,109 @@ static struct block *take_early(struct slot *slot)
     struct block *block = slot->early;
     slot->early = NULL;
     if (block)
-        slot->queue->early_bytes -= block->capacity;
+        slot->queue->window.early_bytes -= block->capacity;
     return block;
 }
 
-void reply_queue_discard(struct reply_queue *queue)
+/* Speculative reads */
+
+/* A Bloom filter, with two bits of one word for each key. Returns whether both were set. */
+static bool filter_visit(uint64_t *filter, struct slice key, bool adds)
 {
-    for (struct slot *slot = queue->first; slot; slot = slot->next)
-        block_free(&queue->stream->loop->heap, take_early(slot));
+    uint64_t hash = XXH3_64bits(key.data, key.size);
+    uint64_t bits = UINT64_C(1) << hash % 64 | UINT64_C(1) << hash / 64 % 64;
+    uint64_t *word = &filter[(hash >> 32) % FILTER_WORDS];
+    bool has = (*word & bits) == bits;
+    *word |= adds ? bits : 0;
+    return has;
 }
 
-bool reply_queue_admits(const struct reply_queue *queue, bool fetches_value)
+bool reply_queue_speculates_on(struct reply_queue *queue, struct slice key)
 {
-    bool is_tight = queue->windows->is_tight || queue->windows->expected > EXPECTED_MAX;
-    size_t allowance = is_tight ? ALLOWANCE_TIGHT : ALLOWANCE_USUAL;
-    size_t held = queue->early_bytes + queue->copied_bytes + queue->stream->output.size;
-    if (queue->slots >= (is_tight ? SLOTS_TIGHT : SLOTS_MAX) || held >= allowance)
+    if (queue->window.speculative_slots == 0 ||
+        (queue->filter && !filter_visit(queue->filter, key, false)))
         return false;
-    if (!fetches_value || queue->fetches == 0)
-        return true;
-    return queue->fetches + held / VALUE_WORST < FETCHES_MAX &&
-           held + (queue->fetches + 1) * queue->value_size <= allowance;
+    /* Looking for the key also rids the filter of those that have left. */
+    if (!queue->filter)
+        queue->filter = heap_get(heap_of(queue), FILTER_WORDS * sizeof *queue->filter);
+    memset(queue->filter, 0, FILTER_WORDS * sizeof *queue->filter);
+    bool is_found = false;
+    for (const struct slot *slot = queue->first; slot; slot = slot->next) {
+        if (!slot->is_speculative)
+            continue;
+        filter_visit(queue->filter, slot->request.call.key, true);
+        is_found = is_found || slice_equal(slot->request.call.key, key);
+    }
+    return is_found;
 }
 
-bool reply_queue_runs_low(const struct reply_queue *queue)
+static inline void end_speculation(struct slot *slot)
 {
-    return queue->fetches <= FETCHES_MAX / 4 && queue->slots <= SLOTS_MAX / 2;
+    struct reply_queue *queue = slot->queue;
+    if (!slot->is_speculative)
+        return;
+    slot->is_speculative = false;
+    if (--queue->window.speculative_slots == 0 && queue->filter) {
+        heap_put(heap_of(queue), queue->filter, FILTER_WORDS * sizeof *queue->filter);
+        queue->filter = NULL;
+    }
 }
+
+/* Repeating reads */
+
+static void take_back(struct slot *slot)
+{
+    struct reply_queue *queue = slot->queue;
+    if (slot->state >= SLOT_SURPLUS)
+        return;
+    end_speculation(slot);
+    block_free(heap_of(queue), take_early(slot));
+    slot->state = slot->state == SLOT_AWAITED ? SLOT_SURPLUS : SLOT_DUE;
+    queue->taken_back++;
+    stream_wake(queue->stream);
+}
+
+__attribute__((noinline)) static void take_back_speculation(struct reply_queue *queue)
+{
+    counter_add(&queue->counters->wrong_guesses, 1);
+    for (struct slot *slot = queue->first; slot; slot = slot->next) {
+        if (slot->is_speculative)
+            take_back(slot);
+    }
+}
+
+bool reply_queue_take_back(struct reply_queue *queue, struct slice key)
+{
+    for (const struct slot *slot = queue->first; slot; slot = slot->next) {
+        if (!slot->is_repeatable && slice_equal(slot->request.call.key, key))
+            return false;
+    }
+    for (struct slot *slot = queue->first; slot; slot = slot->next) {
+        if (slice_equal(slot->request.call.key, key))
+            take_back(slot);
+    }
+    return true;
+}
+
+static inline void await(struct slot *slot, const struct verb *verb, struct slice key,
+                         enum reservation reservation)
+{
+    struct reply_queue *queue = slot->queue;
+    pool_request_init(&slot->request, queue->stream->loop, verb, key, queue,
+                      &queue->counters->poolless);
+    slot->request.on_reply = reply_queue_fill;
+    slot->state = SLOT_AWAITED;
+    slot->reservation = (uint8_t)reservation;
+    slot->expected = window_enter(&queue->window, reservation);
+}
+
+void reply_queue_repeat(struct slot *slot)
+{
+    slot->queue->taken_back--;
+    await(slot, slot->request.call.verb, slot->request.call.key, RESERVATION_SAFE);
+}
+
+/* Sending replies on */
 
 bool reply_queue_is_ripe(const struct reply_queue *queue)
 {
@@ -86,59 +150,26 @@ static void mark_whole(struct reply_queue *queue)
     queue->whole_end = queue->stream->sent + queue->stream->output.size;
 }
 
-static void remove_first(struct reply_queue *queue)
+static inline void remove_first(struct reply_queue *queue)
 {
     struct slot *slot = queue->first;
-    if (slot->ends_get || !slot->is_in_get)
+    /* Nothing obliges a binary client to end its quiet gets with another command. */
+    if (slot->ends_get || !slot->is_in_get || (!slot->next && slot->echo.is_binary))
         mark_whole(queue);
     queue->first = slot->next;
     if (!queue->first) {
         queue->last = NULL;
-        queue->windows->waiting--;
+        queue->window.shared->waiting--;
     }
     queue->batch = slot->request.started;
-    queue->slots--;
-    heap_put(&queue->stream->loop->heap, slot, slot->size);
+    queue->window.slots--;
+    end_speculation(slot);
+    heap_put(heap_of(queue), slot, slot->size);
 }
 
-static struct slice trailer_of(const struct slot *slot)
+static void send_filled(struct reply_queue *queue)
 {
-    if (!slot->ends_get)
-        return SLICE("");
-    if (slot->is_get_denied)
-        return SLICE(REPLY_DENIED);
-    return slot->is_get_refused ? SLICE(ERROR_UNSUPPORTED) : SLICE("END\r\n");
-}
-
-static void keep_early(struct slot *slot, struct slice head, struct slice body)
-{
-    struct stream *stream = slot->queue->stream;
-    slot->is_filled = true;
-    if (body.size == 0 || stream->error != 0)
-        return;
-    slot->early = block_new(&stream->loop->heap, head, head.size + body.size);
-    if (!slot->early) {
-        stream_fail(stream, ENOMEM);
-        return;
-    }
-    put_slice(slot->early->data + head.size, body);
-    slot->early->end += body.size;
-    slot->queue->early_bytes += slot->early->capacity;
-}
-
-/* The reply is `head`, which is short and often empty, and then `body`. */
-static void fill(struct slot *slot, struct slice head, struct slice body)
-{
-    struct reply_queue *queue = slot->queue;
-    if (slot != queue->first) {
-        keep_early(slot, head, body);
-        return;
-    }
-    if (head.size > 0)
-        stream_write(queue->stream, head, SLICE(""));
-    stream_write(queue->stream, body, trailer_of(slot));
-    remove_first(queue);
-    while (queue->first && queue->first->is_filled) {
+    while (queue->first && queue->first->state == SLOT_FILLED) {
         const struct slot *next = queue->first->next;
         if (next) {
             prefetch(next->early);
@@ -148,205 +179,151 @@ static void fill(struct slot *slot, struct slice head, struct slice body)
         if (early)
             stream_write_block(queue->stream, early);
         if (queue->first->ends_get)
-            stream_write(queue->stream, trailer_of(queue->first), SLICE(""));
+            stream_write(queue->stream, slot_trailer(queue->first), SLICE(""));
         remove_first(queue);
     }
 }
 
-static struct slice sent_key(const struct slot *slot)
+void reply_queue_pass_miss(struct reply_queue *queue)
 {
-    struct slice stored = slot->request.call.key;
-    return slice_between(slot->text, stored.data + stored.size);
+    queue->first->state = SLOT_FILLED;
+    send_filled(queue);
 }
 
-/* Keeps them in the order of the line. */
-static void add_edit(struct line_edit *edits, size_t *count, struct line_edit edit)
+void reply_queue_discard(struct reply_queue *queue)
 {
-    size_t at = (*count)++;
-    for (; at > 0 && edits[at - 1].old.data > edit.old.data; at--)
-        edits[at] = edits[at - 1];
-    edits[at] = edit;
-}
-
-/* Puts the client's opaque, CAS number and key into the reply's line. */
-static void relay(struct slot *slot, const struct reply *reply)
-{
-    struct line_edit edits[3];
-    size_t count = 0;
-    if (reply->tag.size > 0)
-        add_edit(edits, &count, (struct line_edit){reply->tag, slot->opaque});
-    char digits[NUMBER_DIGITS_MAX];
-    uint64_t cas = slot->shows_cas ? reply_cas(reply) : 0;
-    if (cas != 0)
-        add_edit(edits, &count,
-                 (struct line_edit){reply_cas_digits(reply),
-                                    slice_between(digits, put_number(digits, cas))});
-    char key[KEY_ECHO_MAX];
-    struct line_edit echo;
-    if (slot->is_stripped &&
-        key_echo_restore(&echo, key, reply, sent_key(slot), slot->request.call.key))
-        add_edit(edits, &count, echo);
-
-    char head[REPLY_LINE_MAX + META_TOKEN_MAX + NUMBER_DIGITS_MAX + KEY_ECHO_MAX];
-    char *end = head;
-    struct slice rest = reply->bytes;
-    for (const struct line_edit *edit = edits; edit < edits + count; edit++) {
-        struct slice before = slice_between(rest.data, edit->old.data);
-        end = put_slice(put_slice(end, before), edit->new);
-        rest = slice_after(rest, before.size + edit->old.size);
+    for (struct slot *slot = queue->first; slot; slot = slot->next) {
+        block_free(heap_of(queue), take_early(slot));
+        end_speculation(slot);
+        bool is_awaited = slot->state == SLOT_AWAITED || slot->state == SLOT_SURPLUS;
+        slot->state = is_awaited ? SLOT_AWAITED : SLOT_FILLED;
     }
-    fill(slot, slice_between(head, end), rest);
+    queue->taken_back = 0;
+    send_filled(queue);
 }
 
-/* Takes it out of the window. */
+/* Filling slots */
+
+static void keep_early(struct slot *slot, struct slice head, struct slice body)
+{
+    struct stream *stream = slot->queue->stream;
+    if (body.size == 0 || stream->error != 0)
+        return;
+    slot->early = block_new(&stream->loop->heap, head, head.size + body.size);
+    if (!slot->early) {
+        stream_fail(stream, ENOMEM);
+        return;
+    }
+    put_slice(slot->early->data + head.size, body);
+    slot->early->end += body.size;
+    slot->queue->window.early_bytes += slot->early->capacity;
+}
+
+/* The reply is `head`, which is short and often empty, and then `body`. */
+static void fill(struct slot *slot, struct slice head, struct slice body)
+{
+    struct reply_queue *queue = slot->queue;
+    if (slot->state == SLOT_AWAITED)
+        slot->state = SLOT_FILLED;
+    if (slot != queue->first || slot->state == SLOT_MISSED) {
+        keep_early(slot, head, body);
+        return;
+    }
+    if (head.size > 0)
+        stream_write(queue->stream, head, SLICE(""));
+    stream_write(queue->stream, body, slot_trailer(slot));
+    remove_first(queue);
+    send_filled(queue);
+}
+
+__attribute__((noinline)) static void fill_reworded(struct slot *slot, const struct reply *reply)
+{
+    char room[SLOT_HEAD_MAX];
+    struct slice head;
+    struct slice body = slot_word(slot, reply, room, &head);
+    fill(slot, head, body);
+}
+
+/* A server gives only one reader the right to refill a stale item, so that reply has to be kept. */
+static void keep_win(struct slot *slot, const struct reply *reply)
+{
+    if (!reply || reply_is_error(reply) || !reply_flag(reply, 'W').data)
+        return;
+    end_speculation(slot);
+    slot->is_repeatable = false;
+    slot->queue->taken_back -= slot->state == SLOT_SURPLUS;
+    slot->state = SLOT_AWAITED;
+}
+
 static inline void leave_window(struct slot *slot, const struct reply *reply)
 {
     struct reply_queue *queue = slot->queue;
-    if (!list_is_empty(&queue->windows->samplers))
-        samplers_offer(&queue->windows->samplers, queue->stream->socket, slot->request.call.key,
-                       reply ? reply->value_size : 0, slot->written);
-    queue->copied_bytes -= slot->request.held;
-    if (slot->is_fetch) {
-        size_t size = reply ? reply->value_size : 0;
-        size_t faded = queue->value_size - queue->value_size / 8;
-        queue->value_size = size > faded ? size : faded;
-        queue->fetches--;
-        queue->windows->expected -= slot->expected;
-    }
+    struct window *window = &queue->window;
+    size_t size = reply ? reply->value_size : 0;
+    if (!list_is_empty(&window->shared->samplers))
+        samplers_offer(&window->shared->samplers, queue->stream->socket, slot->request.call.key,
+                       (struct sampled){size, slot->written, slot->is_held});
+    window->copied_bytes -= slot->request.held;
+    window_leave(window, slot->reservation, slot->expected, size);
+    if (reply && slot->request.pool_stats &&
+        (slot->reservation != RESERVATION_PLACE || slot->written > 0))
+        window_teach(slot->request.pool_stats, size + slot->written);
+    if (slot->asks_meta && slot->is_repeatable)
+        keep_win(slot, reply);
+    if (slot->is_speculative && window_is_overrun(window, slot->expected, size))
+        take_back_speculation(queue);
 }
 
-static void finish_slot(struct pool_request *request, const struct reply *reply)
+void reply_queue_fill(struct pool_request *request, const struct reply *reply)
 {
     struct slot *slot = CONTAINER_OF(request, struct slot, request);
     leave_window(slot, reply);
-    if (slot->verdict)
-        fill(slot, SLICE(""), slice_of(slot->verdict));
-    else if (!reply)
-        fill(slot, SLICE(""), slot->failure);
-    else if (slot->hidden & REPLY_BIT(reply->kind))
-        fill(slot, SLICE(""), SLICE(""));
-    else if (slot->shows_cas || slot->is_stripped || reply->tag.size > 0)
-        relay(slot, reply);
-    else
-        fill(slot, SLICE(""), reply->bytes);
-}
-
-static void finish_binary_slot(struct pool_request *request, const struct reply *reply)
-{
-    struct slot *slot = CONTAINER_OF(request, struct slot, request);
-    struct reply_queue *queue = slot->queue;
-    leave_window(slot, reply);
-    struct reply own;
-    if (slot->verdict || !reply) {
-        reply_parse(&own, slot->verdict ? slice_of(slot->verdict) : slot->failure, SLICE(""));
-        reply = &own;
+    if (slot->state >= SLOT_SURPLUS) {
+        slot->state = SLOT_DUE;
+        stream_wake(slot->queue->stream);
+    } else if (!reply || !slot->is_plain || reply->tag.size > 0) {
+        fill_reworded(slot, reply);
+    } else {
+        fill(slot, SLICE(""), slot->hidden & REPLY_BIT(reply->kind) ? SLICE("") : reply->bytes);
     }
-    char room[BINARY_WRITE_MAX];
-    struct slice value;
-    struct slice head =
-        slice_between(room, binary_write_reply(room, slot->echo, sent_key(slot), reply, &value));
-    if (value.size > 0)
-        fill(slot, head, value);
-    else
-        fill(slot, SLICE(""), head);
-    /* Nothing obliges a client to end its quiet gets with another command. */
-    if (!queue->first)
-        mark_whole(queue);
 }
 
-static void make_binary(struct slot *slot, struct binary_echo echo)
-{
-    slot->request.on_reply = finish_binary_slot;
-    slot->echo = echo;
-    slot->failure = SLICE(REPLY_SERVER_FAILED);
-    slot->is_in_get = binary_is_quiet_read(echo);
-}
+/* Adding slots */
 
-static struct slot *add_slot(struct reply_queue *queue, size_t text_size)
+static inline struct slot *add_slot(struct reply_queue *queue, size_t text_size)
 {
     size_t size = sizeof(struct slot) + text_size;
-    struct slot *slot = heap_get(&queue->stream->loop->heap, size);
+    struct slot *slot = heap_get(heap_of(queue), size);
     slot->next = NULL;
     slot->queue = queue;
     slot->early = NULL;
-    slot->verdict = NULL;
     slot->size = (unsigned short)size;
-    slot->is_in_get = false;
-    slot->ends_get = false;
-    slot->is_filled = false;
-    slot->is_stripped = false;
+    slot->is_repeatable = slot->is_speculative = slot->is_held = slot->ends_get = false;
     if (queue->last) {
         queue->last->next = slot;
     } else {
         queue->first = slot;
-        queue->windows->waiting++;
+        queue->window.shared->waiting++;
     }
     queue->last = slot;
-    queue->slots++;
+    queue->window.slots++;
     return slot;
-}
-
-static unsigned hidden_replies(const struct request *request)
-{
-    if (request->noreply)
-        return ~0U;
-    if (request->verb->syntax == SYNTAX_KEYS)
-        return REPLY_BIT(REPLY_END);
-    return request->quiet ? request->verb->quiet : 0;
 }
 
 struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request,
-                                 bool is_fetch)
+                                 size_t stored_size, enum reservation reservation)
 {
-    /* A failed read is a miss: clients cope with no form of error in its place. */
-    const struct verb *verb = request->verb;
-    unsigned hidden = hidden_replies(request);
-    char room[REQUEST_WRITE_MAX];
-    struct slice miss = {room, 0};
-    if (verb->misses & ~hidden & REPLY_BIT(REPLY_EN))
-        miss = slice_between(room, request_write_miss(room, request));
-
-    const struct meta_flag *opaque = request_flag(request, 'O');
-
-    size_t opaque_size = opaque ? sizeof " O" + opaque->text.size : 0;
-    struct slot *slot = add_slot(queue, request->key.size + miss.size + opaque_size);
-    char *key_end = put_slice(slot->text, request->key);
-    pool_request_init(&slot->request, queue->stream->loop, verb, slice_between(slot->text, key_end),
-                      queue, &queue->counters->poolless);
-    slot->request.on_reply = finish_slot;
-    char *flag = key_end + miss.size;
-    slot->opaque =
-        slice_between(flag, opaque ? put_slice(put_slice(flag, SLICE(" O")), opaque->text) : flag);
-    slot->hidden = hidden;
-    slot->written = (unsigned)request->value.size;
-    if (verb->fetches_value || miss.size > 0 || request->noreply)
-        slot->failure = slice_between(key_end, put_slice(key_end, miss));
-    else
-        slot->failure = SLICE(REPLY_SERVER_FAILED);
-    slot->shows_cas = verb->shows_cas || request_flag(request, 'c');
-    slot->is_in_get = verb->syntax == SYNTAX_KEYS;
-    if (request->echo.is_binary)
-        make_binary(slot, request->echo);
-    slot->is_fetch = is_fetch;
-    if (is_fetch) {
-        queue->fetches++;
-        slot->expected = (unsigned)queue->value_size;
-        queue->windows->expected += slot->expected;
+    struct slot *slot = add_slot(queue, slot_text_size(request));
+    await(slot, request->verb, slot_describe(slot, request), reservation);
+    if (stored_size != request->key.size)
+        slot_strip_key(slot, stored_size);
+    if (reservation == RESERVATION_SPECULATIVE) {
+        slot->is_speculative = true;
+        queue->window.speculative_slots++;
+        if (queue->filter)
+            filter_visit(queue->filter, slot->request.call.key, true);
     }
     return slot;
-}
-
-void slot_strip_key(struct slot *slot, size_t size)
-{
-    struct slice *key = &slot->request.call.key;
-    *key = slice_after(*key, key->size - size);
-    slot->is_stripped = true;
-}
-
-void slot_set_verdict(struct slot *slot, const char *verdict)
-{
-    slot->verdict = verdict;
-    slot->request.pool_stats = NULL;
 }
 
 void reply_queue_say(struct reply_queue *queue, struct slice text)
@@ -358,5 +335,8 @@ void reply_queue_say(struct reply_queue *queue, struct slice text)
     }
     struct slot *slot = add_slot(queue, 0);
     slot->request.started = loop_now(queue->stream->loop);
+    slot->request.call.key = SLICE("");
+    slot->state = SLOT_FILLED;
+    slot->is_in_get = false;
     keep_early(slot, SLICE(""), text);
 }

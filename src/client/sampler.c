@@ -74,15 +74,14 @@ static struct slice name_client(int socket, char text[SOCKET_ADDRESS_TEXT_SIZE])
     return port && *name != '/' ? slice_between(name, port) : slice_of(name);
 }
 
-static void offer(struct sampler *sampler, int client, struct slice key, size_t read,
-                  size_t written)
+static void offer(struct sampler *sampler, int client, struct slice key, struct sampled request)
 {
     struct picks *picks = &sampler->picks;
     picks->requests++;
-    picks->read += read;
-    picks->written += written;
+    picks->read += request.read;
+    picks->written += request.written;
     double draw = next_draw(sampler);
-    if (draw >= picks_chance(picks, read + written))
+    if (draw >= picks_chance(picks, request.read + request.written))
         return;
 
     char name[SOCKET_ADDRESS_TEXT_SIZE];
@@ -90,8 +89,9 @@ static void offer(struct sampler *sampler, int client, struct slice key, size_t 
         key = name_client(client, name);
     struct pick *pick = &picks->all[picks->count++];
     pick->draw = draw;
-    pick->read = (uint32_t)read;
-    pick->written = (uint32_t)written;
+    pick->read = (uint32_t)request.read;
+    pick->written = (uint32_t)request.written;
+    pick->is_held = request.is_held;
     pick->key_size = (uint8_t)key.size;
     put_slice(pick->key, key);
     if (picks->count < SAMPLER_PICKS_MAX)
@@ -100,11 +100,10 @@ static void offer(struct sampler *sampler, int client, struct slice key, size_t 
         thin(picks);
 }
 
-void samplers_offer(struct list *samplers, int client, struct slice key, size_t read,
-                    size_t written)
+void samplers_offer(struct list *samplers, int client, struct slice key, struct sampled request)
 {
     if (key.size == 0)
         return;
     LIST_EACH (link, samplers)
-        offer(CONTAINER_OF(link, struct sampler, link), client, key, read, written);
+        offer(CONTAINER_OF(link, struct sampler, link), client, key, request);
 }

@@ -22,6 +22,7 @@ struct pick {
     uint32_t written;
     uint8_t key_size;
     char key[KEY_SIZE_MAX];
+    uint8_t is_held; /* the proxy answered it from a copy of its own */
 };
 
 struct picks {
@@ -51,9 +52,15 @@ struct sampler *sampler_new(uint64_t seed);
 /* Its pages go back to the kernel, so no key stays behind. */
 void sampler_free(struct sampler *sampler);
 
+/* What a finished request has done. */
+struct sampled {
+    size_t read;
+    size_t written;
+    bool is_held;
+};
+
 /* Shows a finished request to each sampler of a list. `client` is its socket, or -1. */
-void samplers_offer(struct list *samplers, int client, struct slice key, size_t read,
-                    size_t written);
+void samplers_offer(struct list *samplers, int client, struct slice key, struct sampled request);
 
 /* The chance that such a request had of being in the sample. It stands for 1 / chance of them. */
 double picks_chance(const struct picks *picks, size_t bytes);

@@ -2,10 +2,13 @@
 
 #include <stdlib.h>
 
+#include "backend/backend.h"
 #include "base/log.h"
+#include "client/key_watch.h"
 #include "client/server_totals.h"
 #include "copies/agreement.h"
 #include "copies/flush.h"
+#include "hot/hot_cache.h"
 #include "net/socket.h"
 #include "net/stream.h"
 #include "protocol/binary_write.h"
@@ -16,11 +19,10 @@
 
 #define ERROR_RESERVED "CLIENT_ERROR this key is reserved by mcring\r\n"
 #define ERROR_ONLY_PREFIX "CLIENT_ERROR this key is only a prefix that mcring strips\r\n"
-#define ERROR_PARTIAL "SERVER_ERROR not every server was flushed\r\n"
 
 /* Returns `sent`, or else `room` with the key as servers store it. */
-__attribute__((noinline)) static const struct request *
-strip(const struct session *session, const struct request *sent, struct request *room)
+__attribute__((noinline)) static struct request *strip(const struct session *session,
+                                                       struct request *sent, struct request *room)
 {
     const struct server_map *map = &session->host->router->current->map;
     int pool = server_map_listener_pool(map, session->listener);
@@ -39,12 +41,12 @@ static inline bool is_forbidden(struct slice stored)
 
 /* `request` is `sent` itself, unless its key was stripped. */
 static inline struct slot *reserve(struct session *session, const struct request *sent,
-                                   const struct request *request, bool is_fetch, bool ends_get,
-                                   const char *verdict)
+                                   const struct request *request, enum reservation reservation,
+                                   bool ends_get, const char *verdict)
 {
-    struct slot *slot = reply_queue_reserve(&session->replies, sent, is_fetch);
-    if (request != sent)
-        slot_strip_key(slot, request->key.size);
+    struct slot *slot =
+        reply_queue_reserve(&session->replies, sent, request->key.size, reservation);
+    slot->since = sent->verb->syntax == SYNTAX_KEYS ? session->get_started : slot->request.started;
     slot->ends_get = ends_get;
     slot->is_get_refused = session->is_get_refused;
     slot->is_get_denied = session->is_get_denied;
@@ -78,7 +80,7 @@ __attribute__((noinline)) static enum step deny(struct session *session,
                                                 const struct request *request, bool ends_get)
 {
     static const struct reply end = {.kind = REPLY_END};
-    if (!reply_queue_admits(&session->replies, false))
+    if (!reply_queue_admits(&session->replies))
         return STEP_HELD;
     counter_add(&session->host->counters.refusals[REFUSAL_DENIED], 1);
     char *who = login_describe(&session->login, session->replies.stream);
@@ -94,7 +96,7 @@ __attribute__((noinline)) static enum step deny(struct session *session,
                 slice_between(room, binary_write_error(room, request->echo, BINARY_FORBIDDEN)));
     } else if (request->verb->syntax == SYNTAX_KEYS) {
         session->is_get_denied = true;
-        struct slot *slot = reserve(session, request, request, false, ends_get, "");
+        struct slot *slot = reserve(session, request, request, RESERVATION_PLACE, ends_get, "");
         pool_request_finish(&slot->request, &end);
     } else if (!request->noreply) {
         reply_queue_say(&session->replies, SLICE(REPLY_DENIED));
@@ -108,68 +110,199 @@ static inline bool is_denied(const struct session *session, const struct request
     return session->login.is_checked && !login_allows(&session->login, request);
 }
 
-/* Returns false if the request is for a pool without zones. */
-__attribute__((noinline)) static bool send_to_zones(struct session *session,
-                                                    const struct request *sent,
-                                                    const struct request *request, bool ends_get,
-                                                    const char *verdict, enum step *step)
+/* How a request reaches its servers. It lasts until the end of the turn. */
+struct path {
+    enum {
+        PATH_POOL,
+        PATH_ZONES,
+        PATH_COPY, /* the proxy has one of its own */
+        PATH_REFUSED,
+        PATH_GONE,
+    } kind;
+    unsigned pool;
+    bool may_fetch;      /* a value may pass through for it */
+    bool may_move;       /* even one that the client did not ask for */
+    struct hot_read hot; /* its request is NULL unless the cache is to count it */
+    struct zone_key key;
+    struct pool_target target;
+};
+
+static bool may_use_zones(struct session *session, const struct request *request, struct path *path)
 {
-    struct zone_key key = {
-        .router = session->host->router, .listener = session->listener, .key = request->key};
-    zone_key_route(&key);
-    if (is_forbidden(request->key) || !zones_are_needed(&key, &session->caller))
+    const struct snapshot *snapshot = session->host->router->current;
+    if (!zones_are_needed(&path->key, &session->caller))
         return false;
-    bool is_fetch = zones_may_fetch(&key, request);
-    *step = STEP_HELD;
-    if (!reply_queue_admits(&session->replies, is_fetch) || !zones_admit(&key, &session->resume))
-        return true;
-    struct slot *slot = reserve(session, sent, request, is_fetch, ends_get, verdict);
-    size_t held = zones_send(&key, &session->caller, &slot->request, request);
-    session->replies.copied_bytes += held;
-    *step = STEP_DONE;
+    path->kind = PATH_ZONES;
+    path->may_fetch = zones_may_fetch(&path->key, request);
+    path->may_move = snapshot->handover_count > 0;
     return true;
 }
 
-enum step session_send(struct session *session, const struct request *request, bool ends_get,
-                       const char *verdict)
+static bool may_use_copy(struct session *session, const struct request *request, struct path *path)
+{
+    struct hot_cache *cache = session->host->hot_cache;
+    if (!cache || zone_key_pool(&path->key)->hot_key_ttl <= 0 || !hot_cache_suits(request))
+        return false;
+    path->hot = (struct hot_read){session->listener, path->key.first, .request = request};
+    path->kind = PATH_COPY;
+    return hot_cache_find(cache, &path->hot);
+}
+
+__attribute__((noinline)) static bool
+has_other_path(struct session *session, const struct request *request, struct path *path)
+{
+    path->key = (struct zone_key){
+        .router = session->host->router, .listener = session->listener, .key = request->key};
+    zone_key_route(&path->key);
+    path->pool = (unsigned)path->key.first;
+    return zone_key_pool(&path->key) &&
+           (may_use_copy(session, request, path) || may_use_zones(session, request, path));
+}
+
+/* Returns false if the request has to wait, and then `resume` is run later. */
+static inline bool find_path(struct session *session, const struct request *request,
+                             struct path *path)
 {
     struct router *router = session->host->router;
+    int pool = server_map_listener_pool(&router->current->map, session->listener);
+    path->may_fetch = request->verb->fetches_value;
+    path->may_move = false;
+    path->hot.request = NULL;
+    if (is_forbidden(request->key) || pool == SERVER_MAP_POOL_GONE) {
+        path->kind = is_forbidden(request->key) ? PATH_REFUSED : PATH_GONE;
+        path->may_fetch = false;
+        return true;
+    }
+    if ((router->current->config->has_zones || session->caller.queued > 0 ||
+         session->host->hot_cache) &&
+        has_other_path(session, request, path))
+        return path->kind == PATH_COPY || zones_admit(&path->key, &session->resume);
+    enum pool_readiness readiness =
+        pool_target_find(&path->target, router, session->listener, pool, request, &session->resume);
+    if (readiness == POOL_WAIT)
+        return false;
+    path->kind = readiness == POOL_READY ? PATH_POOL : PATH_REFUSED;
+    path->pool = path->target.destination.pool;
+    path->may_move = pool_target_may_fetch(&path->target);
+    path->may_fetch |= path->may_move;
+    return true;
+}
+
+__attribute__((noinline)) static void answer_from_copy(struct session *session, struct slot *slot,
+                                                       const struct path *path)
+{
+    const struct router *router = session->host->router;
+    struct reply reply;
+    hot_cache_answer(&path->hot, &reply);
+    slot->request.pool_stats = &router->current->pool_stats[path->pool][router->number];
+    counter_add(&slot->request.pool_stats->hot_hits, 1);
+    pool_request_finish(&slot->request, &reply);
+}
+
+static inline void start(struct session *session, struct slot *slot, struct path *path,
+                         const struct request *request)
+{
+    struct client_host *host = session->host;
+    struct window *window = &session->replies.window;
+    slot->is_held = path->kind == PATH_COPY;
+    if (host->watches_keys && path->kind < PATH_REFUSED)
+        key_watch_start(host, slot, path->pool, request);
+    /* However many windows a get takes, it waits for a failed server only once. */
+    int64_t since = request->verb->syntax == SYNTAX_KEYS ? slot->since : INT64_MAX;
+    if (path->kind == PATH_POOL &&
+        pool_request_send(&slot->request, host->router, &path->target, request, since)) {
+        window->copied_bytes += slot->request.held;
+    } else if (path->kind == PATH_ZONES) {
+        size_t held = zones_send(&path->key, &session->caller, &slot->request, request);
+        window->copied_bytes += held;
+    } else if (path->kind == PATH_COPY) {
+        answer_from_copy(session, slot, path);
+    } else if (path->kind == PATH_REFUSED) {
+        refuse(session, slot, request);
+    } else {
+        pool_request_finish(&slot->request, NULL);
+    }
+    if (path->hot.request)
+        hot_cache_count(host->hot_cache, &path->hot);
+}
+
+/* Others would wait too long behind a wrong guess if a server owed any number of them. */
+static inline bool may_speculate(const struct session *session, struct path *path,
+                                 const struct request *request)
+{
+    if (path->may_move || !window_admits(&session->replies.window, RESERVATION_SPECULATIVE))
+        return false;
+    if (path->kind == PATH_COPY)
+        return true;
+    const struct backend *backend =
+        path->kind == PATH_POOL ? path->target.backend : zone_read_backend(&path->key, request);
+    return !backend || !backend_is_crowded(backend);
+}
+
+/* RESERVATION_COUNT if the request has to wait for the client's earlier ones. */
+static inline enum reservation choose_reservation(struct session *session, struct path *path,
+                                                  const struct request *request, bool is_repeatable)
+{
+    struct window *window = &session->replies.window;
+    enum reservation safe = path->may_fetch ? RESERVATION_SAFE : RESERVATION_PLACE;
+    if (path->may_fetch && !window->has_had_values) {
+        const struct snapshot *snapshot = session->host->router->current;
+        window_seed(window, snapshot->pool_stats[path->pool], snapshot->book->routers);
+    }
+    if (window->speculative_slots == 0 && window_admits(window, safe))
+        return safe;
+    if (is_repeatable && may_speculate(session, path, request))
+        return RESERVATION_SPECULATIVE;
+    return window_admits(window, safe) &&
+                   !reply_queue_speculates_on(&session->replies, request->key)
+               ? safe
+               : RESERVATION_COUNT;
+}
+
+enum step session_send(struct session *session, struct request *request, bool ends_get,
+                       const char *verdict)
+{
     if (is_denied(session, request))
         return deny(session, request, ends_get);
     const struct request *sent = request;
     struct request stripped;
-    if (router->current->config->has_strip)
-        request = strip(session, sent, &stripped);
-    enum step step;
-    if ((router->current->config->has_zones || session->caller.queued > 0) &&
-        send_to_zones(session, sent, request, ends_get, verdict, &step))
-        return step;
-    bool is_fetch = request->verb->fetches_value;
-    if (!reply_queue_admits(&session->replies, is_fetch))
+    if (session_config(session)->has_strip)
+        request = strip(session, request, &stripped);
+    struct path path;
+    if (!find_path(session, request, &path))
         return STEP_HELD;
-    int pool = server_map_listener_pool(&router->current->map, session->listener);
-    struct pool_target target;
-    enum pool_readiness readiness = POOL_READY;
-    if (pool != SERVER_MAP_POOL_GONE) {
-        readiness =
-            pool_target_find(&target, router, session->listener, pool, request, &session->resume);
-        if (readiness == POOL_WAIT ||
-            (pool_target_may_fetch(&target) && !reply_queue_admits(&session->replies, true)))
-            return STEP_HELD;
-        is_fetch |= pool_target_may_fetch(&target);
-    }
-
-    struct slot *slot = reserve(session, sent, request, is_fetch, ends_get, verdict);
-    /* However many windows a get takes, it waits for a failed server only once. */
-    int64_t since = request->verb->syntax == SYNTAX_KEYS ? session->get_started : INT64_MAX;
-    if (readiness == POOL_UNSUPPORTED || is_forbidden(request->key))
-        refuse(session, slot, request);
-    else if (pool != SERVER_MAP_POOL_GONE &&
-             pool_request_send(&slot->request, router, &target, request, since))
-        session->replies.copied_bytes += slot->request.held;
-    else
-        pool_request_finish(&slot->request, NULL);
+    bool is_repeatable = path.kind < PATH_REFUSED && effect_is_repeatable(request);
+    enum reservation reservation = choose_reservation(session, &path, request, is_repeatable);
+    if (reservation == RESERVATION_COUNT)
+        return STEP_HELD;
+    struct slot *slot = reserve(session, sent, request, reservation, ends_get, verdict);
+    slot->is_repeatable = is_repeatable;
+    request->is_speculative = reservation == RESERVATION_SPECULATIVE;
+    start(session, slot, &path, request);
     return STEP_DONE;
+}
+
+void session_repeat(struct session *session)
+{
+    struct reply_queue *queue = &session->replies;
+    struct slot *slot = queue->first;
+    while (queue->taken_back > 0 && slot->state != SLOT_SURPLUS) {
+        if (slot->state != SLOT_DUE) {
+            slot = slot->next;
+            continue;
+        }
+        struct request request;
+        struct path path;
+        slot_recall(slot, &request);
+        bool is_first = slot == queue->first;
+        if (!window_readmits(&queue->window, is_first) || !find_path(session, &request, &path))
+            return;
+        reply_queue_repeat(slot);
+        start(session, slot, &path, &request);
+        /* If it was answered at once, it and those behind it may be gone. */
+        if (is_first)
+            slot = queue->first;
+    }
 }
 
 void session_expect(const struct session *session, struct slice key)
@@ -185,14 +318,14 @@ enum step session_flush(struct session *session, const struct request *request)
     struct router *router = session->host->router;
     if (is_denied(session, request))
         return deny(session, request, false);
-    if (session->replies.first || !reply_queue_admits(&session->replies, false) ||
+    if (session->replies.first || !reply_queue_admits(&session->replies) ||
         !router_is_settled(router, &session->resume))
         return STEP_HELD;
     if (agreement_await(router, agreement_is_awaited(router), &session->resume) == AGREEMENT_WAITS)
         return STEP_HELD;
-    struct slot *slot = reply_queue_reserve(&session->replies, request, false);
-    if (slot->failure.size > 0)
-        slot->failure = SLICE(ERROR_PARTIAL);
+    struct slot *slot = reply_queue_reserve(&session->replies, request, 0, RESERVATION_PLACE);
+    if (session->host->watches_keys)
+        key_watch_flush(session->host, slot, request->exptime);
     session->is_flushing = true;
     char *who = login_describe(&session->login, session->replies.stream);
     log_line(LOG_INFO, "flush_all from client %s", who);

@@ -21,6 +21,7 @@ struct session {
     bool is_get_denied;   /* the user may not have some key of it */
     int64_t get_started;
     struct login login;
+    struct miss_wait *miss_wait; /* or NULL */
 };
 
 enum step {
@@ -30,9 +31,12 @@ enum step {
     STEP_ENDED,
 };
 
-/* Sends a request with one key to the key's pool. See struct slot for the last two arguments. */
-enum step session_send(struct session *session, const struct request *request, bool ends_get,
+/* Sends a request with one key to the key's pool, and sets its `is_speculative`. See struct slot
+ * for the last two arguments. No read may have been taken back. */
+enum step session_send(struct session *session, struct request *request, bool ends_get,
                        const char *verdict);
+/* Sends the reads that were taken back again, in order, as far as it may. */
+void session_repeat(struct session *session);
 /* Prepares for a key that comes next, so that routing it need not wait for memory. */
 void session_expect(const struct session *session, struct slice key);
 /* Sends a flush_all to every server, once the client's earlier requests have finished. */

@@ -127,7 +127,9 @@ struct config_pool {
     int64_t handover;
     int64_t sweep_after;
     int64_t rollout;
-    int64_t hedge; /* or CONFIG_OFF */
+    int64_t hedge; /* this and the next two may be CONFIG_OFF */
+    int64_t hot_key_ttl;
+    int64_t miss_wait;
     bool ask_other_zones;
     bool sets_handover; /* otherwise `handover` is the default, and only a minimum */
     struct config_previous previous;

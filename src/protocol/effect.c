@@ -45,6 +45,18 @@ enum effect effect_of(const struct request *request)
     return verb->effect == EFFECT_TOUCH ? effect_of_touch(request->exptime) : verb->effect;
 }
 
+bool effect_is_repeatable(const struct request *request)
+{
+    if (!request->verb->fetches_value || request->verb->touches)
+        return false;
+    /* The others change the item, or tell whether it has been read. */
+    for (unsigned i = 0; i < request->flag_count; i++) {
+        if (!strchr("cfkOstuv", request->flags[i].letter))
+            return false;
+    }
+    return true;
+}
+
 /* The place for a flag of an `ms`. A server refuses a line with a flag too many, and then runs its
  * value as a command. A full line therefore gives up a flag that `ms` ignores. If it has none, it
  * has some that no server knows, and `spare` is returned. */

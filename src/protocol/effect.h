@@ -23,6 +23,9 @@ static inline bool effect_is_write(enum effect effect)
 
 enum effect effect_of(const struct request *request);
 
+/* Whether it is a read that may be sent again, as long as only one reply is used. */
+bool effect_is_repeatable(const struct request *request);
+
 /* Whether it can leave an item where there was none. */
 bool effect_creates(const struct request *request);
 /* Whether it stores only where there is no item. */

@@ -45,6 +45,7 @@ struct request {
     bool quiet;          /* the meta flag `q`, which is not among `flags` */
     bool base64;         /* the meta flag `b`, likewise; `key` holds the decoded bytes */
     bool is_own_wording; /* mcring chose the meta command, and reads a classic reply too */
+    bool is_speculative; /* it is sent on the guess that its value is small */
     unsigned flag_count;
     struct meta_flag flags[META_FLAGS_MAX];
     char decoded_key[KEY_SIZE_MAX];

@@ -60,6 +60,10 @@ struct pool_stats {
     counter old_copies[OLD_COPY_COUNT];
     counter detours[DETOUR_COUNT];
     counter refusals; /* values that one zone took and another did not */
+    counter hot_hits; /* reads that the proxy answered from a copy of its own */
+    counter miss_waits;
+    counter miss_timeouts;
+    counter value_size; /* a moving average, or 0; its sum means nothing */
 };
 
 struct server_stats {
@@ -67,6 +71,7 @@ struct server_stats {
     counter reads[OUTCOME_COUNT]; /* keys of get, gets, gat, gats and mg */
     counter others[OUTCOME_COUNT];
     struct latencies latencies;
+    counter shared_gets; /* keys that were answered by another's request */
     counter bytes_sent;
     counter bytes_received;
     counter faults[FAULT_COUNT];

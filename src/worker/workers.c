@@ -9,7 +9,11 @@
 #include "base/clock.h"
 #include "base/tls_profile.h"
 #include "client/client.h"
+#include "client/key_watch.h"
 #include "config/config.h"
+#include "hot/hot_cache.h"
+#include "hot/miss_table.h"
+#include "hot/write_marks.h"
 #include "net/linger.h"
 
 #define ROLL_PERIOD SECOND
@@ -98,6 +102,8 @@ static struct worker *worker_new(struct workers *workers)
     worker->host = (struct client_host){
         .router = &worker->router, .on_input = review_memory, .get_totals = get_totals};
     worker->host.guesses = &workers->guesses;
+    worker->host.write_marks = workers->write_marks;
+    worker->host.misses = workers->misses;
     list_init(&worker->host.windows.samplers);
     list_init(&worker->host.clients);
     list_init(&worker->host.lingering);
@@ -128,6 +134,7 @@ static void worker_free(struct worker *worker, FILE *parcels)
     zones_fini(&worker->zones);
     LIST_EACH (link, &worker->host.clients)
         client_free(CONTAINER_OF(link, struct client, link));
+    hot_cache_free(worker->host.hot_cache);
     linger_abandon(&worker->host.lingering);
     memory_limit_fini(&worker->memory);
     mailbox_free(worker->mailbox);
@@ -208,8 +215,11 @@ static void on_install(void *recipient, const struct letter *letter)
     struct worker *worker = recipient;
     struct snapshot *snapshot = letter->pointer;
     router_install(&worker->router, snapshot);
+    bool begins_copies = key_watch_review(&worker->host);
     LIST_EACH (link, &worker->host.clients) {
         struct client *client = CONTAINER_OF(link, struct client, link);
+        if (begins_copies)
+            key_watch_adopt(&worker->host, &client->session.replies);
         client_review_login(client);
         if (server_map_listener_pool(&snapshot->map, client->session.listener) ==
             SERVER_MAP_POOL_GONE)
@@ -306,7 +316,8 @@ static void on_retire(void *recipient, const struct letter *letter)
 {
     (void)letter;
     struct worker *worker = recipient;
-    worker->is_retiring = true;
+    worker->is_retiring = worker->host.is_retiring = true;
+    router_wake(&worker->router);
     LIST_EACH (link, &worker->host.clients)
         client_retire(CONTAINER_OF(link, struct client, link));
 }
@@ -437,6 +448,8 @@ struct workers *workers_new(struct loop *loop, unsigned count,
                                            .report = on_router_report,
                                            .wake_all = wake_all,
                                            .agreement = {.permit = INT64_MAX, .leads = true}};
+    workers->write_marks = write_marks_new();
+    workers->misses = miss_table_new();
     stats_book_init(&workers->book, count + 1);
     workers->started = clock_now();
     workers->started_unix = time(NULL);
@@ -491,6 +504,8 @@ void workers_free(struct workers *workers)
     key_locks_free(workers->group.locks);
     key_locks_free(workers->group.zone_locks);
     free(workers->group.notes);
+    free(workers->write_marks);
+    miss_table_free(workers->misses);
     if (workers->mailbox)
         mailbox_free(workers->mailbox);
     event_free(workers->roll_timer);

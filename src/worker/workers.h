@@ -69,6 +69,8 @@ struct workers {
     _Atomic unsigned order; /* a workers_order, plus ORDER_COUNT for each earlier one */
     struct stats_book book;
     struct guesses guesses;
+    struct write_marks *write_marks;
+    struct miss_table *misses;
     struct journal_budget journals;
     struct router_group group;
     struct mailbox *mailbox;

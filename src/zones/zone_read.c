@@ -34,6 +34,7 @@ struct zone_read {
     size_t size;
     int64_t hedge_at;
     bool wants_leader;
+    bool is_speculative;
     bool has_missed;
     bool is_miss_firm; /* a zone that should have every key has missed */
     bool is_unsupported;
@@ -51,6 +52,7 @@ static const struct request *request_of(const struct zone_read *read, struct req
     if (read->request)
         return read->request;
     request_init(room, read->verb, read->key.key);
+    room->is_speculative = read->is_speculative;
     return room;
 }
 
@@ -321,6 +323,7 @@ static struct zone_read *read_new(struct zone_reads *reads, struct zone_key *key
     read->request = is_bare ? NULL : (struct request *)rest;
     read->size = size;
     read->wants_leader = wants_leader(request);
+    read->is_speculative = request->is_speculative;
     read->has_missed = read->is_miss_firm = read->is_unsupported = false;
     read->unanswered = read->count = 0;
     read->capacity = zones;
@@ -357,19 +360,31 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
     return note_sending(attempt, zone_key_send_to(&read->key, &target, &attempt->call, request));
 }
 
+static const struct config_pool *preferred_zone(const struct config_pool *first,
+                                                const struct request *request)
+{
+    if (first[first->own_zone].is_own_zone && !wants_leader(request))
+        return first + first->own_zone;
+    uint8_t order[CONFIG_ZONES_MAX];
+    zone_order(first, request->key, order);
+    return first + order[0];
+}
+
+const struct backend *zone_read_backend(struct zone_key *key, const struct request *request)
+{
+    const struct config_pool *zone = preferred_zone(zone_key_pool(key), request);
+    struct destination destination;
+    destination_find(&destination, key->router->current, key->listener,
+                     key->first + (int)zone->zone_index, key->key);
+    return router_backend(key->router, destination.home);
+}
+
 static void ask_first(struct zone_read *read, const struct config_pool *first,
                       const struct request *request)
 {
-    const struct config_pool *own =
-        first[first->own_zone].is_own_zone ? &first[first->own_zone] : NULL;
-    const struct config_pool *zone = own;
-    if (!own || read->wants_leader) {
-        uint8_t order[CONFIG_ZONES_MAX];
-        zone_order(first, request->key, order);
-        zone = first + order[0];
-    }
+    const struct config_pool *zone = preferred_zone(first, request);
     if (ask_preferred(read, zone, request)) {
-        if (own && zone != own)
+        if (first[first->own_zone].is_own_zone && !zone->is_own_zone)
             count_detour(read, DETOUR_CAS);
         return;
     }

@@ -43,5 +43,7 @@ void zone_reads_fini(struct zone_reads *reads);
 void zone_read_start(struct zone_reads *reads, struct zone_key *key, struct zone_caller *caller,
                      struct pool_request *parent, const struct request *request,
                      struct zone_gate *gate);
+/* The backend that a read would usually go to first, or NULL. */
+const struct backend *zone_read_backend(struct zone_key *key, const struct request *request);
 /* Has `gate` wait for the caller's reads of the key. */
 void zone_reads_await(struct zone_caller *caller, struct slice key, struct zone_gate *gate);

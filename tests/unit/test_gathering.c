@@ -45,7 +45,8 @@ static int begin(void **state)
     struct request request;
     request_init_delete(&request, SLICE("k"));
     for (size_t i = 0; i < COUNT_OF(scene->slots); i++)
-        scene->slots[i] = reply_queue_reserve(&scene->client->session.replies, &request, false);
+        scene->slots[i] = reply_queue_reserve(&scene->client->session.replies, &request,
+                                              request.key.size, RESERVATION_PLACE);
     host->is_busy = true;
     *state = scene;
     return 0;

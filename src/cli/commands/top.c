@@ -57,7 +57,8 @@ static void fit_to_terminal(struct top_report *report, bool keeps_limit)
     struct winsize size;
     if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row == 0)
         return;
-    int rows = (size.ws_row - TOP_OTHER_LINES) / TOP_TABLES;
+    int tables = TOP_TABLES + (int)top_counts_rank(&report->keys, TOP_BY_HELD, 1);
+    int rows = (size.ws_row - TOP_OTHER_LINES(tables)) / tables;
     int width = size.ws_col - TOP_OTHER_COLUMNS;
     if (!keeps_limit)
         report->limit = (size_t)(rows > 1 ? rows : 1);

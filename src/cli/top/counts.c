@@ -35,6 +35,7 @@ static void add(struct rates *sum, struct rates more)
     sum->requests += more.requests;
     sum->read += more.read;
     sum->written += more.written;
+    sum->held += more.held;
     sum->samples += more.samples;
 }
 
@@ -59,6 +60,7 @@ static struct rates estimate(const struct picks *picks, const struct pick *pick,
                           .requests = scale,
                           .read = scale * pick->read,
                           .written = scale * pick->written,
+                          .held = pick->is_held ? scale : 0,
                           .samples = 1};
 }
 
@@ -93,6 +95,8 @@ void top_counts_fini(struct top_counts *counts)
 
 static double measure(const struct rates *rates, enum top_counts_order order)
 {
+    if (order == TOP_BY_HELD)
+        return rates->held;
     return order == TOP_BY_BYTES ? rates->read + rates->written : rates->requests;
 }
 

@@ -9,12 +9,14 @@ struct rates {
     double requests;
     double read;
     double written;
+    double held;    /* the requests that the proxy answered from a copy of its own */
     size_t samples; /* the picks that the estimate rests on */
 };
 
 enum top_counts_order {
     TOP_BY_REQUESTS,
     TOP_BY_BYTES,
+    TOP_BY_HELD,
 };
 
 struct top_counts {

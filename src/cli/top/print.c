@@ -24,6 +24,7 @@ static const struct ranking {
 } rankings[] = {
     {"keys by requests", "keys_by_requests", KEYS, TOP_BY_REQUESTS},
     {"keys by bytes", "keys_by_bytes", KEYS, TOP_BY_BYTES},
+    {"keys held by the proxy", "keys_held", KEYS, TOP_BY_HELD},
     {"prefixes by requests", "prefixes_by_requests", PREFIXES, TOP_BY_REQUESTS},
     {"prefixes by bytes", "prefixes_by_bytes", PREFIXES, TOP_BY_BYTES},
     {"clients by requests", "clients_by_requests", CLIENTS, TOP_BY_REQUESTS},

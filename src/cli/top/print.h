@@ -3,9 +3,10 @@
 
 #include "cli/top/counts.h"
 
+/* Without the one for held keys, which is there only if some are. */
 #define TOP_TABLES 4
 /* The lines of a report that are not a table's rows, with one for the cursor. */
-#define TOP_OTHER_LINES (3 + 2 * TOP_TABLES)
+#define TOP_OTHER_LINES(tables) (3 + 2 * (tables))
 /* The columns of a row that are not its key. */
 #define TOP_OTHER_COLUMNS 48
 
