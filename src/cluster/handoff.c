@@ -78,8 +78,32 @@ static void begin_batch(struct handoff *handoff, struct server *server)
         journal_each_stale(server->journal, BATCH_KEYS, add_stale, handoff->batch) == BATCH_KEYS;
 }
 
+/* The coordinator copies a stale key from another zone, so it has to know which are stale there
+ * too, as after a `set` that failed. They go by their positions, to keep the batch small. */
+static void add_other_copies(struct handoff *handoff, const struct snapshot *snapshot)
+{
+    const json_t *keys = json_object_get(handoff->batch, "stale");
+    for (size_t i = 0; snapshot->config->has_zones && i < snapshot->endpoint_count; i++) {
+        const struct server *other = snapshot->endpoints[i].server;
+        if (!other || other == handoff->server || journal_summarise(other->journal).stale == 0)
+            continue;
+        for (size_t position = 0; position < json_array_size(keys); position++) {
+            struct slice key = {0};
+            char *bytes = must(saved_read_bytes(json_array_get(keys, position), &key.size));
+            key.data = bytes;
+            if (journal_check(other->journal, key, JOURNAL_AS_OWN, JOURNAL_NO_POOL, NULL) !=
+                JOURNAL_CLEAN)
+                json_array_append_new(
+                    field_array(field_object(handoff->batch, "also_stale"), other->name),
+                    json_integer((json_int_t)position));
+            free(bytes);
+        }
+    }
+}
+
 /* Returns false if the batch was empty. */
-static bool send_batch(struct handoff *handoff, struct presence *presence, bool has_debts)
+static bool send_batch(struct handoff *handoff, struct presence *presence,
+                       const struct snapshot *snapshot, bool has_debts)
 {
     handoff->sending.finish = on_sent;
     if (json_object_size(handoff->batch) == 0) {
@@ -88,6 +112,7 @@ static bool send_batch(struct handoff *handoff, struct presence *presence, bool 
     }
     char *name = must_format("%s/%" PRId64, presence->id, handoff->began);
     struct etcd_txn *txn = presence_txn_new(presence);
+    add_other_copies(handoff, snapshot);
     field_set_text(handoff->batch, "server", handoff->server->name);
     field_set_flag(handoff->batch, "has_debts", has_debts);
     presence_put(presence, txn, KEY_BATCHES, name, handoff->batch);
@@ -118,7 +143,7 @@ void handoff_send(struct handoff *handoff, struct presence *presence,
         state_server_has_debts(entry) && (chosen->is_out || field_flag(entry, "behind") ||
                                           chosen->share.paid_at < chosen->share.settled_at);
     begin_batch(handoff, chosen);
-    send_batch(handoff, presence, has_debts);
+    send_batch(handoff, presence, snapshot, has_debts);
 }
 
 bool handoff_send_all(struct handoff *handoff, struct presence *presence,
@@ -138,7 +163,7 @@ bool handoff_send_all(struct handoff *handoff, struct presence *presence,
             server->share.has_handed_doubts = true;
             journal_each_doubt(server->journal, BATCH_KEYS, add_stale, handoff->batch);
         }
-        if (send_batch(handoff, presence, true))
+        if (send_batch(handoff, presence, snapshot, true))
             break;
     }
     return !handoff->sending.is_pending && handoff->emptied >= snapshot->endpoint_count;
@@ -174,16 +199,45 @@ static int find_listener(const struct server_map *map, const char *pool_name)
     return (int)listener;
 }
 
-static void take_batch(const struct snapshot *snapshot, const json_t *batch)
+static int find_endpoint(const struct snapshot *snapshot, const char *name)
 {
     struct socket_address address;
-    int endpoint = layout_parse_address(field_text(batch, "server"), &address)
-                       ? snapshot_find(snapshot, &address)
-                       : SERVER_MAP_NO_ENDPOINT;
+    return layout_parse_address(name, &address) ? snapshot_find(snapshot, &address)
+                                                : SERVER_MAP_NO_ENDPOINT;
+}
+
+static struct arrival arrival_at(const struct endpoint *endpoint)
+{
+    return (struct arrival){endpoint->server, endpoint->pool, 0};
+}
+
+static void take_other_copies(const struct snapshot *snapshot, const json_t *batch)
+{
+    const json_t *stale = json_object_get(batch, "stale");
+    const char *name;
+    json_t *positions;
+    json_object_foreach (json_object_get(batch, "also_stale"), name, positions) {
+        int endpoint = find_endpoint(snapshot, name);
+        if (endpoint == SERVER_MAP_NO_ENDPOINT)
+            continue;
+        json_t *keys = must(json_array());
+        for (size_t i = 0; i < json_array_size(positions); i++) {
+            size_t position = (size_t)json_integer_value(json_array_get(positions, i));
+            json_array_append(keys, json_array_get(stale, position));
+        }
+        struct arrival arrival = arrival_at(&snapshot->endpoints[endpoint]);
+        document_each_key(keys, take_stale, &arrival);
+        json_decref(keys);
+    }
+}
+
+static void take_batch(const struct snapshot *snapshot, const json_t *batch)
+{
+    int endpoint = find_endpoint(snapshot, field_text(batch, "server"));
     if (endpoint == SERVER_MAP_NO_ENDPOINT)
         return;
-    struct arrival arrival = {snapshot->endpoints[endpoint].server,
-                              snapshot->endpoints[endpoint].pool, 0};
+    take_other_copies(snapshot, batch);
+    struct arrival arrival = arrival_at(&snapshot->endpoints[endpoint]);
     document_each_key(json_object_get(batch, "stale"), take_stale, &arrival);
     const char *pool;
     json_t *keys;

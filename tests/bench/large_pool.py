@@ -70,7 +70,7 @@ def running_pool(mcring: str) -> Iterator[tuple[Service, Callable[[int], None]]]
 
         def write(count: int) -> None:
             servers = ", ".join(f"{host}:{server_port}" for host in HOSTS[:count])
-            pools = f"pools:\n  main:\n    servers: {servers}\n"
+            pools = f"pools:\n  main:\n    timeout: {PATIENCE_SECONDS}s\n    servers: {servers}\n"
             path.write_text(f"listen: {LOOPBACK}:{port}\nthreads: 1\n{pools}")
 
         write(len(HOSTS))

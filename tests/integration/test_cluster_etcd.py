@@ -87,7 +87,8 @@ def test_a_state_that_is_lost_in_an_outage_with_all_its_members_means_a_purge(ri
     fleet = Fleet(rig, is_brief=True)
     fleet.cut_off()
     fleet.overwrite(fleet.members[0], fleet.keys)
-    wait_until(lambda: not stamps(fleet.servers[1])[0][2], "the stamps to tell of the outage")
+    for server in fleet.servers[1:]:
+        wait_until(lambda: [stamp[2] for stamp in stamps(server)] == [0], "a stamp of the outage")
     for proxy in fleet.members:
         proxy.end()
     fleet.etcd.wipe()

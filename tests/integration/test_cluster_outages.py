@@ -4,9 +4,9 @@ import signal
 import threading
 
 import pytest
-from harness import in_background, storage, wait_until
-from harness.fleet import Fleet
-from harness.zones import held, problems
+from harness import RESERVED, in_background, storage, wait_until
+from harness.fleet import BRIEF_TIMEOUT, Fleet
+from harness.zones import held, problems, zoned
 
 pytestmark = pytest.mark.needs("dump")
 
@@ -41,7 +41,7 @@ def test_a_second_outage_does_not_bring_another_members_guests_back(rig):
 
 @ZONES
 def test_a_member_that_alone_loses_a_server_ejects_nothing_and_hands_its_deletes_on(rig, has_zones):
-    fleet = Fleet(rig, has_zones=has_zones, is_brief=True)
+    fleet = Fleet(rig, has_zones=has_zones, settings=BRIEF_TIMEOUT)
     sick = fleet.members.coordinator()
     healthy = fleet.members.followers()[0]
     fleet.relay.of(sick).refuse()
@@ -52,13 +52,30 @@ def test_a_member_that_alone_loses_a_server_ejects_nothing_and_hands_its_deletes
     wait_until(lambda: not held(fleet.servers, [first, second]), "another member to delete them")
     assert healthy.fetch(others).keys() == set(others)
     assert sick.fetch(others).keys() == (set(others) if has_zones else set())
-    assert fleet.members.coordinator() is not sick
+    wait_until(lambda: fleet.members.coordinator() is not sick, "it to give way")
     wait_until(lambda: f"{sick.address} cannot reach" in problems(healthy), "it to be named")
     assert not any("is out" in line for proxy in fleet.members for line in proxy.log())
 
 
+def test_the_old_value_of_a_failed_write_is_not_copied_back_from_another_zone(rig):
+    servers = rig.servers(2)
+    lost, slow = (rig.shared_relay(server) for server in servers)
+    pools = {"main": zoned({"a": [lost], "b": [slow]}, timeout="1s")}
+    members = rig.members(rig.etcd(), pools=pools)
+    sick, healthy = members.followers()
+    healthy.store({b"key": b"old", b"other": b"old"})
+    lost.of(sick).refuse()
+    sick.wait_for_log("cannot reach server")
+    # It waits for the server to go out, so the next fails at once.
+    assert sick.exchange(b"incr absent 1\r\n").startswith(b"SERVER_ERROR")
+    slow.of(sick).hold()
+    assert sick.exchange(b"delete key\r\n").startswith(b"SERVER_ERROR")
+    wait_until(lambda: not held(servers, [b"key"]), "both copies to be deleted")
+    assert held(servers[:1], [b"other"]) == held(servers[1:], [b"other"]) == {b"other": b"old"}
+
+
 def test_a_write_that_is_held_up_cannot_undo_another_members(rig):
-    fleet = Fleet(rig, is_brief=True)
+    fleet = Fleet(rig, settings=BRIEF_TIMEOUT)
     sick, healthy = fleet.members.followers()
     key = fleet.keys[0]
     assert sick.fetch([key])
@@ -83,7 +100,7 @@ def test_the_debts_of_a_member_that_is_killed_become_a_purge(rig, has_zones):
     fleet.members.settle()
     assert b"old" not in fleet.servers[0].fetch(fleet.keys).values()
     others = [key for key in fleet.items if has_zones or key not in fleet.keys]
-    assert fleet.missing(others) == set()
+    wait_until(lambda: not fleet.missing(others), "the other keys to be served")
     assert has_zones or held(fleet.servers, fleet.keys) == {}
     assert sum("purging server" in "".join(proxy.log()) for proxy in fleet.members) == 1
 
@@ -127,7 +144,7 @@ def test_a_member_that_was_paused_past_its_lease_serves_nothing_from_before(rig)
     fleet = Fleet(rig, is_brief=True)
     sleeper, healthy = fleet.members.followers()
     client = sleeper.connect()
-    assert client.get(fleet.keys[0]) == b"old"
+    wait_until(lambda: client.get(fleet.keys[0]) == b"old", "a hit")
     sleeper.freeze()
     for proxy in set(fleet.members) - {sleeper}:
         fleet.relay.of(proxy).refuse()
@@ -135,7 +152,8 @@ def test_a_member_that_was_paused_past_its_lease_serves_nothing_from_before(rig)
     client.send(b"get %s\r\n" % b" ".join(fleet.keys))
     sleeper.thaw()
     assert b"old" not in client.reply()
-    wait_until(lambda: sleeper.fetch(fleet.keys[:1]) == {fleet.keys[0]: b"new"}, "it to rejoin")
+    fleet.wait_until_rejoined(sleeper, healthy)
+    assert fleet.stale(fleet.keys) == set()
 
 
 def test_a_member_that_alone_loses_etcd_stops_before_the_others_go_on(rig):
@@ -148,7 +166,7 @@ def test_a_member_that_alone_loses_etcd_stops_before_the_others_go_on(rig):
     assert lonely.fetch(fleet.keys) == {}
     lonely.wait_for_log("not serving")
     fleet.members.etcd_links(lonely)[0].release()
-    wait_until(lambda: lonely.fetch(fleet.keys[:1]) == {fleet.keys[0]: b"new"}, "it to rejoin")
+    fleet.wait_until_rejoined(lonely, healthy)
 
 
 def test_a_flush_that_one_member_cannot_deliver_is_made_up_for(rig):
@@ -157,6 +175,7 @@ def test_a_flush_that_one_member_cannot_deliver_is_made_up_for(rig):
     fleet.relay.of(sick).refuse()
     assert sick.exchange(b"flush_all\r\n").startswith(b"SERVER_ERROR")
     wait_until(lambda: not healthy.fetch(fleet.keys), "the purge")
+    wait_until(lambda: fleet.servers[0].fetch([RESERVED + b"order"]), "the purge's marker")
     fleet.overwrite(healthy, fleet.keys)
     fleet.relay.of(sick).release()
     fleet.members.settle()

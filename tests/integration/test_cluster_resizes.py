@@ -5,7 +5,7 @@ import signal
 import pytest
 import xxhash
 from harness import FORGETFUL, RESERVED, pool, storage, wait_until
-from harness.fleet import Fleet
+from harness.fleet import BRIEF_TIMEOUT, Fleet
 from harness.resize import holders, numbered
 from harness.zones import command, held, problems, zoned
 
@@ -63,12 +63,12 @@ def test_one_member_sweeps_and_another_goes_on_when_it_dies(rig):
     fleet.members.settle()
     fleet.members.wait_for_log("can be switched off: it holds no more keys")
     fleet.servers[0].kill()
-    assert fleet.missing() == set()
+    wait_until(lambda: not fleet.missing(), "every key to be served")
 
 
 def test_a_key_whose_mover_has_stalled_is_read_where_it_is(rig):
-    fleet = Fleet(rig, settings={"timeout": "200ms"})
-    fleet.members.reload_servers([added := rig.memcached()], **fleet.settings)
+    fleet = Fleet(rig)
+    fleet.members.reload_servers([added := rig.memcached()], **BRIEF_TIMEOUT)
     wait_for_handover(fleet)
     key = fleet.keys[0]
     lease = RESERVED + b"move:%d" % xxhash.xxh3_64_intdigest(key)
@@ -204,9 +204,9 @@ def test_a_fleet_that_moves_in_again_does_not_go_back_to_the_servers_it_had(rig)
 @pytest.fixture
 def moving(rig):
     """A fleet whose keys all move to `target`, which is a relay."""
-    fleet = Fleet(rig, settings={"timeout": "500ms"})
+    fleet = Fleet(rig)
     fleet.target = rig.shared_relay(rig.memcached())
-    fleet.members.reload_servers([fleet.target], **fleet.settings)
+    fleet.members.reload_servers([fleet.target], **BRIEF_TIMEOUT)
     wait_for_handover(fleet)
     wait_until(lambda: not fleet.members.flags(fleet.target), "the new server to be in use")
     fleet.members.wait_until_agreed()

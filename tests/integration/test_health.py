@@ -71,7 +71,8 @@ def test_a_silent_server_costs_one_detection_and_is_then_sent_only_probes(rig):
         wait_until(lambda: has_been_probed(connections + 3), "three more probes")
         assert int(observer.stats()["cmd_get"]) <= len(clients)
     assert len(lines_with(proxy, " is out: ")) == 1
-    assert len(lines_with(proxy, " failed: ")) == 1
+    # A probe may have been the first to notice.
+    assert len(lines_with(proxy, " failed: ")) <= 1
 
 
 def test_three_failures_in_a_row_put_out_a_server_that_answers_its_probes(rig):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from harness import Proxy, Relay, Rig, pool
 from harness.resize import numbered, resize
-from harness.zones import settle
+from harness.zones import command, settle
 
 pytestmark = pytest.mark.needs("delete_by_cas", "dump")
 
@@ -25,6 +25,9 @@ def leave_old_copies(rig: Rig, folder: Path) -> tuple[Proxy, Relay, Relay]:
     resize(proxy, [new], **CLOSED)
     new.wait_until_identified(proxy)
     old.hold()
+    # The last reload, or a probe's reply, must not be acted on after the deletes. That would start
+    # a replay, which the next change would wait for.
+    assert command(proxy, "status").stdout
     assert proxy.exchange(b"".join(b"delete %s\r\n" % key for key in KEYS)) == b"NOT_FOUND\r\n" * 50
     return proxy, old, new
 

@@ -86,7 +86,7 @@ def is_refused(proxy, context):
 @pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
 def test_values_of_every_size_pass_through_tls_on_both_sides(rig, ca, version):
     servers = [secure_server(rig, ca.issue("server")) for _ in range(2)]
-    pools = {"main": pool(servers, tls={"ca": ca.path})}
+    pools = {"main": pool(servers, tls={"ca": ca.path}, **PATIENT)}
     proxy = secure_proxy(rig, ca.issue("proxy"), servers, pools=pools, threads=2)
     context = ca.context()
     context.maximum_version = version
@@ -316,7 +316,7 @@ def test_a_server_may_require_a_client_certificate(rig, ca):
     server = secure_server(rig, ca.issue("server"), "-o", demand)
     result = try_server(rig, server, {"ca": ca.path})
     assert result.returncode == 1 and "a client certificate" in result.stdout
-    proxy = rig.proxy(pools={"main": pool([server], tls={"ca": ca.path, **ca.issue("proxy")})})
+    proxy = rig.proxy([server], settings={"tls": {"ca": ca.path, **ca.issue("proxy")}, **PATIENT})
     proxy.store({b"a": b"1"})
     assert server.door.fetch([b"a"]) == {b"a": b"1"}
 

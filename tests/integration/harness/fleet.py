@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .proxy import Config, Proxy, pool
+from .proxy import PATIENT, Config, Proxy, pool
 from .resize import numbered
 from .rig import Rig
 from .waiting import wait_until
@@ -29,19 +29,26 @@ class Fleet:
         self.relay = rig.shared_relay(self.servers[0])
         self.listed = [self.relay, *self.servers[1:]]
         self.settings = (BRIEF_TIMEOUT if is_brief else {}) | (settings or {})
-        main = pool(self.listed, **self.settings)
-        if has_zones:
-            main = zoned({"a": self.listed[:2], "b": self.listed[2:]}, **self.settings)
+
+        def pools(settings: Config) -> Config:
+            if has_zones:
+                return {"main": zoned({"a": self.listed[:2], "b": self.listed[2:]}, **settings)}
+            return {"main": pool(self.listed, **settings)}
+
+        # A test's own timeout could be too short for processes that have only just started.
+        has_timeout = "timeout" in self.settings
         self.members = rig.members(
             self.etcd,
             cluster=BRIEF_LEASE if is_brief else {},
             zones="ab" if has_zones else (),
-            pools={"main": main},
+            pools=pools(self.settings | PATIENT if has_timeout else self.settings),
             **options,
         )
         self.items = dict.fromkeys(numbered(300), b"old")
         self.members[0].store(self.items)
         self.keys = sorted(self.servers[0].fetch(list(self.items)))
+        if has_timeout:
+            self.members.reload(pools=pools(self.settings))
 
     def wait_until(self, flag: str, is_set: bool = True) -> None:
         """Until the first server has that flag, or lacks it, in a state that is committed."""
@@ -62,6 +69,19 @@ class Fleet:
         for key in keys:
             request = b"set %s 0 0 %d\r\n%s\r\n" % (key, len(value), value)
             wait_until(lambda: client.ask(request) == b"STORED\r\n", f"a write of {key!r}")
+
+    def wait_until_rejoined(self, member: Proxy, writer: Proxy) -> None:
+        """Until it reads what `writer` stores. Its expulsion has the stand-ins purged, which may
+        take a write that comes just then, so the key is written each time."""
+        key = self.keys[0]
+
+        def has_rejoined() -> bool:
+            self.overwrite(writer, [key])
+            found = member.fetch([key])
+            assert found in ({}, {key: b"new"})
+            return bool(found)
+
+        wait_until(has_rejoined, "it to rejoin")
 
     def stale(self, keys: list[bytes], value: bytes = b"old") -> set[bytes]:
         """Those for which some member returns that value."""
