@@ -19,8 +19,6 @@ VISITS_MAX = 16
 PTRACE_ATTACH, PTRACE_DETACH = 16, 17
 WAIT_FOR_THREADS = 0x40000000  # __WALL
 
-waits_for_a_timer = pytest.mark.skipif(bool(SANITIZER), reason="takes seconds, so it runs once")
-
 
 def start(rig, servers=(), **config):
     address = rig.address()
@@ -137,7 +135,7 @@ def test_input_without_end_is_cut_off(admin):
     assert probe(admin, "/healthz") == (200, "ok\n")
 
 
-@waits_for_a_timer
+@pytest.mark.long
 def test_a_request_that_trickles_in_is_cut_off(admin):
     with Client(admin) as client, contextlib.suppress(ConnectionError):
         client.send(b"GET /healthz HTTP/1.1\r\nA: ")
@@ -226,7 +224,7 @@ def halted(thread):
         ptrace(PTRACE_DETACH, thread, None, None)
 
 
-@waits_for_a_timer
+@pytest.mark.skipif(bool(SANITIZER), reason="takes seconds, so it runs once")
 def test_one_stuck_worker_fails_the_health_check_until_it_turns_again(rig):
     proxy, admin = start(rig, threads=2)
     threads = [thread.id for thread in psutil.Process(proxy.process.pid).threads()]

@@ -122,6 +122,7 @@ def test_saved_runs_share_a_chart_that_marks_losses_to_the_better_peer(bench, tm
     assert [text.text for text in texts if text.get("fill") == "#cf222e"] == ["1.50×", "0.80×"]
 
 
+@pytest.mark.long
 def test_scale_pairs_each_case_with_the_base(bench, tmp_path):
     path = tmp_path / "results.json"
     options = ["--proxies=mcring", "--workloads=multiget", "--rounds=1", "--seconds=0.001"]
@@ -302,6 +303,7 @@ def test_sweep_runs_at_two_sizes_and_loses_no_key(binary):
 
 
 @pytest.mark.needs("dump", "delete_by_cas")
+@pytest.mark.long
 def test_zones_are_compared_with_a_plain_pool_and_refilled(binary, load):
     options = ["--workloads=pipeline", "--rounds=1", "--seconds=0.01", "--keys=500"]
     script = RUN.with_name("zone_costs.py")

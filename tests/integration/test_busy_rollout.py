@@ -114,6 +114,7 @@ def play(rig, rollout):
 
 @pytest.mark.threaded
 @pytest.mark.needs("delete_by_cas")
+@pytest.mark.long
 def test_counters_stay_exact_and_each_lock_has_one_holder(rig):
     played = next(filter(None, (play(rig, rollout) for rollout in ROLLOUTS)), None)
     assert played, "the reloads came too far apart for every rollout"

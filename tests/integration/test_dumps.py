@@ -120,6 +120,7 @@ def test_a_sweep_hangs_up_only_on_a_server_that_survives_it(rig, dumper, version
 
 
 @pytest.mark.needs("dump")
+@pytest.mark.long
 def test_a_real_server_survives_a_sample_that_ends_just_before_its_keys_do(rig):
     """A sparse hash table gives the reader time to hang up before the last few keys are sent."""
     servers = [rig.memcached(rig.address("unix"), ["-o", "hashpower=23"]) for _ in range(2)]

@@ -52,6 +52,7 @@ def test_reads_move_no_key_while_another_proxy_may_write_it_back(rig):
     assert time.monotonic() - start >= 2 * rollout
 
 
+@pytest.mark.long
 def test_the_benchmark_shows_what_a_resize_costs_without_handover(binary):
     command = [sys.executable, FLEET, "--mcring", binary, "--scenarios=shrink", "--scale=0.03"]
     output = subprocess.check_output(command, text=True, timeout=6 * PATIENCE)

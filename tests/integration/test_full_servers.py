@@ -87,7 +87,10 @@ SHRINKS = {
 }
 
 
-@pytest.mark.parametrize("case", SHRINKS)
+@pytest.mark.parametrize(
+    "case",
+    [pytest.param(case, marks=[] if case == "read once" else pytest.mark.long) for case in SHRINKS],
+)
 def test_keys_that_were_read_long_ago_do_not_evict_the_hot_keys(rig, case):
     junk, reads, hot_count, staying, loss = SHRINKS[case]
     servers = [rig.memcached(options=SMALL) for _ in range(4)]

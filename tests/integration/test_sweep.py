@@ -173,6 +173,7 @@ def test_a_new_rate_applies_to_a_sweep_that_is_under_way(rig):
 
 @pytest.mark.needs("meta")
 @pytest.mark.threaded
+@pytest.mark.long
 def test_the_proxy_stops_cleanly_with_moves_in_flight(rig):
     swap = Swap(rig, ITEMS)
     swap.begin()

@@ -188,7 +188,7 @@ def test_a_terminal_that_has_no_size_gets_whole_keys(rig):
         wait_until(shows_key, "the key")
 
 
-@pytest.mark.skipif(bool(SANITIZER), reason="takes seconds, so it runs once")
+@pytest.mark.long
 def test_a_proxy_that_does_not_answer_is_given_up_on(rig):
     proxy = start(rig)
     proxy.freeze()

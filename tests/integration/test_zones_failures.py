@@ -220,6 +220,7 @@ def test_two_servers_that_restart_together_do_not_wait_for_each_other(rig):
         assert held(servers, KEYS).keys() == kept
 
 
+@pytest.mark.long
 def test_another_proxy_goes_on_with_a_refill_whose_proxy_has_died(rig):
     slow, zones = warm(rig, sizes=(1, 1), limits={"sweep_rate": 1})
     zones["a"][0].restart()

@@ -153,7 +153,9 @@ class Cluster:
             script.wait()
 
 
-@pytest.mark.parametrize("handicap", ["ignores_probes", "lingers"])
+@pytest.mark.parametrize(
+    "handicap", [pytest.param("ignores_probes", marks=pytest.mark.long), "lingers"]
+)
 def test_the_script_restarts_every_server_and_keeps_every_key(rig, handicap):
     """Only `mcring wait` can hold the script back in the first, and only Ready in the second."""
     cluster = Cluster(rig)

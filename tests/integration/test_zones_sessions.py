@@ -42,6 +42,7 @@ class Site:
         assert {user: int(found[user] or 0) for user in self.visits} == self.visits
 
 
+@pytest.mark.long
 def test_no_user_is_logged_out_or_back_in_while_every_server_restarts(rig):
     zones = {"a": rig.servers(2), "b": rig.servers(2)}
     proxy = start(rig, zones, zone="a")
