@@ -73,6 +73,8 @@ pools:
       # - discover_elasticache: main.cfg.example:11211     # one for each node that the endpoint lists
     discover_grace: 60s               # how long a server that has left DNS keeps its place
     timeout: 1s                       # then a read is a miss and a write is an error
+    hot_key_ttl: off                  # how long the proxy may answer a hot key by itself, as in 100ms
+    miss_wait: off                    # how long later misses wait for the first one's refill, as in 200ms
     failover: next                    # who serves a failed server's keys; or none, or {pool: NAME}
     failover_ttl: 60s                 # the longest that an item lives on a stand-in; or off
     handover: 10m                     # how long keys are looked for at earlier owners; or off

@@ -21,9 +21,9 @@ static void print_option(const struct option_text *option)
 {
     char *form = must_format("--%s %s", option->name, option->value ? option->value : "");
     if (option->letter)
-        printf("  -%c, %-18s%s\n", option->letter, form, option->help);
+        printf("  -%c, %-17s %s\n", option->letter, form, option->help);
     else
-        printf("      %-18s%s\n", form, option->help);
+        printf("      %-17s %s\n", form, option->help);
     free(form);
 }
 
@@ -46,6 +46,7 @@ static void print_help(const struct command *command)
              "  MCRING_CONFIG         stands for -c where none of those three is given\n"
              "  MCRING_LISTEN         replaces the default address to listen on\n"
              "  MCRING_ADMIN          where to serve the admin pages, unless the file says\n"
+             "  MCRING_ZONE           the zone that the proxy runs in, unless the file says\n"
              "  MCRING_LOG_FORMAT     text or json; replaces the default format of the log");
     puts("\nExit status: 0 success, 1 failure, 2 wrong usage.");
 }

@@ -23,11 +23,41 @@ def lines_sent(rig, count, *requests):
     return clients, [server.next_request() for _ in range(count)]
 
 
-def test_one_clients_gets_of_one_key_are_never_joined(rig):
-    (client,), (first, second) = lines_sent(rig, 2, b"get k\r\nget j\r\nget k\r\n")
-    assert (first.line, second.line) == (b"get k j\r\n", b"get k\r\n")
-    first.answer(b"END\r\n" + hit(b"k", b"v") + b"END\r\n")
-    assert [client.reply() for _ in range(3)] == [b"END\r\n"] * 2 + [hit(b"k", b"v") + b"END\r\n"]
+@pytest.mark.parametrize("reply", [hit(b"k", b"v"), b""], ids=["hit", "miss"])
+def test_identical_gets_that_have_not_been_sent_share_one_request(rig, reply):
+    requests = b"get k\r\nget j\r\nget k k\r\n", b"get k\r\n"
+    (one, other), [request] = lines_sent(rig, 1, *requests)
+    assert request.line == b"get k j\r\n"
+    request.answer(reply + hit(b"j", b"w") + b"END\r\n")
+    expected = [reply, hit(b"j", b"w"), reply * 2]
+    assert [one.reply() for _ in expected] == [hits + b"END\r\n" for hits in expected]
+    assert other.reply() == reply + b"END\r\n"
+
+
+def test_gets_with_a_write_of_their_key_between_them_share_nothing(rig):
+    requests = b"get k\r\n", storage(b"k", b"new"), b"get k\r\n"
+    (early, _, late), sent = lines_sent(rig, 3, *requests)
+    assert [request.line + request.data for request in sent] == list(requests)
+    sent[0].answer(b"END\r\nSTORED\r\n" + hit(b"k", b"new") + b"END\r\n")
+    assert (early.reply(), late.reply()) == (b"END\r\n", hit(b"k", b"new") + b"END\r\n")
+
+
+def test_a_get_does_not_join_one_that_has_been_sent(rig):
+    server = rig.scripted()
+    proxy = rig.proxy([server])
+    early, late = proxy.connect(), proxy.connect()
+    for client in (early, late):
+        client.send(b"get k\r\n")
+        request = server.next_request()
+    request.answer(b"END\r\n" + hit(b"k", b"new") + b"END\r\n")
+    assert (early.reply(), late.reply()) == (b"END\r\n", hit(b"k", b"new") + b"END\r\n")
+
+
+@pytest.mark.needs("gat")
+def test_a_gat_that_removes_its_item_is_not_shared(rig):
+    proxy, _ = rig.cluster(1)
+    proxy.store({b"k": b"v"})
+    assert proxy.exchange(b"gat -1 k\r\n" * 2) == hit(b"k", b"v") + b"END\r\n" * 2
 
 
 def test_gets_are_joined_across_another_clients_write(rig):

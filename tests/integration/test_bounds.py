@@ -287,9 +287,9 @@ def test_the_memory_limit_holds_for_many_clients_together(rig, requests):
 def test_few_unread_values_can_queue_before_a_bystanders_request(rig, hogs, most):
     server = rig.scripted()
     proxy = rig.proxy([server])
-    for _ in range(hogs):
-        client = proxy.connect()
-        assert client.ask(b"mn\r\n" + b"get large\r\n" * 100) == b"MN\r\n"
+    for hog in range(hogs):
+        gets = b"".join(b"get large%d:%d\r\n" % (hog, n) for n in range(100))
+        assert proxy.connect().ask(b"mn\r\n" + gets) == b"MN\r\n"
     proxy.connect().send(b"delete bystander\r\n")
 
     ahead = 0
