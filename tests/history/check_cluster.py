@@ -2,7 +2,8 @@
 
 It fails on any stale or wrong reply. It also fails on a miss, an error, a lost increment or a lock
 with two holders, unless a server or a member has a fault. A seed fixes the order of the actions,
-but not the timing.
+but not the timing. `./dev soak --cluster` goes gently, with zones and logins, and also fails if
+memory or descriptors grow.
 """
 
 import argparse
@@ -22,15 +23,23 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
+import yaml
+
 from cluster_client import Customer
+from cluster_footprint import Footprint
 from cluster_ledger import Ledger, Weather
 from cluster_schedule import DECKS, Schedule, Stopped, deal
 from cluster_stage import Stage
 from harness import Ports, Rig, in_background
+from harness.proxy import Config
 from history import Failure
 
 CLIENTS_EACH = 2
 PAUSE = 0.005  # the mean seconds between two turns of a client
+SOAK_PAUSE = 0.04
+SOAK_PARTS = 10
+DEFAULTS = {"seconds": 60, "proxies": 5}
+SOAK_DEFAULTS = {"seconds": 3600, "proxies": 3, "zones": 2, "logins": True}
 SNAPSHOT_ROUNDS = 5
 # The least share of hits among reads of stored keys, if there were enough to tell.
 HITS_LEAST = {Weather.CALM: 0.9, Weather.LOSS: 0.9, Weather.FAULTS: 0.2}
@@ -38,14 +47,16 @@ READS_ENOUGH = 2000
 
 
 @contextlib.contextmanager
-def visiting(stage: Stage, customers: list[Customer], stop: threading.Event) -> Iterator[None]:
+def visiting(
+    stage: Stage, customers: list[Customer], pause: float, stop: threading.Event
+) -> Iterator[None]:
     """A client's failure sets `stop`, and is raised on leaving."""
     done = threading.Event()
     failures: list[Exception] = []
 
     def visit(customer: Customer) -> None:
         try:
-            while not done.wait(random.uniform(0, 2 * PAUSE)):
+            while not done.wait(random.uniform(0, 2 * pause)):
                 customer.visit()
         except Exception as failure:
             failures.append(failure)
@@ -76,7 +87,8 @@ def play(stage: Stage, arguments: argparse.Namespace) -> None:
     schedule = Schedule(stage, arguments, stop)
     seats = stage.seats * CLIENTS_EACH
     customers = [Customer(seat, ledger, random.Random(chance.random())) for seat in seats]
-    deadline = ledger.now() + arguments.seconds
+    footprint = Footprint(stage) if arguments.soak else None
+    start = ledger.now()
     for number, round_ in enumerate(deal(arguments.actions, bool(arguments.zones), chance)):
         if number % SNAPSHOT_ROUNDS == 0:
             schedule.take_snapshot()
@@ -85,13 +97,19 @@ def play(stage: Stage, arguments: argparse.Namespace) -> None:
         names = ", ".join(action.__name__ for action in round_.actions)
         ledger.note(f"ROUND {number}, {round_.weather.value}: {names}")
         ledger.set_weather(round_.weather)
-        with visiting(stage, customers, stop):
+        with visiting(stage, customers, SOAK_PAUSE if footprint else PAUSE, stop):
             schedule.play(round_)
         for customer in customers[: len(stage.seats)]:
             customer.audit()
         ledger.tally[f"rounds of {round_.weather.value}"] += 1
-        if ledger.now() > deadline:
+        progress = (ledger.now() - start) / arguments.seconds
+        if footprint and progress * SOAK_PARTS > len(footprint.readings) + 1:
+            assert all(customer.connect() for customer in customers)
+            footprint.take_quiet_point()
+        if progress > 1:
             break
+    if footprint:
+        footprint.check()
     for customer in customers:
         customer.close()
     for weather, least in HITS_LEAST.items():
@@ -125,17 +143,31 @@ def summarise(ledger: Ledger) -> None:
         print(textwrap.fill(line, 100, subsequent_indent=" " * 11))
 
 
+def parse_settings(text: str) -> Config:
+    with contextlib.suppress(yaml.YAMLError):
+        if isinstance(settings := yaml.load(f"{{{text}}}", yaml.BaseLoader), dict):
+            if all(settings.values()):
+                return settings
+    raise argparse.ArgumentTypeError("write settings as in 'hedge: off, timeout: 2s'")
+
+
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="./dev history --cluster", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev history|soak --cluster", description=__doc__)
     add = parser.add_argument
     add("--cluster", action="store_true", help=argparse.SUPPRESS)
+    add("--soak", action="store_true", help=argparse.SUPPRESS)
     # To show that the checker fails.
     add("--without-cluster", action="store_true", help=argparse.SUPPRESS)
-    add("--seconds", type=float, default=60, help="start no round after this long (default: 60)")
+    add("--seconds", type=float,
+        help="start no round after this long (default: 60; a soak, 3600)")
     add("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
-    add("--proxies", type=int, choices=range(1, 17), default=5, metavar="N", help="default: 5")
+    add("--proxies", type=int, choices=range(1, 17), metavar="N", help="default: 5; a soak, 3")
     add("--etcd-nodes", type=int, choices=(1, 3, 5), default=3, help="default: 3")
-    add("--zones", type=int, choices=(2, 3), help="the pool has this many (default: none)")
+    add("--zones", type=int, choices=(2, 3), help="the pool's zones (default: none; a soak, 2)")
+    add("--logins", action=argparse.BooleanOptionalAction,
+        help="clients log in to members, and members to servers (default: only in a soak)")
+    add("--pool", type=parse_settings, default={}, metavar="SETTINGS",
+        help="more settings for the pool, in YAML, as in 'hedge: off, timeout: 2s'")
     add("--actions", default="all", metavar="DECK,...",
         help=f"all (the default), or some of {', '.join(DECKS)}; losses needs --zones")
     add("--lease", type=lambda text: float(text.removesuffix("s")), default=5.0, metavar="SECONDS",
@@ -146,7 +178,10 @@ def parse_arguments() -> argparse.Namespace:
         "other action, and leave the member a server or etcd (default: some)")
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
+    parser.set_defaults(**SOAK_DEFAULTS if "--soak" in sys.argv else DEFAULTS)
     arguments = parser.parse_args()
+    if arguments.soak and arguments.proxies < 2:
+        parser.error("a soak needs two proxies or more, since it never replaces the first")
     if not 0 < arguments.seconds <= 7 * 86400:
         parser.error("--seconds must be above 0, and at most a week")
     if not 1 <= arguments.lease <= 10:
@@ -163,6 +198,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     print(f"seed {arguments.seed}, proxies {arguments.proxies}, lease {arguments.lease:g} s,",
           f"zones {arguments.zones or 'none'}, journal {arguments.journal or 'default'},",
+          f"logins {'on' if arguments.logins else 'off'}, pool {arguments.pool or 'default'},",
           f"actions {','.join(arguments.actions)}", flush=True)
     ledger = Ledger(arguments.verbose)
     ledger.note(f"the time is {datetime.now(timezone.utc):%H:%M:%S.%f} UTC")

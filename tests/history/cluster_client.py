@@ -13,6 +13,8 @@ LAST_WORDS_SECONDS = 0.25
 LOCK_SECONDS = (0.01, 0.1, 2)
 REFILL_SHARE = 0.3
 KEYS_PER_GET = 50
+LONG_GET_KEYS = (100, 500)
+LONG_GET_SECONDS = 3  # the mean between two of one client's
 
 
 def request(op: Operation) -> bytes:
@@ -35,6 +37,7 @@ class Customer:
         self._life = 0  # the seat's, when the connection was opened
         self._through = ""
         self._held: tuple[Operation, float] | None = None  # a lock, and when to release it
+        self._long_get_at = 0.0
 
     def close(self) -> None:
         if self._client:
@@ -51,7 +54,7 @@ class Customer:
             if not seat.is_serving:
                 return False
             try:
-                self._client = Client(seat.proxy.address)
+                self._client = seat.connect()
             except OSError as error:
                 if not self._may_be_closed():
                     raise Failure(f"{seat} took no connection: {error}") from error
@@ -70,6 +73,9 @@ class Customer:
             (add, _), self._held = self._held, None
             if add.key.holder is add:
                 self.write("unlock", add.key)
+        elif self._long_get_at < ledger.now():
+            self._long_get_at = ledger.now() + random.uniform(0, 2 * LONG_GET_SECONDS)
+            self.read(random.sample(ledger.hot + ledger.cold, random.randint(*LONG_GET_KEYS)))
         elif dice < 0.6:
             for missing in self.read([key] if dice < 0.4 else random.sample(values, 6)):
                 if random.random() < REFILL_SHARE:

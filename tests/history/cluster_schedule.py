@@ -126,11 +126,15 @@ class Schedule:
     def _on_server(self, use: Callable[[int], Steps]) -> Steps:
         return self._take(sorted(self.stage.layout), use)
 
-    def _on_member(self, use: Callable[[Seat], Steps], coordinator_share: float = 0.25) -> Steps:
+    def _on_member(
+        self, use: Callable[[Seat], Steps], coordinator_share: float = 0.25, replaces: bool = False
+    ) -> Steps:
+        seats = self.stage.replaceable if replaces else self.stage.seats
         seat = self.stage.coordinator() if self.random.random() < coordinator_share else None
-        if seat:
+        if seat and seat in seats:
             self.note(f"{seat} is the coordinator")
-        return self._take([seat] if seat else self.stage.seats, use)
+            seats = [seat]
+        return self._take(seats, use)
 
     def _on_etcd(self, use: Callable[[], Steps]) -> Steps:
         return self._take([self.stage.etcd], lambda _: use())
@@ -254,14 +258,18 @@ class Schedule:
         yield from self._until(lambda: seat.is_serving, f"{seat} to be ready")
         self.note(f"{seat} is ready")
 
+    def _replace_one(self, signal_: signal.Signals, coordinator_share: float = 0.25) -> Steps:
+        replace = partial(self._replace, signal_=signal_)
+        return self._on_member(replace, coordinator_share, replaces=True)
+
     def kill_member(self) -> Steps:
-        return self._on_member(lambda seat: self._replace(seat, signal.SIGKILL), 0)
+        return self._replace_one(signal.SIGKILL, 0)
 
     def kill_coordinator(self) -> Steps:
-        return self._on_member(lambda seat: self._replace(seat, signal.SIGKILL), 1)
+        return self._replace_one(signal.SIGKILL, 1)
 
     def stop_and_start_member(self) -> Steps:
-        return self._on_member(lambda seat: self._replace(seat, signal.SIGTERM))
+        return self._replace_one(signal.SIGTERM)
 
     def _replace_in_outage(self, signal_: signal.Signals) -> Steps:
         """The member ends with stale keys in its journal, for a server that keeps its items."""
@@ -272,7 +280,7 @@ class Schedule:
             relay = self.stage.relays[number]
             yield from self._until(lambda: "out" in self.stage.members.flags(relay), "a failover")
             yield self.random.uniform(0.5, 1.5)
-            yield from self._on_member(lambda seat: self._replace(seat, signal_))
+            yield from self._replace_one(signal_)
             self.stage.servers[number].thaw()
             self.note(f"{self._name([number])} is thawed")
 
@@ -291,9 +299,11 @@ class Schedule:
             yield from self._until(lambda: not seat.is_upgrading, f"{seat} to upgrade")
             if seat.has_failed_upgrade and self._round.weather is Weather.CALM:
                 raise Failure(f"{seat} failed to upgrade")
-            self.note(f"the upgrade of {seat} has {'failed' if seat.has_failed_upgrade else 'run'}")
+            outcome = "failed" if seat.has_failed_upgrade else "run"
+            self.note(f"the upgrade of {seat} has {outcome}")
+            self.stage.ledger.tally[f"upgrades {outcome}"] += 1
 
-        return self._on_member(upgrade)
+        return self._on_member(upgrade, replaces=True)
 
     # Resizes
 
@@ -428,6 +438,7 @@ DECKS: dict[str, list[list[Action]]] = {
     "kills": [KILLS],
     "debts": [[S.kill_member_in_outage, S.stop_member_in_outage]],
     "successions": [SUCCESSIONS],
+    "upgrades": [[S.upgrade_member], [S.upgrade_member]],
     "resizes": [RESIZES],
     "etcd": [ETCD],
     "outages": [SERVERS, MEMBERS],

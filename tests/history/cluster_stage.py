@@ -8,7 +8,7 @@ import signal
 import subprocess
 
 from cluster_ledger import Ledger
-from harness import Proxy, Rig
+from harness import Client, Proxy, Rig, storage
 from harness.proxy import Config
 from history import Failure
 
@@ -19,6 +19,8 @@ ZONE_SERVERS = 3
 SWEEP_AFTER = "2s"
 # A server that flaps is kept out for a while.
 SETTLE_SECONDS = 150
+CLIENT_LOGIN = {"user": "app", "password": "for-clients"}
+SERVER_LOGIN = {"user": "mcring", "password": "for-servers"}
 
 Layout = dict[int, int]  # weights, by the number of the server
 
@@ -40,6 +42,19 @@ class Seat:
 
     def __str__(self) -> str:
         return f"{self.proxy.path.stem} ({self.proxy.process.pid})"
+
+    def connect(self) -> Client:
+        """It has logged in, if the member has users."""
+        with contextlib.ExitStack() as stack:
+            client = stack.enter_context(Client(self.proxy.address))
+            if "users" in self.proxy.config:
+                client.send(storage(b"login", " ".join(CLIENT_LOGIN.values()).encode()))
+                if not (line := client.line()):
+                    raise ConnectionError("the connection closed")
+                if line != b"STORED\r\n":
+                    raise Failure(f"{self} answered a login with {line!r}")
+            stack.pop_all()
+        return client
 
     def end(self, signal_: int) -> None:
         self.is_serving, self.is_ending = False, True
@@ -79,14 +94,25 @@ class Stage:
         self.ledger = ledger
         self.directory = rig.directory
         self.etcd = rig.etcd(arguments.etcd_nodes)
-        self.servers = rig.servers(ZONE_SERVERS * (arguments.zones or 2))
+        self.settings: Config = {"sweep_after": SWEEP_AFTER}
+        config: Config = {"threads": THREADS}
+        options = []
+        if arguments.logins:
+            passwords = rig.directory / "users"
+            passwords.write_text(":".join(SERVER_LOGIN.values()) + "\n")
+            options = ["-Y", str(passwords)]
+            self.settings["login"] = SERVER_LOGIN
+            config["users"] = {CLIENT_LOGIN["user"]: {"password": CLIENT_LOGIN["password"]}}
+        self.settings |= arguments.pool
+        count = ZONE_SERVERS * (arguments.zones or 2)
+        self.servers = [rig.memcached(options=options) for _ in range(count)]
         self.relays = [rig.shared_relay(server) for server in self.servers]
         numbers = range(len(self.servers))
         names = "abc"[: arguments.zones or 0]
         self.zones = {name: numbers[n::len(names)] for n, name in enumerate(names)}
         self.layout: Layout = dict.fromkeys(numbers[: 2 * (arguments.zones or 2)], 1)
         limits = {"limits": {"journal": arguments.journal}} if arguments.journal else {}
-        config: Config = {"pools": self.pools(self.layout), "threads": THREADS, **limits}
+        config |= {"pools": self.pools(self.layout), **limits}
         self.members = rig.members(
             None if arguments.without_cluster else self.etcd,
             count=arguments.proxies,
@@ -96,6 +122,8 @@ class Stage:
             **config,
         )
         self.seats = [Seat(number, proxy) for number, proxy in enumerate(self.members)]
+        # A soak measures the first process from start to end.
+        self.replaceable = self.seats[1:] if arguments.soak else self.seats
 
     def pools(self, layout: Layout) -> Config:
         def listed(numbers: range) -> list[Config]:
@@ -104,8 +132,8 @@ class Stage:
 
         if self.zones:
             zones = {name: {"servers": listed(numbers)} for name, numbers in self.zones.items()}
-            return {"main": {"zones": zones, "sweep_after": SWEEP_AFTER}}
-        return {"main": {"servers": listed(range(len(self.servers))), "sweep_after": SWEEP_AFTER}}
+            return {"main": {"zones": zones, **self.settings}}
+        return {"main": {"servers": listed(range(len(self.servers))), **self.settings}}
 
     def give(self, seat: Seat, layout: Layout) -> None:
         seat.proxy.config = seat.proxy.config | {"pools": self.pools(layout)}

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import NamedTuple, TextIO
 
-from harness import Proxy, storage, wait_until
+from harness import Client, Proxy, storage, wait_until
 from history import Failure
 from member import WORKERS
 from stage import Stage
@@ -53,6 +53,17 @@ def find_growth(readings: list[Reading]) -> list[str]:
     return findings
 
 
+def empty_the_caches(clients: list[Client]) -> None:
+    """They would hide a leak of several MB. Each new client goes to the idlest worker."""
+    for client in clients:
+        assert client.ask(BURST) == b"CLIENT_ERROR bad data chunk\r\n"
+    time.sleep(TRIM_SECONDS)
+    # Once a worker has answered and hung up, it has run its timers and closed the socket.
+    for client in clients:
+        client.ask(b"mn\r\n")
+        client.finish(b"quit\r\n")
+
+
 class Footprint:
     """Prints a row for each part of the run."""
 
@@ -91,7 +102,8 @@ class Footprint:
             lambda: sum(m.metrics().total("clients") for m in members) == self._residents,
             "the proxies to let go of the clients that have left",
         )
-        self._empty_the_caches()
+        with ExitStack() as stack:
+            empty_the_caches([stack.enter_context(m.connect()) for m in members * WORKERS])
         to_servers = self._count_server_connections()
         others = self._total(Proxy.descriptors) - to_servers
         reading = Reading(self._mean(Proxy.private_rss), others)
@@ -102,18 +114,6 @@ class Footprint:
                          self._peak_descriptors, to_servers, reading.descriptors)
         print(row, file=self._output, flush=True)
         self._peak_memory = self._peak_descriptors = 0
-
-    def _empty_the_caches(self) -> None:
-        """They would hide a leak of several MB. Each new client goes to the idlest worker."""
-        with ExitStack() as stack:
-            clients = [stack.enter_context(m.connect()) for m in self._stage.members * WORKERS]
-            for client in clients:
-                assert client.ask(BURST) == b"CLIENT_ERROR bad data chunk\r\n"
-            time.sleep(TRIM_SECONDS)
-            # Once a worker has answered and hung up, it has run its timers and closed the socket.
-            for client in clients:
-                client.ask(b"mn\r\n")
-                client.finish(b"quit\r\n")
 
     def check(self) -> None:
         if findings := find_growth(self._readings):
