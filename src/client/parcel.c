@@ -20,6 +20,13 @@ void parcel_write_head(FILE *out, const struct parcel *parcel)
     fputc('\n', out);
 }
 
+static size_t bytes_left(FILE *in)
+{
+    long at = ftell(in);
+    long end = fseek(in, 0, SEEK_END) == 0 ? ftell(in) : at;
+    return fseek(in, at, SEEK_SET) == 0 ? (size_t)(end - at) : 0;
+}
+
 struct parcel *parcel_read(FILE *in)
 {
     static const uint64_t limits[FIELDS] = {INT32_MAX, INT32_MAX,    PARCEL_ENDED,
@@ -32,6 +39,8 @@ struct parcel *parcel_read(FILE *in)
             return NULL;
     }
     size_t size = fields[4] + fields[5];
+    if (size > BUFSIZ && size > bytes_left(in))
+        return NULL;
     struct parcel *parcel = must(malloc(sizeof *parcel + size));
     *parcel = (struct parcel){(int)fields[0],    (int)fields[1], (enum parcel_protocol)fields[2],
                               fields[3],         fields[4],      fields[5],

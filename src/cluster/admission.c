@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "copies/router.h"
+#include "state/saved_value.h"
 
 /* The coordinator reads the stamps this often anyway, so that a flush or an eviction is made good.
  */
@@ -53,7 +54,7 @@ void admission_fini(struct admission *admission)
 static bool is_named(const struct admission *admission, const json_t *state)
 {
     const json_t *members = json_object_get(json_object_get(state, "fencing"), "members");
-    return field_number(json_object_get(members, admission->presence->id), "lease") ==
+    return (int64_t)saved_read_bits(json_object_get(members, admission->presence->id), "lease") ==
            admission->presence->lease;
 }
 

@@ -17,6 +17,7 @@
 #include "base/log.h"
 #include "cluster/resize.h"
 #include "cluster/witnesses.h"
+#include "state/saved_value.h"
 
 /* A commit shows for this long that no member is dead, and so that keys would be held only briefly.
  */
@@ -169,7 +170,7 @@ static void remove_key(struct step *step, const char *kind, const char *rest)
 static void expel(struct step *step, const char *id, const json_t *record, const char *reason)
 {
     struct coordinator *coordinator = step->coordinator;
-    int64_t lease = field_number(record, "lease");
+    int64_t lease = (int64_t)saved_read_bits(record, "lease");
     if (field_flag(step->directory->alive, id)) {
         if (!coordinator->revoking.is_pending)
             presence_revoke(step->presence, &coordinator->revoking, lease);

@@ -69,7 +69,8 @@ struct config *config_read(struct node *root, const char *path, struct report *r
     add_default(root, "state_dir", "STATE_DIRECTORY", NULL);
     settings_read(&(struct reader){report, directory, schema, config}, root);
     rules_apply(config, root, report);
-    config_set_drained_apart(config);
+    if (!report->failed)
+        config_set_drained_apart(config);
     free(directory);
     if (!report->failed)
         return config;

@@ -37,7 +37,7 @@ static bool read_endpoints(struct server_map *map, const json_t *saved, size_t e
 {
     bool is_valid = true;
     for (size_t i = 0; i < map->config->pool_count; i++) {
-        map->lineages[i] = (uint64_t)saved_read_number(pool_at(saved, i), "lineage");
+        map->lineages[i] = saved_read_bits(pool_at(saved, i), "lineage");
         for (size_t j = 0; j < map->config->pools[i].server_count; j++) {
             int64_t endpoint = saved_read_number(server_at(saved, i, j), "server");
             is_valid &= endpoint >= SERVER_MAP_NO_ENDPOINT && endpoint < (int64_t)endpoint_count;

@@ -93,8 +93,8 @@ static bool read_journal(struct server *server, const json_t *saved)
         .stale = read_bitmap(json_object_get(saved, "stale")),
         .guests = read_bitmap(json_object_get(saved, "guests")),
         .former_guests = read_bitmap(json_object_get(saved, "former_guests")),
-        .cutoff = (uint64_t)saved_read_number(saved, "cutoff"),
-        .pools = (uint64_t)saved_read_number(saved, "pools"),
+        .cutoff = saved_read_bits(saved, "cutoff"),
+        .pools = saved_read_bits(saved, "pools"),
     };
     const json_t *keys = json_object_get(saved, "keys");
     const char *cause = image.stale.matches_all
@@ -172,12 +172,12 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     (void)snprintf(server->problem, sizeof server->problem, "%s", problem ? problem : "");
     free(problem);
     server->out_since = saved_read_time(saved, "out_since", now);
-    server->identity = (uint64_t)saved_read_number(saved, "process");
+    server->identity = saved_read_bits(saved, "process");
     server->confirmed_at = saved_read_flag(saved, "has_answered");
     server->replaced_at = saved_read_time(saved, "replaced", now);
     server->has_joined = saved_read_flag(saved, "has_joined");
-    server->witness = (struct witness){(uint64_t)saved_read_number(saved, "witness_address"),
-                                       (uint64_t)saved_read_number(saved, "witness_process")};
+    server->witness = (struct witness){saved_read_bits(saved, "witness_address"),
+                                       saved_read_bits(saved, "witness_process")};
     server->marked_at = saved_read_number(saved, "marked_at");
     server->owes_flush = saved_read_flag(saved, "owes_flush");
     server->flush_due = saved_read_number(saved, "flush_due");

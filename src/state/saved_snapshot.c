@@ -62,10 +62,11 @@ static struct tls_profile *find_tls(const struct config *config, const struct co
     return config_server_tls(&config->pools[pool], server);
 }
 
-/* Returns false if the map names a server that the state lacks. */
-static bool adopt_members(struct endpoint *endpoints, const struct server_map *map,
-                          const json_t *servers, const struct config *config)
+/* Returns false if the map names a server that the state lacks, and takes that out of the map. */
+static bool adopt_members(struct endpoint *endpoints, struct server_map *map, const json_t *servers,
+                          const struct config *config)
 {
+    bool is_valid = true;
     for (size_t i = 0; i < map->config->pool_count; i++) {
         const struct config_pool *pool = &map->config->pools[i];
         int namesake = config_find_pool(config, pool->name);
@@ -73,8 +74,11 @@ static bool adopt_members(struct endpoint *endpoints, const struct server_map *m
             int number = map->endpoints[i][j];
             if (number == SERVER_MAP_NO_ENDPOINT)
                 continue;
-            if (!endpoints[number].server)
-                return false;
+            if (!endpoints[number].server) {
+                map->endpoints[i][j] = SERVER_MAP_NO_ENDPOINT;
+                is_valid = false;
+                continue;
+            }
             if (!endpoints[number].tls &&
                 saved_read_flag(json_array_get(servers, (size_t)number), "tls"))
                 endpoints[number].tls = find_tls(config, pool, &pool->servers[j]);
@@ -82,7 +86,7 @@ static bool adopt_members(struct endpoint *endpoints, const struct server_map *m
                 endpoint_take_login(&endpoints[number], &config->pools[namesake]);
         }
     }
-    return true;
+    return is_valid;
 }
 
 static bool read_handover(struct snapshot *snapshot, const json_t *saved, const json_t *servers,
@@ -131,8 +135,8 @@ struct snapshot *saved_snapshot_read(const json_t *saved, const struct snapshot_
     if (!saved_map_read(&map, json_object_get(saved, "map"), reader))
         return NULL;
     struct endpoint *endpoints = must_calloc(reader->endpoint_count, sizeof *endpoints);
-    bool is_valid = read_servers(endpoints, servers, plan, reader->now) &&
-                    adopt_members(endpoints, &map, servers, config);
+    bool is_valid = read_servers(endpoints, servers, plan, reader->now);
+    is_valid &= adopt_members(endpoints, &map, servers, config);
     struct snapshot *snapshot =
         snapshot_assemble(&map, endpoints, reader->endpoint_count, plan->book);
     snapshot->number = (uint64_t)saved_read_number(saved, "number") % (UINT64_C(1) << 40);

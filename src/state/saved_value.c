@@ -8,6 +8,8 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 
+#define NUMBER_MAX (INT64_C(1) << 60)
+
 char *saved_encode(struct slice bytes)
 {
     return must(evhttp_uriencode(bytes.data, (ev_ssize_t)bytes.size, 0));
@@ -65,7 +67,13 @@ bool saved_read_address(const json_t *value, struct socket_address *address)
 
 int64_t saved_read_number(const json_t *object, const char *member)
 {
-    return json_integer_value(json_object_get(object, member));
+    int64_t number = json_integer_value(json_object_get(object, member));
+    return MIN(MAX(number, -NUMBER_MAX), NUMBER_MAX);
+}
+
+uint64_t saved_read_bits(const json_t *object, const char *member)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, member));
 }
 
 bool saved_read_flag(const json_t *object, const char *member)

@@ -23,7 +23,10 @@ char *saved_read_text(const json_t *object, const char *member);
 json_t *saved_address(const struct socket_address *address);
 bool saved_read_address(const json_t *value, struct socket_address *address);
 
+/* For a count or a time. It is cut off far above any true one, so that a few can be added up. */
 int64_t saved_read_number(const json_t *object, const char *member);
+/* For a hash, an id or a set, which may use all 64. */
+uint64_t saved_read_bits(const json_t *object, const char *member);
 bool saved_read_flag(const json_t *object, const char *member);
 
 /* A time by clock_now is kept as its age at `now`, so that it means the same after a reboot. 0,

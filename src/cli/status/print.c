@@ -5,6 +5,7 @@
 
 #include "cli/command.h"
 #include "cli/status/print_cluster.h"
+#include "cluster/document.h"
 #include "report/table.h"
 
 /* With more servers than this in all, the healthy ones are only counted. */
@@ -22,7 +23,7 @@ static const char *text_of(const json_t *object, const char *member)
 
 static long long number_of(const json_t *object, const char *member)
 {
-    return json_integer_value(json_object_get(object, member));
+    return field_number(object, member);
 }
 
 static bool flag_of(const json_t *object, const char *member)
