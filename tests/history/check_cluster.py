@@ -23,8 +23,6 @@ from collections.abc import Iterator
 from datetime import datetime, timezone
 from pathlib import Path
 
-import yaml
-
 from cluster_client import Customer
 from cluster_footprint import Footprint
 from cluster_ledger import Ledger, Weather
@@ -106,7 +104,7 @@ def play(stage: Stage, arguments: argparse.Namespace) -> None:
         if footprint and progress * SOAK_PARTS > len(footprint.readings) + 1:
             assert all(customer.connect() for customer in customers)
             footprint.take_quiet_point()
-        if progress > 1:
+        if progress > 1 and (not footprint or len(footprint.readings) > 1):
             break
     if footprint:
         footprint.check()
@@ -144,11 +142,10 @@ def summarise(ledger: Ledger) -> None:
 
 
 def parse_settings(text: str) -> Config:
-    with contextlib.suppress(yaml.YAMLError):
-        if isinstance(settings := yaml.load(f"{{{text}}}", yaml.BaseLoader), dict):
-            if all(settings.values()):
-                return settings
-    raise argparse.ArgumentTypeError("write settings as in 'hedge: off, timeout: 2s'")
+    pairs = [part.partition(":") for part in text.split(",")]
+    if not all(name.strip() and value.strip() for name, _, value in pairs):
+        raise argparse.ArgumentTypeError("write settings as in 'hedge: off, timeout: 2s'")
+    return {name.strip(): value.strip() for name, _, value in pairs}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -167,7 +164,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--logins", action=argparse.BooleanOptionalAction,
         help="clients log in to members, and members to servers (default: only in a soak)")
     add("--pool", type=parse_settings, default={}, metavar="SETTINGS",
-        help="more settings for the pool, in YAML, as in 'hedge: off, timeout: 2s'")
+        help="more settings for the pool, as in 'hedge: off, timeout: 2s'")
     add("--actions", default="all", metavar="DECK,...",
         help=f"all (the default), or some of {', '.join(DECKS)}; losses needs --zones")
     add("--lease", type=lambda text: float(text.removesuffix("s")), default=5.0, metavar="SECONDS",
