@@ -11,9 +11,10 @@ static const struct {
     const char *name;
     fuzz_target *run;
 } targets[] = {
-    {"text", fuzz_text},         {"binary", fuzz_binary}, {"replies", fuzz_replies},
-    {"metadump", fuzz_metadump}, {"config", fuzz_config}, {"import", fuzz_import},
-    {"exchange", fuzz_exchange},
+    {"text", fuzz_text},         {"binary", fuzz_binary},   {"replies", fuzz_replies},
+    {"metadump", fuzz_metadump}, {"config", fuzz_config},   {"import", fuzz_import},
+    {"exchange", fuzz_exchange}, {"etcd", fuzz_etcd},       {"cluster", fuzz_cluster},
+    {"state", fuzz_state},       {"control", fuzz_control}, {"words", fuzz_words},
 };
 
 fuzz_target *fuzz_find(const char *name)
@@ -24,6 +25,22 @@ fuzz_target *fuzz_find(const char *name)
     }
     fprintf(stderr, "unknown fuzz target '%s'\n", name);
     exit(2);
+}
+
+void fuzz_select(struct slice input, const struct fuzz_part *parts)
+{
+    for (; input.size > 1 && parts->run; parts++) {
+        if (parts->letter == input.data[0])
+            parts->run(slice_after(input, 1));
+    }
+}
+
+struct slice fuzz_next_piece(struct slice *rest, char end)
+{
+    const char *found = memchr(rest->data, end, rest->size);
+    struct slice piece = found ? slice_between(rest->data, found) : *rest;
+    *rest = slice_after(*rest, piece.size + (found != NULL));
+    return piece;
 }
 
 void fuzz_fail(const char *file, int line, const char *condition)

@@ -6,10 +6,20 @@
 typedef void fuzz_target(struct slice input);
 
 fuzz_target fuzz_text, fuzz_binary, fuzz_replies, fuzz_metadump, fuzz_config, fuzz_import,
-    fuzz_exchange;
+    fuzz_exchange, fuzz_etcd, fuzz_cluster, fuzz_state, fuzz_control, fuzz_words;
 
 /* Exits if there is no such target. */
 fuzz_target *fuzz_find(const char *name);
+
+struct fuzz_part {
+    char letter;
+    fuzz_target *run;
+};
+
+/* Gives the rest of the input to the part that its first byte names. `parts` ends with zeros. */
+void fuzz_select(struct slice input, const struct fuzz_part *parts);
+/* Takes off `rest` what comes before that byte, and the byte, if it is there. */
+struct slice fuzz_next_piece(struct slice *rest, char end);
 
 #define CHECK(condition) ((condition) ? (void)0 : fuzz_fail(__FILE__, __LINE__, #condition))
 _Noreturn void fuzz_fail(const char *file, int line, const char *condition);

@@ -6,6 +6,10 @@
 
 struct config_notes;
 
+/* What the product's connections read, with "\xff\xff" between one and the next. While its `data`
+ * is set, they lead nowhere else, and they are refused once nothing is left. */
+extern struct slice isolated_answers;
+
 /* The path of a file in memory that holds `text`, until the next call. */
 const char *isolated_file(struct slice text);
 /* As config_load, from such a file. */
