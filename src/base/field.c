@@ -1,8 +1,18 @@
 #include "base/field.h"
 
+#include <sys/param.h>
+
+#define NUMBER_MAX (INT64_C(1) << 60)
+
 int64_t field_number(const json_t *object, const char *name)
 {
-    return json_integer_value(json_object_get(object, name));
+    int64_t number = json_integer_value(json_object_get(object, name));
+    return MIN(MAX(number, -NUMBER_MAX), NUMBER_MAX);
+}
+
+uint64_t field_bits(const json_t *object, const char *name)
+{
+    return (uint64_t)json_integer_value(json_object_get(object, name));
 }
 
 double field_real(const json_t *object, const char *name)

@@ -6,8 +6,11 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* `object` may be NULL in those that read. */
+/* `object` may be NULL in those that read. This one is for a count or a time. It is cut off far
+ * above any true one, so that a few can be added up. */
 int64_t field_number(const json_t *object, const char *name);
+/* For a hash, an id or a set, which may use all 64. */
+uint64_t field_bits(const json_t *object, const char *name);
 /* For a number that may have a fraction. */
 double field_real(const json_t *object, const char *name);
 bool field_flag(const json_t *object, const char *name);

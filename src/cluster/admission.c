@@ -53,7 +53,7 @@ void admission_fini(struct admission *admission)
 static bool is_named(const struct admission *admission, const json_t *state)
 {
     const json_t *members = json_object_get(json_object_get(state, "fencing"), "members");
-    return field_number(json_object_get(members, admission->presence->id), "lease") ==
+    return (int64_t)field_bits(json_object_get(members, admission->presence->id), "lease") ==
            admission->presence->lease;
 }
 

@@ -162,7 +162,7 @@ static void remove_key(struct step *step, const char *kind, const char *rest)
 static void expel(struct step *step, const char *id, const json_t *record, const char *reason)
 {
     struct coordinator *coordinator = step->coordinator;
-    int64_t lease = field_number(record, "lease");
+    int64_t lease = (int64_t)field_bits(record, "lease");
     if (field_flag(step->directory->alive, id)) {
         if (!coordinator->revoking.is_pending)
             presence_revoke(step->presence, &coordinator->revoking, lease);

@@ -94,8 +94,8 @@ static bool read_journal(struct server *server, const json_t *saved)
         .stale = read_bitmap(json_object_get(saved, "stale")),
         .guests = read_bitmap(json_object_get(saved, "guests")),
         .former_guests = read_bitmap(json_object_get(saved, "former_guests")),
-        .cutoff = (uint64_t)field_number(saved, "cutoff"),
-        .pools = (uint64_t)field_number(saved, "pools"),
+        .cutoff = field_bits(saved, "cutoff"),
+        .pools = field_bits(saved, "pools"),
     };
     const json_t *keys = json_object_get(saved, "keys");
     const char *cause = image.stale.matches_all
@@ -173,12 +173,12 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     (void)snprintf(server->problem, sizeof server->problem, "%s", problem ? problem : "");
     free(problem);
     server->out_since = saved_read_time(saved, "out_since", now);
-    server->identity = (uint64_t)field_number(saved, "process");
+    server->identity = field_bits(saved, "process");
     server->confirmed_at = field_flag(saved, "has_answered");
     server->replaced_at = saved_read_time(saved, "replaced", now);
     server->has_joined = field_flag(saved, "has_joined");
-    server->witness = (struct witness){(uint64_t)field_number(saved, "witness_address"),
-                                       (uint64_t)field_number(saved, "witness_process")};
+    server->witness = (struct witness){field_bits(saved, "witness_address"),
+                                       field_bits(saved, "witness_process")};
     server->marked_at = field_number(saved, "marked_at");
     server->owes_flush = field_flag(saved, "owes_flush");
     server->flush_due = field_number(saved, "flush_due");
