@@ -391,7 +391,7 @@ static const struct metric metrics[] = {
      POOL(stats.failovers), .write = as_counter},
     {"hot_key_hits_total", "counter", "Reads that the proxy answered from a copy of its own.",
      POOL(stats.hot_hits), .write = as_counter},
-    {"miss_waits_total", "counter", "Misses that waited for another client to store the key.",
+    {"miss_waits_total", "counter", "Reads that waited for another client to store a key.",
      POOL(stats.miss_waits), .write = as_counter},
     {"miss_wait_timeouts_total", "counter", "Those of them whose time ran out.",
      POOL(stats.miss_timeouts), .write = as_counter},

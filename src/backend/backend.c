@@ -254,7 +254,6 @@ static void take_replies(struct connection *connection, struct slice input)
     uint64_t sent = connection->stream.sent;
     size_t wanted = 0;
     size_t shared = 0;
-    connection->is_sharing = false;
     bool is_late = backend->permit && backend->serves_clients && clock_now() > *backend->permit;
     for (;;) {
         size_t skipped = connection->skip < input.size ? connection->skip : input.size;
@@ -264,6 +263,7 @@ static void take_replies(struct connection *connection, struct slice input)
             break;
         if (shared > SHARING_MAX) {
             connection->is_sharing = true;
+            stream_set_reading(&connection->stream, false);
             stream_wake(&connection->stream);
             break;
         }
@@ -329,8 +329,6 @@ static void on_readable(evutil_socket_t socket, short events, void *argument)
     (void)socket, (void)events;
     struct connection *connection = argument;
     struct backend *backend = connection->backend;
-    if (connection->is_sharing)
-        return;
     struct slice input;
     uint64_t before = connection->stream.received;
     enum stream_read result = stream_read(&connection->stream, &input);
@@ -451,8 +449,11 @@ static void attend(struct task *task)
         end_for_error(connection);
     else if (connection->state < ABANDONED && stream->output.size <= BACKLOG)
         release_waiters(connection->backend);
-    if (connection->is_sharing && connection->state < DEAF)
+    if (connection->is_sharing && connection->state < DEAF) {
+        connection->is_sharing = false;
+        stream_set_reading(stream, true);
         take_replies(connection, stream_input(stream));
+    }
 }
 
 /* Its own requests */
@@ -550,7 +551,7 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
     }
     connection->was_paused = !connection->was_paused && now > connection->timer_due + PAUSE;
     connection->timer_due = 0;
-    if (connection->calls.first)
+    if (connection->calls.first && !connection->is_sharing)
         on_readable(socket, events, connection);
     if (connection->state >= ABANDONED)
         return;

@@ -151,13 +151,19 @@ static void send_replies(struct client *client)
     count_output(client);
 }
 
+static bool is_worth_resuming(const struct reply_queue *replies)
+{
+    if (replies->taken_back == 0)
+        return window_runs_low(&replies->window);
+    return replies->first->state == SLOT_DUE || window_awaits_little(&replies->window);
+}
+
 static void attend(struct task *task)
 {
     struct client *client = CONTAINER_OF(task, struct client, stream.task);
     struct stream *stream = &client->stream;
     struct session *session = &client->session;
-    const struct reply_queue *replies = &session->replies;
-    if (replies->first && replies->first->state == SLOT_MISSED)
+    if (session->host->watches_keys)
         miss_wait_review(&session->miss_wait, session->host, session->listener, &session->replies);
     if (client->state != CLIENT_CLOSED)
         send_replies(client);
@@ -169,9 +175,7 @@ static void attend(struct task *task)
 
     if (client->state == CLIENT_CLOSED && !client->session.replies.first)
         client_free(client);
-    else if (list_is_empty(&session->resume.link) &&
-             (replies->taken_back > 0 ? window_awaits_little(&replies->window)
-                                      : window_runs_low(&replies->window)))
+    else if (list_is_empty(&session->resume.link) && is_worth_resuming(&session->replies))
         resume(&session->resume);
 }
 

@@ -1,16 +1,10 @@
 #include "client/key_watch.h"
 
-#include <time.h>
-
-#include "base/clock.h"
 #include "client/miss_wait.h"
 #include "client/session.h"
 #include "hot/hot_cache.h"
 #include "hot/write_marks.h"
 #include "net/stream.h"
-
-/* Servers count whole seconds, and their clocks may differ from ours. */
-#define FLUSH_MARGIN (2 * SECOND)
 
 static void finish_write(struct pool_request *request, const struct reply *reply)
 {
@@ -41,12 +35,9 @@ void key_watch_start(struct client_host *host, struct slot *slot, unsigned pool,
         watch_write(host, slot, effect_creates(request));
 }
 
-void key_watch_flush(struct client_host *host, struct slot *slot, int32_t delay)
+void key_watch_flush(struct client_host *host, struct slot *slot)
 {
     watch_write(host, slot, false);
-    int64_t seconds = effect_expiry(delay) - time(NULL);
-    if (delay > 0 && seconds >= 0)
-        write_marks_hold(host->write_marks, clock_now() + seconds * SECOND + FLUSH_MARGIN);
 }
 
 bool key_watch_review(struct client_host *host)

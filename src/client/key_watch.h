@@ -14,4 +14,4 @@ void key_watch_adopt(struct client_host *host, struct reply_queue *queue);
 /* These go just before a slot's request is sent. */
 void key_watch_start(struct client_host *host, struct slot *slot, unsigned pool,
                      const struct request *request);
-void key_watch_flush(struct client_host *host, struct slot *slot, int32_t delay);
+void key_watch_flush(struct client_host *host, struct slot *slot);

@@ -15,8 +15,9 @@ struct miss_wait {
     struct miss_reader reader;
     struct event timer;
     struct task waiter; /* among the router's */
-    bool is_waiting;
-    int64_t until;
+    int64_t until;      /* or 0 while it is not waiting */
+    unsigned waits_at;  /* which slot does, as a hint */
+    bool has_timed_out;
 };
 
 void miss_wait_fill(struct pool_request *request, const struct reply *reply)
@@ -24,10 +25,8 @@ void miss_wait_fill(struct pool_request *request, const struct reply *reply)
     struct slot *slot = CONTAINER_OF(request, struct slot, request);
     struct stream *stream = slot->queue->stream;
     if (reply && (request->call.verb->misses & REPLY_BIT(reply->kind)) &&
-        slot->state == SLOT_AWAITED && stream->error == 0) {
+        slot->state == SLOT_AWAITED && stream->error == 0)
         slot->state = SLOT_MISSED;
-        stream_wake(stream);
-    }
     reply_queue_fill(request, reply);
 }
 
@@ -54,10 +53,14 @@ static struct miss_wait *miss_wait_new(struct client_host *host, struct stream *
 
 static void stop_waiting(struct miss_wait *wait)
 {
-    if (wait->is_waiting)
-        evtimer_del(&wait->timer);
+    if (wait->until == 0)
+        return;
+    evtimer_del(&wait->timer);
     task_cancel(&wait->waiter);
-    wait->is_waiting = false;
+    miss_table_stop_waiting(wait->host->misses, &wait->reader);
+    wait->until = 0;
+    wait->waits_at = 0;
+    wait->has_timed_out = false;
 }
 
 void miss_wait_free(struct miss_wait **wait)
@@ -87,59 +90,110 @@ static struct pool_stats *describe(const struct miss_wait *wait, int listener,
     const struct config_pool *pool = zone_key_pool(&key);
     if (!pool || pool->miss_wait <= 0 || host->is_paused || host->is_retiring)
         return NULL;
-    *read = (struct missed_read){hash_of(pool, key.key), slot->since, slot->request.started,
-                                 pool->miss_wait};
+    *read = (struct missed_read){.hash = hash_of(pool, key.key),
+                                 .since = slot->since,
+                                 .asked_at = slot->request.started,
+                                 .wait = pool->miss_wait};
     return zone_key_stats(&key);
 }
 
-/* The misses behind the first go along, so that a multi-get takes one more round trip for all. */
-static void take_back_others(struct miss_wait *wait, int listener, struct reply_queue *queue)
-{
-    for (struct slot *slot = queue->first; slot; slot = slot->next) {
-        struct missed_read read;
-        if (slot->state == SLOT_MISSED && describe(wait, listener, slot, &read) &&
-            miss_table_is_outdated(wait->host->misses, &wait->reader, &read, clock_now()))
-            reply_queue_take_back(queue, slot->request.call.key);
-    }
-}
-
-/* Returns false if the miss is to go to the client. */
-static bool keeps_back(struct miss_wait *wait, int listener, struct reply_queue *queue)
+static enum miss_verdict judge(struct miss_wait *wait, int listener, const struct slot *slot,
+                               bool is_final)
 {
     struct client_host *host = wait->host;
     struct missed_read read;
-    struct pool_stats *stats = describe(wait, listener, queue->first, &read);
+    struct pool_stats *stats = describe(wait, listener, slot, &read);
+    if (!stats)
+        return MISS_PASSES;
+    read.is_final = is_final;
     int64_t now = clock_now();
-    if (!stats && wait->is_waiting)
-        miss_table_leave(host->misses, &wait->reader);
-    enum miss_verdict verdict =
-        stats ? miss_table_judge(host->misses, &wait->reader, &read, now, &wait->until)
-              : MISS_PASSES;
+    int64_t until = 0;
+    enum miss_verdict verdict = miss_table_judge(host->misses, &wait->reader, &read, now, &until);
+    if (wait->until != 0 && now >= wait->until && !wait->has_timed_out) {
+        counter_add(&stats->miss_timeouts, 1);
+        wait->has_timed_out = true;
+    }
     if (verdict == MISS_WAITS) {
-        counter_add(&stats->miss_waits, !wait->is_waiting);
-        wait->is_waiting = true;
-        loop_set_timer(&wait->timer, wait->until - now);
+        counter_add(&stats->miss_waits, wait->until == 0);
+        wait->until = until;
+        loop_set_timer(&wait->timer, until - now);
         task_cancel(&wait->waiter);
         list_append(&host->router->waiters, &wait->waiter.link);
-        return true;
     }
-    if (stats && wait->is_waiting && now >= wait->until)
-        counter_add(&stats->miss_timeouts, 1);
-    stop_waiting(wait);
-    if (verdict == MISS_PASSES || !reply_queue_take_back(queue, queue->first->request.call.key))
-        return false;
-    take_back_others(wait, listener, queue);
-    return true;
+    return verdict;
+}
+
+enum finding {
+    FINDING_WAITS,
+    FINDING_OUTDATED,
+    FINDING_PASSES,
+};
+
+/* Judges the misses of the first reply. Once one is outdated, it goes on to all the requests that
+ * came together with it, so that they can be read again at once. It passes over the first `from`
+ * slots. */
+static enum finding review(struct miss_wait *wait, int listener, struct reply_queue *queue,
+                           unsigned from, bool is_final)
+{
+    enum finding finding = FINDING_PASSES;
+    unsigned index = 0;
+    for (struct slot *slot = queue->first; slot; slot = slot->next, index++) {
+        /* There may be no room to repeat a read until those before it have gone. */
+        if (slot->state >= SLOT_SURPLUS ||
+            (slot->state != SLOT_FILLED && slot->since != queue->first->since))
+            break;
+        if (slot->state == SLOT_MISSED && index >= from) {
+            enum miss_verdict verdict = judge(wait, listener, slot, is_final);
+            if (verdict == MISS_WAITS) {
+                wait->waits_at = index;
+                return FINDING_WAITS;
+            }
+            if (verdict == MISS_IS_OUTDATED || is_final)
+                slot->state = verdict == MISS_PASSES ? SLOT_FILLED : SLOT_OUTDATED;
+        }
+        if (slot->state == SLOT_OUTDATED)
+            finding = FINDING_OUTDATED;
+        else if (slot->state == SLOT_AWAITED)
+            return FINDING_WAITS;
+        if (finding == FINDING_PASSES && slot_ends_reply(slot))
+            break;
+    }
+    return finding;
+}
+
+/* A client becomes a filler only when it has nothing left to wait for. Otherwise those who wait for
+ * it would wait for its wait too. */
+static enum finding review_front(struct miss_wait *wait, int listener, struct reply_queue *queue)
+{
+    if (wait->waits_at > 0 && review(wait, listener, queue, wait->waits_at, false) == FINDING_WAITS)
+        return FINDING_WAITS;
+    wait->waits_at = 0;
+    enum finding finding = review(wait, listener, queue, 0, false);
+    return finding == FINDING_PASSES ? review(wait, listener, queue, 0, true) : finding;
+}
+
+static bool starts_with_miss(const struct reply_queue *queue)
+{
+    return queue->first &&
+           (queue->first->state == SLOT_MISSED || queue->first->state == SLOT_OUTDATED);
 }
 
 void miss_wait_review(struct miss_wait **wait, struct client_host *host, int listener,
                       struct reply_queue *queue)
 {
-    if (!*wait)
+    if (!*wait && starts_with_miss(queue))
         *wait = miss_wait_new(host, queue->stream);
-    while (queue->first && queue->first->state == SLOT_MISSED &&
-           !keeps_back(*wait, listener, queue))
-        reply_queue_pass_miss(queue);
+    while (starts_with_miss(queue)) {
+        enum finding finding = review_front(*wait, listener, queue);
+        if (finding == FINDING_OUTDATED)
+            reply_queue_take_back_outdated(queue);
+        reply_queue_advance(queue);
+        if (finding == FINDING_WAITS)
+            return;
+        stop_waiting(*wait);
+    }
+    if (*wait)
+        stop_waiting(*wait);
 }
 
 void miss_wait_note_store(struct client_host *host, int listener, struct slice key)

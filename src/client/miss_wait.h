@@ -1,5 +1,5 @@
 /* Keeps a client's miss back while another client refills the key, for `miss_wait`. Replies go out
- * in order, so only the first in line ever waits. The worker's thread only. */
+ * in order, so a miss is looked at only when one is first in line. The worker's thread only. */
 #pragma once
 
 #include "client/host.h"
@@ -9,8 +9,8 @@ struct miss_wait;
 /* For the slot of a repeatable read, in place of reply_queue_fill. */
 void miss_wait_fill(struct pool_request *request, const struct reply *reply);
 
-/* While the first slot has missed: lets the client have that, or takes the read back, or has the
- * client's stream woken when it is worth asking again. `*wait` starts as NULL. */
+/* Lets the client have the misses at the front, or takes their reads back, or has the client's
+ * stream woken when it is worth asking again. `*wait` starts as NULL. */
 void miss_wait_review(struct miss_wait **wait, struct client_host *host, int listener,
                       struct reply_queue *queue);
 /* Leaves NULL. */

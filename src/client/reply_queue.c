@@ -100,17 +100,31 @@ __attribute__((noinline)) static void take_back_speculation(struct reply_queue *
     }
 }
 
-bool reply_queue_take_back(struct reply_queue *queue, struct slice key)
+/* A filter's mistake costs one more read, or leaves one miss standing. */
+void reply_queue_take_back_outdated(struct reply_queue *queue)
 {
+    uint64_t outdated[FILTER_WORDS] = {0};
+    uint64_t fixed[FILTER_WORDS] = {0};
     for (const struct slot *slot = queue->first; slot; slot = slot->next) {
-        if (!slot->is_repeatable && slice_equal(slot->request.call.key, key))
-            return false;
+        if (slot->state == SLOT_OUTDATED || !slot->is_repeatable)
+            filter_visit(slot->is_repeatable ? outdated : fixed, slot->request.call.key, true);
     }
     for (struct slot *slot = queue->first; slot; slot = slot->next) {
-        if (slice_equal(slot->request.call.key, key))
+        struct slice key = slot->request.call.key;
+        if (filter_visit(outdated, key, false) && !filter_visit(fixed, key, false))
             take_back(slot);
+        else if (slot->state == SLOT_OUTDATED)
+            slot->state = SLOT_FILLED;
     }
-    return true;
+}
+
+static void begin_speculation(struct slot *slot)
+{
+    struct reply_queue *queue = slot->queue;
+    slot->is_speculative = true;
+    queue->window.speculative_slots++;
+    if (queue->filter)
+        filter_visit(queue->filter, slot->request.call.key, true);
 }
 
 static inline void await(struct slot *slot, const struct verb *verb, struct slice key,
@@ -125,10 +139,12 @@ static inline void await(struct slot *slot, const struct verb *verb, struct slic
     slot->expected = window_enter(&queue->window, reservation);
 }
 
-void reply_queue_repeat(struct slot *slot)
+void reply_queue_repeat(struct slot *slot, enum reservation reservation)
 {
     slot->queue->taken_back--;
-    await(slot, slot->request.call.verb, slot->request.call.key, RESERVATION_SAFE);
+    await(slot, slot->request.call.verb, slot->request.call.key, reservation);
+    if (reservation == RESERVATION_SPECULATIVE)
+        begin_speculation(slot);
 }
 
 /* Sending replies on */
@@ -167,7 +183,7 @@ static inline void remove_first(struct reply_queue *queue)
     heap_put(heap_of(queue), slot, slot->size);
 }
 
-static void send_filled(struct reply_queue *queue)
+void reply_queue_advance(struct reply_queue *queue)
 {
     while (queue->first && queue->first->state == SLOT_FILLED) {
         const struct slot *next = queue->first->next;
@@ -184,12 +200,6 @@ static void send_filled(struct reply_queue *queue)
     }
 }
 
-void reply_queue_pass_miss(struct reply_queue *queue)
-{
-    queue->first->state = SLOT_FILLED;
-    send_filled(queue);
-}
-
 void reply_queue_discard(struct reply_queue *queue)
 {
     for (struct slot *slot = queue->first; slot; slot = slot->next) {
@@ -199,7 +209,7 @@ void reply_queue_discard(struct reply_queue *queue)
         slot->state = is_awaited ? SLOT_AWAITED : SLOT_FILLED;
     }
     queue->taken_back = 0;
-    send_filled(queue);
+    reply_queue_advance(queue);
 }
 
 /* Filling slots */
@@ -227,13 +237,16 @@ static void fill(struct slot *slot, struct slice head, struct slice body)
         slot->state = SLOT_FILLED;
     if (slot != queue->first || slot->state == SLOT_MISSED) {
         keep_early(slot, head, body);
+        /* No reply to the first is coming to wake it. */
+        if (queue->first->state != SLOT_AWAITED)
+            stream_wake(queue->stream);
         return;
     }
     if (head.size > 0)
         stream_write(queue->stream, head, SLICE(""));
     stream_write(queue->stream, body, slot_trailer(slot));
     remove_first(queue);
-    send_filled(queue);
+    reply_queue_advance(queue);
 }
 
 __attribute__((noinline)) static void fill_reworded(struct slot *slot, const struct reply *reply)
@@ -317,12 +330,8 @@ struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request
     await(slot, request->verb, slot_describe(slot, request), reservation);
     if (stored_size != request->key.size)
         slot_strip_key(slot, stored_size);
-    if (reservation == RESERVATION_SPECULATIVE) {
-        slot->is_speculative = true;
-        queue->window.speculative_slots++;
-        if (queue->filter)
-            filter_visit(queue->filter, slot->request.call.key, true);
-    }
+    if (reservation == RESERVATION_SPECULATIVE)
+        begin_speculation(slot);
     return slot;
 }
 

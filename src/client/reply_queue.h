@@ -52,10 +52,10 @@ void reply_queue_say(struct reply_queue *queue, struct slice text);
 /* Whether a read of the stored key is speculative. A later request for it has to be so too, or else
  * wait, since the read might be repeated after it. */
 bool reply_queue_speculates_on(struct reply_queue *queue, struct slice key);
-/* Takes back every read of the stored key. Returns false, and takes none, if some request for it
- * cannot be repeated. */
-bool reply_queue_take_back(struct reply_queue *queue, struct slice key);
-/* For a slot that is due. It is awaited again, as a safe read. */
-void reply_queue_repeat(struct slot *slot);
-/* Lets the client have the miss of the first slot. */
-void reply_queue_pass_miss(struct reply_queue *queue);
+/* Takes back every read of the key of each outdated slot. Where some request for that key cannot be
+ * repeated, the miss stands instead. */
+void reply_queue_take_back_outdated(struct reply_queue *queue);
+/* For a slot that is due. It is awaited again. */
+void reply_queue_repeat(struct slot *slot, enum reservation reservation);
+/* Sends on the replies at the front, after a miss there has been marked as filled. */
+void reply_queue_advance(struct reply_queue *queue);

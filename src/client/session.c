@@ -239,23 +239,23 @@ static inline bool may_speculate(const struct session *session, struct path *pat
     return !backend || !backend_is_crowded(backend);
 }
 
-/* RESERVATION_COUNT if the request has to wait for the client's earlier ones. */
-static inline enum reservation choose_reservation(struct session *session, struct path *path,
-                                                  const struct request *request, bool is_repeatable)
+static inline enum reservation safe_reservation(const struct path *path)
 {
-    struct window *window = &session->replies.window;
-    enum reservation safe = path->may_fetch ? RESERVATION_SAFE : RESERVATION_PLACE;
-    if (path->may_fetch && !window->has_had_values) {
-        const struct snapshot *snapshot = session->host->router->current;
-        window_seed(window, snapshot->pool_stats[path->pool], snapshot->book->routers);
-    }
-    if (window->speculative_slots == 0 && window_admits(window, safe))
-        return safe;
+    return path->may_fetch ? RESERVATION_SAFE : RESERVATION_PLACE;
+}
+
+/* `is_safe` if the window has room for that reservation. Returns RESERVATION_COUNT if the request
+ * has to wait for the client's earlier ones. */
+static inline enum reservation choose_reservation(struct session *session, struct path *path,
+                                                  const struct request *request, bool is_repeatable,
+                                                  bool is_safe)
+{
+    if (is_safe && session->replies.window.speculative_slots == 0)
+        return safe_reservation(path);
     if (is_repeatable && may_speculate(session, path, request))
         return RESERVATION_SPECULATIVE;
-    return window_admits(window, safe) &&
-                   !reply_queue_speculates_on(&session->replies, request->key)
-               ? safe
+    return is_safe && !reply_queue_speculates_on(&session->replies, request->key)
+               ? safe_reservation(path)
                : RESERVATION_COUNT;
 }
 
@@ -272,7 +272,13 @@ enum step session_send(struct session *session, struct request *request, bool en
     if (!find_path(session, request, &path))
         return STEP_HELD;
     bool is_repeatable = path.kind < PATH_REFUSED && effect_is_repeatable(request);
-    enum reservation reservation = choose_reservation(session, &path, request, is_repeatable);
+    struct window *window = &session->replies.window;
+    if (path.may_fetch && !window->has_had_values) {
+        const struct snapshot *snapshot = session->host->router->current;
+        window_seed(window, snapshot->pool_stats[path.pool], snapshot->book->routers);
+    }
+    enum reservation reservation = choose_reservation(
+        session, &path, request, is_repeatable, window_admits(window, safe_reservation(&path)));
     if (reservation == RESERVATION_COUNT)
         return STEP_HELD;
     struct slot *slot = reserve(session, sent, request, reservation, ends_get, verdict);
@@ -295,9 +301,14 @@ void session_repeat(struct session *session)
         struct path path;
         slot_recall(slot, &request);
         bool is_first = slot == queue->first;
-        if (!window_readmits(&queue->window, is_first) || !find_path(session, &request, &path))
+        if (!find_path(session, &request, &path))
             return;
-        reply_queue_repeat(slot);
+        enum reservation reservation = choose_reservation(
+            session, &path, &request, true, window_readmits(&queue->window, is_first));
+        if (reservation == RESERVATION_COUNT)
+            return;
+        reply_queue_repeat(slot, reservation);
+        request.is_speculative = reservation == RESERVATION_SPECULATIVE;
         start(session, slot, &path, &request);
         /* If it was answered at once, it and those behind it may be gone. */
         if (is_first)
@@ -325,7 +336,7 @@ enum step session_flush(struct session *session, const struct request *request)
         return STEP_HELD;
     struct slot *slot = reply_queue_reserve(&session->replies, request, 0, RESERVATION_PLACE);
     if (session->host->watches_keys)
-        key_watch_flush(session->host, slot, request->exptime);
+        key_watch_flush(session->host, slot);
     session->is_flushing = true;
     char *who = login_describe(&session->login, session->replies.stream);
     log_line(LOG_INFO, "flush_all from client %s", who);

@@ -2,10 +2,10 @@
  * terms. The worker's thread only.
  *
  *   AWAITED --- the reply comes ---> FILLED --- it is first in line ---> (sent and freed)
- *    ^ |  +---- a miss that may wait for a refill ---> MISSED --> FILLED
+ *    ^ |  +-- a miss that may wait --> MISSED --> FILLED, or OUTDATED once the key is stored
  *    | v
  *    | SURPLUS --- the reply comes, and is dropped --+
- *    +------------- it is sent again --------------- DUE <--- from FILLED or MISSED
+ *    +------------- it is sent again --------------- DUE <--- FILLED, MISSED or OUTDATED
  *
  * A read that is taken back enters the lower row. */
 #pragma once
@@ -23,6 +23,7 @@ enum slot_state {
     SLOT_AWAITED,
     SLOT_FILLED,
     SLOT_MISSED,
+    SLOT_OUTDATED,
     SLOT_SURPLUS,
     SLOT_DUE,
 };
@@ -85,3 +86,9 @@ struct slice slot_word(const struct slot *slot, const struct reply *reply, char 
                        struct slice *head);
 /* What follows that at the end of a get. */
 struct slice slot_trailer(const struct slot *slot);
+
+/* Whether the client can use what it has had once this is sent. A quiet `mg` hides its miss. */
+static inline bool slot_ends_reply(const struct slot *slot)
+{
+    return slot->ends_get || !(slot->is_in_get || (slot->hidden & REPLY_BIT(REPLY_EN)));
+}

@@ -3,6 +3,8 @@
 #define XXH_INLINE_ALL
 #include <event2/event.h>
 #include <stdlib.h>
+#include <sys/param.h>
+#include <time.h>
 #include <xxhash.h>
 
 #include "base/alloc.h"
@@ -11,16 +13,19 @@
 #include "hot/hot_counter.h"
 #include "hot/write_marks.h"
 #include "protocol/reply.h"
+#include "server/server.h"
 #include "zones/zones.h"
 
-#define KEYS_MAX 1024
+#define KEYS_MAX 4096
 #define BYTES_MAX (16U << 20)
 /* All the workers' copies together take no more than this part of limits.memory. */
 #define MEMORY_PART 8
 /* A key is forgotten this long after it last proved hot. */
 #define COOLING (2 * SECOND)
-/* A copy that has answered this many reads is worth fetching again as soon as it has ended. */
+/* A copy that has answered this many reads is worth fetching again as it ends. */
 #define HITS_WORTHWHILE 2
+/* In seconds. A server flushes up to two early, and the time was noted in whole ones too. */
+#define FLUSH_MARGIN 4
 /* For the line of any reply that a copy can give. */
 #define LINE_ROOM (KEY_SIZE_MAX + META_TOKEN_MAX + 96)
 
@@ -76,16 +81,10 @@ static int64_t now_of(const struct hot_cache *cache)
     return loop_now(cache->router->loop);
 }
 
-static int64_t ttl_of(const struct hot_cache *cache, int pool)
-{
-    return cache->router->current->config->pools[pool].hot_key_ttl;
-}
-
 static struct moment moment_of(const struct hot_key *entry)
 {
     const struct hot_cache *cache = entry->cache;
-    return (struct moment){now_of(cache),
-                           write_marks_read(cache->marks, entry->hash, now_of(cache)),
+    return (struct moment){now_of(cache), write_marks_read(cache->marks, entry->hash),
                            cache->router->current->number};
 }
 
@@ -118,7 +117,7 @@ static bool make_room(struct hot_cache *cache, size_t keys, size_t bytes)
 {
     const struct snapshot *snapshot = cache->router->current;
     size_t limit = snapshot->config->limits.memory / MEMORY_PART / (snapshot->book->routers - 1);
-    limit = limit < BYTES_MAX ? limit : BYTES_MAX;
+    limit = MIN(limit, BYTES_MAX);
     LIST_EACH (link, &cache->by_heat) {
         struct hot_key *entry = CONTAINER_OF(link, struct hot_key, by_heat);
         if (bytes > limit || (cache->count + keys <= KEYS_MAX && cache->bytes + bytes <= limit))
@@ -206,6 +205,23 @@ static void give_back_win(struct hot_key *entry, const struct reply *item)
     send_request(entry, &request, on_given_back);
 }
 
+/* How long the key is safe from a delayed flush_all that one of its servers has agreed to. */
+static int64_t time_before_flush(const struct hot_key *entry)
+{
+    const struct snapshot *snapshot = entry->cache->router->current;
+    int64_t least = INT64_MAX;
+    for (unsigned i = 0; i < config_zone_span(&snapshot->config->pools[entry->pool]); i++) {
+        struct destination destination;
+        destination_find(&destination, snapshot, entry->listener, entry->pool + (int)i, entry->key);
+        if (destination.home == SERVER_MAP_NO_ENDPOINT)
+            continue;
+        int64_t seconds = snapshot->endpoints[destination.home].server->flush_due - time(NULL);
+        if (seconds >= -FLUSH_MARGIN)
+            least = MIN(least, (MIN(seconds, INT32_MAX) - FLUSH_MARGIN) * SECOND);
+    }
+    return least;
+}
+
 static void keep(struct hot_key *entry, const struct reply *item)
 {
     struct hot_cache *cache = entry->cache;
@@ -216,7 +232,8 @@ static void keep(struct hot_key *entry, const struct reply *item)
         return;
     /* A server counts whole seconds, so the last one may be nearly over. */
     int64_t left = is_endless ? INT64_MAX : ((int64_t)seconds - 1) * SECOND;
-    int64_t ttl = ttl_of(cache, entry->pool);
+    int64_t ttl = cache->router->current->config->pools[entry->pool].hot_key_ttl;
+    left = MIN(MIN(left, time_before_flush(entry)), ttl);
     struct slice value = slice_after(item->bytes, item->line_size);
     if (left <= 0 ||
         !make_room(cache, 0, heap_round(sizeof(struct block) + LINE_ROOM + value.size)))
@@ -228,7 +245,7 @@ static void keep(struct hot_key *entry, const struct reply *item)
     entry->copy->end = LINE_ROOM + value.size;
     cache->bytes += entry->copy->capacity;
     entry->fetched = entry->sent;
-    entry->expires_at = entry->sent.time + (left < ttl ? left : ttl);
+    entry->expires_at = entry->sent.time + left;
     entry->lifetime = is_endless ? -1 : (int64_t)seconds;
     entry->client_flags = reply_client_flags(item);
 }
@@ -348,10 +365,8 @@ void hot_cache_answer(const struct hot_read *read, struct reply *reply)
 void hot_cache_count(struct hot_cache *cache, const struct hot_read *read)
 {
     int64_t now = now_of(cache);
-    int64_t ttl = ttl_of(cache, read->pool);
     struct hot_key *entry = read->entry;
-    bool is_hot = hot_counter_add(&cache->counter, read->hash + (uint64_t)read->pool, now,
-                                  ttl < SECOND ? ttl : SECOND);
+    bool is_hot = hot_counter_add(&cache->counter, read->hash + (uint64_t)read->pool, now);
     if (is_hot && !entry)
         entry = add_entry(cache, read);
     if (!entry)
@@ -362,8 +377,9 @@ void hot_cache_count(struct hot_cache *cache, const struct hot_read *read)
         list_append(&cache->by_heat, &entry->by_heat);
     }
     entry->hits += read->is_held;
-    if (read->is_held ? is_hot && now - entry->fetched.time >= ttl / 2
-                      : is_hot || entry->hits >= HITS_WORTHWHILE)
+    bool is_ending =
+        !read->is_held || (entry->expires_at - now) * 8 < entry->expires_at - entry->fetched.time;
+    if (is_ending && (is_hot || entry->hits >= HITS_WORTHWHILE))
         fetch(entry, read->listener);
 }
 

@@ -2,7 +2,9 @@
 
 #include <stddef.h>
 
-bool hot_counter_add(struct hot_counter *counter, uint64_t hash, int64_t now, int64_t period)
+#include "base/clock.h"
+
+bool hot_counter_add(struct hot_counter *counter, uint64_t hash, int64_t now)
 {
     struct hot_count *bucket = counter->buckets[hash % HOT_COUNTER_BUCKETS];
     struct hot_count first = {.since = now, .tag = (uint32_t)(hash >> 32), .reads = 1};
@@ -10,7 +12,7 @@ bool hot_counter_add(struct hot_counter *counter, uint64_t hash, int64_t now, in
     for (struct hot_count *count = bucket; count < bucket + HOT_COUNTER_WAYS; count++) {
         if (count->reads == 0) {
             free = count;
-        } else if (count->tag == first.tag && now - count->since > period) {
+        } else if (count->tag == first.tag && now - count->since > SECOND) {
             *count = first;
             return false;
         } else if (count->tag == first.tag) {

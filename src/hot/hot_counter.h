@@ -5,9 +5,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define HOT_COUNTER_BUCKETS 1024
+#define HOT_COUNTER_BUCKETS 2048
 #define HOT_COUNTER_WAYS 4
-/* This many reads within a period make a key hot. */
+/* This many reads within a second make a key hot. */
 #define HOT_READS 32
 
 /* Starts zeroed. */
@@ -20,4 +20,4 @@ struct hot_counter {
 };
 
 /* Counts a read. Returns true, and starts again, each time that the key proves hot. */
-bool hot_counter_add(struct hot_counter *counter, uint64_t hash, int64_t now, int64_t period);
+bool hot_counter_add(struct hot_counter *counter, uint64_t hash, int64_t now);

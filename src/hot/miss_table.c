@@ -14,7 +14,7 @@
 #include "base/clock.h"
 
 #define BUCKETS 2048
-#define WAYS 8
+#define WAYS 16
 /* Nobody waits for a key that was not stored, for as long as it keeps missing this often. */
 #define FUTILE_MEMORY (60 * SECOND)
 
@@ -170,20 +170,18 @@ enum miss_verdict miss_table_judge(struct miss_table *table, struct miss_reader 
     if (verdict == MISS_WAITS) {
         set_awaited(reader, miss);
         *until = end_of_wait(miss, read);
-    } else if (verdict == MISS_PASSES) {
+    } else if (verdict == MISS_PASSES && read->is_final) {
         note_passing(table, miss, reader, read, now);
     }
     pthread_mutex_unlock(&table->lock);
     return verdict;
 }
 
-bool miss_table_is_outdated(struct miss_table *table, const struct miss_reader *reader,
-                            const struct missed_read *read, int64_t now)
+void miss_table_stop_waiting(struct miss_table *table, struct miss_reader *reader)
 {
     pthread_mutex_lock(&table->lock);
-    bool is_outdated = weigh(find(table, read->hash), reader, read, now) == MISS_IS_OUTDATED;
+    set_awaited(reader, NULL);
     pthread_mutex_unlock(&table->lock);
-    return is_outdated;
 }
 
 bool miss_table_note_store(struct miss_table *table, uint64_t hash)
@@ -205,7 +203,6 @@ bool miss_table_note_store(struct miss_table *table, uint64_t hash)
 void miss_table_leave(struct miss_table *table, struct miss_reader *reader)
 {
     pthread_mutex_lock(&table->lock);
-    set_awaited(reader, NULL);
     LIST_EACH (link, &reader->fills)
         set_filler(CONTAINER_OF(link, struct miss, among_fills), NULL);
     pthread_mutex_unlock(&table->lock);

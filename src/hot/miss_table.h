@@ -21,6 +21,7 @@ struct missed_read {
     int64_t since;    /* when the client's request began */
     int64_t asked_at; /* when the read was last sent */
     int64_t wait;     /* the setting */
+    bool is_final;    /* the client gets the miss if it passes, and may so become the filler */
 };
 
 enum miss_verdict {
@@ -37,14 +38,12 @@ static inline void miss_reader_init(struct miss_reader *reader)
     list_init(&reader->fills);
     reader->awaited = NULL;
 }
-/* Others go on waiting for its keys, since it may store them on another connection. */
+/* It must not be waiting. Others go on waiting for its keys, since it may store them on another
+ * connection. */
 void miss_table_leave(struct miss_table *table, struct miss_reader *reader);
 
-/* For the miss that is next to go to the client. One that passes may make it the filler. */
 enum miss_verdict miss_table_judge(struct miss_table *table, struct miss_reader *reader,
                                    const struct missed_read *read, int64_t now, int64_t *until);
-/* Whether that would say MISS_IS_OUTDATED. It changes nothing. */
-bool miss_table_is_outdated(struct miss_table *table, const struct miss_reader *reader,
-                            const struct missed_read *read, int64_t now);
+void miss_table_stop_waiting(struct miss_table *table, struct miss_reader *reader);
 /* Returns true if somebody waits for the key. */
 bool miss_table_note_store(struct miss_table *table, uint64_t hash);

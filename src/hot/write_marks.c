@@ -11,7 +11,6 @@
 
 struct write_marks {
     _Atomic uint64_t all;
-    _Atomic int64_t held_until;
     _Atomic uint64_t keys[MARKS];
 };
 
@@ -35,15 +34,8 @@ void write_marks_end(struct write_marks *marks, struct slice key)
     atomic_fetch_sub(mark_of(marks, key), 1);
 }
 
-void write_marks_hold(struct write_marks *marks, int64_t until)
-{
-    int64_t before = marks->held_until;
-    while (before < until && !atomic_compare_exchange_weak(&marks->held_until, &before, until))
-        ;
-}
-
-uint64_t write_marks_read(const struct write_marks *marks, uint64_t hash, int64_t now)
+uint64_t write_marks_read(const struct write_marks *marks, uint64_t hash)
 {
     uint64_t sum = marks->all + marks->keys[hash % MARKS];
-    return sum % BEGUN != 0 || now < marks->held_until ? WRITE_MARKS_BUSY : sum;
+    return sum % BEGUN != 0 ? WRITE_MARKS_BUSY : sum;
 }

@@ -16,9 +16,7 @@ struct write_marks *write_marks_new(void);
  * empty key stands for all. */
 void write_marks_begin(struct write_marks *marks, struct slice key);
 void write_marks_end(struct write_marks *marks, struct slice key);
-/* Every key is busy until then, by clock_now. */
-void write_marks_hold(struct write_marks *marks, int64_t until);
 
 /* A number that stays the same until a write of the key with this XXH3 hash begins, or
  * WRITE_MARKS_BUSY while one is under way. */
-uint64_t write_marks_read(const struct write_marks *marks, uint64_t hash, int64_t now);
+uint64_t write_marks_read(const struct write_marks *marks, uint64_t hash);

@@ -138,13 +138,14 @@ def test_a_write_elsewhere_is_seen_when_the_copy_runs_out(rig):
     wait_until(lambda: client.get_many([b"hot"] * 64) == {b"hot": b"new"}, "the new value")
 
 
-@pytest.mark.parametrize("ending", [b"touch hot 3\r\n", b"flush_all 2\r\n"], ids=ascii)
+@pytest.mark.parametrize("ending", [b"touch hot 3\r\n", b"flush_all 3\r\n"], ids=ascii)
 def test_a_copy_does_not_outlive_its_item(rig, ending):
     proxy, server = start(rig)
     client = proxy.connect()
     client.set(b"hot", b"v")
     heat(proxy, client)
     client.ask(ending)
+    proxy.upgrade()
 
     def has_ended():
         client.get_many([b"hot"] * 64)

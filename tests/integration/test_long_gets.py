@@ -162,3 +162,22 @@ def test_nobody_times_out_behind_a_wrong_guess_while_its_values_keep_coming(rig)
         wait_until_steady(server.is_idle, "the server")
     request.answer(END + b"DELETED\r\n")
     assert bystander.reply() == b"DELETED\r\n"
+
+
+@pytest.mark.needs("gat")
+def test_reads_are_repeated_when_the_last_replies_are_to_later_requests(rig):
+    first, second = (rig.relay(rig.memcached(options=ROOMY)) for _ in range(2))
+    proxy = rig.proxy([first, second], admin=rig.address())
+    absent = proxy.keys_on(first, 82)
+    large = dict.fromkeys(proxy.keys_on(second, 25), bytes(1_000_000))
+    second.store(large)
+    proxy.store({b"small": b"x"})
+    client = proxy.connect()
+    second.stop_at(min(large), lambda: client.send(one_get([*absent[:52], *large])))
+    wait_until_steady(lambda: reads([first.server]), "the first reads")
+    first.stop_at(b"gat", lambda: client.send(b"gat 0 %s\r\n" % b" ".join(absent[52:])))
+    second.release()
+    wait_until(lambda: wrong_guesses(proxy) == 1, "the guess to prove wrong")
+    wait_until_steady(lambda: proxy.stat("buffered_bytes"), "the surplus")
+    first.release()
+    assert client.reply() + client.reply() == FORMS["one get"][1](large.items()) + END

@@ -148,6 +148,48 @@ def test_a_wait_holds_nothing_up(rig, ending):
         proxy.upgrade()
     elif ending == "stop":
         proxy.process.terminate()
+        assert proxy.wait() == 0
     else:
         proxy.reload_servers(servers)
     assert client.reply() == END
+
+
+def test_a_wait_that_ends_before_the_rest_of_its_get_has_been_answered(rig):
+    fast, slow = rig.memcached(), rig.relay(rig.memcached())
+    proxy = rig.proxy([fast, slow], settings=LONG, admin=rig.address())
+    [page], others = proxy.keys_on(fast), dict.fromkeys(proxy.keys_on(slow, 30), b"v")
+    proxy.store(others)
+    client = proxy.connect()
+    assert proxy.fetch([page]) == {}
+    wait_with(proxy, client, b"get %s\r\n" % page)
+    slow.stop_at(b"get", lambda: client.send(b"get %s\r\n" % b" ".join(others)))
+    proxy.store({page: b"v"})
+    assert client.reply() == hit(page, b"v") + END
+    slow.release()
+    assert client.reply() == b"".join(hit(*item) for item in others.items()) + END
+
+
+def test_a_long_get_is_read_again_once_however_its_keys_are_stored(rig):
+    proxy, servers = start(rig)
+    keys = [b"part%d" % n for n in range(1000)]
+    filler, client = proxy.connect(), proxy.connect()
+    assert filler.get_many(keys) == {}
+    wait_with(proxy, client, b"get %s\r\n" % b" ".join(keys))
+    for key in keys[:-1]:
+        filler.set(key, b"v")
+    assert sum(server.stat("get_hits") for server in servers) < 50
+    filler.set(keys[-1], b"v")
+    assert client.reply() == b"".join(hit(key, b"v") for key in keys) + END
+    assert count(proxy) == 1
+
+
+def test_nobody_waits_for_a_get_that_is_waiting_itself(rig):
+    proxy, _ = start(rig)
+    first, second, third = (proxy.connect() for _ in range(3))
+    assert first.get(b"a") is None
+    wait_with(proxy, second, b"get b a\r\n")
+    # A reply that is whole need not wait for the next.
+    assert third.ask(b"get b\r\nget a\r\n") == END
+    first.set(b"b", b"v")
+    first.set(b"a", b"v")
+    assert second.reply() == hit(b"b", b"v") + hit(b"a", b"v") + END
