@@ -21,6 +21,7 @@
 #include "backend/get_batch.h"
 #include "base/alloc.h"
 #include "base/clock.h"
+#include "base/inlining.h"
 #include "base/log.h"
 #include "base/tls_profile.h"
 #include "net/socket.h"
@@ -270,8 +271,9 @@ static void take_replies(struct connection *connection, struct slice input)
 
         const struct call *first = connection->calls.first;
         struct reply reply;
-        enum reply_status status =
-            reply_parse(&reply, input, first && first->base64 ? first->key : SLICE(""));
+        enum reply_status status = REPLY_READY;
+        if (!first || first->verb->id != VERB_GET || !reply_parse_hit(&reply, input, first->key))
+            status = reply_parse(&reply, input, first && first->base64 ? first->key : SLICE(""));
         if (status == REPLY_MALFORMED) {
             end_for_reply(connection, "a malformed reply", input);
             return;
@@ -599,7 +601,7 @@ static bool is_refusing(const struct backend *backend)
     return backend->failed_at != 0 && backend->failed_at >= backend->server->confirmed_at;
 }
 
-static bool is_connected(struct backend *backend)
+static ALWAYS_INLINE bool is_connected(struct backend *backend)
 {
     return !is_refusing(backend) && (backend->connection || open_connection(backend));
 }

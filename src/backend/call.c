@@ -1,6 +1,7 @@
 #include "backend/call.h"
 
 #include "base/heap.h"
+#include "base/inlining.h"
 #include "base/list.h"
 #include "base/prefetch.h"
 #include "protocol/reply.h"
@@ -26,7 +27,7 @@ void call_queue_add(struct call_queue *queue, struct call *call)
     queue->count++;
 }
 
-static void finish_first(struct call_queue *queue, const struct reply *reply)
+static ALWAYS_INLINE void finish_first(struct call_queue *queue, const struct reply *reply)
 {
     struct call *call = queue->first;
     queue->first = call->next;

@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include "base/heap.h"
+#include "base/inlining.h"
 
 /* Each block is as large as the queue so far, a few times over, within these bounds. */
 #define BLOCK_LEAST (2048 - sizeof(struct block))
@@ -8,7 +9,7 @@
 /* Only a peer's value or line makes a block larger than this. */
 #define BLOCK_SMALL (64U << 10)
 
-struct block *block_new(struct heap *heap, struct slice bytes, size_t capacity)
+ALWAYS_INLINE struct block *block_new(struct heap *heap, struct slice bytes, size_t capacity)
 {
     size_t size =
         heap_round(sizeof(struct block) + (capacity > bytes.size ? capacity : bytes.size));
@@ -20,7 +21,7 @@ struct block *block_new(struct heap *heap, struct slice bytes, size_t capacity)
     return block;
 }
 
-void block_free(struct heap *heap, struct block *block)
+ALWAYS_INLINE void block_free(struct heap *heap, struct block *block)
 {
     if (block)
         heap_put(heap, block, sizeof *block + block->capacity);

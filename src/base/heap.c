@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/inlining.h"
 #include "base/prefetch.h"
 
 #define SMALLEST_BITS 6
@@ -26,7 +27,7 @@ struct size_class {
 };
 
 /* Four classes to each power of two, so that at most a fifth is wasted. */
-static struct size_class classify(size_t size)
+static ALWAYS_INLINE struct size_class classify(size_t size)
 {
     if (size <= SMALLEST)
         return (struct size_class){0, SMALLEST};
@@ -41,7 +42,7 @@ size_t heap_round(size_t size)
     return classify(size).size;
 }
 
-void *heap_try_get(struct heap *heap, size_t size)
+ALWAYS_INLINE void *heap_try_get(struct heap *heap, size_t size)
 {
     struct size_class class = classify(size);
     struct heap_spare *memory = class.index < HEAP_CLASSES ? heap->spares[class.index] : NULL;
@@ -60,12 +61,12 @@ void *heap_try_get(struct heap *heap, size_t size)
     return memory;
 }
 
-void *heap_get(struct heap *heap, size_t size)
+ALWAYS_INLINE void *heap_get(struct heap *heap, size_t size)
 {
     return must(heap_try_get(heap, size));
 }
 
-void heap_put(struct heap *heap, void *memory, size_t size)
+ALWAYS_INLINE void heap_put(struct heap *heap, void *memory, size_t size)
 {
     struct size_class class = classify(size);
     heap->used -= class.size;

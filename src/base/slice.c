@@ -2,6 +2,8 @@
 
 #include <ctype.h>
 
+#include "base/inlining.h"
+
 int slice_compare(struct slice a, struct slice b)
 {
     int order = memcmp(a.data, b.data, a.size < b.size ? a.size : b.size);
@@ -17,7 +19,7 @@ struct slice slice_trim(struct slice text)
     return text;
 }
 
-struct slice slice_next_word(struct slice *rest)
+ALWAYS_INLINE struct slice slice_next_word(struct slice *rest)
 {
     size_t start = 0;
     while (start < rest->size && rest->data[start] == ' ')

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <xxhash.h>
 
+#include "base/inlining.h"
 #include "base/prefetch.h"
 #include "client/counters.h"
 #include "client/sampler.h"
@@ -214,7 +215,7 @@ void reply_queue_discard(struct reply_queue *queue)
 
 /* Filling slots */
 
-static void keep_early(struct slot *slot, struct slice head, struct slice body)
+static ALWAYS_INLINE void keep_early(struct slot *slot, struct slice head, struct slice body)
 {
     struct stream *stream = slot->queue->stream;
     if (body.size == 0 || stream->error != 0)
@@ -230,7 +231,7 @@ static void keep_early(struct slot *slot, struct slice head, struct slice body)
 }
 
 /* The reply is `head`, which is short and often empty, and then `body`. */
-static void fill(struct slot *slot, struct slice head, struct slice body)
+static ALWAYS_INLINE void fill(struct slot *slot, struct slice head, struct slice body)
 {
     struct reply_queue *queue = slot->queue;
     if (slot->state == SLOT_AWAITED)
@@ -323,8 +324,9 @@ static inline struct slot *add_slot(struct reply_queue *queue, size_t text_size)
     return slot;
 }
 
-struct slot *reply_queue_reserve(struct reply_queue *queue, const struct request *request,
-                                 size_t stored_size, enum reservation reservation)
+ALWAYS_INLINE struct slot *reply_queue_reserve(struct reply_queue *queue,
+                                               const struct request *request, size_t stored_size,
+                                               enum reservation reservation)
 {
     struct slot *slot = add_slot(queue, slot_text_size(request));
     await(slot, request->verb, slot_describe(slot, request), reservation);

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "backend/backend.h"
+#include "base/inlining.h"
 #include "base/log.h"
 #include "client/key_watch.h"
 #include "client/server_totals.h"
@@ -40,9 +41,10 @@ static inline bool is_forbidden(struct slice stored)
 }
 
 /* `request` is `sent` itself, unless its key was stripped. */
-static inline struct slot *reserve(struct session *session, const struct request *sent,
-                                   const struct request *request, enum reservation reservation,
-                                   bool ends_get, const char *verdict)
+static ALWAYS_INLINE struct slot *reserve(struct session *session, const struct request *sent,
+                                          const struct request *request,
+                                          enum reservation reservation, bool ends_get,
+                                          const char *verdict)
 {
     struct slot *slot =
         reply_queue_reserve(&session->replies, sent, request->key.size, reservation);
@@ -160,8 +162,8 @@ has_other_path(struct session *session, const struct request *request, struct pa
 }
 
 /* Returns false if the request has to wait, and then `resume` is run later. */
-static inline bool find_path(struct session *session, const struct request *request,
-                             struct path *path)
+static ALWAYS_INLINE bool find_path(struct session *session, const struct request *request,
+                                    struct path *path)
 {
     struct router *router = session->host->router;
     int pool = server_map_listener_pool(&router->current->map, session->listener);
@@ -199,8 +201,8 @@ __attribute__((noinline)) static void answer_from_copy(struct session *session, 
     pool_request_finish(&slot->request, &reply);
 }
 
-static inline void start(struct session *session, struct slot *slot, struct path *path,
-                         const struct request *request)
+static ALWAYS_INLINE void start(struct session *session, struct slot *slot, struct path *path,
+                                const struct request *request)
 {
     struct client_host *host = session->host;
     struct window *window = &session->replies.window;
@@ -246,9 +248,9 @@ static inline enum reservation safe_reservation(const struct path *path)
 
 /* `is_safe` if the window has room for that reservation. Returns RESERVATION_COUNT if the request
  * has to wait for the client's earlier ones. */
-static inline enum reservation choose_reservation(struct session *session, struct path *path,
-                                                  const struct request *request, bool is_repeatable,
-                                                  bool is_safe)
+static ALWAYS_INLINE enum reservation choose_reservation(struct session *session, struct path *path,
+                                                         const struct request *request,
+                                                         bool is_repeatable, bool is_safe)
 {
     if (is_safe && session->replies.window.speculative_slots == 0)
         return safe_reservation(path);

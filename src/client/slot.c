@@ -1,5 +1,6 @@
 #include "client/slot.h"
 
+#include "base/inlining.h"
 #include "protocol/dialect.h"
 #include "protocol/request_write.h"
 
@@ -7,7 +8,7 @@
 
 /* Keeping the request */
 
-size_t slot_text_size(const struct request *request)
+ALWAYS_INLINE size_t slot_text_size(const struct request *request)
 {
     const struct meta_flag *opaque = request_flag(request, 'O');
     return request->key.size + (opaque ? opaque->text.size : 0) + request->flag_count;
@@ -34,7 +35,7 @@ static void describe_flags(struct slot *slot, const struct request *request, cha
     slot->shows_cas |= request_flag(request, 'c') != NULL;
 }
 
-struct slice slot_describe(struct slot *slot, const struct request *request)
+ALWAYS_INLINE struct slice slot_describe(struct slot *slot, const struct request *request)
 {
     const struct verb *verb = request->verb;
     char *key_end = put_slice(slot->text, request->key);
@@ -199,7 +200,7 @@ struct slice slot_word(const struct slot *slot, const struct reply *reply, char 
     return word_text(slot, reply, room, head);
 }
 
-struct slice slot_trailer(const struct slot *slot)
+ALWAYS_INLINE struct slice slot_trailer(const struct slot *slot)
 {
     if (!slot->ends_get)
         return SLICE("");

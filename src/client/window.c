@@ -1,6 +1,7 @@
 #include "client/window.h"
 
 #include "base/clock.h"
+#include "base/inlining.h"
 #include "net/stream.h"
 #include "server/stats.h"
 
@@ -77,7 +78,7 @@ static inline bool has_room(const struct window *window, enum reservation reserv
             window->awaited[RESERVATION_SAFE] + held / VALUE_WORST < SAFE_MAX);
 }
 
-bool window_admits(const struct window *window, enum reservation reservation)
+ALWAYS_INLINE bool window_admits(const struct window *window, enum reservation reservation)
 {
     if (reservation == RESERVATION_SPECULATIVE)
         return window->speculative_slots < SPECULATIVE_MAX && !is_tight(window) &&
@@ -103,7 +104,7 @@ bool window_runs_low(const struct window *window)
     return window_awaits_little(window) && window->slots <= SLOTS_MAX / 2;
 }
 
-unsigned window_enter(struct window *window, enum reservation reservation)
+ALWAYS_INLINE unsigned window_enter(struct window *window, enum reservation reservation)
 {
     if (reservation == RESERVATION_PLACE)
         return 0;
@@ -112,8 +113,8 @@ unsigned window_enter(struct window *window, enum reservation reservation)
     return (unsigned)window->value_size;
 }
 
-void window_leave(struct window *window, enum reservation reservation, unsigned expected,
-                  size_t size)
+ALWAYS_INLINE void window_leave(struct window *window, enum reservation reservation,
+                                unsigned expected, size_t size)
 {
     if (reservation == RESERVATION_PLACE)
         return;

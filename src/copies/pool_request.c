@@ -1,6 +1,7 @@
 #include "copies/pool_request.h"
 
 #include "backend/backend.h"
+#include "base/inlining.h"
 #include "config/config.h"
 #include "copies/agreement.h"
 #include "copies/invalidation.h"
@@ -27,7 +28,7 @@ static inline void count_at(struct server_stats *server, const struct verb *verb
         latencies_add(&server->latencies, duration);
 }
 
-static void count(const struct pool_request *request, const struct reply *reply)
+static ALWAYS_INLINE void count(const struct pool_request *request, const struct reply *reply)
 {
     const struct verb *verb = request->call.verb;
     enum outcome outcome = outcome_of(verb, reply);
@@ -86,9 +87,10 @@ static inline enum pool_readiness ask_backend(struct pool_target *target, struct
     return POOL_READY;
 }
 
-enum pool_readiness pool_target_find(struct pool_target *target, struct router *router,
-                                     int listener, int pool, const struct request *request,
-                                     struct task *waiter)
+ALWAYS_INLINE enum pool_readiness pool_target_find(struct pool_target *target,
+                                                   struct router *router, int listener, int pool,
+                                                   const struct request *request,
+                                                   struct task *waiter)
 {
     target->listener = listener;
     if (!router_find(router, listener, pool, request, waiter, &target->destination))
@@ -114,8 +116,8 @@ enum pool_readiness pool_target_recall(struct pool_target *target, struct router
 }
 
 /* A key whose owner is out, with no stand-in, is counted as a failure of that owner. */
-static void choose_stats(struct pool_request *request, const struct router *router,
-                         const struct pool_target *target)
+static ALWAYS_INLINE void choose_stats(struct pool_request *request, const struct router *router,
+                                       const struct pool_target *target)
 {
     const struct snapshot *snapshot = router->current;
     const struct destination *destination = &target->destination;
@@ -140,9 +142,9 @@ __attribute__((noinline)) static void choose_part(struct pool_request *request,
     request->part_stats = part && request->server_stats ? &part[router->number] : NULL;
 }
 
-bool pool_request_send(struct pool_request *pool_request, struct router *router,
-                       const struct pool_target *target, const struct request *request,
-                       int64_t patient_since)
+ALWAYS_INLINE bool pool_request_send(struct pool_request *pool_request, struct router *router,
+                                     const struct pool_target *target,
+                                     const struct request *request, int64_t patient_since)
 {
     const struct destination *destination = &target->destination;
     struct backend *backend = target->backend;

@@ -6,6 +6,7 @@
 
 #include "backend/backend.h"
 #include "base/alloc.h"
+#include "base/inlining.h"
 #include "base/log.h"
 #include "config/config.h"
 #include "copies/invalidation.h"
@@ -206,8 +207,9 @@ __attribute__((noinline)) static bool awaits_first_probe(const struct snapshot *
     return has_one;
 }
 
-bool router_find(struct router *router, int listener, int pool, const struct request *request,
-                 struct task *waiter, struct destination *destination)
+ALWAYS_INLINE bool router_find(struct router *router, int listener, int pool,
+                               const struct request *request, struct task *waiter,
+                               struct destination *destination)
 {
     struct slice key = request->key;
     destination_find(destination, router->current, listener, pool, key);

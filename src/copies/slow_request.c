@@ -23,6 +23,7 @@
 
 #include <assert.h>
 
+#include "base/inlining.h"
 #include "config/config.h"
 #include "copies/clean.h"
 #include "copies/invalidation.h"
@@ -513,8 +514,9 @@ static key_op_state *const states[] = {
     [SENT] = sent,           [REPLACED] = replaced,   [CLEARED] = cleared,
 };
 
-bool slow_request_is_needed(struct router *router, const struct destination *destination,
-                            const struct call *call)
+ALWAYS_INLINE bool slow_request_is_needed(struct router *router,
+                                          const struct destination *destination,
+                                          const struct call *call)
 {
     if (destination->other_count > 0 &&
         (call->effect != EFFECT_NONE || destination->readable_count > 0) &&

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "base/inlining.h"
 #include "net/tls.h"
 
 /* A remainder up to this size goes back to the scratch buffer for the next read. */
@@ -205,7 +206,7 @@ char *stream_reserve(struct stream *stream, size_t size)
     return room;
 }
 
-void stream_commit(struct stream *stream, const char *end)
+ALWAYS_INLINE void stream_commit(struct stream *stream, const char *end)
 {
     buffer_commit(&stream->output, end);
     stream_wake(stream);
@@ -260,7 +261,7 @@ static void write_through(struct stream *stream, struct slice *bytes, struct sli
     *trailer = slice_after(*trailer, taken);
 }
 
-void stream_write(struct stream *stream, struct slice bytes, struct slice trailer)
+static void write_any(struct stream *stream, struct slice bytes, struct slice trailer)
 {
     if (bytes.size >= STREAM_LARGE && !stream->blocked && stream->error == 0)
         write_through(stream, &bytes, &trailer);
@@ -272,7 +273,17 @@ void stream_write(struct stream *stream, struct slice bytes, struct slice traile
         buffer_commit(&stream->output, put_slice(put_slice(room, bytes), trailer));
 }
 
-void stream_write_block(struct stream *stream, struct block *block)
+ALWAYS_INLINE void stream_write(struct stream *stream, struct slice bytes, struct slice trailer)
+{
+    struct block *last = stream->output.last;
+    if (last && bytes.size < STREAM_LARGE && stream->error == 0 &&
+        bytes.size + trailer.size <= last->capacity - last->end)
+        stream_commit(stream, put_slice(put_slice(last->data + last->end, bytes), trailer));
+    else
+        write_any(stream, bytes, trailer);
+}
+
+ALWAYS_INLINE void stream_write_block(struct stream *stream, struct block *block)
 {
     struct slice bytes = block_bytes(block);
     if (bytes.size >= STREAM_LARGE) {

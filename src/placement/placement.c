@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/inlining.h"
 #include "placement/ring.h"
 #include "placement/scheme.h"
 
@@ -212,7 +213,7 @@ struct slice placement_part_before(struct slice key, struct slice stop)
     return end ? slice_between(key.data, end) : key;
 }
 
-static struct slice hashed_part(const struct placement *placement, struct slice key)
+static ALWAYS_INLINE struct slice hashed_part(const struct placement *placement, struct slice key)
 {
     if (slice_starts_with(key, placement->prefix))
         key = slice_after(key, placement->prefix.size);
@@ -224,7 +225,7 @@ static struct slice hashed_part(const struct placement *placement, struct slice 
     return key;
 }
 
-unsigned placement_locate(const struct placement *placement, struct slice key)
+ALWAYS_INLINE unsigned placement_locate(const struct placement *placement, struct slice key)
 {
     key = hashed_part(placement, key);
     if (placement->ring.slots)
@@ -233,7 +234,7 @@ unsigned placement_locate(const struct placement *placement, struct slice key)
 }
 
 /* The other schemes have far fewer points, and most have a hash that costs more than the wait. */
-void placement_prefetch(const struct placement *placement, struct slice key)
+ALWAYS_INLINE void placement_prefetch(const struct placement *placement, struct slice key)
 {
     if (placement->pool.hash == hash_xxh3_high && placement->ring.slots)
         ring_prefetch(&placement->ring, hash_xxh3_high(hashed_part(placement, key)));

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <stdlib.h>
 
+#include "base/inlining.h"
+
 /* Slots that a search compares at once, with no branch to mispredict. */
 #define WINDOW 4
 /* Windows that it tries before it takes the points to be bunched, and bisects. */
@@ -122,7 +124,7 @@ static size_t bisect(const struct ring *ring, size_t low, uint32_t hash)
     return low;
 }
 
-static size_t successor_slot(const struct ring *ring, uint32_t hash)
+static ALWAYS_INLINE size_t successor_slot(const struct ring *ring, uint32_t hash)
 {
     size_t slot = first_slot(ring, hash);
     for (unsigned tries = 0; tries < WINDOWS_MAX; tries++) {
@@ -143,7 +145,7 @@ void ring_prefetch(const struct ring *ring, uint32_t hash)
     __builtin_prefetch(window + WINDOW - 1);
 }
 
-unsigned ring_successor(const struct ring *ring, uint32_t hash)
+ALWAYS_INLINE unsigned ring_successor(const struct ring *ring, uint32_t hash)
 {
     return ring->slots[successor_slot(ring, hash)].server;
 }

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "base/inlining.h"
 #include "protocol/cas.h"
 #include "protocol/request.h"
 
@@ -37,7 +38,7 @@ static enum effect effect_of_meta(const struct request *request)
     return request->verb->effect;
 }
 
-enum effect effect_of(const struct request *request)
+ALWAYS_INLINE enum effect effect_of(const struct request *request)
 {
     const struct verb *verb = request->verb;
     if (verb->syntax == SYNTAX_META)
@@ -45,7 +46,7 @@ enum effect effect_of(const struct request *request)
     return verb->effect == EFFECT_TOUCH ? effect_of_touch(request->exptime) : verb->effect;
 }
 
-bool effect_is_repeatable(const struct request *request)
+ALWAYS_INLINE bool effect_is_repeatable(const struct request *request)
 {
     if (!request->verb->fetches_value || request->verb->touches)
         return false;

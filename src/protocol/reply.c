@@ -1,5 +1,6 @@
 #include "protocol/reply.h"
 
+#include "base/inlining.h"
 #include "protocol/cas.h"
 #include "protocol/dialect.h"
 
@@ -162,6 +163,40 @@ enum reply_status reply_parse(struct reply *reply, struct slice input, struct sl
         return REPLY_NEEDS_VALUE;
     return memcmp(input.data + reply->bytes.size - 2, "\r\n", 2) == 0 ? REPLY_READY
                                                                       : REPLY_MALFORMED;
+}
+
+/* Reads up to nine digits, which a space must precede. Returns their end, or NULL. */
+static inline const char *skim_number(const char *at, size_t *number)
+{
+    const char *first = at + 1;
+    if (*at != ' ')
+        return NULL;
+    *number = 0;
+    for (at = first; at < first + 9 && (unsigned char)(*at - '0') < 10; at++)
+        *number = *number * 10 + (size_t)(*at - '0');
+    return at > first ? at : NULL;
+}
+
+ALWAYS_INLINE bool reply_parse_hit(struct reply *reply, struct slice input, struct slice key)
+{
+    const struct slice word = SLICE("VALUE ");
+    if (input.size < word.size + key.size + sizeof " 123456789 123456789\r" ||
+        !slice_starts_with(input, word) || memcmp(input.data + word.size, key.data, key.size) != 0)
+        return false;
+    size_t size = 0;
+    const char *at = skim_number(input.data + word.size + key.size, &size);
+    at = at ? skim_number(at, &size) : NULL;
+    if (!at || memcmp(at, "\r\n", 2) != 0)
+        return false;
+    size_t line_size = (size_t)(at - input.data) + 2;
+    if (line_size + size + 2 > input.size || memcmp(at + 2 + size, "\r\n", 2) != 0)
+        return false;
+    *reply = (struct reply){.kind = REPLY_VALUE,
+                            .bytes = {input.data, line_size + size + 2},
+                            .line_size = line_size,
+                            .key = {input.data + word.size, key.size},
+                            .value_size = size};
+    return true;
 }
 
 bool reply_find_tag(struct reply *reply, unsigned tag)

@@ -81,6 +81,10 @@ enum reply_status {
  * otherwise empty. Some servers echo such a key raw, line feeds and all. */
 enum reply_status reply_parse(struct reply *reply, struct slice input, struct slice binary_key);
 
+/* A quicker way for the commonest reply: true if the input starts with a whole VALUE for `key`, and
+ * then `reply` is as reply_parse would make it. The key has no space or line feed. */
+bool reply_parse_hit(struct reply *reply, struct slice input, struct slice key);
+
 /* Looks in a meta reply for the opaque `tag`. Sets `reply->tag` to that flag and the space before
  * it. */
 bool reply_find_tag(struct reply *reply, unsigned tag);

@@ -1,5 +1,6 @@
 #include "route/destination.h"
 
+#include "base/inlining.h"
 #include "config/config.h"
 #include "route/ring_set.h"
 
@@ -140,8 +141,9 @@ __attribute__((noinline)) static void find_others(struct destination *destinatio
         add_other(destination, snapshot, earlier[i].endpoint, earlier[i].is_readable);
 }
 
-void destination_find(struct destination *destination, const struct snapshot *snapshot,
-                      int listener, int listener_pool, struct slice key)
+ALWAYS_INLINE void destination_find(struct destination *destination,
+                                    const struct snapshot *snapshot, int listener,
+                                    int listener_pool, struct slice key)
 {
     struct location location = ring_set_locate(snapshot->map.ring_set, listener_pool, key);
     destination_init(destination, location.pool,

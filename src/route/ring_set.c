@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "base/alloc.h"
+#include "base/inlining.h"
 #include "config/config.h"
 #include "config/outline.h"
 #include "placement/placement.h"
@@ -353,7 +354,7 @@ struct resolved_key ring_set_resolve(const struct ring_set *ring_set, int pool, 
                                  first ? first->written : NULL};
 }
 
-void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key)
+ALWAYS_INLINE void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice key)
 {
     if (pool == CONFIG_NO_POOL)
         pool = ring_set_route(ring_set, key);
@@ -363,7 +364,8 @@ void ring_set_prefetch(const struct ring_set *ring_set, int pool, struct slice k
         placement_prefetch(placement, key);
 }
 
-struct location ring_set_locate(const struct ring_set *ring_set, int pool, struct slice key)
+ALWAYS_INLINE struct location ring_set_locate(const struct ring_set *ring_set, int pool,
+                                              struct slice key)
 {
     if (pool == CONFIG_NO_POOL)
         pool = ring_set_route(ring_set, key);

@@ -1,7 +1,17 @@
 """A long get or a deep pipeline takes one round trip, and a wrong guess changes no reply."""
 
 import pytest
-from harness import PATIENT, SANITIZER, hit, storage, wait_until, wait_until_steady, zones
+from harness import (
+    PATIENCE,
+    PATIENT,
+    SANITIZER,
+    hit,
+    in_background,
+    storage,
+    wait_until,
+    wait_until_steady,
+    zones,
+)
 from harness.admin import Metrics
 from harness.needs import require_commands_of
 
@@ -176,8 +186,9 @@ def test_reads_are_repeated_when_the_last_replies_are_to_later_requests(rig):
     second.stop_at(min(large), lambda: client.send(one_get([*absent[:52], *large])))
     wait_until_steady(lambda: reads([first.server]), "the first reads")
     first.stop_at(b"gat", lambda: client.send(b"gat 0 %s\r\n" % b" ".join(absent[52:])))
+    reading = in_background(client.reply)
     second.release()
     wait_until(lambda: wrong_guesses(proxy) == 1, "the guess to prove wrong")
     wait_until_steady(lambda: proxy.stat("buffered_bytes"), "the surplus")
     first.release()
-    assert client.reply() + client.reply() == FORMS["one get"][1](large.items()) + END
+    assert reading.result(PATIENCE) + client.reply() == FORMS["one get"][1](large.items()) + END
