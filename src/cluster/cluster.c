@@ -152,9 +152,8 @@ bool cluster_wants_pause(const struct cluster *cluster)
 
 struct ring_set *cluster_ring_set(struct cluster *cluster)
 {
-    if (!follower_open(&cluster->follower, cluster->admission.state))
-        out_of_memory();
-    return cluster->follower.ring_set;
+    struct follower *follower = &cluster->follower;
+    return follower_open(follower, cluster->admission.state) ? follower->ring_set : NULL;
 }
 
 struct snapshot *cluster_build(struct cluster *cluster, struct snapshot_plan plan,

@@ -35,7 +35,8 @@ bool cluster_wants_snapshot(const struct cluster *cluster);
 /* Whether writes to zones must finish before the next snapshot, as it may give keys other leaders.
  */
 bool cluster_wants_pause(const struct cluster *cluster);
-/* That of the next snapshot. */
+/* That of the next snapshot. NULL if the state cannot be opened. Only one that came with an upgrade
+ * has not been opened before. */
 struct ring_set *cluster_ring_set(struct cluster *cluster);
 /* See follower_build. */
 struct snapshot *cluster_build(struct cluster *cluster, struct snapshot_plan plan,

@@ -134,8 +134,12 @@ static char *install(struct publisher *publisher, struct ring_set *ring_set,
                      struct snapshot *previous, const struct snapshot *before)
 {
     struct cluster *cluster = publisher->cluster;
-    struct snapshot *snapshot =
-        build_snapshot(publisher, cluster ? cluster_ring_set(cluster) : ring_set, before);
+    if (cluster && !(ring_set = cluster_ring_set(cluster))) {
+        log_line(LOG_ERROR, "cannot use the cluster's state: it is damaged, or has a placement "
+                            "that only a newer release knows, or memory has run out");
+        _Exit(EXIT_FAILURE);
+    }
+    struct snapshot *snapshot = build_snapshot(publisher, ring_set, before);
     greet_servers(&publisher->past, snapshot, previous);
     if (!cluster)
         dns_cache_take_change(publisher->dns_cache);

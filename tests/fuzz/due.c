@@ -8,7 +8,8 @@
 
 struct audit {
     struct slice received; /* what is not yet accounted for */
-    uint64_t digest;
+    size_t value_limit;
+    struct tally *asked;
     struct bytes answer; /* to the latest request that was forwarded */
 };
 
@@ -18,7 +19,8 @@ static enum model_outcome forward(struct audit *audit, const struct request *req
     struct model_request seen;
     wire_print(&printed, request, 0, 0);
     CHECK(model_read(&seen, bytes_all(&printed)));
-    audit->digest += model_digest(&seen) * (request->verb->id == VERB_FLUSH_ALL ? DUE_SERVERS : 1);
+    for (int i = request->verb->id == VERB_FLUSH_ALL ? DUE_SERVERS : 1; i > 0; i--)
+        tally_add(audit->asked, &seen);
     audit->answer.size = 0;
     enum model_outcome outcome = model_answer(&seen, DUE_CAS + DUE_CAS_OFFSET, &audit->answer);
     bytes_fini(&printed);
@@ -81,7 +83,7 @@ static void expect_reply(struct audit *audit, struct request *request)
 static size_t audit_text(struct audit *audit, struct slice sent)
 {
     struct request request;
-    struct request_limits limits = {.value = DUE_VALUE_LIMIT, .line = DUE_LINE_LIMIT};
+    struct request_limits limits = {.value = audit->value_limit, .line = DUE_LINE_LIMIT};
     struct parse parse = request_parse(&request, sent, 0, &limits);
     if (parse.error && !request.noreply)
         expect(audit, slice_of(parse.error));
@@ -130,7 +132,7 @@ static void expect_response(struct audit *audit, const struct request *request)
 static size_t audit_binary(struct audit *audit, struct slice sent)
 {
     struct request request;
-    struct binary_parse parse = binary_parse(&request, sent, DUE_VALUE_LIMIT);
+    struct binary_parse parse = binary_parse(&request, sent, audit->value_limit);
     if (parse.error != BINARY_OK)
         CHECK(wire_take_response(&audit->received, request.echo).status == parse.error);
     if (parse.status == PARSE_INCOMPLETE || parse.status == PARSE_FATAL)
@@ -143,9 +145,9 @@ static size_t audit_binary(struct audit *audit, struct slice sent)
     return id == VERB_QUIT ? 0 : parse.size;
 }
 
-uint64_t due_check(struct slice sent, struct slice received)
+void due_check(struct slice sent, struct slice received, size_t value_limit, struct tally *asked)
 {
-    struct audit audit = {.received = received};
+    struct audit audit = {.received = received, .value_limit = value_limit, .asked = asked};
     bool is_binary = slice_starts_with(sent, SLICE("\x80"));
     bool is_tls = slice_starts_with(sent, SLICE("\x16\x03"));
     while (!is_tls) {
@@ -156,5 +158,4 @@ uint64_t due_check(struct slice sent, struct slice received)
     }
     CHECK(audit.received.size == 0);
     bytes_fini(&audit.answer);
-    return audit.digest;
 }

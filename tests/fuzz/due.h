@@ -1,9 +1,11 @@
 /* What a client is due from a proxy whose servers are all the model. */
 #pragma once
 
-#include "fuzz.h"
+#include "tally.h"
 
+/* `limits.value` is usually the first. An input that may ask for huge values has the second. */
 #define DUE_VALUE_LIMIT 20000
+#define DUE_VALUE_LIMIT_HUGE 1000000
 #define DUE_LINE_LIMIT 1024
 #define DUE_SERVERS 2
 /* Every item's CAS number on a server, and what the proxy adds to it. */
@@ -11,5 +13,5 @@
 #define DUE_CAS_OFFSET 1000000
 
 /* Checks that `received` is one reply for each request of `sent` that is due one, in order, and
- * nothing more. Returns the sum of model_digest over what the servers should have seen. */
-uint64_t due_check(struct slice sent, struct slice received);
+ * nothing more. Adds the requests that are for servers to `asked`. */
+void due_check(struct slice sent, struct slice received, size_t value_limit, struct tally *asked);

@@ -103,16 +103,19 @@ static void run_request(struct slice input)
 /* A command's end */
 
 /* It prints no control character, and fails only with the status for that. */
-static void run_command(const struct command *command, struct slice answers, bool deletes)
+static void run_command(const struct command *command, struct slice answers, unsigned flags)
 {
     struct arguments arguments = {
         .options = {[OPTION_CONFIG] = isolated_file(SLICE("control: /nonexistent/control.sock")),
                     [OPTION_PREFIX] = "k",
                     [OPTION_TIMEOUT] = "1s",
-                    [OPTION_DELETE] = deletes ? "" : NULL,
-                    [OPTION_YES] = deletes ? "" : NULL},
+                    [OPTION_ONCE] = ""},
         .operands = (char *[]){"key"},
         .operand_count = 1};
+    for (size_t i = 0; i < COUNT_OF(arguments.options); i++) {
+        if (flags & OPTION_BIT(i))
+            arguments.options[i] = "";
+    }
     char *text;
     size_t size;
     FILE *real = stdout;
@@ -130,23 +133,37 @@ static void run_command(const struct command *command, struct slice answers, boo
 
 static void run_status(struct slice input)
 {
-    run_command(&command_status, input, false);
+    run_command(&command_status, input, 0);
 }
 
 static void run_wait(struct slice input)
 {
-    run_command(&command_wait, input, false);
+    run_command(&command_wait, input, 0);
 }
 
 static void run_explain(struct slice input)
 {
-    run_command(&command_explain, input, false);
+    run_command(&command_explain, input, 0);
 }
 
 static void run_keys(struct slice input)
 {
-    run_command(&command_keys, input, false);
-    run_command(&command_keys, input, true);
+    run_command(&command_keys, input, 0);
+    run_command(&command_keys, input, OPTION_BIT(OPTION_DELETE) | OPTION_BIT(OPTION_YES));
+}
+
+static void run_top(struct slice input)
+{
+    run_command(&command_top, input, 0);
+    run_command(&command_top, input, OPTION_BIT(OPTION_JSON));
+    run_command(&command_top, input, OPTION_BIT(OPTION_CLIENTS));
+}
+
+static void run_proceed(struct slice input)
+{
+    /* On a terminal, it would ask. */
+    CHECK(!isatty(STDIN_FILENO) || freopen("/dev/null", "r", stdin));
+    run_command(&command_proceed, input, 0);
 }
 
 void fuzz_control(struct slice input)
@@ -156,5 +173,7 @@ void fuzz_control(struct slice input)
                                                   {'w', run_wait},
                                                   {'e', run_explain},
                                                   {'k', run_keys},
+                                                  {'t', run_top},
+                                                  {'p', run_proceed},
                                                   {0}});
 }

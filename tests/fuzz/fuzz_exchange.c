@@ -1,7 +1,8 @@
 /* A whole exchange on one thread: a client sends the input through a real worker to two model
  * servers, which it shares with a bystander. The input's hash decides how all the bytes are split,
  * who is slow, and whether it is all played again by a client that leaves without its replies.
- * Then a proxy with users gets the input from a client in each role. */
+ * Then a proxy with users gets the input from a client in each role. A first byte of 1, 2 or 3
+ * is not sent, but is the `enum setting` bits of the pool. */
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,6 +12,7 @@
 #include "base/alloc.h"
 #include "config/config.h"
 #include "due.h"
+#include "hot/hot_cache.h"
 #include "isolation.h"
 #include "model.h"
 #include "rights.h"
@@ -21,10 +23,21 @@
 
 /* After this many turns in which no byte moves, none ever will. */
 #define QUIET_TURNS 4
+/* Of 100 microseconds each, for all the waits between two movements. */
+#define NAPS_MAX 20000
+/* An input that could ask for more huge values is left out. */
+#define HUGE_MAX 40
 
 #define BYSTANDER_SENDS                                                                            \
     "get a b mine\r\nset mine 0 0 2\r\nhi\r\nmg a v c Omine\r\nincr c 1\r\ngat 1 d e\r\n"          \
     "delete f noreply\r\ngets a g\r\nget h\r\n"
+
+enum setting {
+    SETTING_HOT_KEY_TTL = 1,
+    SETTING_MISS_WAIT = 2,
+    SETTING_HUGE_VALUES = 4, /* for an input that has MODEL_HUGE */
+    SETTING_ALL = 7,
+};
 
 /* Our end of a connection with the proxy. */
 struct peer {
@@ -41,8 +54,8 @@ struct peer {
 /* What lasts from one input to the next. */
 static struct {
     char directory[32];
-    struct ring_set *ring_set;
-    struct ring_set *with_users;
+    struct ring_set *ring_sets[SETTING_ALL + 1];
+    struct ring_set *with_users[SETTING_ALL + 1];
     struct socket_address addresses[DUE_SERVERS];
     int listeners[DUE_SERVERS];
 } site = {.directory = "/tmp/mcring-fuzz-XXXXXX"};
@@ -50,13 +63,14 @@ static struct {
 struct exchange {
     uint64_t dice;
     enum role role;
+    unsigned settings;
     struct loop control;
     struct workers *workers;
     struct snapshot *snapshot;
     struct peer client;
     struct peer bystander;
     struct peer servers[DUE_SERVERS];
-    uint64_t digest; /* of all that the servers have seen */
+    struct tally seen; /* by the servers */
 };
 
 static unsigned roll(struct exchange *exchange, size_t sides)
@@ -74,13 +88,20 @@ static void remove_site(void)
     rmdir(site.directory);
 }
 
-/* The servers of the configuration are only names: `resolve` leads to our own sockets. */
-static struct ring_set *load(const char *users)
+static size_t value_limit_for(unsigned settings)
 {
-    char *text =
-        must_format("limits: {value: %dB, line: %dB, login_time: 1h}\n"
-                    "pools: {main: {servers: [127.0.0.1:1, 127.0.0.1:2], timeout: 1h}}\n%s",
-                    DUE_VALUE_LIMIT, DUE_LINE_LIMIT, users);
+    return settings & SETTING_HUGE_VALUES ? DUE_VALUE_LIMIT_HUGE : DUE_VALUE_LIMIT;
+}
+
+/* The servers of the configuration are only names: `resolve` leads to our own sockets. */
+static struct ring_set *load(const char *users, unsigned settings)
+{
+    char *text = must_format("limits: {value: %zuB, line: %dB, login_time: 1h}\n"
+                             "pools: {main: {servers: [127.0.0.1:1, 127.0.0.1:2], timeout: 1h,\n"
+                             "  hot_key_ttl: %s, miss_wait: %s}}\n%s",
+                             value_limit_for(settings), DUE_LINE_LIMIT,
+                             settings & SETTING_HOT_KEY_TTL ? "1s" : "off",
+                             settings & SETTING_MISS_WAIT ? "1ms" : "off", users);
     struct config_notes notes = {0};
     struct config *config = isolated_load(slice_of(text), &notes);
     CHECK(config);
@@ -91,8 +112,10 @@ static struct ring_set *load(const char *users)
 
 static void open_site(void)
 {
-    site.ring_set = load("");
-    site.with_users = load(RIGHTS_USERS);
+    for (unsigned settings = 0; settings <= SETTING_ALL; settings++) {
+        site.ring_sets[settings] = load("", settings);
+        site.with_users[settings] = load(RIGHTS_USERS, settings);
+    }
     CHECK(mkdtemp(site.directory) && atexit(remove_site) == 0);
     for (size_t i = 0; i < DUE_SERVERS; i++) {
         struct socket_address *address = &site.addresses[i];
@@ -121,7 +144,8 @@ static void start_proxy(struct exchange *exchange)
         must(workers_new(&exchange->control, 1, NULL, NULL));
 
     exchange->snapshot = snapshot_new(&(struct snapshot_plan){
-        .ring_set = exchange->role == ROLE_UNCHECKED ? site.ring_set : site.with_users,
+        .ring_set = (exchange->role == ROLE_UNCHECKED ? site.ring_sets
+                                                      : site.with_users)[exchange->settings],
         .router_count = workers_router_count(workers),
         .book = &workers->book,
         .budget = &workers->journals,
@@ -221,7 +245,7 @@ static bool serve(struct exchange *exchange, size_t number)
     while (model_read(&request, slice_after(bytes_all(&server->input), server->taken))) {
         rights_check(&request, exchange->role);
         server->taken += request.size;
-        exchange->digest += model_digest(&request);
+        tally_add(&exchange->seen, &request);
         model_answer(&request, DUE_CAS, &server->output);
     }
     return send_some(server, exchange) || has_moved;
@@ -255,21 +279,45 @@ static bool take_turn(struct exchange *exchange, bool is_quiet)
 
 static void run_until_quiet(struct exchange *exchange)
 {
-    for (unsigned quiet = 0; quiet <= QUIET_TURNS;)
-        quiet = take_turn(exchange, quiet > 0) ? 0 : quiet + 1;
+    const struct list *waiters = &exchange->workers->threads[0]->router.waiters;
+    for (unsigned quiet = 0, naps = 0; quiet <= QUIET_TURNS;) {
+        if (take_turn(exchange, quiet > 0)) {
+            quiet = naps = 0;
+        } else if ((exchange->settings & SETTING_MISS_WAIT) && !list_is_empty(waiters)) {
+            CHECK(naps++ < NAPS_MAX);
+            usleep(100);
+            quiet = 1;
+        } else {
+            quiet++;
+        }
+    }
 }
 
 /* The properties */
 
 /* Replies must not wait for the close, and the close must bring no more. */
-static uint64_t check_and_close(struct peer *client, struct exchange *exchange)
+static void check_and_close(struct peer *client, struct exchange *exchange, struct tally *asked)
 {
     size_t size = client->input.size;
-    uint64_t digest = due_check(bytes_all(&client->output), bytes_all(&client->input));
+    due_check(bytes_all(&client->output), bytes_all(&client->input),
+              value_limit_for(exchange->settings), asked);
     shutdown(client->socket, SHUT_WR);
     run_until_quiet(exchange);
     CHECK(client->has_ended && client->input.size == size);
-    return digest;
+}
+
+static struct tally_excuses excuses_of(const struct exchange *exchange)
+{
+    const struct worker *worker = exchange->workers->threads[0];
+    struct tally_excuses excuses = {.may_repeat =
+                                        (exchange->settings & SETTING_MISS_WAIT) ||
+                                        counter_read(&worker->host.counters.wrong_guesses) > 0,
+                                    .may_copy = exchange->settings & SETTING_HOT_KEY_TTL};
+    for (size_t i = 0; i < DUE_SERVERS; i++) {
+        const struct server *server = exchange->snapshot->endpoints[i].server;
+        excuses.shared += counter_read(&server->stats[worker->router.number].shared_gets);
+    }
+    return excuses;
 }
 
 /* Each server has read only whole requests, and the proxy has found no fault with its replies. */
@@ -281,7 +329,14 @@ static void check_at_rest(const struct exchange *exchange)
         CHECK(exchange->snapshot->endpoints[i].server->complaints == 0);
     }
     CHECK(workers_client_count(exchange->workers) == 0);
-    CHECK(exchange->workers->threads[0]->loop.heap.used == 0);
+    /* Copies outlast their clients. */
+    struct worker *worker = exchange->workers->threads[0];
+    struct client_host *host = &worker->host;
+    if (host->hot_cache) {
+        hot_cache_free(host->hot_cache);
+        host->hot_cache = hot_cache_new(host->router, host->write_marks);
+    }
+    CHECK(worker->loop.heap.used == 0);
 }
 
 /* Of a client that leaves early, it is unknown how much the servers should see. */
@@ -295,9 +350,13 @@ static void play(struct exchange *exchange, struct slice input, bool leaves_earl
         peer_close(&exchange->client);
     }
     run_until_quiet(exchange);
-    uint64_t digest = check_and_close(&exchange->bystander, exchange);
-    if (!leaves_early)
-        CHECK(digest + check_and_close(&exchange->client, exchange) == exchange->digest);
+    struct tally asked = {0};
+    check_and_close(&exchange->bystander, exchange, &asked);
+    if (!leaves_early) {
+        check_and_close(&exchange->client, exchange, &asked);
+        tally_check(&exchange->seen, &asked, excuses_of(exchange));
+    }
+    tally_fini(&asked);
     check_at_rest(exchange);
     peer_fini(&exchange->client);
     peer_fini(&exchange->bystander);
@@ -319,9 +378,10 @@ static void play_role(struct exchange *exchange, struct slice input)
     peer_fini(client);
 }
 
-static void run(struct slice input, enum role role)
+static void run(struct slice input, enum role role, unsigned settings)
 {
-    struct exchange exchange = {.dice = XXH64(input.data, input.size, role), .role = role};
+    struct exchange exchange = {
+        .dice = XXH64(input.data, input.size, role), .role = role, .settings = settings};
     start_proxy(&exchange);
     for (size_t i = 0; i < DUE_SERVERS; i++)
         peer_init(&exchange.servers[i], &exchange);
@@ -332,14 +392,24 @@ static void run(struct slice input, enum role role)
     if (role == ROLE_UNCHECKED && roll(&exchange, 4) == 0)
         play(&exchange, input, true);
     stop_proxy(&exchange);
+    tally_fini(&exchange.seen);
     for (size_t i = 0; i < DUE_SERVERS; i++)
         peer_fini(&exchange.servers[i]);
 }
 
 void fuzz_exchange(struct slice input)
 {
-    if (!site.ring_set)
+    size_t huge = 0;
+    for (size_t i = 0; i < input.size; i++)
+        huge += input.data[i] == MODEL_HUGE;
+    if (huge > HUGE_MAX)
+        return;
+    if (!site.ring_sets[0])
         open_site();
+    unsigned first = input.size > 0 ? (unsigned char)input.data[0] : 0;
+    unsigned settings = first < SETTING_HUGE_VALUES ? first : 0;
+    input = slice_after(input, settings != 0);
+    settings |= huge > 0 ? SETTING_HUGE_VALUES : 0;
     for (enum role role = 0; role < ROLE_COUNT; role++)
-        run(input, role);
+        run(input, role, settings);
 }

@@ -1,12 +1,15 @@
-/* What one process leaves for the next: a state, and the clients of an upgrade. */
+/* What one process leaves for the next: a state, and an upgrade's clients and membership. */
 #include <stdlib.h>
 
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "client/parcel.h"
+#include "cluster/cluster.h"
 #include "control/dns_cache.h"
 #include "control/listeners.h"
+#include "copies/router.h"
 #include "net/loop.h"
+#include "route/ring_set.h"
 #include "server/journal.h"
 #include "site.h"
 #include "state/saved_snapshot.h"
@@ -113,8 +116,52 @@ static void run_parcels(struct slice input)
     fclose(in);
 }
 
+/* As the new program starts. The loop never turns, so etcd is not called. */
+static json_t *pass_membership(const json_t *saved)
+{
+    static struct ring_set *own;
+    if (!own)
+        own = site_load("cluster: {name: test, etcd: ['http://127.0.0.1:1']}\n"
+                        "pools: {main: {servers: [x, y]}}\n");
+    struct loop loop = {0};
+    struct router_group group = {0};
+    struct router router = {.loop = &loop, .group = &group};
+    struct snapshot_plan plan = site_plan();
+    CHECK(loop_init(&loop));
+    struct cluster *cluster = cluster_new(&(struct cluster_host){&router, .resolve = plan.resolve},
+                                          ring_set_config(own), saved);
+    cluster_offer(cluster, own, NULL);
+    plan.ring_set = cluster_can_build(cluster) ? cluster_ring_set(cluster) : NULL;
+    if (plan.ring_set) {
+        router.current = cluster_build(cluster, plan, NULL);
+        site_check_snapshot(router.current);
+        json_decref(cluster_describe(cluster));
+    }
+    json_t *again = cluster_save(cluster);
+    snapshot_free(router.current);
+    cluster_free(cluster);
+    loop_fini(&loop);
+    return again;
+}
+
+/* What has passed one upgrade passes the next unchanged. */
+static void run_membership(struct slice input)
+{
+    json_t *given = json_loadb(input.data, input.size, 0, NULL);
+    if (given && site_is_small(given)) {
+        json_t *saved = pass_membership(given);
+        json_t *again = pass_membership(saved);
+        CHECK(json_equal(saved, again));
+        json_decref(again);
+        json_decref(saved);
+    }
+    json_decref(given);
+}
+
 void fuzz_state(struct slice input)
 {
-    fuzz_select(input, (const struct fuzz_part[]){
-                           {'d', run_document}, {'f', run_file}, {'p', run_parcels}, {0}});
+    fuzz_select(
+        input,
+        (const struct fuzz_part[]){
+            {'d', run_document}, {'f', run_file}, {'p', run_parcels}, {'m', run_membership}, {0}});
 }

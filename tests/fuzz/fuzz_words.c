@@ -2,6 +2,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+#include "asked.h"
 #include "base/alloc.h"
 #include "cli/key_list.h"
 #include "fuzz.h"
@@ -131,5 +132,10 @@ void fuzz_words(struct slice input)
                                                   {'m', run_fill_mark},
                                                   {'l', run_login},
                                                   {'k', run_key_list},
+                                                  {'w', asked_stamp},
+                                                  {'j', asked_join},
+                                                  {'o', asked_order},
+                                                  {'z', asked_notice},
+                                                  {'s', asked_room},
                                                   {0}});
 }

@@ -16,6 +16,7 @@
 #include "fuzz.h"
 
 struct slice isolated_answers;
+int (*isolated_connector)(int socket);
 static char own_path[32];
 
 /* Linked in place of config/schema/tls_context.c, which reads certificates and keys. */
@@ -55,9 +56,11 @@ int __wrap_getaddrinfo(const char *host, const char *service, const struct addri
 int __wrap_connect(int socket, const struct sockaddr *address, socklen_t size)
 {
     struct slice *rest = &isolated_answers;
+    errno = ECONNREFUSED;
+    if (isolated_connector)
+        return isolated_connector(socket);
     if (!rest->data)
         return __real_connect(socket, address, size);
-    errno = ECONNREFUSED;
     if (rest->size == 0)
         return -1;
     const char *end = memmem(rest->data, rest->size, "\xff\xff", 2);

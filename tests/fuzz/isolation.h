@@ -9,6 +9,8 @@ struct config_notes;
 /* What the product's connections read, with "\xff\xff" between one and the next. While its `data`
  * is set, they lead nowhere else, and they are refused once nothing is left. */
 extern struct slice isolated_answers;
+/* While this is set, it stands in for each connect. */
+extern int (*isolated_connector)(int socket);
 
 /* The path of a file in memory that holds `text`, until the next call. */
 const char *isolated_file(struct slice text);

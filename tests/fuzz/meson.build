@@ -2,6 +2,7 @@ targets = declare_dependency(
   link_whole: static_library(
     'targets',
     files(
+      'asked.c',
       'due.c',
       'fuzz.c',
       'fuzz_binary.c',
@@ -19,6 +20,7 @@ targets = declare_dependency(
       'model.c',
       'rights.c',
       'site.c',
+      'tally.c',
       'wire.c',
     ),
     dependencies: core.partial_dependency(compile_args: true, includes: true),

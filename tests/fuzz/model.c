@@ -4,6 +4,8 @@
 #include <xxhash.h>
 
 #define KEY_MAX 250
+#define VALUE_LARGE 20000
+#define VALUE_HUGE 1000000
 /* Past this, memcached hangs up on any unfinished line but a `get` or `gets`. */
 #define LINE_MAX_USUAL 2048
 /* Of a meta line, with its verb. Past this, an `ms` has its value run as commands. */
@@ -178,10 +180,17 @@ static enum model_outcome outcome_for(struct slice key)
     return eighth < 5 ? MODEL_HIT : eighth < 7 ? MODEL_MISS : MODEL_ERROR;
 }
 
-/* A value names its key, and looks like replies. A key that starts with L has a large one. */
+static size_t size_for(struct slice key)
+{
+    if (key.data[0] == MODEL_HUGE)
+        return VALUE_HUGE;
+    return key.data[0] == 'L' ? VALUE_LARGE : hash(key, 1) % 300;
+}
+
+/* A value names its key, and looks like replies. */
 void model_add_value(struct bytes *output, struct slice key)
 {
-    size_t end = output->size + (key.data[0] == 'L' ? MODEL_VALUE_MAX : hash(key, 1) % 300);
+    size_t end = output->size + size_for(key);
     size_t start = output->size;
     bytes_add(output, key);
     bytes_add(output, SLICE("\r\nEND\r\nHD O1 c1\r\n"));
@@ -255,6 +264,10 @@ static void add_flags(const struct model_request *request, bool is_hit, uint64_t
             add_word(output, " c", cas);
         } else if (flag.data[0] == 'f' && is_hit) {
             add_word(output, " f", (uint32_t)hash(request->keys, 2));
+        } else if (flag.data[0] == 's' && is_hit && model_is(request, "mg")) {
+            add_word(output, " s", size_for(request->keys));
+        } else if (flag.data[0] == 't' && is_hit && model_is(request, "mg")) {
+            bytes_add(output, SLICE(" t-1"));
         }
     }
     add_line(output, SLICE(""));

@@ -5,8 +5,8 @@
 
 #include "fuzz.h"
 
-/* Of its largest value. */
-#define MODEL_VALUE_MAX 20000
+/* A key that starts with this has a value of a megabyte. Base64 has no such letter. */
+#define MODEL_HUGE '~'
 
 /* Its slices are borrowed from the input. */
 struct model_request {
