@@ -164,7 +164,7 @@ static void attend(struct task *task)
     struct stream *stream = &client->stream;
     struct session *session = &client->session;
     if (session->host->watches_keys)
-        miss_wait_review(&session->miss_wait, session->host, session->listener, &session->replies);
+        miss_wait_review(&session->miss_wait, session->host, &session->replies);
     if (client->state != CLIENT_CLOSED)
         send_replies(client);
     if (stream->error != 0)
@@ -184,9 +184,9 @@ static struct client *open_client(struct client_host *host, int socket, int list
 {
     struct client *client = must_calloc(1, sizeof *client);
     client->session.host = host;
-    client->session.listener = listener;
     stream_init(&client->stream, host->router->loop, PHASE_CLIENTS, attend);
     reply_queue_init(&client->session.replies, &client->stream, &host->windows, &host->counters);
+    client->session.replies.listener = listener;
     zone_caller_init(&client->session.caller);
     dispatch_init(&client->dispatch);
     task_init(&client->session.resume, resume);
@@ -198,7 +198,7 @@ static struct client *open_client(struct client_host *host, int socket, int list
 static bool review_login(struct client *client)
 {
     struct session *session = &client->session;
-    return login_review(&session->login, session->host, session->listener, &client->stream);
+    return login_review(&session->login, session->host, session->replies.listener, &client->stream);
 }
 
 void client_review_login(struct client *client)
@@ -222,7 +222,7 @@ void client_pack(struct client *client, FILE *out)
     struct slice get = dispatch_wind_back(&client->dispatch, &client->session, &input, start);
     struct parcel parcel = {
         .socket = stream->socket,
-        .listener = client->session.listener,
+        .listener = client->session.replies.listener,
         .protocol = client->dispatch.is_binary ? PARCEL_BINARY : PARCEL_TEXT,
         .skip = client->session.skip,
         .input_size = get.size + input.size,

@@ -89,23 +89,26 @@ static enum step run(struct session *session, struct request *request)
 /* Forwards a get's keys until one has to wait. */
 static enum step next_keys(struct dispatch *dispatch, struct session *session, struct slice *input)
 {
+    struct slice keys[KEYS_PER_STEP];
     struct slice rest = {input->data, dispatch->keys_size};
+    const char *end = rest.data + rest.size;
+    size_t count = 0;
+    for (; count < KEYS_PER_STEP && rest.size > 0; count++) {
+        keys[count] = slice_next_word(&rest);
+        if (count > 0)
+            session_expect(session, keys[count]);
+    }
     struct request request;
-    request_init(&request, dispatch->get, slice_next_word(&rest));
+    request_init(&request, dispatch->get, SLICE(""));
     request.exptime = dispatch->exptime;
-    for (unsigned keys = 0;
-         keys < KEYS_PER_STEP && dispatch->keys_size > 0 && session->replies.taken_back == 0;
-         keys++) {
-        size_t left = rest.size;
-        struct slice following = slice_next_word(&rest);
-        if (left > 0)
-            session_expect(session, following);
+    for (size_t i = 0; i < count && session->replies.taken_back == 0; i++) {
+        request.key = keys[i];
+        size_t left = (size_t)(end - keys[i].data) - keys[i].size;
         enum step step = session_send(session, &request, left == 0, NULL);
         if (step != STEP_DONE)
             return step;
         *input = slice_after(*input, dispatch->keys_size - left);
         dispatch->keys_size = left;
-        request.key = following;
     }
     return STEP_DONE;
 }

@@ -1,7 +1,7 @@
 #include "client/key_watch.h"
 
 #include "client/miss_wait.h"
-#include "client/session.h"
+#include "config/config.h"
 #include "hot/hot_cache.h"
 #include "hot/write_marks.h"
 #include "net/stream.h"
@@ -9,11 +9,12 @@
 static void finish_write(struct pool_request *request, const struct reply *reply)
 {
     struct slot *slot = CONTAINER_OF(request, struct slot, request);
-    const struct session *session = CONTAINER_OF(slot->queue, struct session, replies);
+    struct client_host *host =
+        CONTAINER_OF(slot->queue->window.shared, struct client_host, windows);
     if (slot->has_mark)
-        write_marks_end(session->host->write_marks, request->call.key);
+        write_marks_end(host->write_marks, request->call.key);
     if (slot->may_store && reply && (request->call.verb->hits & REPLY_BIT(reply->kind)))
-        miss_wait_note_store(session->host, session->listener, request->call.key);
+        miss_wait_note_store(host, slot->queue->listener, request->call.key);
     reply_queue_fill(request, reply);
 }
 

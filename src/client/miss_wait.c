@@ -80,12 +80,12 @@ static uint64_t hash_of(const struct config_pool *pool, struct slice key)
 }
 
 /* Returns where it is counted, or NULL if it may not wait. */
-static struct pool_stats *describe(const struct miss_wait *wait, int listener,
-                                   const struct slot *slot, struct missed_read *read)
+static struct pool_stats *describe(const struct miss_wait *wait, const struct slot *slot,
+                                   struct missed_read *read)
 {
     const struct client_host *host = wait->host;
     struct zone_key key = {
-        .router = host->router, .listener = listener, .key = slot->request.call.key};
+        .router = host->router, .listener = slot->queue->listener, .key = slot->request.call.key};
     zone_key_route(&key);
     const struct config_pool *pool = zone_key_pool(&key);
     if (!pool || pool->miss_wait <= 0 || host->is_paused || host->is_retiring)
@@ -97,12 +97,11 @@ static struct pool_stats *describe(const struct miss_wait *wait, int listener,
     return zone_key_stats(&key);
 }
 
-static enum miss_verdict judge(struct miss_wait *wait, int listener, const struct slot *slot,
-                               bool is_final)
+static enum miss_verdict judge(struct miss_wait *wait, const struct slot *slot, bool is_final)
 {
     struct client_host *host = wait->host;
     struct missed_read read;
-    struct pool_stats *stats = describe(wait, listener, slot, &read);
+    struct pool_stats *stats = describe(wait, slot, &read);
     if (!stats)
         return MISS_PASSES;
     read.is_final = is_final;
@@ -132,8 +131,8 @@ enum finding {
 /* Judges the misses of the first reply. Once one is outdated, it goes on to all the requests that
  * came together with it, so that they can be read again at once. It passes over the first `from`
  * slots. */
-static enum finding review(struct miss_wait *wait, int listener, struct reply_queue *queue,
-                           unsigned from, bool is_final)
+static enum finding review(struct miss_wait *wait, struct reply_queue *queue, unsigned from,
+                           bool is_final)
 {
     enum finding finding = FINDING_PASSES;
     unsigned index = 0;
@@ -143,7 +142,7 @@ static enum finding review(struct miss_wait *wait, int listener, struct reply_qu
             (slot->state != SLOT_FILLED && slot->since != queue->first->since))
             break;
         if (slot->state == SLOT_MISSED && index >= from) {
-            enum miss_verdict verdict = judge(wait, listener, slot, is_final);
+            enum miss_verdict verdict = judge(wait, slot, is_final);
             if (verdict == MISS_WAITS) {
                 wait->waits_at = index;
                 return FINDING_WAITS;
@@ -163,13 +162,13 @@ static enum finding review(struct miss_wait *wait, int listener, struct reply_qu
 
 /* A client becomes a filler only when it has nothing left to wait for. Otherwise those who wait for
  * it would wait for its wait too. */
-static enum finding review_front(struct miss_wait *wait, int listener, struct reply_queue *queue)
+static enum finding review_front(struct miss_wait *wait, struct reply_queue *queue)
 {
-    if (wait->waits_at > 0 && review(wait, listener, queue, wait->waits_at, false) == FINDING_WAITS)
+    if (wait->waits_at > 0 && review(wait, queue, wait->waits_at, false) == FINDING_WAITS)
         return FINDING_WAITS;
     wait->waits_at = 0;
-    enum finding finding = review(wait, listener, queue, 0, false);
-    return finding == FINDING_PASSES ? review(wait, listener, queue, 0, true) : finding;
+    enum finding finding = review(wait, queue, 0, false);
+    return finding == FINDING_PASSES ? review(wait, queue, 0, true) : finding;
 }
 
 static bool starts_with_miss(const struct reply_queue *queue)
@@ -178,13 +177,12 @@ static bool starts_with_miss(const struct reply_queue *queue)
            (queue->first->state == SLOT_MISSED || queue->first->state == SLOT_OUTDATED);
 }
 
-void miss_wait_review(struct miss_wait **wait, struct client_host *host, int listener,
-                      struct reply_queue *queue)
+void miss_wait_review(struct miss_wait **wait, struct client_host *host, struct reply_queue *queue)
 {
     if (!*wait && starts_with_miss(queue))
         *wait = miss_wait_new(host, queue->stream);
     while (starts_with_miss(queue)) {
-        enum finding finding = review_front(*wait, listener, queue);
+        enum finding finding = review_front(*wait, queue);
         if (finding == FINDING_OUTDATED)
             reply_queue_take_back_outdated(queue);
         reply_queue_advance(queue);

@@ -11,8 +11,7 @@ void miss_wait_fill(struct pool_request *request, const struct reply *reply);
 
 /* Lets the client have the misses at the front, or takes their reads back, or has the client's
  * stream woken when it is worth asking again. `*wait` starts as NULL. */
-void miss_wait_review(struct miss_wait **wait, struct client_host *host, int listener,
-                      struct reply_queue *queue);
+void miss_wait_review(struct miss_wait **wait, struct client_host *host, struct reply_queue *queue);
 /* Leaves NULL. */
 void miss_wait_free(struct miss_wait **wait);
 

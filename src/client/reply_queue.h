@@ -11,6 +11,7 @@ struct stream;
 struct reply_queue {
     struct stream *stream; /* the client's */
     struct counters *counters;
+    int listener; /* the one that it came through */
     struct slot *first;
     struct slot *last;
     struct window window;

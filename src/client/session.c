@@ -26,7 +26,7 @@ __attribute__((noinline)) static struct request *strip(const struct session *ses
                                                        struct request *sent, struct request *room)
 {
     const struct server_map *map = &session->host->router->current->map;
-    int pool = server_map_listener_pool(map, session->listener);
+    int pool = server_map_listener_pool(map, session->replies.listener);
     struct slice stored = ring_set_resolve(map->ring_set, pool, sent->key).stored;
     if (stored.size == sent->key.size)
         return sent;
@@ -145,7 +145,7 @@ static bool may_use_copy(struct session *session, const struct request *request,
     struct hot_cache *cache = session->host->hot_cache;
     if (!cache || zone_key_pool(&path->key)->hot_key_ttl <= 0 || !hot_cache_suits(request))
         return false;
-    path->hot = (struct hot_read){session->listener, path->key.first, .request = request};
+    path->hot = (struct hot_read){session->replies.listener, path->key.first, .request = request};
     path->kind = PATH_COPY;
     return hot_cache_find(cache, &path->hot);
 }
@@ -153,8 +153,9 @@ static bool may_use_copy(struct session *session, const struct request *request,
 __attribute__((noinline)) static bool
 has_other_path(struct session *session, const struct request *request, struct path *path)
 {
-    path->key = (struct zone_key){
-        .router = session->host->router, .listener = session->listener, .key = request->key};
+    path->key = (struct zone_key){.router = session->host->router,
+                                  .listener = session->replies.listener,
+                                  .key = request->key};
     zone_key_route(&path->key);
     path->pool = (unsigned)path->key.first;
     return zone_key_pool(&path->key) &&
@@ -166,7 +167,7 @@ static ALWAYS_INLINE bool find_path(struct session *session, const struct reques
                                     struct path *path)
 {
     struct router *router = session->host->router;
-    int pool = server_map_listener_pool(&router->current->map, session->listener);
+    int pool = server_map_listener_pool(&router->current->map, session->replies.listener);
     path->may_fetch = request->verb->fetches_value;
     path->may_move = false;
     path->hot.request = NULL;
@@ -179,8 +180,8 @@ static ALWAYS_INLINE bool find_path(struct session *session, const struct reques
          session->host->hot_cache) &&
         has_other_path(session, request, path))
         return path->kind == PATH_COPY || zones_admit(&path->key, &session->resume);
-    enum pool_readiness readiness =
-        pool_target_find(&path->target, router, session->listener, pool, request, &session->resume);
+    enum pool_readiness readiness = pool_target_find(
+        &path->target, router, session->replies.listener, pool, request, &session->resume);
     if (readiness == POOL_WAIT)
         return false;
     path->kind = readiness == POOL_READY ? PATH_POOL : PATH_REFUSED;
@@ -321,7 +322,7 @@ void session_repeat(struct session *session)
 void session_expect(const struct session *session, struct slice key)
 {
     const struct server_map *map = &session->host->router->current->map;
-    int pool = server_map_listener_pool(map, session->listener);
+    int pool = server_map_listener_pool(map, session->replies.listener);
     if (pool != SERVER_MAP_POOL_GONE)
         ring_set_prefetch(map->ring_set, pool, key);
 }
@@ -343,7 +344,7 @@ enum step session_flush(struct session *session, const struct request *request)
     char *who = login_describe(&session->login, session->replies.stream);
     log_line(LOG_INFO, "flush_all from client %s", who);
     free(who);
-    flush_start(router, session->listener, request->exptime, &slot->request.call);
+    flush_start(router, session->replies.listener, request->exptime, &slot->request.call);
     return STEP_DONE;
 }
 
@@ -353,7 +354,7 @@ bool session_stats(struct session *session, struct slice group, char text[STATS_
         return false;
     struct totals totals;
     session->host->get_totals(session->host, &totals);
-    server_totals_add(&totals.servers, session->host->router->current, session->listener);
+    server_totals_add(&totals.servers, session->host->router->current, session->replies.listener);
     stats_reply_write(text, group, &totals, session_config(session));
     return true;
 }

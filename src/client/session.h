@@ -7,7 +7,6 @@
 
 struct session {
     struct client_host *host;
-    int listener;
     struct reply_queue replies;
     struct zone_caller caller;
     struct task resume; /* in a list of waiters while a request has to wait */

@@ -12,6 +12,11 @@
 /* Held input gets room for this many times what has arrived, whatever length the peer declared. */
 #define GROWTH 4
 #define PARTS_MAX 64
+/* From this size, bytes are offered to the socket before they are copied. Below it, a copy costs
+ * less than a packet of their own. */
+#define STREAM_LARGE (64U << 10)
+/* From this size, a block joins the output as it is. */
+#define LINKED_LEAST (16U << 10)
 
 void stream_init(struct stream *stream, struct loop *loop, enum phase phase,
                  void (*attend)(struct task *task))
@@ -286,7 +291,7 @@ ALWAYS_INLINE void stream_write(struct stream *stream, struct slice bytes, struc
 ALWAYS_INLINE void stream_write_block(struct stream *stream, struct block *block)
 {
     struct slice bytes = block_bytes(block);
-    if (bytes.size >= STREAM_LARGE) {
+    if (bytes.size >= LINKED_LEAST) {
         buffer_link(&stream->output, block);
         stream_wake(stream);
         return;

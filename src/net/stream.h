@@ -10,9 +10,6 @@
 #include "base/buffer.h"
 #include "net/loop.h"
 
-/* From this size, bytes are offered to the socket before they are copied. */
-#define STREAM_LARGE (16U << 10)
-
 /* For a caller whose deadline passes while stream_awaits_handshake. */
 #define STREAM_HANDSHAKE_TIMEOUT "the TLS handshake timed out; is it up, and does it speak TLS?"
 

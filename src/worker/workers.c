@@ -221,7 +221,7 @@ static void on_install(void *recipient, const struct letter *letter)
         if (begins_copies)
             key_watch_adopt(&worker->host, &client->session.replies);
         client_review_login(client);
-        if (server_map_listener_pool(&snapshot->map, client->session.listener) ==
+        if (server_map_listener_pool(&snapshot->map, client->session.replies.listener) ==
             SERVER_MAP_POOL_GONE)
             client_retire(client);
     }
@@ -273,7 +273,7 @@ static void on_adopt(void *recipient, const struct letter *letter)
     else
         client_start(host, adoption->socket, adoption->listener, adoption->tls);
     struct client *client = CONTAINER_OF(host->clients.previous, struct client, link);
-    if (server_map_listener_pool(&host->router->current->map, client->session.listener) ==
+    if (server_map_listener_pool(&host->router->current->map, client->session.replies.listener) ==
         SERVER_MAP_POOL_GONE)
         client_retire(client);
     tls_profile_release(adoption->tls);
