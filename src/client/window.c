@@ -109,6 +109,7 @@ ALWAYS_INLINE unsigned window_enter(struct window *window, enum reservation rese
     if (reservation == RESERVATION_PLACE)
         return 0;
     window->awaited[reservation]++;
+    window->shared->speculative += reservation == RESERVATION_SPECULATIVE;
     window->shared->expected += window->value_size;
     return (unsigned)window->value_size;
 }
@@ -119,6 +120,7 @@ ALWAYS_INLINE void window_leave(struct window *window, enum reservation reservat
     if (reservation == RESERVATION_PLACE)
         return;
     window->awaited[reservation]--;
+    window->shared->speculative -= reservation == RESERVATION_SPECULATIVE;
     window->shared->expected -= expected;
     window->value_size = blend(window->has_had_values ? window->value_size : 0, size);
     window->has_had_values = true;

@@ -21,7 +21,8 @@ struct windows {
     bool is_tight;   /* memory is short */
     size_t expected; /* the size of all the values that are awaited, as far as can be guessed */
 
-    unsigned waiting; /* clients that are owed a reply */
+    unsigned speculative; /* reads that are awaited */
+    unsigned waiting;     /* clients that are owed a reply */
 
     struct list samplers; /* empty unless `mcring top` is looking */
 };

@@ -1,6 +1,7 @@
 #include "worker/poll_delay.h"
 
 #include <stdbool.h>
+#include <sys/param.h>
 
 #include "base/clock.h"
 
@@ -8,6 +9,8 @@
 #define WAITING_LEAST 8
 /* Less than the CPU time of the smallest request. */
 #define PER_CLIENT 8
+/* More than the proxy can answer. */
+#define KEYS_PER_MICROSECOND 3
 
 void poll_delay_note_turn(struct poll_delay *delay, int64_t now, uint64_t reads, unsigned waiting)
 {
@@ -24,4 +27,9 @@ void poll_delay_note_turn(struct poll_delay *delay, int64_t now, uint64_t reads,
     bool is_worthwhile = delay->most_waiting >= WAITING_LEAST && gathered >= period;
     *delay = (struct poll_delay){
         .length = is_worthwhile ? length : 0, .since = now, .reads_before = reads};
+}
+
+int64_t poll_delay_length(const struct poll_delay *delay, unsigned keys)
+{
+    return MAX(delay->length, MIN(keys / KEYS_PER_MICROSECOND, POLL_DELAY_MAX));
 }

@@ -23,3 +23,6 @@ struct poll_delay {
 /* Notes the turn that began at `now`. `reads` counts every read of a socket so far, and `waiting`
  * the clients that are owed a reply. */
 void poll_delay_note_turn(struct poll_delay *delay, int64_t now, uint64_t reads, unsigned waiting);
+/* The delay for the next turn. A lone client's long get that still awaits `keys` is worth one too,
+ * since its reply is of no use until the last server has answered. */
+int64_t poll_delay_length(const struct poll_delay *delay, unsigned keys);

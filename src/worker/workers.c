@@ -190,7 +190,9 @@ static void delay_next_turn(struct worker *worker)
     int64_t began = loop_now(&worker->loop);
     poll_delay_note_turn(delay, began, worker->loop.reads, worker->host.windows.waiting);
     worker->host.is_busy = delay->length > 0;
-    int64_t rest = delay->length > 0 ? began + delay->length - clock_now() : 0;
+    const struct windows *windows = &worker->host.windows;
+    int64_t length = poll_delay_length(delay, windows->waiting == 1 ? windows->speculative : 0);
+    int64_t rest = length > 0 ? began + length - clock_now() : 0;
     if (rest >= PAUSE_LEAST)
         nanosleep(&(struct timespec){.tv_nsec = rest * 1000}, NULL);
 }
