@@ -153,7 +153,7 @@ static void send_replies(struct client *client)
 
 static bool is_worth_resuming(const struct reply_queue *replies)
 {
-    if (replies->taken_back == 0)
+    if (!replies->first || replies->taken_back == 0)
         return window_runs_low(&replies->window);
     return replies->first->state == SLOT_DUE || window_awaits_little(&replies->window);
 }

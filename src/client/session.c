@@ -171,20 +171,20 @@ static ALWAYS_INLINE bool find_path(struct session *session, const struct reques
     path->may_fetch = request->verb->fetches_value;
     path->may_move = false;
     path->hot.request = NULL;
-    if (is_forbidden(request->key) || pool == SERVER_MAP_POOL_GONE) {
+    if (pool == SERVER_MAP_POOL_GONE) {
         path->kind = is_forbidden(request->key) ? PATH_REFUSED : PATH_GONE;
         path->may_fetch = false;
         return true;
     }
     if ((router->current->config->has_zones || session->caller.queued > 0 ||
          session->host->hot_cache) &&
-        has_other_path(session, request, path))
+        !is_forbidden(request->key) && has_other_path(session, request, path))
         return path->kind == PATH_COPY || zones_admit(&path->key, &session->resume);
     enum pool_readiness readiness = pool_target_find(
         &path->target, router, session->replies.listener, pool, request, &session->resume);
     if (readiness == POOL_WAIT)
         return false;
-    path->kind = readiness == POOL_READY ? PATH_POOL : PATH_REFUSED;
+    path->kind = readiness == POOL_READY && !is_forbidden(request->key) ? PATH_POOL : PATH_REFUSED;
     path->pool = path->target.destination.pool;
     path->may_move = pool_target_may_fetch(&path->target);
     path->may_fetch |= path->may_move;
@@ -306,8 +306,9 @@ void session_repeat(struct session *session)
         bool is_first = slot == queue->first;
         if (!find_path(session, &request, &path))
             return;
-        enum reservation reservation = choose_reservation(
-            session, &path, &request, true, window_readmits(&queue->window, is_first));
+        enum reservation reservation =
+            choose_reservation(session, &path, &request, path.kind < PATH_REFUSED,
+                               window_readmits(&queue->window, is_first));
         if (reservation == RESERVATION_COUNT)
             return;
         reply_queue_repeat(slot, reservation);

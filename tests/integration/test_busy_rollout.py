@@ -97,9 +97,11 @@ def resize(proxies, pools, rollout):
 def play(rig, rollout):
     """Returns a proxy and the crowd, or None if nothing was promised because a reload came late."""
     servers = rig.servers(6)
-    timing = {"rollout": f"{rollout}s", "sweep_after": f"{rollout}s"}
+    settings = {"rollout": f"{rollout}s", "sweep_after": f"{rollout}s"}
+    # Rings are built at a low priority, so on a busy machine a large one would come too late.
+    settings["placement"] = {"scheme": "ring", "points": 64}
     first, *others = (
-        {"main": {"servers": [servers[int(n)].address for n in numbers], **timing}}
+        {"main": {"servers": [servers[int(n)].address for n in numbers], **settings}}
         for numbers in POOLS
     )
     proxies = [rig.proxy(pools=first, threads=2) for _ in range(3)]

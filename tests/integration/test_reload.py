@@ -363,7 +363,7 @@ def test_reloads_under_load_keep_each_clients_requests_in_order(rig, threads):
         client.send(writes + appends + b"get %s\r\n" % b" ".join(keys))
         assert b"".join(client.reply() for _ in range(2 * len(keys) + 1)) == expected + b"END\r\n"
 
-    proxy = rig.proxy([a], threads=threads)
+    proxy = rig.proxy([a], settings={"placement": SMALL_RING}, threads=threads)
     reload_under_load(proxy, [[b, c], [a, b, c, d], [d], [a, c]], write_then_read)
 
 
