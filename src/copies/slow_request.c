@@ -131,15 +131,21 @@ static void add_note(const struct key_op *op, enum key_note note)
                   loop_now(op->router->loop));
 }
 
+static void note_guest(const struct key_op *op)
+{
+    if (op->destination.is_guest)
+        invalidation_guest_written(key_op_server(op, op->destination.home), op->parent->key,
+                                   op->destination.pool, own(op)->listener);
+}
+
 /* Endings */
 
 static int end(struct key_op *op, const struct reply *reply)
 {
     struct slow_request *slow = own(op);
     lease_release(op, &slow->lease);
-    if (is_write(op) && op->destination.is_guest && slow->server == op->destination.home)
-        invalidation_guest_written(key_op_server(op, slow->server), op->parent->key,
-                                   op->destination.pool, slow->listener);
+    if (is_write(op) && slow->server == op->destination.home)
+        note_guest(op);
     return key_op_end(op, reply);
 }
 
@@ -255,6 +261,9 @@ static int moved(struct key_op *op)
     const struct destination *destination = &op->destination;
     enum move_result result = own(op)->move.result;
     bool stays = result == MOVE_STAYS || result == MOVE_REFUSED;
+    /* The move has made a guest even if no write follows, as for a touch. */
+    if (result != MOVE_NOTHING)
+        note_guest(op);
     if (result == MOVE_HOME_FAILED)
         return fail(op, NULL);
     own(op)->may_move = false;

@@ -29,8 +29,8 @@ from cluster_ledger import Ledger, Weather
 from cluster_schedule import DECKS, Schedule, Stopped, deal
 from cluster_stage import Stage
 from harness import Ports, Rig, in_background
-from harness.proxy import Config
 from history import Failure
+from pool_option import add_pool_option
 
 CLIENTS_EACH = 2
 PAUSE = 0.005  # the mean seconds between two turns of a client
@@ -141,13 +141,6 @@ def summarise(ledger: Ledger) -> None:
         print(textwrap.fill(line, 100, subsequent_indent=" " * 11))
 
 
-def parse_settings(text: str) -> Config:
-    pairs = [part.partition(":") for part in text.split(",")]
-    if not all(name.strip() and value.strip() for name, _, value in pairs):
-        raise argparse.ArgumentTypeError("write settings as in 'hedge: off, timeout: 2s'")
-    return {name.strip(): value.strip() for name, _, value in pairs}
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./dev history|soak --cluster", description=__doc__)
     add = parser.add_argument
@@ -163,8 +156,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--zones", type=int, choices=(2, 3), help="the pool's zones (default: none; a soak, 2)")
     add("--logins", action=argparse.BooleanOptionalAction,
         help="clients log in to members, and members to servers (default: only in a soak)")
-    add("--pool", type=parse_settings, default={}, metavar="SETTINGS",
-        help="more settings for the pool, as in 'hedge: off, timeout: 2s'")
+    add_pool_option(parser)
     add("--actions", default="all", metavar="DECK,...",
         help=f"all (the default), or some of {', '.join(DECKS)}; losses needs --zones")
     add("--lease", type=lambda text: float(text.removesuffix("s")), default=5.0, metavar="SECONDS",

@@ -31,6 +31,7 @@ from harness import Ports, Rig, in_background
 from history import Failure, History
 from line import Line
 from member import WORKERS
+from pool_option import add_pool_option
 from schedule import ACTIONS, ACTIONS_FOR_SEVERAL, ACTIONS_ON_THE_PROXY, SUCCESSIONS, Schedule
 from stage import Stage
 from visitor import BURSTS, COUNTERS, LARGE, LOCKS, VALUES, Visitor
@@ -169,6 +170,7 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         has_state = arguments.actions in ("all", *ACTIONS_ON_THE_PROXY) and not arguments.stateless
         common = rig, cast, arguments.proxies, arguments.journal, history, has_state
         stage = ZoneStage(*common, arguments.zones) if arguments.zones else Stage(*common)
+        stage.settings |= arguments.pool
         play(stage, history, arguments, output)
         history.tally["full evictions"] = count_evictions(cast)
     check_hits(history.tally, arguments.journal)
@@ -207,6 +209,7 @@ def parse_arguments() -> argparse.Namespace:
         help=f"none, or some of {','.join(CONDITIONS)} (default: all)")
     add("--journal", choices=["1KB"], help="a limits.journal that overflows")
     add("--stateless", action="store_true", help="no state_dir, so that stops and kills fail")
+    add_pool_option(parser)
     add("--verbose", action="store_true", help="print each action as it happens")
     add("--mcring", type=Path, required=True, help="the program to check")
     arguments = parser.parse_args()

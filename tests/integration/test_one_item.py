@@ -148,3 +148,28 @@ def test_a_key_that_is_created_between_two_requests_does_not_reorder_them(
     value = client.get(b"k")
     assert value in endings
     assert not reply.startswith(b"VALUE") or reply == hit(b"k", value) + b"END\r\n"
+
+
+@pytest.mark.needs("delete_by_cas")
+def test_a_key_that_a_touch_has_moved_to_a_stand_in_does_not_come_back(rig):
+    old, stand_in = rig.servers(2)
+    owner = rig.relay(rig.memcached())
+    previous = {"servers": [old.address], "until": "2099-01-01T00:00:00Z"}
+    main = pool([owner, stand_in], previous=previous, **ROLLING_OUT)
+    proxy = identified(rig.proxy(pools={"main": main}), owner)
+    [key] = proxy.keys_on(owner)
+    old.store({key: b"old"})
+
+    def switch(action, news):
+        since = len(proxy.log())
+        action()
+        proxy.wait_for_log(news, since)
+        proxy.reload()
+
+    switch(owner.refuse, "is out")
+    assert proxy.exchange(b"touch %s 900\r\n" % key) == b"TOUCHED\r\n"
+    assert stand_in.fetch([key]) == {key: b"old"}
+    switch(owner.listen, "is back")
+    proxy.store({key: b"new"})
+    switch(owner.refuse, "is out")
+    assert proxy.fetch([key]) == {}
