@@ -61,20 +61,19 @@ static enum job_start start_clean(struct replay *replay, struct call *call, unsi
 
 /* In a cluster, a server that is behind is not read, not even for a key that no other zone can
  * give. So it must not wait for one. */
-static bool may_copy(const struct replay *replay, struct reach reach, struct slice key)
+static bool has_source(const struct replay *replay, struct reach reach, struct slice key)
 {
     const struct snapshot *snapshot = replay->router->current;
     unsigned first = config_first_zone(snapshot->config, reach.pool);
-    bool has_source = !snapshot->is_shared;
-    for (unsigned i = 0; !has_source && i < snapshot->config->pools[first].zone_count; i++) {
+    bool has_one = !snapshot->is_shared;
+    for (unsigned i = 0; !has_one && i < snapshot->config->pools[first].zone_count; i++) {
         struct destination other;
         destination_find(&other, snapshot, reach.listener, (int)(first + i), key);
-        has_source = first + i != reach.pool && other.home != SERVER_MAP_NO_ENDPOINT &&
-                     !snapshot_is_behind(snapshot, other.home) &&
-                     !snapshot->endpoints[other.home].is_down;
+        has_one = first + i != reach.pool && other.home != SERVER_MAP_NO_ENDPOINT &&
+                  !snapshot_is_behind(snapshot, other.home) &&
+                  !snapshot->endpoints[other.home].is_down;
     }
-    /* A copy would wait for the commit that waits for it. */
-    return has_source && agreement_permits(replay->router) && !agreement_is_awaited(replay->router);
+    return has_one;
 }
 
 static enum job_start start_delete(struct job *job, struct call *call)
@@ -90,9 +89,15 @@ static enum job_start start_delete(struct job *job, struct call *call)
         if (snapshot->config->pools[reach.pool].zone_count < 2)
             continue;
         destination_find(&destination, snapshot, reach.listener, (int)reach.pool, call->key);
-        if (destination.home == replay->endpoint && may_copy(replay, reach, call->key)) {
-            zones_fill(replay->router->zones, reach.listener, call);
-            return JOB_STARTED;
+        if (destination.home == replay->endpoint && has_source(replay, reach, call->key)) {
+            if (agreement_permits(replay->router) && !agreement_is_awaited(replay->router)) {
+                zones_fill(replay->router->zones, reach.listener, call);
+                return JOB_STARTED;
+            }
+            /* A copy would wait for the commit, which waits for this unless the server is behind.
+             */
+            if (snapshot_is_behind(snapshot, replay->endpoint))
+                return JOB_FAILED;
         }
         if (destination.home == SERVER_MAP_NO_ENDPOINT && destination.owner == replay->endpoint)
             return JOB_FAILED;

@@ -101,7 +101,10 @@ static void report_server(json_t *report, struct server *server, const json_t *e
     field_set_flag(report, "failing", server->is_failing && !server->is_down && !server->is_out);
     field_set_flag(report, "owes",
                    share->paid_at < share->owed_since && state_server_has_debts(entry));
-    field_set_flag(report, "lags", journal.stale > 0 && clock_now() - share->paid_at > LAG);
+    /* What a server still lacks when it is about to be read again is deleted, and not copied. */
+    bool is_yet_to_copy = field_flag(entry, "behind") && share->paid_at < share->settled_at;
+    field_set_flag(report, "lags",
+                   journal.stale > 0 && (is_yet_to_copy || clock_now() - share->paid_at > LAG));
     /* A return is committed only after this member has reported with the server in. */
     if (!server->is_out)
         report_doubts(report, server, &journal);

@@ -1,5 +1,6 @@
 """No member of a cluster serves a stale value, whatever happens to servers and to other members."""
 
+import itertools
 import signal
 import threading
 
@@ -27,6 +28,22 @@ def test_a_server_returns_only_when_every_members_stale_keys_are_gone(rig, has_z
     fleet.members.settle()
     assert fleet.missing(untouched + written * has_zones) == set()
     assert b"old" not in fleet.servers[0].fetch(written).values()
+
+
+def test_a_server_of_a_zone_gets_the_writes_of_the_moment_that_it_returns(rig):
+    fleet = Fleet(rig, has_zones=True)
+    fleet.cut_off()
+    clients = [proxy.connect() for proxy in fleet.members]
+    healing = in_background(fleet.heal)
+    written = []
+    for number, client in enumerate(itertools.cycle(clients)):
+        if client.ask(storage(key := b"fresh%d" % number, b"new")) == b"STORED\r\n":
+            written.append(key)
+        if healing.done():
+            break
+    healing.result()
+    fleet.members.settle()
+    assert set(written) - held(fleet.servers[:2], written).keys() == set()
 
 
 def test_a_second_outage_does_not_bring_another_members_guests_back(rig):
