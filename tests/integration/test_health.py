@@ -54,9 +54,11 @@ def test_an_idle_server_that_freezes_is_noticed_by_probes(rig):
 @pytest.mark.threaded
 def test_a_silent_server_costs_one_detection_and_is_then_sent_only_probes(rig):
     link = rig.relay(rig.memcached())
-    proxy = rig.proxy(pools={"main": pool([link], timeout="100ms")}, threads=2)
+    proxy = rig.proxy([link], threads=2)
     link.wait_until_identified(proxy)
     clients = [proxy.connect(), proxy.connect()]
+    # This could be too short for processes that have only just started.
+    proxy.reload_servers([link], timeout="100ms")
     link.hold(requests=False)
 
     with Client(link.server.address) as observer:
