@@ -67,6 +67,13 @@ bool zone_is_cut_off(const struct server *server, const struct destination *dest
     return server->awaits_keys || destination->other_count > destination->readable_count;
 }
 
+/* A member knows of a restart before its cluster has agreed on what follows. */
+bool zone_may_lack(const struct server *server, const struct destination *destination)
+{
+    return server->awaits_keys || destination->other_count > 0 ||
+           server->standing != STANDING_COMPLETE;
+}
+
 static struct zone_rank judge(struct zone_key *key, const struct destination *destination)
 {
     struct router *router = key->router;
@@ -91,7 +98,7 @@ static struct zone_rank judge(struct zone_key *key, const struct destination *de
     rank.is_behind = snapshot_is_behind(snapshot, destination->home);
     rank.standing = zone_standing(snapshot, destination->home);
     rank.is_cut_off = zone_is_cut_off(server, destination);
-    rank.may_lack = server->awaits_keys || destination->other_count > 0;
+    rank.may_lack = zone_may_lack(server, destination);
     if ((server->journal_roles & JOURNAL_AS_OWN) &&
         journal_check(server->journal, key->key, JOURNAL_AS_OWN, JOURNAL_POOL(destination->pool),
                       NULL) != JOURNAL_CLEAN)

@@ -32,7 +32,8 @@ struct zone_rank {
     enum standing standing; /* of its server, and STANDING_STALE if the journal has this key */
     bool is_out;
     bool is_behind;  /* see snapshot_is_behind */
-    bool may_lack;   /* a resize may have left it without this key, even if it is complete */
+    bool may_lack;   /* a resize or a restart may have left it without this key, even if it is
+                        complete */
     bool is_cut_off; /* from an earlier owner of the key, whose copy it cannot read */
     bool is_own;     /* the proxy runs in it */
     bool is_lagging; /* a read there has outlasted `hedge`, and has had no reply since */
@@ -61,8 +62,9 @@ struct pool_stats *zone_key_stats(struct zone_key *key);
 unsigned zone_key_rank(struct zone_key *key, struct zone_rank *ranks);
 /* As the cluster has agreed, or else as the roster has found. */
 enum standing zone_standing(const struct snapshot *snapshot, int endpoint);
-/* See struct zone_rank. `server` is the destination's home. */
+/* See struct zone_rank for these two. `server` is the destination's home. */
 bool zone_is_cut_off(const struct server *server, const struct destination *destination);
+bool zone_may_lack(const struct server *server, const struct destination *destination);
 /* Whether a zone's copy counts when a zone of the standing `best` lacks the key. */
 bool zone_is_source(enum standing standing, enum standing best);
 

@@ -354,7 +354,7 @@ static bool ask_preferred(struct zone_read *read, const struct config_pool *zone
         server->journal_roles != 0 || router->links[target.destination.home].lags_until != 0)
         return false;
     attempt->standing = STANDING_COMPLETE;
-    attempt->may_lack = server->awaits_keys || target.destination.other_count > 0;
+    attempt->may_lack = zone_may_lack(server, &target.destination);
     attempt->is_cut_off = zone_is_cut_off(server, &target.destination);
     read->count++;
     return note_sending(attempt, zone_key_send_to(&read->key, &target, &attempt->call, request));

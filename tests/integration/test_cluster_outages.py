@@ -5,7 +5,7 @@ import signal
 import threading
 
 import pytest
-from harness import RESERVED, in_background, storage, wait_until
+from harness import RESERVED, in_background, storage, wait_until, wait_until_steady
 from harness.fleet import BRIEF_TIMEOUT, Fleet
 from harness.zones import held, problems, zoned
 
@@ -44,6 +44,25 @@ def test_a_server_of_a_zone_gets_the_writes_of_the_moment_that_it_returns(rig):
     healing.result()
     fleet.members.settle()
     assert set(written) - held(fleet.servers[:2], written).keys() == set()
+
+
+def test_the_miss_of_a_server_that_has_just_restarted_waits_for_a_slow_zone(rig):
+    etcd, own, other = rig.etcd(), rig.memcached(), rig.relay(rig.memcached())
+    pools = {"main": zoned({"a": [own], "b": [other]})}
+    [proxy] = rig.members(etcd, count=1, cluster={"lease": "60s"}, zones="a", pools=pools)
+    client = proxy.connect()
+    client.set(b"k", b"v")
+    # The cluster cannot agree that it lacks keys.
+    etcd.freeze()
+    since = len(proxy.log())
+    own.restart()
+    proxy.wait_for_log("is not read until it has caught up", since)
+    other.hold(requests=False)
+    reading = in_background(client.get, b"k")
+    wait_until_steady(reading.done, "the read")
+    other.release()
+    assert reading.result() == b"v"
+    etcd.thaw()
 
 
 def test_a_second_outage_does_not_bring_another_members_guests_back(rig):
