@@ -313,9 +313,10 @@ void session_repeat(struct session *session)
             return;
         reply_queue_repeat(slot, reservation);
         request.is_speculative = reservation == RESERVATION_SPECULATIVE;
+        unsigned left = queue->taken_back;
         start(session, slot, &path, &request);
-        /* If it was answered at once, it and those behind it may be gone. */
-        if (is_first)
+        /* If it was answered at once, it may be gone, or have had earlier ones taken back. */
+        if (is_first || queue->taken_back != left)
             slot = queue->first;
     }
 }
