@@ -94,7 +94,8 @@ void admission_consider(struct admission *admission)
     admission->join = presence->joins;
     bool is_entitled = clock_now() < admission_permit(admission);
     /* Only an expulsion takes a record away, and that raises the fence. */
-    presence->has_gone_back |= has_joined && !presence->had_record && presence->joins > 1 &&
+    presence->has_gone_back |= has_joined && presence->record_revision == 0 &&
+                               presence->joins > 1 &&
                                field_number(state, "fence") <= admission->fence;
     bool is_outdated = admission->state && state_is_later(admission->state, state);
     admission->must_restore = is_entitled && (is_outdated || presence->has_gone_back);

@@ -151,11 +151,10 @@ static void raise_fence(struct step *step, bool has_lost_debts)
 /* The step fails if the key has been written meanwhile. */
 static void remove_key(struct step *step, const char *kind, const char *rest)
 {
-    char *key = directory_key(step->directory, kind, rest);
-    etcd_if_modified_at(step->txn, key, field_number(step->directory->revisions, key));
-    etcd_delete(step->txn, key);
+    presence_require(step->presence, step->txn, kind, rest,
+                     directory_modified_at(step->directory, kind, rest));
+    presence_delete(step->presence, step->txn, kind, rest);
     step->has_deleted = true;
-    free(key);
 }
 
 /* A member's lease is revoked first, so that no keep-alive renews its permit after the fence. */

@@ -37,6 +37,14 @@ char *directory_key(const struct directory *directory, const char *kind, const c
     return must_format("%s%s%s", directory->prefix, kind, rest);
 }
 
+int64_t directory_modified_at(const struct directory *directory, const char *kind, const char *rest)
+{
+    char *key = directory_key(directory, kind, rest);
+    int64_t revision = field_number(directory->revisions, key);
+    free(key);
+    return revision;
+}
+
 const char *directory_name_digest(int64_t digest, char text[DIGEST_TEXT_SIZE])
 {
     *put_number(text, (uint64_t)digest) = '\0';

@@ -42,6 +42,9 @@ void directory_fini(struct directory *directory);
 
 /* `rest` may be empty. The caller frees it. */
 char *directory_key(const struct directory *directory, const char *kind, const char *rest);
+/* A revision, or 0 if it has no such key. Only while it `is_whole`. */
+int64_t directory_modified_at(const struct directory *directory, const char *kind,
+                              const char *rest);
 /* What follows KEY_LAYOUTS. Returns `text`. */
 const char *directory_name_digest(int64_t digest, char text[DIGEST_TEXT_SIZE]);
 /* Replaces its content with what a transaction has read. With `is_anew`, that may be older. */

@@ -136,18 +136,24 @@ void presence_delete(const struct presence *presence, struct etcd_txn *txn, cons
     add(presence, txn, etcd_delete, kind, rest);
 }
 
+void presence_require(const struct presence *presence, struct etcd_txn *txn, const char *kind,
+                      const char *rest, int64_t modified_at)
+{
+    char *key = directory_key(&presence->directory, kind, rest);
+    etcd_if_modified_at(txn, key, modified_at);
+    free(key);
+}
+
 struct etcd_txn *presence_txn_new(const struct presence *presence)
 {
     struct etcd_txn *txn = etcd_txn_new();
-    add(presence, txn, etcd_if_exists, KEY_ALIVE, presence->id);
+    presence_require(presence, txn, KEY_ALIVE, presence->id, presence->join_revision);
     return txn;
 }
 
 void presence_put_state(const struct presence *presence, struct etcd_txn *txn, const json_t *state)
 {
-    char *key = directory_key(&presence->directory, KEY_STATE, "");
-    etcd_if_modified_at(txn, key, presence->directory.state_revision);
-    free(key);
+    presence_require(presence, txn, KEY_STATE, "", presence->directory.state_revision);
     presence_put(presence, txn, KEY_STATE, "", state);
 }
 
@@ -262,6 +268,7 @@ static void on_joined(void *context, const struct etcd_reply *reply)
     presence->is_online = true;
     presence->changed_at = clock_now();
     presence->joins++;
+    presence->join_revision = reply->revision;
     take_directory(presence, reply, false, true);
     presence->on_news(presence);
     if (presence->is_online)
@@ -276,8 +283,9 @@ static void on_granted(void *context, const struct etcd_reply *reply)
     presence->lease = reply->lease;
     struct etcd_txn *txn = etcd_txn_new();
     char *alive = directory_key(&presence->directory, KEY_ALIVE, presence->id);
-    if (presence->had_record)
-        add(presence, txn, etcd_if_exists, KEY_RECORDS, presence->id);
+    /* The coordinator may have deleted it. This also stops a join that a later one has overtaken.
+     */
+    presence_require(presence, txn, KEY_RECORDS, presence->id, presence->record_revision);
     etcd_put(txn, alive, SLICE("true"), presence->lease);
     put_record(presence, txn);
     add(presence, txn, etcd_get_prefix, KEY_SHARED, "");
@@ -342,7 +350,7 @@ static void on_looked(void *context, const struct etcd_reply *reply)
     struct directory found;
     directory_init(&found, presence->directory.name);
     directory_fill(&found, reply, true, true);
-    presence->had_record = json_object_size(found.records) > 0;
+    presence->record_revision = directory_modified_at(&found, KEY_RECORDS, presence->id);
     presence->has_gone_back |= reply->revision < presence->directory.revision;
     const char *objection = presence->judge(presence, found.state);
     if (objection) {

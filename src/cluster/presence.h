@@ -37,9 +37,9 @@ struct presence {
     int64_t changed_at;    /* when that last changed */
     int64_t vouched_until; /* no commit passes the member by before this */
     int64_t lease;
-    char *problem;      /* why it is not online, or NULL before the first attempt has ended */
-    bool had_record;    /* before it last joined */
-    bool has_gone_back; /* etcd's revision, since this was last cleared */
+    char *problem;           /* why it is not online, or NULL before the first attempt has ended */
+    int64_t record_revision; /* before it last joined, or 0 if it had no record */
+    bool has_gone_back;      /* etcd's revision, since this was last cleared */
     uint64_t joins;
     int64_t joined_at;
     int64_t rejoined_after; /* the time between its last two joins */
@@ -51,6 +51,7 @@ struct presence {
     struct list calls;
     json_t *record;
     json_t *written;
+    int64_t join_revision;
     struct presence_call report;
     int64_t sent_at; /* of the join or the keep-alive that is under way, or 0 */
     bool is_reading;
@@ -77,7 +78,11 @@ void presence_put(const struct presence *presence, struct etcd_txn *txn, const c
                   const char *rest, const json_t *value);
 void presence_delete(const struct presence *presence, struct etcd_txn *txn, const char *kind,
                      const char *rest);
-/* A transaction that runs only while the member is one. */
+/* It runs only if the key was last written at that revision, or for 0, does not exist. */
+void presence_require(const struct presence *presence, struct etcd_txn *txn, const char *kind,
+                      const char *rest, int64_t modified_at);
+/* A transaction that runs only until the member's lease ends or it joins again. So one that it has
+ * given up on cannot undo what it has written since, however late that reaches etcd. */
 struct etcd_txn *presence_txn_new(const struct presence *presence);
 /* Has that replace the state, unless it has changed since the directory got it. */
 void presence_put_state(const struct presence *presence, struct etcd_txn *txn, const json_t *state);

@@ -1,5 +1,6 @@
 """A cluster goes on serving without etcd, and says what is wrong with the way to it."""
 
+import http.client
 import json
 import re
 import socket
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, RESERVED, in_background, storage, wait_until
-from harness.fleet import Fleet
+from harness.fleet import BRIEF_LEASE, BRIEF_TIMEOUT, Fleet
 from harness.resize import numbered
+from harness.wire import dial
 from harness.zones import problems
 
 pytestmark = pytest.mark.needs("dump")
@@ -98,6 +100,26 @@ def test_a_state_that_is_lost_in_an_outage_with_all_its_members_means_a_purge(ri
     heir.wait_for_log("all are purged")
     fleet.overwrite(heir, fleet.keys[:1])
     assert fleet.stale(fleet.keys) == set()
+
+
+@pytest.mark.parametrize("write", ["record", "join"])
+def test_a_write_that_a_member_has_given_up_on_does_nothing_if_etcd_gets_it_late(rig, write):
+    """A node that was frozen runs what it had been sent, after the member has gone on."""
+    etcd, servers = rig.etcd(), rig.servers(2)
+    members = rig.members(etcd, servers, 1, BRIEF_TIMEOUT, BRIEF_LEASE, relayed=True)
+    proxy, relay = members[0], members.etcd_relays[0]
+    causes = {
+        "record": lambda: members.reload_servers(servers[:1], **BRIEF_TIMEOUT),
+        "join": relay.cut,
+    }
+    mark = len(proxy.log())
+    request = relay.stop_at(b"request_put", causes[write]).held(b"request_put")
+    proxy.wait_for_log("in touch with the cluster again", mark)
+    with dial(etcd.nodes[0].address) as late:
+        late.sendall(request)
+        response = http.client.HTTPResponse(late)
+        response.begin()
+        assert json.load(response).keys() == {"header"}
 
 
 def test_an_idle_member_sends_only_keep_alives_and_a_request_sends_nothing(rig):

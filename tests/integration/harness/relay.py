@@ -98,10 +98,13 @@ class Relay(Peer):
         proxy.wait_for_probes()
         proxy.reload()
 
-    def is_holding(self, part: bytes) -> bool:
-        """Whether `part` is in the first piece that some connection has waiting."""
+    def held(self, part: bytes) -> bytes:
+        """The first piece that some connection has waiting, if `part` is in it. Or else nothing."""
         with self._changed:
-            return any(part in piece for piece in self._held.values())
+            return next((piece for piece in self._held.values() if part in piece), b"")
+
+    def is_holding(self, part: bytes) -> bool:
+        return bool(self.held(part))
 
     def close(self) -> None:
         self._stop_listening()
