@@ -168,9 +168,8 @@ def check(arguments: argparse.Namespace, history: History, log: io.StringIO) -> 
         rig = stack.enter_context(Rig(arguments.mcring, stack.enter_context(Ports()), directory))
         cast = stack.enter_context(start_cast(rig, arguments.conditions))
         has_state = arguments.actions in ("all", *ACTIONS_ON_THE_PROXY) and not arguments.stateless
-        common = rig, cast, arguments.proxies, arguments.journal, history, has_state
+        common = rig, cast, arguments.proxies, arguments.journal, history, has_state, arguments.pool
         stage = ZoneStage(*common, arguments.zones) if arguments.zones else Stage(*common)
-        stage.settings |= arguments.pool
         play(stage, history, arguments, output)
         history.tally["full evictions"] = count_evictions(cast)
     check_hits(history.tally, arguments.journal)

@@ -45,6 +45,7 @@ class Stage:
         journal: str | None,
         history: History,
         has_state: bool,
+        settings: dict[str, Any],
         layout: Layout = Layout(dict.fromkeys(range(SERVERS), 1)),
     ) -> None:
         self._history = history
@@ -52,7 +53,7 @@ class Stage:
         self.cast = cast
         self.layout = layout
         self.tempo = Tempo()
-        self.settings: dict[str, Any] = {}  # of `main`
+        self.settings = dict(settings)  # of `main`
         self.timeout: float | None = None  # of `main`, in seconds
         self.annex: Annex | None = None
         self.annexes = (Annex(f"annex-{n}", f"{rig.directory}/{n}") for n in itertools.count())

@@ -31,9 +31,11 @@ class ZoneStage(Stage):
         journal: str | None,
         history: History,
         has_state: bool,
+        settings: dict[str, Any],
         zones: int,
     ) -> None:
-        super().__init__(rig, cast, proxies, journal, history, has_state, first_layout(zones))
+        layout = first_layout(zones)
+        super().__init__(rig, cast, proxies, journal, history, has_state, settings, layout)
         self.settle()
 
     def _config(self, number: int) -> dict[str, Any]:
