@@ -505,10 +505,11 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
 {
     struct cluster *cluster = must_calloc(1, sizeof *cluster);
     struct router *router = host->router;
+    const char *name = saved ? field_text(saved, "name") : config->cluster.name;
     int64_t lease = config->cluster.lease;
     cluster->host = *host;
     cluster->started_at = clock_now();
-    cluster->witnesses = witnesses_new(router, config->cluster.name, &cluster->review);
+    cluster->witnesses = witnesses_new(router, name, &cluster->review);
     cluster->timer = must(evtimer_new(router->loop->base, on_timer, cluster));
     cluster->farewell.finish = on_farewell;
     task_init(&cluster->review, review);
@@ -519,7 +520,7 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
                                           .judge = judge_state};
     (void)snprintf(cluster->presence.id, MEMBER_ID_SIZE, "%08" PRIx32 "%08" PRIx32, arc4random(),
                    arc4random());
-    presence_init(&cluster->presence, router->loop, config);
+    presence_init(&cluster->presence, router->loop, name, config);
     cluster->admission = (struct admission){router, &cluster->presence, &cluster->follower,
                                             cluster->witnesses, .lease = lease};
     cluster->coordinator =

@@ -18,7 +18,8 @@ struct cluster_host {
     bool is_moving_in; /* the proxy has just been serving outside the cluster */
 };
 
-/* `saved` is from cluster_save in the program that this one has replaced, or NULL. */
+/* `saved` is from cluster_save in the program that this one has replaced, or NULL. The member then
+ * stays in that cluster, whatever name `config` has. */
 struct cluster *cluster_new(const struct cluster_host *host, const struct config *config,
                             const json_t *saved);
 /* After the router has stopped. Freeing NULL does nothing. */

@@ -12,7 +12,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cluster/layout.h"
-#include "config/config.h"
 #include "net/loop.h"
 
 #define RETRY (200 * MILLISECOND)
@@ -421,9 +420,10 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         look(presence);
 }
 
-void presence_init(struct presence *presence, struct loop *loop, const struct config *config)
+void presence_init(struct presence *presence, struct loop *loop, const char *cluster,
+                   const struct config *config)
 {
-    directory_init(&presence->directory, config->cluster.name);
+    directory_init(&presence->directory, cluster);
     presence->loop = loop;
     presence->etcd = etcd_new(loop, config);
     presence->timer = must(evtimer_new(loop->base, on_timer, presence));

@@ -58,7 +58,8 @@ struct presence {
     bool has_discarded;
 };
 
-void presence_init(struct presence *presence, struct loop *loop, const struct config *config);
+void presence_init(struct presence *presence, struct loop *loop, const char *cluster,
+                   const struct config *config);
 void presence_fini(struct presence *presence);
 
 /* Whether etcd may fail to renew `vouched_until` in time. */

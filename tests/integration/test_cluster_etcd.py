@@ -186,6 +186,21 @@ def test_a_wrong_name_founds_no_second_cluster_on_the_same_servers(rig):
     assert etcd.keys("/mcring/tset/") == []
 
 
+def test_a_member_stays_in_its_cluster_if_it_is_upgraded_with_a_new_name(rig):
+    etcd = rig.etcd()
+    members = rig.members(etcd, rig.servers(1), count=2)
+    proxy = members[0]
+    proxy.store({b"k": b"v"})
+    proxy.config["cluster"] = etcd.settings(name="tset")
+    proxy.write()
+    warning = "`cluster.name` takes a restart; this proxy stays in test"
+    assert warning in proxy.upgrade()
+    assert proxy.fetch([b"k"]) == {b"k": b"v"}
+    assert warning in proxy.hang_up()
+    members.settle()
+    assert len(members.records()) == 2 and etcd.keys("/mcring/tset/") == []
+
+
 @pytest.mark.parametrize(
     "state, message", [('{"format": 2}', "a newer release"), ("{oops", "is damaged")]
 )
