@@ -84,9 +84,7 @@ static struct pool_stats *describe(const struct miss_wait *wait, const struct sl
                                    struct missed_read *read)
 {
     const struct client_host *host = wait->host;
-    struct zone_key key = {
-        .router = host->router, .listener = slot->queue->listener, .key = slot->request.call.key};
-    zone_key_route(&key);
+    struct zone_key key = zone_key_of(host->router, slot->queue->listener, slot->request.call.key);
     const struct config_pool *pool = zone_key_pool(&key);
     if (!pool || pool->miss_wait <= 0 || host->is_paused || host->is_retiring)
         return NULL;
@@ -197,8 +195,7 @@ void miss_wait_review(struct miss_wait **wait, struct client_host *host, struct 
 void miss_wait_note_store(struct client_host *host, int listener, struct slice key)
 {
     struct router *router = host->router;
-    struct zone_key routed = {.router = router, .listener = listener, .key = key};
-    zone_key_route(&routed);
+    struct zone_key routed = zone_key_of(router, listener, key);
     const struct config_pool *pool = zone_key_pool(&routed);
     if (pool && pool->miss_wait > 0 && miss_table_note_store(host->misses, hash_of(pool, key)))
         router->group->wake_all(router->group);

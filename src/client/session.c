@@ -153,10 +153,7 @@ static bool may_use_copy(struct session *session, const struct request *request,
 __attribute__((noinline)) static bool
 has_other_path(struct session *session, const struct request *request, struct path *path)
 {
-    path->key = (struct zone_key){.router = session->host->router,
-                                  .listener = session->replies.listener,
-                                  .key = request->key};
-    zone_key_route(&path->key);
+    path->key = zone_key_of(session->host->router, session->replies.listener, request->key);
     path->pool = (unsigned)path->key.first;
     return zone_key_pool(&path->key) &&
            (may_use_copy(session, request, path) || may_use_zones(session, request, path));

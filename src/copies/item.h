@@ -15,5 +15,17 @@ void item_request_fetch(struct request *request, struct slice key);
  * there for a delayed flush_all. */
 bool item_request_store(struct request *request, struct slice key, const struct reply *item,
                         int64_t flush_due, unsigned abilities);
+
+#define ITEM_ENDLESS (-1)
+/* In seconds, or ITEM_ENDLESS. It is 0 if the reply does not say. */
+int64_t item_lifetime(const struct reply *item);
 /* Whether it has no more than a second to live. */
 bool item_is_expiring(const struct reply *item, int64_t flush_due);
+
+/* Whether it is marked stale, or some reader has won the right to fill it. */
+bool item_awaits_refill(const struct reply *item);
+/* Whether this fetch has won that right, which belongs to a client. `reply` may be NULL. */
+bool item_is_won(const struct reply *reply);
+/* Marks the item stale again, which offers the right to the next reader. A server that cannot do
+ * that by CAS number drops the item instead, since nobody would ever refill it. */
+void item_request_give_back(struct request *request, struct slice key, const struct reply *item);

@@ -10,6 +10,7 @@
 #include "base/alloc.h"
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "copies/item.h"
 #include "hot/hot_counter.h"
 #include "hot/write_marks.h"
 #include "protocol/reply.h"
@@ -50,7 +51,7 @@ struct hot_key {
     struct block *copy; /* LINE_ROOM bytes, then the value and its CRLF; or NULL */
     struct moment fetched;
     int64_t expires_at;
-    int64_t lifetime; /* what the item had left, in seconds, or -1 */
+    int64_t lifetime; /* what the item had left, by item_lifetime */
     uint32_t client_flags;
 
     bool is_busy; /* its request is under way */
@@ -167,8 +168,7 @@ static void send_request(struct hot_key *entry, const struct request *request,
     entry->is_busy = true;
     pool_request_init(&entry->request, router->loop, request->verb, entry->key, cache, NULL);
     entry->request.on_reply = on_reply;
-    struct zone_key key = {.router = router, .listener = entry->listener, .key = entry->key};
-    zone_key_route(&key);
+    struct zone_key key = zone_key_of(router, entry->listener, entry->key);
     struct task waiter;
     task_init(&waiter, NULL);
     struct pool_target target;
@@ -193,18 +193,6 @@ static void on_given_back(struct pool_request *request, const struct reply *repl
     CONTAINER_OF(request, struct hot_key, request)->is_busy = false;
 }
 
-/* The item is marked stale, and the fetch has won the right to refill it. Marking it again offers
- * that to the next reader. */
-static void give_back_win(struct hot_key *entry, const struct reply *item)
-{
-    struct request request;
-    request_init_delete_by_cas(&request, entry->key, reply_cas(item));
-    request_add_text(&request, 'I', SLICE(""));
-    /* In other words it would delete the item. */
-    request.is_own_wording = false;
-    send_request(entry, &request, on_given_back);
-}
-
 /* How long the key is safe from a delayed flush_all that one of its servers has agreed to. */
 static int64_t time_before_flush(const struct hot_key *entry)
 {
@@ -225,13 +213,9 @@ static int64_t time_before_flush(const struct hot_key *entry)
 static void keep(struct hot_key *entry, const struct reply *item)
 {
     struct hot_cache *cache = entry->cache;
-    struct slice lifetime = reply_flag(item, 't');
-    bool is_endless = slice_equal(lifetime, SLICE("-1"));
-    uint64_t seconds = 0;
-    if (!is_endless && !slice_to_number(lifetime, INT32_MAX, &seconds))
-        return;
+    int64_t seconds = item_lifetime(item);
     /* A server counts whole seconds, so the last one may be nearly over. */
-    int64_t left = is_endless ? INT64_MAX : ((int64_t)seconds - 1) * SECOND;
+    int64_t left = seconds == ITEM_ENDLESS ? INT64_MAX : (seconds - 1) * SECOND;
     int64_t ttl = cache->router->current->config->pools[entry->pool].hot_key_ttl;
     left = MIN(MIN(left, time_before_flush(entry)), ttl);
     struct slice value = slice_after(item->bytes, item->line_size);
@@ -246,7 +230,7 @@ static void keep(struct hot_key *entry, const struct reply *item)
     cache->bytes += entry->copy->capacity;
     entry->fetched = entry->sent;
     entry->expires_at = entry->sent.time + left;
-    entry->lifetime = is_endless ? -1 : (int64_t)seconds;
+    entry->lifetime = seconds;
     entry->client_flags = reply_client_flags(item);
 }
 
@@ -254,8 +238,7 @@ static void keep(struct hot_key *entry, const struct reply *item)
  * under base64 names itself that way. */
 static bool is_ordinary(const struct reply *item)
 {
-    return !reply_flag(item, 'X').data && !reply_flag(item, 'Z').data &&
-           !reply_flag(item, 'b').data;
+    return !item_awaits_refill(item) && !reply_flag(item, 'b').data;
 }
 
 static void on_fetched(struct pool_request *request, const struct reply *reply)
@@ -264,8 +247,10 @@ static void on_fetched(struct pool_request *request, const struct reply *reply)
     bool is_hit = reply && reply->kind == REPLY_VA;
     if (reply)
         drop_copy(entry);
-    if (is_hit && reply_flag(reply, 'W').data) {
-        give_back_win(entry, reply);
+    if (item_is_won(reply)) {
+        struct request giving_back;
+        item_request_give_back(&giving_back, entry->key, reply);
+        send_request(entry, &giving_back, on_given_back);
         return;
     }
     if (is_hit && is_ordinary(reply) && still_holds(entry, &entry->sent))
@@ -329,8 +314,8 @@ static char *put_returned_flag(char *to, const struct hot_key *entry, const stru
     case 's':
         return put_number(to, size);
     case 't':
-        return entry->lifetime < 0 ? put_slice(to, SLICE("-1"))
-                                   : put_number(to, (uint64_t)(entry->lifetime - age));
+        return entry->lifetime == ITEM_ENDLESS ? put_slice(to, SLICE("-1"))
+                                               : put_number(to, (uint64_t)(entry->lifetime - age));
     default:
         return put_slice(to, flag->text);
     }

@@ -108,12 +108,9 @@ static void hear_fetch(struct zone_part *part, const struct reply *reply)
     part->is_lost |= !kept_reply_get(&part->batch->item);
 }
 
-/* Our fetch has won the right to refill a stale item, which belongs to a client. */
 static bool describe_giving_back(struct zone_part *part, struct request *request)
 {
-    const struct reply *item = kept_reply_get(&part->batch->item);
-    request_init_meta(request, VERB_MD, part->batch->key.key, "I");
-    request_add_number(request, 'C', reply_cas(item));
+    item_request_give_back(request, part->batch->key.key, kept_reply_get(&part->batch->item));
     return part == (part->batch->source ? part->batch->source : part->batch->leader);
 }
 

@@ -65,8 +65,7 @@ static int ask(struct zone_batch *batch, enum batch_step_id step, enum state nex
 
 static bool has_won_refill(const struct zone_batch *batch)
 {
-    const struct reply *item = kept_reply_get(&batch->item);
-    return item && item->kind == REPLY_VA && reply_flag(item, 'W').data;
+    return item_is_won(kept_reply_get(&batch->item));
 }
 
 /* Any call to this zone deletes its copy first, so the batch owes it a new one. */

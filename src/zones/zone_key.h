@@ -42,6 +42,13 @@ struct zone_rank {
 /* Finds its pool in the router's snapshot. */
 void zone_key_route(struct zone_key *key);
 
+static inline struct zone_key zone_key_of(struct router *router, int listener, struct slice key)
+{
+    struct zone_key routed = {.router = router, .listener = listener, .key = key};
+    zone_key_route(&routed);
+    return routed;
+}
+
 /* The pool that has the key now, as its first zone, or NULL. */
 static inline const struct config_pool *zone_key_pool(struct zone_key *key)
 {

@@ -169,8 +169,7 @@ static void on_check_failed(struct zone_key *key, uint64_t leader)
 
 void zones_fill(struct zones *zones, int listener, struct call *report)
 {
-    struct zone_key key = {.router = zones->router, .listener = listener, .key = report->key};
-    zone_key_route(&key);
+    struct zone_key key = zone_key_of(zones->router, listener, report->key);
     add_repair(obtain_queue(&key), WRITE_FILL, 0, report);
 }
 

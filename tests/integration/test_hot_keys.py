@@ -187,6 +187,18 @@ def test_the_proxy_does_not_keep_the_right_to_refill_a_stale_item(rig):
     assert hits(proxy) == 0
 
 
+@pytest.mark.parametrize("has_zones", [False, True], ids=["plain", "zones"])
+def test_a_stale_item_is_dropped_if_its_server_cannot_take_back_the_right_to_refill(rig, has_zones):
+    servers = [rig.dialect("1.6.12") for _ in range(1 + has_zones)]
+    if has_zones:
+        client = zones.start(rig, {"a": servers[:1], "b": servers[1:]}, LONG).connect()
+    else:
+        client = rig.proxy(servers, settings=LONG).connect()
+    client.set(b"hot", b"v")
+    assert client.ask(b"md hot I\r\n").startswith(b"HD")
+    wait_until(lambda: not client.get_many([b"hot"] * 40), "the item to be dropped")
+
+
 def test_pools_hold_their_own_keys_and_users_their_own_rights(rig):
     first, second = rig.servers(2)
     addresses = [rig.address() for _ in range(3)]
