@@ -93,9 +93,9 @@ void admission_consider(struct admission *admission)
     admission->considered = json_incref(state);
     admission->join = presence->joins;
     bool is_entitled = clock_now() < admission_permit(admission);
-    /* Only an expulsion takes a record away, and that raises the fence. */
+    /* Unless the member has left, only an expulsion takes its record, and that raises the fence. */
     presence->has_gone_back |= has_joined && presence->record_revision == 0 &&
-                               presence->joins > 1 &&
+                               !field_flag(presence->record, "has_left") && presence->joins > 1 &&
                                field_number(state, "fence") <= admission->fence;
     bool is_outdated = admission->state && state_is_later(admission->state, state);
     admission->must_restore = is_entitled && (is_outdated || presence->has_gone_back);
@@ -172,6 +172,19 @@ static void found(struct admission *admission, const json_t *founding, struct st
 
 /* The witnesses */
 
+static bool stamps_are_later(const struct admission *admission)
+{
+    return (int64_t)witnesses_latest(admission->witnesses).epoch >
+           field_number(admission->presence->directory.state, "epoch");
+}
+
+bool admission_trusts_etcd(const struct admission *admission)
+{
+    return admission->is_admitted ||
+           (witnesses_are_read(admission->witnesses, admission->waiting_since) &&
+            !stamps_are_later(admission));
+}
+
 static struct witness_plan plan_stamps(struct admission *admission, bool leads, bool may_stamp)
 {
     const struct presence *presence = admission->presence;
@@ -189,7 +202,7 @@ static struct witness_plan plan_stamps(struct admission *admission, bool leads, 
         plan.period = presence->validity / 5;
     else if (leads)
         plan.period = json_object_get(state, "fencing") ? presence->validity / 40 : STAMP_RENEWAL;
-    if (leads && may_stamp && !admission->is_provisional)
+    if (leads && may_stamp && !admission->is_provisional && admission_trusts_etcd(admission))
         plan.writes_until = presence->vouched_until;
     if (admission->doubt_since != 0)
         plan.writes_until = admission_permit(admission);
@@ -233,7 +246,7 @@ static void seek_admission(struct admission *admission, const json_t *founding, 
             start_on_permit(admission, latest);
         return;
     }
-    if (!stored || (int64_t)latest.epoch > field_number(stored, "epoch")) {
+    if (!stored || stamps_are_later(admission)) {
         /* The watch may only be a step behind the stamps. */
         if (stored && admission->outdated_since == 0)
             admission->outdated_since = clock_now();

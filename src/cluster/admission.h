@@ -46,6 +46,9 @@ void admission_consider(struct admission *admission);
  * snapshot, and `may_stamp` that it is the coordinator and may raise the witnesses' fence. */
 void admission_attend(struct admission *admission, const json_t *founding, bool is_settled,
                       bool leads, bool may_stamp);
+/* False while etcd's state may be from an old snapshot. A coordinator that went on from there would
+ * overwrite the stamps that show it. */
+bool admission_trusts_etcd(const struct admission *admission);
 /* Until when it may serve, or 0. */
 int64_t admission_permit(const struct admission *admission);
 /* It stops serving until it is in step again. */

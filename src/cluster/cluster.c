@@ -358,7 +358,7 @@ static void attend_others(struct cluster *cluster)
         note_leading(cluster,
                      is_current && !cluster->has_handed_all &&
                          coordinator_attend_election(&cluster->coordinator, presence->record));
-    if (!leads || !agreement_of(cluster)->leads)
+    if (!leads || !agreement_of(cluster)->leads || !admission_trusts_etcd(admission))
         return;
     if (is_applied && cluster->leaves_by == 0)
         handoff_confirm(&cluster->handoff, presence);
@@ -457,6 +457,11 @@ const char *cluster_name(const struct cluster *cluster)
     return cluster->presence.directory.name;
 }
 
+const char *cluster_endpoint(const struct cluster *cluster)
+{
+    return etcd_endpoint(cluster->presence.etcd);
+}
+
 void cluster_look(struct cluster *cluster)
 {
     cluster->looked_at = clock_now();
@@ -505,11 +510,10 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
 {
     struct cluster *cluster = must_calloc(1, sizeof *cluster);
     struct router *router = host->router;
-    const char *name = saved ? field_text(saved, "name") : config->cluster.name;
     int64_t lease = config->cluster.lease;
     cluster->host = *host;
     cluster->started_at = clock_now();
-    cluster->witnesses = witnesses_new(router, name, &cluster->review);
+    cluster->witnesses = witnesses_new(router, config->cluster.name, &cluster->review);
     cluster->timer = must(evtimer_new(router->loop->base, on_timer, cluster));
     cluster->farewell.finish = on_farewell;
     task_init(&cluster->review, review);
@@ -520,7 +524,7 @@ struct cluster *cluster_new(const struct cluster_host *host, const struct config
                                           .judge = judge_state};
     (void)snprintf(cluster->presence.id, MEMBER_ID_SIZE, "%08" PRIx32 "%08" PRIx32, arc4random(),
                    arc4random());
-    presence_init(&cluster->presence, router->loop, name, config);
+    presence_init(&cluster->presence, router->loop, config);
     cluster->admission = (struct admission){router, &cluster->presence, &cluster->follower,
                                             cluster->witnesses, .lease = lease};
     cluster->coordinator =

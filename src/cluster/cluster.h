@@ -18,14 +18,15 @@ struct cluster_host {
     bool is_moving_in; /* the proxy has just been serving outside the cluster */
 };
 
-/* `saved` is from cluster_save in the program that this one has replaced, or NULL. The member then
- * stays in that cluster, whatever name `config` has. */
+/* `saved` is from cluster_save in the program that this one has replaced, or NULL. */
 struct cluster *cluster_new(const struct cluster_host *host, const struct config *config,
                             const json_t *saved);
 /* After the router has stopped. Freeing NULL does nothing. */
 void cluster_free(struct cluster *cluster);
 json_t *cluster_save(const struct cluster *cluster);
 const char *cluster_name(const struct cluster *cluster);
+/* That of etcd which it uses now. */
+const char *cluster_endpoint(const struct cluster *cluster);
 
 /* What this member's file and DNS say now. `previous` is the ring set of the pools' `previous`
  * blocks at the start, and otherwise NULL. */

@@ -12,6 +12,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cluster/layout.h"
+#include "config/config.h"
 #include "net/loop.h"
 
 #define RETRY (200 * MILLISECOND)
@@ -78,6 +79,7 @@ static void on_call_end(void *context, const struct etcd_reply *reply)
     call->is_pending = false;
     call->revision = reply->has_succeeded ? reply->revision : 0;
     call->join = presence->joins;
+    presence->has_failed |= !reply->has_succeeded;
     if (call->finish)
         call->finish(call, reply->has_succeeded);
     presence->on_news(presence);
@@ -227,9 +229,12 @@ void presence_report(struct presence *presence, json_t *record)
     presence->record = record;
     if (!presence->is_online)
         return;
-    if (!presence->report.is_pending && !json_equal(record, presence->written)) {
+    bool is_news = !json_equal(record, presence->written);
+    if (!presence->report.is_pending && (is_news || presence->has_failed)) {
         struct etcd_txn *txn = presence_txn_new(presence);
-        put_record(presence, txn);
+        if (is_news)
+            put_record(presence, txn);
+        presence->has_failed = false;
         presence_commit(presence, &presence->report, txn);
     }
     if (!presence->is_reading && presence->wants_whole != presence->directory.is_whole) {
@@ -268,6 +273,7 @@ static void on_joined(void *context, const struct etcd_reply *reply)
     presence->changed_at = clock_now();
     presence->joins++;
     presence->join_revision = reply->revision;
+    presence->has_failed = false;
     take_directory(presence, reply, false, true);
     presence->on_news(presence);
     if (presence->is_online)
@@ -420,10 +426,9 @@ static void on_timer(evutil_socket_t socket, short events, void *argument)
         look(presence);
 }
 
-void presence_init(struct presence *presence, struct loop *loop, const char *cluster,
-                   const struct config *config)
+void presence_init(struct presence *presence, struct loop *loop, const struct config *config)
 {
-    directory_init(&presence->directory, cluster);
+    directory_init(&presence->directory, config->cluster.name);
     presence->loop = loop;
     presence->etcd = etcd_new(loop, config);
     presence->timer = must(evtimer_new(loop->base, on_timer, presence));

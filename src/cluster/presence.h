@@ -55,11 +55,11 @@ struct presence {
     struct presence_call report;
     int64_t sent_at; /* of the join or the keep-alive that is under way, or 0 */
     bool is_reading;
+    bool has_failed; /* a call's condition, which may have been the one on its `alive` key */
     bool has_discarded;
 };
 
-void presence_init(struct presence *presence, struct loop *loop, const char *cluster,
-                   const struct config *config);
+void presence_init(struct presence *presence, struct loop *loop, const struct config *config);
 void presence_fini(struct presence *presence);
 
 /* Whether etcd may fail to renew `vouched_until` in time. */

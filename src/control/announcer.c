@@ -105,17 +105,14 @@ static char *describe_reload(struct announcer *announcer, const struct config *b
     return text;
 }
 
-void announcer_note_cluster(struct announcer *announcer, const char *name,
-                            const struct config_cluster *written)
-{
-    announcer->cluster_name = must(strdup(name));
-    announcer->cluster_lease = written->lease;
-    warn_of_cluster(announcer, written);
-}
-
 void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
                          const struct ring_set *ring_set)
 {
+    const struct config_cluster *cluster = &ring_set_written(ring_set)->cluster;
+    if (!before && cluster->name) {
+        announcer->cluster_name = must(strdup(cluster->name));
+        announcer->cluster_lease = cluster->lease;
+    }
     announcer->load =
         before ? describe_reload(announcer, ring_set_written(before), ring_set_written(ring_set))
                : describe_start(ring_set_config(ring_set), announcer->threads);

@@ -4,7 +4,6 @@
 
 #include "admin/status.h"
 
-struct config_cluster;
 struct config_source;
 
 /* Starts zeroed, but for the first four fields. */
@@ -22,9 +21,6 @@ struct announcer {
 
 void announcer_fini(struct announcer *announcer);
 
-/* At the start. `name` is that of the cluster it is in, which an upgrade does not change. */
-void announcer_note_cluster(struct announcer *announcer, const char *name,
-                            const struct config_cluster *written);
 /* `before` is the ring set that is being replaced, or NULL at the start. */
 void announcer_note_load(struct announcer *announcer, const struct ring_set *before,
                          const struct ring_set *ring_set);

@@ -281,12 +281,8 @@ static bool recover(struct control *control, struct ring_set *ring_set)
         return false;
     recovery_begin(&control->recovery, &control->loop, control->announcer.source, ring_set,
                    publisher, control->recorder);
-    const struct config *config = ring_set_config(ring_set);
-    if (config->cluster.name) {
-        publisher_join(publisher, config);
-        announcer_note_cluster(&control->announcer, cluster_name(publisher->cluster),
-                               &config->cluster);
-    }
+    if (ring_set_config(ring_set)->cluster.name)
+        publisher_join(publisher, ring_set_config(ring_set));
     return true;
 }
 

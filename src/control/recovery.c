@@ -209,10 +209,10 @@ static void announce(const struct state_file *file, const struct past *past, int
 
 /* A cluster's state says where keys are. Only a member that is upgraded goes on with its snapshot,
  * and a proxy that moves in brings just its journals. */
-static void adapt_to_cluster(struct past *past, const json_t *document)
+static void adapt_to_cluster(struct past *past, const json_t *document, const struct config *config)
 {
     json_t *membership = json_object_get(document, "membership");
-    bool is_member = *field_text(membership, "name");
+    bool is_member = strcmp(field_text(membership, "name"), config->cluster.name) == 0;
     past->is_moving_in = past->is_recent && !is_member;
     past->is_recent = is_member;
     past->may_be_recent = false;
@@ -269,7 +269,7 @@ static void take_over(struct recovery *recovery, struct state_file *file, int64_
     if (past->is_recent || file->is_unfinished)
         dns_cache_restore(publisher->dns_cache, json_object_get(file->document, "names"), !dir);
     if (config->cluster.name)
-        adapt_to_cluster(past, file->document);
+        adapt_to_cluster(past, file->document, config);
     else if (dir)
         announce(file, past, downtime);
 }

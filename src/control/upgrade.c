@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "cluster/cluster.h"
 #include "config/config.h"
 #include "control/announcer.h"
 #include "control/listeners.h"
@@ -124,6 +125,10 @@ char *upgrade_describe_consent(const struct config *config)
     add_address(out, &config->control);
     for (size_t i = 0; i < config->listener_count; i++)
         add_address(out, &config->listeners[i].address.socket);
+    if (config->cluster.name)
+        fprintf(out, "\n%s", config->cluster.name);
+    for (size_t i = 0; i < config->cluster.etcd_count; i++)
+        fprintf(out, " %s", config->cluster.etcd[i].url);
     fclose(out);
     return text;
 }
@@ -203,21 +208,50 @@ void upgrade_start(struct upgrade *upgrade)
 
 /* Coming to rest */
 
-/* A socket that the new program could not open would be lost, where a reload can go back. */
-static bool keeps_sockets(const struct upgrade *upgrade)
+/* The new program would take the state there, and lead a second cluster on the same servers.
+ * `words` are the name and the endpoints that it has read, if any. */
+static char *object_to_cluster(const struct cluster *cluster, struct slice words)
 {
+    struct slice name = slice_next_word(&words);
+    if (!cluster || name.size == 0)
+        return NULL;
+    if (!slice_equal(name, slice_of(cluster_name(cluster))))
+        return must_format("the file has another `cluster.name` than %s; to rename a cluster, "
+                           "move out and in again",
+                           cluster_name(cluster));
+    while (words.size > 0) {
+        if (slice_equal(slice_next_word(&words), slice_of(cluster_endpoint(cluster))))
+            return NULL;
+    }
+    return must_format("the file's `cluster.etcd` lacks %s, which is in use; if it is the same "
+                       "etcd, send SIGHUP first",
+                       cluster_endpoint(cluster));
+}
+
+/* Why the new program cannot take over with the file as it is, or NULL. */
+static char *object_to_file(const struct upgrade *upgrade)
+{
+    const struct publisher *publisher = upgrade->reload->publisher;
     char *answer = read_all(upgrade->answer);
-    char *own = upgrade_describe_consent(upgrade->reload->publisher->snapshot->config);
-    bool is_same = strncmp(answer, own, SAID_MAX) == 0;
+    char *own = upgrade_describe_consent(publisher->snapshot->config);
+    char *cluster = answer;
+    const char *sockets = strsep(&cluster, "\n");
+    *strchrnul(own, '\n') = '\0';
+    /* A socket that it could not open would be lost, where a reload can go back. */
+    char *objection =
+        strncmp(sockets, own, SAID_MAX) != 0
+            ? must_format("the file changes `listen`, `admin` or `control`; send SIGHUP first")
+            : object_to_cluster(publisher->cluster, slice_of(cluster ? cluster : ""));
     free(own);
     free(answer);
-    return is_same;
+    return objection;
 }
 
 static void close_tls(struct upgrade *upgrade)
 {
-    if (!keeps_sockets(upgrade)) {
-        abandon(upgrade, "the file changes `listen`, `admin` or `control`; send SIGHUP first");
+    char *objection = object_to_file(upgrade);
+    if (objection) {
+        fail(upgrade, objection);
         return;
     }
     upgrade->reload->is_held = true;

@@ -52,8 +52,9 @@ void upgrade_fini(struct upgrade *upgrade);
 void upgrade_start(struct upgrade *upgrade);
 /* Serves on. Harmless if none is under way. */
 void upgrade_cancel(struct upgrade *upgrade);
-/* What `check --state-version` prints. The old program compares it with its own, so every release
- * must word it alike. The caller frees it. Any thread. */
+/* What `check --state-version` prints: a line with the sockets and, in a cluster, one with its name
+ * and endpoints. The old program compares those with its own, so every release must word them
+ * alike. The caller frees it. Any thread. */
 char *upgrade_describe_consent(const struct config *config);
 
 /* After the workers have packed their clients into `clients`. `document` is the exact state, and

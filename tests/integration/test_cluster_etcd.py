@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import signal
 import socket
 import threading
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from harness import PATIENCE, RESERVED, in_background, storage, wait_until
+from harness.etcd import span
 from harness.fleet import BRIEF_LEASE, BRIEF_TIMEOUT, Fleet
 from harness.resize import numbered
 from harness.wire import dial
@@ -102,6 +104,52 @@ def test_a_state_that_is_lost_in_an_outage_with_all_its_members_means_a_purge(ri
     assert fleet.stale(fleet.keys) == set()
 
 
+@pytest.mark.long
+def test_a_snapshot_of_etcd_from_before_an_outage_and_a_fence_means_a_purge(rig):
+    fleet = Fleet(rig, is_brief=True, count=1)
+    members, proxy = fleet.members, fleet.members[0]
+    proxy.end()
+    snapshot, fence = fleet.etcd.snapshot(), members.state()["fence"]
+    proxy.start()
+    members.add().end(signal.SIGKILL)
+    wait_until(lambda: members.state()["fence"] > fence, "a fence")
+    fleet.cut_off()
+    fleet.overwrite(proxy, fleet.keys)
+    for server in fleet.servers[1:]:
+        wait_until(lambda: [stamp[2] for stamp in stamps(server)] == [0], "a stamp of the outage")
+    proxy.end(signal.SIGKILL)
+    fleet.etcd.restore(snapshot)
+    fleet.relay.listen()
+    fleet.overwrite(members.add(), fleet.keys[:1])
+    assert fleet.stale(fleet.keys) == set()
+
+
+def test_members_join_again_at_once_if_their_keys_are_deleted(rig):
+    """Their leases live on."""
+    etcd = rig.etcd()
+    members = rig.members(etcd, rig.servers(1), count=2, cluster={"lease": "5m"})
+    before = etcd.requests()
+    etcd.call("kv/deleterange", **span(members.prefix))
+    wait_until(lambda: len(members.records()) == 2, "both to join")
+    assert (etcd.requests() - before)["Txn"] < 200
+    wait_until(lambda: members.state().get("restored"), "the state to be put back")
+
+
+def test_a_member_that_joins_again_as_it_leaves_does_not_think_that_etcd_has_lost_its_record(rig):
+    etcd = rig.etcd()
+    members = rig.members(etcd, rig.servers(1), count=1)
+    relay = rig.relay(etcd.nodes[0])
+    leaver = members.add(cluster=etcd.settings(etcd=f"http://{relay.address}"))
+    members.settle()
+    relay.hold(requests=False)
+    leaver.process.terminate()
+    wait_until(lambda: len(members.records()) == 1, "its record to be removed")
+    relay.cut()
+    relay.release()
+    assert leaver.wait() == 0
+    assert not any("etcd has lost" in line for line in leaver.log())
+
+
 @pytest.mark.parametrize("write", ["record", "join"])
 def test_a_write_that_a_member_has_given_up_on_does_nothing_if_etcd_gets_it_late(rig, write):
     """A node that was frozen runs what it had been sent, after the member has gone on."""
@@ -186,19 +234,20 @@ def test_a_wrong_name_founds_no_second_cluster_on_the_same_servers(rig):
     assert etcd.keys("/mcring/tset/") == []
 
 
-def test_a_member_stays_in_its_cluster_if_it_is_upgraded_with_a_new_name(rig):
-    etcd = rig.etcd()
-    members = rig.members(etcd, rig.servers(1), count=2)
-    proxy = members[0]
+def test_an_upgrade_takes_no_member_to_another_cluster(rig):
+    etcd, other = rig.etcd(), rig.address()
+    proxy = rig.members(etcd, rig.servers(1), count=1)[0]
     proxy.store({b"k": b"v"})
-    proxy.config["cluster"] = etcd.settings(name="tset")
-    proxy.write()
-    warning = "`cluster.name` takes a restart; this proxy stays in test"
-    assert warning in proxy.upgrade()
+
+    def upgrade(**changes):
+        proxy.config["cluster"] = etcd.settings(**changes)
+        proxy.write()
+        return proxy.upgrade()
+
+    assert "another `cluster.name` than test;" in upgrade(name="test2")
+    assert f"`cluster.etcd` lacks {etcd.urls[0]}," in upgrade(etcd=[f"http://{other}"])
+    assert "upgraded to" in upgrade(etcd=[f"http://{other}", *etcd.urls])
     assert proxy.fetch([b"k"]) == {b"k": b"v"}
-    assert warning in proxy.hang_up()
-    members.settle()
-    assert len(members.records()) == 2 and etcd.keys("/mcring/tset/") == []
 
 
 @pytest.mark.parametrize(
