@@ -53,7 +53,8 @@ static const struct endpoint *endpoint_of(const struct replay *replay)
 static enum job_start start_clean(struct replay *replay, struct call *call, unsigned pool,
                                   enum journal_role role)
 {
-    clean_start(replay->router, call, pool, replay->endpoint, role);
+    clean_start(replay->router, call, pool, replay->endpoint, role,
+                replay->router->current->is_shared);
     return JOB_STARTED;
 }
 
@@ -82,6 +83,10 @@ static enum job_start start_delete(struct job *job, struct call *call)
     const struct endpoint *endpoint = endpoint_of(replay);
     if (!endpoint)
         return JOB_FAILED;
+    /* No copy would be trusted yet, but other members must not find the old value. */
+    if (journal_check(replay->server->journal, call->key, JOURNAL_AS_OWN, JOURNAL_NO_POOL, NULL) ==
+        JOURNAL_DOUBTFUL)
+        return start_clean(replay, call, endpoint->pool, JOURNAL_AS_OWN);
     /* In a zone, the key is not only deleted but copied again. */
     const struct snapshot *snapshot = replay->router->current;
     SNAPSHOT_EACH_REACH (snapshot, call->key, reach) {
@@ -119,8 +124,9 @@ static void note_caught_up(struct replay *replay)
 static void delete_some(struct replay *replay)
 {
     replay->batch_at = clock_now();
-    size_t count =
-        journal_each_stale(replay->server->journal, BATCH_KEYS, add_key, &replay->deletes.keys);
+    size_t count = journal_each_stale(replay->server->journal, BATCH_KEYS,
+                                      server_share_owes(&replay->server->share), add_key,
+                                      &replay->deletes.keys);
     const struct endpoint *endpoint = endpoint_of(replay);
     bool is_paced = endpoint && endpoint->is_replicated;
     replay->deletes.rate = is_paced ? replay->router->current->config->limits.sweep_rate : 0;

@@ -315,7 +315,7 @@ static enum job_start start_key(struct job *job, struct call *call)
     if (endpoint->is_out || snapshot_is_behind(snapshot_of(sweep), sweep->endpoint))
         return JOB_FAILED;
     if (!is_stray) {
-        clean_start(sweep->router, call, endpoint->pool, sweep->endpoint, JOURNAL_AS_OWN);
+        clean_start(sweep->router, call, endpoint->pool, sweep->endpoint, JOURNAL_AS_OWN, false);
         return JOB_STARTED;
     }
     if (stray.fate != STRAY_MOVES)

@@ -59,8 +59,7 @@ bool debts_attend(const struct snapshot *snapshot, const json_t *state, struct h
         }
         bool needs_marker = share->order != 0 && !share->is_marked && !server->is_down &&
                             (journal.needs_purge || server->has_joined) && !server->is_pending;
-        bool is_busy =
-            journal.stale > 0 || journal.needs_purge || share->paid_at < share->owed_since;
+        bool is_busy = journal.stale > 0 || journal.needs_purge || server_share_owes(share);
         if (is_busy || needs_marker)
             health_attend(health, (int)i, needs_marker);
         has_work |= (journal.stale > 0 && !server->is_down) || server->is_failing;
@@ -99,8 +98,7 @@ static void report_server(json_t *report, struct server *server, const json_t *e
     field_set_text(report, "purge", need == PURGE_NONE ? NULL : purge_scope_name(need));
     field_set_text(report, "down", server->is_down ? server->problem : NULL);
     field_set_flag(report, "failing", server->is_failing && !server->is_down && !server->is_out);
-    field_set_flag(report, "owes",
-                   share->paid_at < share->owed_since && state_server_has_debts(entry));
+    field_set_flag(report, "owes", server_share_owes(share) && state_server_has_debts(entry));
     /* What a server still lacks when it is about to be read again is deleted, and not copied. */
     bool is_yet_to_copy = field_flag(entry, "behind") && share->paid_at < share->settled_at;
     field_set_flag(report, "lags",

@@ -75,7 +75,8 @@ static void begin_batch(struct handoff *handoff, struct server *server)
     handoff->ticket = journal_summarise(server->journal).ticket;
     handoff->began = clock_now();
     handoff->is_full =
-        journal_each_stale(server->journal, BATCH_KEYS, add_stale, handoff->batch) == BATCH_KEYS;
+        journal_each_stale(server->journal, BATCH_KEYS, server_share_owes(&server->share),
+                           add_stale, handoff->batch) == BATCH_KEYS;
 }
 
 /* The coordinator copies a stale key from another zone, so it has to know which are stale there

@@ -1,4 +1,4 @@
-/*   CHECK --+-- it is clean, or in doubt ------------------------------> return
+/*   CHECK --+-- it is clean, or is left in doubt ----------------------> return
  *           +-- it is stale -----------------------+
  *           +-- it is stale if it is old --> READ -+-- delete it --> DELETED --> return
  *                                             +---- it is newer, or gone --^              */
@@ -26,7 +26,7 @@ static int check(struct key_op *op)
     if (verdict == JOURNAL_STALE && clean_of(op)->is_for_use &&
         !invalidation_delete_begins(key_op_server(op, home), op->parent->key))
         verdict = JOURNAL_CLEAN;
-    if (verdict == JOURNAL_STALE)
+    if (verdict == JOURNAL_STALE || (verdict == JOURNAL_DOUBTFUL && clean_of(op)->takes_doubtful))
         return key_op_delete(op, home, DELETED);
     if (verdict == JOURNAL_STALE_IF_OLD) {
         struct request request;
@@ -93,12 +93,12 @@ static int end(struct key_op *op)
 }
 
 void clean_start(struct router *router, struct call *parent, unsigned pool, int endpoint,
-                 enum journal_role role)
+                 enum journal_role role, bool takes_doubtful)
 {
     static key_op_state *const states[] = {[LOCK] = lock, [CLEAN] = clean, [END] = end};
     struct destination destination = {
         .pool = pool, .owner = endpoint, .home = endpoint, .is_guest = role == JOURNAL_AS_GUEST};
     struct clean_op *own = must(key_op_new(router, parent, &destination, sizeof *own));
-    own->clean.is_for_use = false;
+    own->clean = (struct clean){.takes_doubtful = takes_doubtful};
     key_op_start(&own->op, &own->machine, states);
 }

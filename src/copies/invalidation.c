@@ -208,12 +208,12 @@ void invalidation_purge_ordered(struct server *server, enum purge_scope scope)
 
 void invalidation_doubts_shared(struct server *server)
 {
-    journal_end_restored_doubts(server->journal);
+    journal_end_shared_doubts(server->journal);
 }
 
 void invalidation_doubt_shared(struct server *server, struct slice key)
 {
-    journal_restore_key(server->journal, &(struct journal_key){key, JOURNAL_KEY_DOUBTFUL, 0});
+    journal_share_doubt(server->journal, key);
 }
 
 /* All servers */

@@ -117,7 +117,7 @@ void sweep_key_start(struct router *router, struct call *parent,
     };
     struct sweep_key *own = must(key_op_new(router, parent, &narrowed, sizeof *own));
     own->action = action;
-    own->clean.is_for_use = true;
+    own->clean = (struct clean){.is_for_use = true};
     own->move.is_expected = true;
     /* Without `rollout`, a proxy that lacks the change may have written the newer of the two. */
     own->move.conflict = key_op_has_peers(&own->op) ? MOVE_KEEPS_HOME : MOVE_KEEPS_NEITHER;

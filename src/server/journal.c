@@ -19,6 +19,12 @@ enum state {
     STATE_COUNT,
 };
 
+/* Doubts about writes that this process has not sent. */
+enum doubt {
+    DOUBT_RESTORED = 1,
+    DOUBT_SHARED = 2,
+};
+
 struct entry {
     struct entry *next;
     struct list link;       /* among those of its state, or among those with doubts */
@@ -28,8 +34,9 @@ struct entry {
     int listener;
     uint8_t state;
     uint8_t size;
-    bool is_foreign;         /* it is or was a guest, and has not become the server's own since */
-    bool has_restored_doubt; /* among its `doubts` */
+    uint8_t heard;       /* the kinds of doubt that are among its `doubts`, once each */
+    bool is_foreign : 1; /* it is or was a guest, and has not become the server's own since */
+    bool is_deleted : 1; /* since it last changed, though it is still in doubt */
     char key[];
 };
 
@@ -105,6 +112,11 @@ static struct slice key_of(const struct entry *entry)
     return (struct slice){entry->key, entry->size};
 }
 
+static bool has_own_doubt(const struct entry *entry)
+{
+    return entry->doubts > (entry->heard & DOUBT_SHARED ? 1 : 0);
+}
+
 static size_t entry_count(const struct journal *journal)
 {
     return journal->counts[STATE_STALE] + journal->counts[STATE_GUEST] +
@@ -153,6 +165,7 @@ static void set_state(struct journal *journal, struct entry *entry, enum state s
     journal->counts[state]++;
     entry->state = (uint8_t)state;
     entry->changed = ++journal->clock;
+    entry->is_deleted = false;
     list_remove(&entry->link);
     list_append(entry->doubts == 0 ? &journal->lists[state] : &journal->doubted, &entry->link);
 }
@@ -449,6 +462,8 @@ void journal_note_deleted(struct journal *journal, struct slice key, journal_tic
     struct entry *entry = *find(journal, key);
     if (entry && entry->changed <= ticket && entry->doubts == 0)
         set_clean(journal, entry);
+    else if (entry && entry->changed <= ticket)
+        entry->is_deleted = true;
     else if (!entry && is_in_use && journal->folded <= ticket &&
              is_suspect(journal, key, JOURNAL_AS_GUEST))
         find_or_add(journal, key);
@@ -477,7 +492,7 @@ struct journal_summary journal_summarise(struct journal *journal)
     return summary;
 }
 
-size_t journal_each_stale(struct journal *journal, size_t limit,
+size_t journal_each_stale(struct journal *journal, size_t limit, bool with_doubts,
                           void (*visit)(void *context, struct slice key), void *context)
 {
     lock(journal);
@@ -492,6 +507,15 @@ size_t journal_each_stale(struct journal *journal, size_t limit,
         visit(context, key_of(entry));
     }
     list_take_all(stale, &shown);
+    LIST_EACH (link, &journal->doubted) {
+        const struct entry *entry = CONTAINER_OF(link, struct entry, link);
+        if (!with_doubts || count == limit)
+            break;
+        if (!has_own_doubt(entry) || entry->is_deleted)
+            continue;
+        visit(context, key_of(entry));
+        count++;
+    }
     unlock(journal);
     return count;
 }
@@ -503,7 +527,7 @@ size_t journal_each_doubt(struct journal *journal, size_t limit,
     size_t count = 0;
     LIST_EACH (link, &journal->doubted) {
         const struct entry *entry = CONTAINER_OF(link, struct entry, link);
-        if (entry->doubts == entry->has_restored_doubt)
+        if (!has_own_doubt(entry))
             continue;
         visit(context, key_of(entry));
         if (++count == limit)
@@ -612,7 +636,7 @@ struct journal_image journal_image(const struct journal *journal)
 
 static enum journal_key_kind kind_of(const struct entry *entry, journal_ticket stopped)
 {
-    if (entry->doubts > 0 || (entry->state == STATE_STALE && entry->changed > stopped))
+    if (has_own_doubt(entry) || (entry->state == STATE_STALE && entry->changed > stopped))
         return JOURNAL_KEY_DOUBTFUL;
     if (entry->state == STATE_STALE)
         return entry->is_foreign ? JOURNAL_KEY_FORMER_GUEST : JOURNAL_KEY_STALE;
@@ -644,6 +668,13 @@ void journal_restore(struct journal *journal, const struct journal_image *image)
     pthread_mutex_unlock(&journal->lock);
 }
 
+static void hear_doubt(struct journal *journal, struct entry *entry, enum doubt kind)
+{
+    journal->doubts += !(entry->heard & kind);
+    entry->doubts += !(entry->heard & kind);
+    entry->heard |= kind;
+}
+
 void journal_restore_key(struct journal *journal, const struct journal_key *key)
 {
     lock(journal);
@@ -651,11 +682,8 @@ void journal_restore_key(struct journal *journal, const struct journal_key *key)
     entry->listener = key->listener;
     entry->is_foreign = key->kind == JOURNAL_KEY_GUEST || key->kind == JOURNAL_KEY_FORMER_GUEST;
     journal->has_had_guests |= entry->is_foreign;
-    if (key->kind == JOURNAL_KEY_DOUBTFUL && !entry->has_restored_doubt) {
-        entry->has_restored_doubt = true;
-        entry->doubts++;
-        journal->doubts++;
-    }
+    if (key->kind == JOURNAL_KEY_DOUBTFUL)
+        hear_doubt(journal, entry, DOUBT_RESTORED);
     if (key->kind == JOURNAL_KEY_CLEAN)
         set_state(journal, entry, STATE_CLEAN);
     else
@@ -663,24 +691,45 @@ void journal_restore_key(struct journal *journal, const struct journal_key *key)
     unlock(journal);
 }
 
-static void end_restored_doubt(struct journal *journal, struct entry *entry)
+void journal_share_doubt(struct journal *journal, struct slice key)
 {
-    journal->doubts -= entry->has_restored_doubt;
-    entry->doubts -= entry->has_restored_doubt;
-    entry->has_restored_doubt = false;
+    lock(journal);
+    struct entry *entry = find_or_add(journal, key);
+    entry->is_foreign = false;
+    hear_doubt(journal, entry, DOUBT_SHARED);
+    set_state(journal, entry, STATE_STALE);
+    unlock(journal);
 }
 
-void journal_end_restored_doubts(struct journal *journal)
+/* Returns false if it had none of that kind. */
+static bool end_heard_doubt(struct journal *journal, struct entry *entry, enum doubt kind)
+{
+    bool has_one = entry->heard & kind;
+    journal->doubts -= has_one;
+    entry->doubts -= has_one;
+    entry->heard &= ~kind;
+    return has_one;
+}
+
+static void end_heard_doubts(struct journal *journal, enum doubt kind)
 {
     lock(journal);
     LIST_EACH (link, &journal->doubted) {
         struct entry *entry = CONTAINER_OF(link, struct entry, link);
-        if (!entry->has_restored_doubt)
-            continue;
-        end_restored_doubt(journal, entry);
-        set_state(journal, entry, STATE_STALE);
+        if (end_heard_doubt(journal, entry, kind))
+            set_state(journal, entry, STATE_STALE);
     }
     unlock(journal);
+}
+
+void journal_end_restored_doubts(struct journal *journal)
+{
+    end_heard_doubts(journal, DOUBT_RESTORED);
+}
+
+void journal_end_shared_doubts(struct journal *journal)
+{
+    end_heard_doubts(journal, DOUBT_SHARED);
 }
 
 void journal_forget(struct journal *journal, journal_ticket ticket)
@@ -693,7 +742,8 @@ void journal_forget(struct journal *journal, journal_ticket ticket)
                 place = &(*place)->next;
                 continue;
             }
-            end_restored_doubt(journal, *place);
+            end_heard_doubt(journal, *place, DOUBT_RESTORED);
+            end_heard_doubt(journal, *place, DOUBT_SHARED);
             remove_at(journal, place);
         }
     }

@@ -104,11 +104,12 @@ struct journal_image journal_image(const struct journal *journal);
 void journal_each_key(const struct journal *journal, journal_ticket stopped,
                       void (*visit)(void *context, const struct journal_key *key), void *context);
 
-/* Shows up to `limit` stale keys, those least recently shown first, and returns how many. The
- * journal is locked meanwhile. */
-size_t journal_each_stale(struct journal *journal, size_t limit,
+/* Shows up to `limit` stale keys, those least recently shown first, and returns how many. With
+ * `with_doubts`, those of journal_each_doubt follow, until each has been deleted once: that removes
+ * the old value, though the late write may still come. The journal is locked meanwhile. */
+size_t journal_each_stale(struct journal *journal, size_t limit, bool with_doubts,
                           void (*visit)(void *context, struct slice key), void *context);
-/* The same for the keys that this process's own writes have put in doubt. */
+/* The same for the keys that this proxy's own writes have put in doubt. */
 size_t journal_each_doubt(struct journal *journal, size_t limit,
                           void (*visit)(void *context, struct slice key), void *context);
 /* The same for guests, while no client is served. */

@@ -58,5 +58,8 @@ void journal_restore(struct journal *journal, const struct journal_image *image)
 void journal_restore_key(struct journal *journal, const struct journal_key *key);
 /* The writes that that process left in doubt can no longer run. */
 void journal_end_restored_doubts(struct journal *journal);
+/* Another member has a write of the key in doubt. The second function ends all such doubts. */
+void journal_share_doubt(struct journal *journal, struct slice key);
+void journal_end_shared_doubts(struct journal *journal);
 /* Nothing that was recorded up to `ticket` is of any concern. */
 void journal_forget(struct journal *journal, journal_ticket ticket);

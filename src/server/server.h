@@ -46,6 +46,11 @@ struct server_share {
     int64_t doubts_since; /* when writes first were in doubt with the server in, or 0 */
 };
 
+static inline bool server_share_owes(const struct server_share *share)
+{
+    return share->paid_at < share->owed_since;
+}
+
 struct server {
     /* Any thread. */
     _Atomic unsigned journal_roles; /* of the keys that `journal` has anything to say about */

@@ -7,6 +7,7 @@ import threading
 import pytest
 from harness import RESERVED, in_background, storage, wait_until, wait_until_steady
 from harness.fleet import BRIEF_TIMEOUT, Fleet
+from harness.resize import numbered
 from harness.zones import held, problems, zoned
 
 pytestmark = pytest.mark.needs("dump")
@@ -122,6 +123,37 @@ def test_a_write_that_is_held_up_cannot_undo_another_members(rig):
     fleet.relay.of(sick).hold(requests=False)
     wait_until(lambda: fleet.servers[0].fetch([key]).get(key) != b"new", "the late write")
     assert healthy.fetch([key]) == {}
+
+
+def test_an_upgraded_member_goes_on_reporting_its_writes_in_doubt(rig):
+    fleet = Fleet(rig, settings=BRIEF_TIMEOUT)
+    sick, healthy = fleet.members.followers()
+    key = fleet.keys[0]
+    fleet.relay.stall(b"late")
+    assert sick.exchange(storage(key, b"late")).startswith(b"SERVER_ERROR")
+    assert "upgraded to" in sick.upgrade()
+    fleet.members.reload_servers([*fleet.listed, rig.memcached()], **BRIEF_TIMEOUT)
+    wait_until(lambda: len(fleet.members.state()["servers"]) == 4, "a change")
+    assert "doubts" in fleet.members.wait_until_agreed()["servers"][fleet.relay.address]
+    assert healthy.fetch([key]) == {}
+
+
+@ZONES
+def test_more_writes_in_doubt_than_a_member_can_report_are_debts_too(rig, has_zones):
+    """Their connection is still stuck when the server returns."""
+    fleet = Fleet(rig, has_zones=has_zones, settings=BRIEF_TIMEOUT)
+    writer = fleet.members.followers()[0]
+    writer.store(items := dict.fromkeys(numbered(1500), b"old"))
+    keys = sorted(fleet.servers[0].fetch(list(items)))[:400]
+    fleet.relay.hold()
+    writer.exchange(b"".join(storage(key, b"new") for key in keys))
+    fleet.wait_until("out")
+    fleet.overwrite(writer, keys)
+    fleet.relay.forget()
+    fleet.relay.hold(requests=False, replies=False)
+    fleet.wait_until("out", False)
+    fleet.wait_until("behind", False)
+    assert fleet.stale(keys) == set()
 
 
 @ZONES

@@ -87,7 +87,8 @@ static void note_initial(void *context, struct slice key)
 static void assert_shows(struct journal *journal, size_t limit, const char *expected)
 {
     char initials[16] = "";
-    assert_int_equal(journal_each_stale(journal, limit, note_initial, initials), strlen(expected));
+    assert_int_equal(journal_each_stale(journal, limit, false, note_initial, initials),
+                     strlen(expected));
     assert_string_equal(initials, expected);
 }
 
