@@ -44,7 +44,6 @@ static void on_sent(struct presence_call *call, bool has_succeeded)
         if (!handoff->is_full)
             handoff->server->share.paid_at = handoff->began;
     }
-    handoff->server->share.has_handed_doubts &= has_succeeded;
     end_batch(handoff);
 }
 
@@ -74,9 +73,8 @@ static void begin_batch(struct handoff *handoff, struct server *server)
     handoff->batch = must(json_object());
     handoff->ticket = journal_summarise(server->journal).ticket;
     handoff->began = clock_now();
-    handoff->is_full =
-        journal_each_stale(server->journal, BATCH_KEYS, server_share_owes(&server->share),
-                           add_stale, handoff->batch) == BATCH_KEYS;
+    handoff->is_full = journal_each_stale(server->journal, BATCH_KEYS, true, add_stale,
+                                          handoff->batch) == BATCH_KEYS;
 }
 
 /* The coordinator copies a stale key from another zone, so it has to know which are stale there
@@ -159,11 +157,6 @@ bool handoff_send_all(struct handoff *handoff, struct presence *presence,
         if (json_object_size(handoff->batch) == 0)
             journal_each_guest(server->journal, BATCH_KEYS, add_guest,
                                &(struct guest_list){handoff->batch, &snapshot->map});
-        /* Keys in doubt stay in the journal, so they go once, and last. */
-        if (json_object_size(handoff->batch) == 0 && !server->share.has_handed_doubts) {
-            server->share.has_handed_doubts = true;
-            journal_each_doubt(server->journal, BATCH_KEYS, add_stale, handoff->batch);
-        }
         if (send_batch(handoff, presence, snapshot, true))
             break;
     }

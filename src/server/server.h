@@ -35,13 +35,12 @@ enum purge_scope {
 
 /* What a member of a cluster keeps about a server. The control thread only. */
 struct server_share {
-    uint64_t order;     /* the number of the purge that the state orders, or 0 */
-    bool is_marked;     /* the order's marker has been looked for; see background/marker.h */
-    uint64_t folds;     /* of its journal, that have been dealt with */
-    int64_t owed_since; /* the keys marked stale before this hold up a commit; or 0 */
-    int64_t paid_at;    /* those marked before this are deleted or handed over */
-    int64_t settled_at; /* keys marked after this stand behind no write, unless it is unread */
-    bool has_handed_doubts;
+    uint64_t order;       /* the number of the purge that the state orders, or 0 */
+    bool is_marked;       /* the order's marker has been looked for; see background/marker.h */
+    uint64_t folds;       /* of its journal, that have been dealt with */
+    int64_t owed_since;   /* the keys marked stale before this hold up a commit; or 0 */
+    int64_t paid_at;      /* those marked before this are deleted or handed over */
+    int64_t settled_at;   /* keys marked after this stand behind no write, unless it is unread */
     int64_t suspects;     /* members that see it fail, as the state last had it */
     int64_t doubts_since; /* when writes first were in doubt with the server in, or 0 */
 };

@@ -137,7 +137,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
                            int64_t now)
 {
     const struct server *server = endpoint->server;
-    return must(json_pack("{so sb sI sI sb so so so sb sI sI sI sb sI sb sI sI sb so}",
+    return must(json_pack("{so sb sI sI sb so so so sb sI sI sI sb sI sb sI sI sb sb so}",
         "address", saved_address(&server->address),
         "tls", endpoint->tls != NULL,
         "timeout", (json_int_t)endpoint->timeout,
@@ -155,6 +155,7 @@ json_t *saved_server_write(const struct endpoint *endpoint, const struct server_
         "swept", server->is_swept,
         "keys_given_up", (json_int_t)server->keys_given_up,
         "order", (json_int_t)server->share.order,
+        "has_new_folds", journal_summarise(server->journal).folds != server->share.folds,
         "wants_purge", (int)server->wants_purge,
         "journal", write_journal(server, risk)));
 }
@@ -191,7 +192,8 @@ bool saved_server_read(struct endpoint *endpoint, const json_t *saved, unsigned 
     invalidation_memory_is_whole(server);
     server->wants_purge = field_flag(saved, "wants_purge");
     server->share.order = (uint64_t)field_number(saved, "order");
-    server->share.folds = server->share.order != 0 ? journal_summarise(server->journal).folds : 0;
+    if (server->share.order != 0 && !field_flag(saved, "has_new_folds"))
+        server->share.folds = journal_summarise(server->journal).folds;
     endpoint_occupy(endpoint, server);
     endpoint->timeout = MIN(MAX(field_number(saved, "timeout"), MILLISECOND), 3600 * SECOND);
     return true;

@@ -5,7 +5,7 @@ import signal
 import threading
 
 import pytest
-from harness import RESERVED, in_background, storage, wait_until, wait_until_steady
+from harness import PATIENCE, RESERVED, in_background, storage, wait_until, wait_until_steady
 from harness.fleet import BRIEF_TIMEOUT, Fleet
 from harness.resize import numbered
 from harness.zones import held, problems, zoned
@@ -154,6 +154,19 @@ def test_more_writes_in_doubt_than_a_member_can_report_are_debts_too(rig, has_zo
     fleet.wait_until("out", False)
     fleet.wait_until("behind", False)
     assert fleet.stale(keys) == set()
+
+
+def test_a_member_that_stops_hands_over_all_its_keys_in_doubt(rig):
+    fleet = Fleet(rig, settings=BRIEF_TIMEOUT)
+    sick = fleet.members.followers()[0]
+    sick.store(items := numbered(6000))
+    keys = sorted(fleet.servers[0].fetch(list(items)))[:1500]
+    fleet.relay.of(sick).hold()
+    sets = [b"".join(storage(key, b"new") for key in keys[n::3]) for n in range(3)]
+    for writing in [in_background(sick.exchange, requests) for requests in sets]:
+        assert b"STORED" not in writing.result(PATIENCE)
+    sick.end()
+    wait_until(lambda: not fleet.servers[0].fetch(keys), "the keys to be deleted")
 
 
 @ZONES
