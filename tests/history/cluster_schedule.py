@@ -26,6 +26,7 @@ Action = Callable[["Schedule"], Steps]
 POLL_SECONDS = 0.02
 # For a member to start, stop or upgrade, which other faults may hold up.
 MEMBER_SECONDS = 90
+FILE_CHANGED = "the file has changed since it was checked"
 
 
 class Stopped(Exception):
@@ -297,9 +298,11 @@ class Schedule:
             self.note(f"{seat} gets SIGUSR2")
             seat.upgrade()
             yield from self._until(lambda: not seat.is_upgrading, f"{seat} to upgrade")
-            if seat.has_failed_upgrade and self._round.weather is Weather.CALM:
-                raise Failure(f"{seat} failed to upgrade")
-            outcome = "failed" if seat.has_failed_upgrade else "run"
+            failure = seat.upgrade_failure
+            # A resize may rewrite the file just then, which calls an upgrade off.
+            if failure not in ("", FILE_CHANGED) and self._round.weather is Weather.CALM:
+                raise Failure(f"{seat} failed to upgrade: {failure}")
+            outcome = "failed" if failure else "run"
             self.note(f"the upgrade of {seat} has {outcome}")
             self.stage.ledger.tally[f"upgrades {outcome}"] += 1
 

@@ -36,7 +36,7 @@ class Seat:
         self.is_ending = False
         self.is_upgrading = False
         self.is_excused = False  # from serving, though not from being right
-        self.has_failed_upgrade = False
+        self.upgrade_failure = ""  # its reason
         self.needs_reload = False
         self._position = proxy.path.with_suffix(".log").stat().st_size
 
@@ -67,7 +67,7 @@ class Seat:
         self.is_ending = self.needs_reload = False
 
     def upgrade(self) -> None:
-        self.is_upgrading, self.has_failed_upgrade = True, False
+        self.is_upgrading, self.upgrade_failure = True, ""
         self.proxy.process.send_signal(signal.SIGUSR2)
 
     def poll(self) -> None:
@@ -82,8 +82,9 @@ class Seat:
         if bad := re.search(rb".*(reload failed|Sanitizer|runtime error:).*", news):
             raise Failure(f"{self} logged: {bad[0].decode()}")
         self.is_serving |= b"ready: " in news and not self.is_ending
-        self.has_failed_upgrade |= b"upgrade failed" in news
-        self.is_upgrading &= not (b"upgraded to " in news or self.has_failed_upgrade)
+        if failure := re.search(rb"upgrade failed.*?: (.+)", news):
+            self.upgrade_failure = failure[1].decode()
+        self.is_upgrading &= not (b"upgraded to " in news or failure)
         if self.needs_reload and self.is_serving and not self.is_upgrading:
             self.needs_reload = False
             self.proxy.process.send_signal(signal.SIGHUP)
