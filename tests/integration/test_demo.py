@@ -85,6 +85,7 @@ def test_the_demo_shows_and_draws_what_each_way_of_resizing_and_an_outage_lose(b
     [signal.SIGINT, pytest.param(signal.SIGTERM, marks=pytest.mark.long)],
     ids=lambda stop: stop.name,
 )
+@pytest.mark.long
 def test_keep_serves_the_readers_client_until_it_is_stopped(binary, tmp_path, stop):
     with Demo(binary, tmp_path, "--keep") as demo:
         wait_until(lambda: "Ctrl-C" in demo.output(), "the demo to hand over")

@@ -46,6 +46,7 @@ def hot_throughout(proxy):
 
 @pytest.mark.parametrize("reads", [0, 1], ids=["moved by the sweep", "moved by reads"])
 @pytest.mark.parametrize("fill", [hot_then_cold, cold_then_hot, hot_throughout])
+@pytest.mark.long
 def test_shrinking_four_full_servers_to_two_keeps_the_hot_keys(rig, fill, reads):
     servers = [rig.memcached(options=SMALL) for _ in range(4)]
     proxy = start(rig, servers)
@@ -91,6 +92,7 @@ SHRINKS = {
     "case",
     [pytest.param(case, marks=[] if case == "read once" else pytest.mark.long) for case in SHRINKS],
 )
+@pytest.mark.long
 def test_keys_that_were_read_long_ago_do_not_evict_the_hot_keys(rig, case):
     junk, reads, hot_count, staying, loss = SHRINKS[case]
     servers = [rig.memcached(options=SMALL) for _ in range(4)]

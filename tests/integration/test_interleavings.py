@@ -35,6 +35,7 @@ def test_the_sweep_moves_the_keys_of_a_listener_that_joins_anothers_pool(rig):
     assert client.get_many([b"written", b"unread"]) == {b"written": b"new", b"unread": b"old"}
 
 
+@pytest.mark.long
 def test_a_server_that_could_never_be_swept_still_hands_over_when_it_is_removed(rig):
     leaver = rig.memcached(options=("-o", "no_lru_crawler"))
     other = rig.memcached()

@@ -147,6 +147,7 @@ def test_stopping_does_not_wait_for_idle_clients(rig):
     assert proxy.wait() == 0
 
 
+@pytest.mark.long
 def test_stopping_gives_up_on_a_server_that_never_answers(rig):
     proxy, _, _ = with_request_in_flight(rig)
     proxy.process.terminate()

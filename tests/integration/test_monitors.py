@@ -92,6 +92,7 @@ def test_a_listener_sums_each_server_that_it_reaches_once(rig):
     assert int(narrow.stats()["total_items"]) >= stored > 0
 
 
+@pytest.mark.long
 def test_fill_and_evictions_follow_the_server(rig):
     server = sized(rig, 2)
     proxy = rig.proxy([server], admin=rig.address())

@@ -82,6 +82,7 @@ def another_name(path):
 
 
 @pytest.mark.parametrize("target", [the_file, a_new_file, another_name])
+@pytest.mark.long
 def test_a_valid_half_is_not_applied_while_its_writer_pauses(rig, target):
     proxy, _ = rig.cluster(1, watch=True)
     servers = rig.servers(2)
@@ -110,6 +111,7 @@ def test_a_rename_is_applied_though_the_old_file_is_still_being_written(rig):
         assert new.address in proxy.wait_for_log("reloaded: ")
 
 
+@pytest.mark.long
 def test_the_same_content_is_not_read_twice(rig):
     proxy, servers = rig.cluster(2, watch=True)
     proxy.write()
@@ -123,6 +125,7 @@ def test_the_same_content_is_not_read_twice(rig):
 
 
 @pytest.mark.parametrize("spoil", [lambda path: path.write_text("pools: ["), lambda p: p.unlink()])
+@pytest.mark.long
 def test_a_bad_file_is_reported_once_and_its_repair_is_applied(rig, spoil):
     proxy, _ = rig.cluster(1, watch=True)
     spoil(proxy.path)

@@ -156,6 +156,7 @@ class Cluster:
 @pytest.mark.parametrize(
     "handicap", [pytest.param("ignores_probes", marks=pytest.mark.long), "lingers"]
 )
+@pytest.mark.long
 def test_the_script_restarts_every_server_and_keeps_every_key(rig, handicap):
     """Only `mcring wait` can hold the script back in the first, and only Ready in the second."""
     cluster = Cluster(rig)
@@ -181,6 +182,7 @@ def test_the_script_deletes_nothing_without_a_proxy_to_ask(rig):
     assert cluster.deleted == []
 
 
+@pytest.mark.long
 def test_a_new_pod_is_not_ready_and_wait_does_not_return_until_it_is_found_and_refilled(rig):
     cluster, pod = Cluster(rig, "a"), "pod/memcached-a-0"
     cluster.wait_until_ready()
